@@ -1,0 +1,72 @@
+"""What a fit asks of the model that was sampled."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from numpy.typing import NDArray
+
+from mhdsl.sampling.run import Run
+
+
+@dataclass(frozen=True)
+class Axis:
+    length: int
+    name: str | None = None  # the size that it runs over, such as "J"
+    labels: tuple[str | int | float, ...] | None = None  # None: 1..length
+
+
+@dataclass(frozen=True)
+class Quantity:
+    name: str
+    # A parameter has coordinates and is always summarised. The others are computed when asked for.
+    role: Literal["parameter", "expression", "summed out", "observed"]
+    axes: tuple[Axis, ...] = ()
+    integer: bool = False
+
+
+class Page(Protocol):
+    """A derivation, as text from `str`."""
+
+    def latex(self) -> str: ...
+
+
+class Posterior(Protocol):
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def quantities(self) -> Mapping[str, Quantity]: ...
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a run should tell the user about the model and its data."""
+
+    def draws(self, name: str, run: Run) -> NDArray[Any]:
+        """(chains, draws, *shape) on the user's scale, for any quantity that is not observed."""
+
+    def observed(self, name: str) -> NDArray[Any]:
+        """The data of an observed quantity, with NaN where it is missing."""
+
+    def log_likelihood(self, name: str, run: Run) -> NDArray[Any]:
+        """(chains, draws, observations) for an observed quantity; only the rows that were observed."""
+
+    def predict(self, run: Run, seed: int | None) -> Mapping[str, NDArray[Any]]:
+        """Replicates of each observed quantity, (chains, draws, *shape)."""
+
+    def coordinate_names(self) -> tuple[str, ...]:
+        """For each coordinate of a position, the element that it stands for: `theta[2]`."""
+
+    def unconstrained(self, name: str, run: Run) -> tuple[str, NDArray[Any]]:
+        """A parameter's coordinate as `derive` prints it (`log tau`), and its draws on that scale."""
+
+    def missing_moments(self) -> Mapping[str, int]:
+        """For each parameter known to lack one, the lowest moment that does not exist (1 or 2)."""
+
+    def has_mixture(self) -> bool:
+        """Whether components could trade labels."""
+
+    def derivation(self, run: Run) -> Page:
+        """The derivation, with whatever the sampler added."""

@@ -1,0 +1,48 @@
+"""What a run is asked to do, and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mhdsl.target import Floats
+
+
+@dataclass(frozen=True)
+class Options:
+    kernel: str = "auto"
+    chains: int = 4
+    draws: int | None = None  # None: until the run is long enough, within the budget
+    warmup: int | None = None
+    seed: int | None = None
+    thin: int = 1
+    threads: int | None = None
+    checkpoint: Path | None = None
+    resume: bool = False
+
+
+@dataclass(frozen=True)
+class Run:
+    positions: Floats  # (chains, draws, target.size), in the target's coordinates
+    settings: Floats  # of the target, as warm-up left them
+    # Each (chains, draws), under ArviZ's names: lp, acceptance_rate, diverging, n_steps, energy...
+    statistics: dict[str, NDArray[np.generic]]
+    kernel: str  # the one that ran
+    seed: int
+    warmup: int
+    notes: tuple[str, ...] = ()  # what the sampler chose, a sentence each
+    # What only the sampler can know to be wrong, with the coordinate at fault if there is one.
+    problems: tuple[tuple[int | None, str], ...] = ()
+    modes: Floats | None = None  # separate modes of real mass, one a row, if several were found
+    interrupted: bool = False
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
+# Given the run so far: how many times its length is probably needed. At most 1 means enough.
+Shortfall = Callable[[Run], float]
+# Stage, steps done, steps planned.
+Progress = Callable[[str, int, int], None]

@@ -1,0 +1,72 @@
+"""A compiled density: all that the compiler hands to the samplers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+# Compiled functions are C functions of five pointers to doubles and one 64-bit integer:
+#     double density(position, gradient, data, settings, scratch, mode)
+# They write only to `gradient` and `scratch`. A scratch array starts as zeros and belongs to one thread.
+VALUES = 0  # leave the parameters, on the user's scale, at the start of `scratch`
+DENSITY = 1  # also return the log density; `gradient` is overwritten with no meaning
+GRADIENT = 2  # also fill `gradient`
+
+
+class Compiled(Protocol):
+    """Machine code that lives as long as this object does, such as a Numba `cfunc`."""
+
+    @property
+    def address(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A user's own proposal for some coordinates.
+
+    `function(position, candidate, data, settings, scratch, 0)` finds uniform (0, 1) variates at
+    `coordinates` in `candidate`, and a copy of `position` elsewhere. It replaces the variates with
+    the proposed coordinates, and returns the log Hastings ratio.
+    """
+
+    name: str
+    function: Compiled
+    coordinates: NDArray[np.int64]
+
+
+class Recentring(Protocol):
+    """Coordinates of group effects that warm-up may improve, by changing the target's settings."""
+
+    def refit(self, settings: Floats, positions: Floats, gradients: Floats) -> tuple[Floats, Floats]:
+        """Better settings for these warm-up draws (one a row), and the same draws in the new coordinates."""
+
+
+@dataclass(frozen=True)
+class Target:
+    density: Compiled
+    dimension: int  # continuous coordinates
+    data: Floats
+    settings: Floats  # to begin with; draws have meaning only beside the settings that made them
+    scratch_size: int  # enough for the density and for every proposal
+    starts: Floats  # dispersed positions, one a row, from the priors where they are proper
+    integers: int = 0  # whole-number coordinates after the continuous ones; their gradient is 0
+    cost: float = 100.0  # of one gradient, very roughly in nanoseconds, counted from the code
+    has_gradient: bool = True
+    has_walls: bool = False  # the density is -inf on part of the space, by design
+    log_concave: bool = False  # proved, so there is one mode
+    mode_starts: Floats | None = None  # positions that the model's structure suggests for separate modes
+    proposals: tuple[Proposal, ...] = ()
+    recentring: Recentring | None = None
+    # The error to raise when no start has a finite density, given one that has not.
+    explain: Callable[[Floats], Exception] | None = None
+
+    @property
+    def size(self) -> int:
+        """The length of a position, and of a gradient."""
+        return self.dimension + self.integers
