@@ -142,18 +142,3 @@ class Weighted(Primitive):
         return weight * value
 
     on_arrays = staticmethod(lambda weight, value: np.where(weight == 0, 0.0, weight * value))
-
-
-class Root(sympy.Function):  # type: ignore[misc]
-    """`Root(level, f, t, low, high)`: the t in (low, high) where the increasing expression f equals level."""
-
-    is_extended_real = True
-    is_commutative = True
-
-    @property
-    def free_symbols(self) -> set[Expr]:
-        return set().union(*(a.free_symbols for a in self.args)) - {self.args[2]}
-
-    def _eval_derivative(self, symbol: Expr) -> Expr:
-        level, increasing, unknown, _, _ = self.args
-        return ((level - increasing).diff(symbol) / increasing.diff(unknown)).xreplace({unknown: self})

@@ -1,0 +1,123 @@
+"""Coordinates for a scalar on an interval: the default, the named ones, and a user's expression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import sympy
+from sympy import Expr, S, exp, log, oo
+
+from mhdsl.algebra.special import Expm1, InverseSoftplus, Log1p, Phi, Probit, Sigmoid, Softplus
+from mhdsl.algebra.stable import log_of
+from mhdsl.errors import ModelError, did_you_mean
+
+_THETA, _X = sympy.Dummy("theta", real=True), sympy.Dummy("x", real=True)
+
+
+@dataclass(frozen=True)
+class Transform:
+    """A one-to-one map between a support and the open interval `image` that its coordinate ranges over."""
+
+    name: str  # empty for a user's expression
+    image: tuple[Expr, Expr]
+    _forward: Expr
+    _inverse: Expr
+    _jacobian: Expr
+    _log_jacobian: Expr
+
+    def forward(self, theta: Expr) -> Expr:
+        """The coordinate of theta."""
+        return self._forward.xreplace({_THETA: S(theta)})
+
+    def inverse(self, x: Expr) -> Expr:
+        """The theta whose coordinate is x."""
+        return self._inverse.xreplace({_X: S(x)})
+
+    def jacobian(self, x: Expr) -> Expr:
+        """|d theta / dx|."""
+        return self._jacobian.xreplace({_X: S(x)})
+
+    def log_jacobian(self, x: Expr) -> Expr:
+        """log |d theta / dx|, in a form that stays accurate in the tails."""
+        return self._log_jacobian.xreplace({_X: S(x)})
+
+
+@dataclass(frozen=True)
+class Standard:
+    """An increasing map from `domain` onto the real line, and its inverse."""
+
+    domain: tuple[Expr, Expr]
+    forward: Callable[[Expr], Expr]
+    inverse: Callable[[Expr], Expr]
+
+
+REAL_LINE, HALF_LINE, UNIT_INTERVAL = (-oo, oo), (S.Zero, oo), (S.Zero, S.One)
+NAMED: dict[str, Standard] = {}
+
+
+def register(
+    name: str, domain: tuple[Expr, Expr], forward: Callable[[Expr], Expr], inverse: Callable[[Expr], Expr]
+) -> None:
+    """Add `via name`: an increasing map from `domain` onto the real line. Its Jacobian is derived."""
+    if domain not in (REAL_LINE, HALF_LINE, UNIT_INTERVAL):
+        raise ValueError(f"the domain of `{name}` must be (-oo, oo), (0, oo) or (0, 1), not {domain}")
+    NAMED[name] = Standard(domain, forward, inverse)
+
+
+register("identity", REAL_LINE, lambda theta: theta, lambda x: x)
+register("log", HALF_LINE, log, exp)
+register("softplus", HALF_LINE, InverseSoftplus, Softplus)
+register("logit", UNIT_INTERVAL, lambda p: log(p / (1 - p)), Sigmoid)
+register("probit", UNIT_INTERVAL, Probit, Phi)
+register("cloglog", UNIT_INTERVAL, lambda p: log(-Log1p(-p)), lambda x: -Expm1(-exp(x)))
+
+
+def default_transform(low: Expr, high: Expr) -> Transform:
+    """The identity on the real line, a log on a half-line, and a logit between two bounds."""
+    finite_ends = (low != -oo) + (high != oo)
+    return named_transform(("identity", "log", "logit")[finite_ends], low, high)
+
+
+def named_transform(name: str, low: Expr, high: Expr) -> Transform:
+    """A registered transform, shifted, scaled or reflected to fit the support (low, high)."""
+    if name not in NAMED:
+        hint = did_you_mean(name, NAMED) or f"the named transforms are {', '.join(NAMED)}"
+        raise ModelError(f"there is no transform called `{name}`", hint=hint)
+    standard, low, high = NAMED[name], S(low), S(high)
+    origin, width, direction, image = S.Zero, S.One, 1, REAL_LINE
+    if standard.domain == REAL_LINE:
+        image = (low if low == -oo else standard.forward(low), high if high == oo else standard.forward(high))
+    elif standard.domain == UNIT_INTERVAL:
+        if low == -oo or high == oo:
+            raise _misfit(name, "a lower and an upper bound", low, high)
+        origin, width = low, high - low
+    elif low != -oo:
+        origin, image = low, (-oo, oo if high == oo else standard.forward(high - low))
+    elif high != oo:
+        origin, direction = high, -1
+    else:
+        raise _misfit(name, "a lower or an upper bound", low, high)
+
+    forward, inverse, slope, log_slope = _derive(standard)
+    fitted = {_THETA: direction * (_THETA - origin) / width}
+    if standard.domain == UNIT_INTERVAL:
+        fitted[1 - _THETA] = (high - _THETA) / width  # so that the widths cancel in a logit
+    theta = origin + direction * width * inverse
+    return Transform(name, image, forward.xreplace(fitted), theta, width * slope, log_of(width) + log_slope)
+
+
+@cache
+def _derive(standard: Standard) -> tuple[Expr, Expr, Expr, Expr]:
+    inverse = standard.inverse(_X)
+    slope = inverse.diff(_X)
+    return standard.forward(_THETA), inverse, slope, log_of(slope)
+
+
+def _misfit(name: str, needs: str, low: Expr, high: Expr) -> ModelError:
+    support = f"({low}, {high})".replace("-oo,", "-inf,").replace(" oo)", " inf)")
+    return ModelError(
+        f"`via {name}` needs {needs}, but the support is {support}",
+        hint="add a constraint such as `positive` or `in (low, high)`, or leave `via` out",
+    )
