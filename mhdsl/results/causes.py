@@ -1,0 +1,85 @@
+"""Searches of the draws for why a run went wrong."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mhdsl.results.diagnostics import as_columns
+from mhdsl.results.examination import Examination
+from mhdsl.results.naming import element_name
+from mhdsl.results.posterior import Quantity
+
+RIDGE_CORRELATION = 0.995
+RUNAWAY_SPREAD = 1e6
+SWAP_TOLERANCE = 0.2  # of the distance between the two values
+MOST_SWAP_CANDIDATES = 200
+MOST_MODES = 8
+
+
+def divergence_cluster(examined: Examination, diverging: NDArray[np.bool_]) -> tuple[str, float] | None:
+    """The element in whose tail the divergences lie, and its percentile there."""
+    found, strongest = None, 0.0
+    for quantity in examined.parameters:
+        columns = as_columns(examined.draws(quantity.name))
+        if quantity.integer or not columns.size:
+            continue
+        centre = np.median(columns[diverging], axis=0)
+        percentile = ((columns < centre).mean((0, 1)) + (columns <= centre).mean((0, 1))) / 2
+        index = int(np.abs(percentile - 0.5).argmax())
+        # The median of n uniform percentiles has sd 1 / (2 √(n + 2)); the most extreme
+        # of k such medians is about √(2 log k) sds out by chance.
+        shift = abs(percentile[index] - 0.5)
+        strength = shift * 2 * math.sqrt(diverging.sum() + 2) - math.sqrt(2 * math.log(len(centre))) - 2
+        if shift > 0.25 and strength > strongest:
+            found, strongest = (element_name(quantity, index), float(percentile[index])), strength
+    return found
+
+
+def ridge_partner(examined: Examination, quantity: Quantity, index: int) -> str | None:
+    """Another element that moves in step with this one within the chains."""
+    own = as_columns(examined.draws(quantity.name))[..., index]
+    own = own - own.mean(1, keepdims=True)
+    for other in examined.parameters:
+        columns = as_columns(examined.draws(other.name))
+        columns = columns - columns.mean(1, keepdims=True)
+        norms = np.sqrt(np.einsum("cdk,cdk->k", columns, columns) * np.sum(own**2))
+        correlation = np.nan_to_num(np.abs(np.einsum("cd,cdk->k", own, columns)) / norms, posinf=0)
+        if other is quantity:
+            correlation[index] = 0
+        if correlation.max(initial=0) > RIDGE_CORRELATION:
+            return element_name(other, int(correlation.argmax()))
+    return None
+
+
+def runs_away(examined: Examination, quantity: Quantity, index: int) -> bool:
+    """Whether an element that does not settle also ranges over a vast distance, or to a bound."""
+    estimates = examined.estimates(quantity.name)
+    low, high = sorted([abs(estimates.q5[index]), abs(estimates.q95[index])])
+    return bool(
+        estimates.q95[index] - estimates.q5[index] > RUNAWAY_SPREAD or high > low * RUNAWAY_SPREAD**3 > 0
+    )
+
+
+def swapped_coordinates(examined: Examination, chains_disagree: bool) -> tuple[int, int] | None:
+    """Two coordinates that trade values between modes, or between chains that disagree."""
+    run = examined.run
+    if not examined.posterior.has_mixture():
+        return None
+    groups = [] if run.modes is None else [run.modes]
+    if chains_disagree:
+        groups.append(np.median(run.positions, axis=1))
+    for centres in groups:
+        for first, second in itertools.combinations(centres[:MOST_MODES], 2):
+            moved = np.argsort(-np.abs(first - second))[:MOST_SWAP_CANDIDATES]
+            before, after = first[moved], second[moved]
+            # takes[i, j]: coordinate i moves to where j was. With three components j need not return.
+            takes = np.abs(after[:, None] - before) < SWAP_TOLERANCE * np.abs(before[:, None] - before)
+            takes &= np.abs(after - before) > SWAP_TOLERANCE * abs(after[0] - before[0])
+            if takes[0].any() and takes[:, 0].any():
+                low, high = sorted([int(moved[0]), int(moved[takes[0].argmax()])])
+                return low, high
+    return None

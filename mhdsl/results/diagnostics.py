@@ -1,0 +1,206 @@
+"""R-hat, effective sample sizes and Monte Carlo errors, for many scalars at once.
+
+The definitions are those of Vehtari et al. (2021), with ArviZ's treatment of edge cases.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mhdsl.target import Floats
+
+FEWEST_DRAWS = 4  # in a chain, for each half to have a variance
+BLOCK_VALUES = 1 << 16  # scalars are taken in blocks that fit in the processor's cache
+DIRECT_LAGS = (6, 14, 40)  # sums of products, in stages, are cheaper than an FFT up to here
+ROUNDING = 16 * np.finfo(float).eps
+
+
+class Estimates(NamedTuple):
+    """One entry for each scalar. The diagnostics are NaN for a constant or for too few draws."""
+
+    mean: Floats
+    sd: Floats
+    q5: Floats
+    q50: Floats
+    q95: Floats
+    mcse: Floats
+    ess_bulk: Floats
+    ess_tail: Floats
+    r_hat: Floats
+
+
+def estimate(draws: NDArray[Any]) -> Estimates:
+    """Summarise (chains, draws, *shape), with the scalars in row-major order."""
+    columns = as_columns(draws)
+    chains, length, scalars = columns.shape
+    table = np.full((len(Estimates._fields), scalars), np.nan)
+    if chains * length:
+        step = max(1, BLOCK_VALUES // (chains * length))
+        with np.errstate(all="ignore"):
+            for start in range(0, scalars, step):
+                block = np.ascontiguousarray(columns[..., start : start + step].transpose(2, 0, 1), float)
+                table[:, start : start + step] = _estimate_block(block)
+    return Estimates(*table)
+
+
+def as_columns(draws: NDArray[Any]) -> NDArray[Any]:
+    """(chains, draws, *shape) as (chains, draws, scalars)."""
+    return draws.reshape(*draws.shape[:2], math.prod(draws.shape[2:]))
+
+
+def autocorrelation(draws: NDArray[Any], lags: int) -> Floats:
+    """Each chain's autocorrelation at lags 0 to `lags`: (chains, lags + 1, *shape)."""
+    series = np.moveaxis(np.asarray(draws, float), 1, -1)
+    if not series.size:
+        return np.asarray(draws, float)
+    with np.errstate(all="ignore"):
+        products = _all_lagged_products(series - series.mean(-1, keepdims=True))[..., : lags + 1]
+        return np.moveaxis(products / products[..., :1], -1, 1)
+
+
+def _estimate_block(block: Floats) -> Floats:
+    """The fields of `Estimates`, one a row, for (scalars, chains, draws)."""
+    scalars, _, length = block.shape
+    pooled = block.reshape(scalars, -1)
+    halves = _split(block)
+    order = np.argsort(halves.reshape(scalars, -1))
+    order += order.shape[1] * np.arange(scalars)[:, None]
+    ascending = halves.take(order)
+    all_ascending = np.sort(pooled) if length % 2 else ascending
+    low, median, high = (_quantile(all_ascending, level) for level in (0.05, 0.5, 0.95))
+    mean = pooled.mean(1)
+    deviations = pooled - mean[:, None]
+    sd = np.sqrt(np.vecdot(deviations, deviations) / (pooled.shape[1] - 1))
+    constant = all_ascending[:, -1] - all_ascending[:, 0] <= ROUNDING * np.abs(median)
+    sd[constant] = 0
+    diagnostics = np.full((4, scalars), np.nan)
+    if length >= FEWEST_DRAWS:
+        scores = _normal_scores(ascending, order).reshape(halves.shape)
+        folded_scores = _folded_scores(ascending, order).reshape(halves.shape)
+        tails = (_effective_size((halves <= edge[:, None, None]).astype(float)) for edge in (low, high))
+        diagnostics[:] = (
+            sd / np.sqrt(_effective_size(halves - median[:, None, None])),
+            _effective_size(scores),
+            np.minimum(*tails),
+            np.fmax(_r_hat(scores), _r_hat(folded_scores)),
+        )
+        diagnostics[:, constant | np.isnan(all_ascending[:, -1])] = np.nan
+    return np.vstack([mean, sd, low, median, high, diagnostics])
+
+
+def _split(block: Floats) -> Floats:
+    """Each chain as two, without the middle draw of an odd number."""
+    scalars, chains, length = block.shape
+    even = np.delete(block, length // 2, axis=2) if length % 2 else block
+    return even.reshape(scalars, 2 * chains, length // 2)
+
+
+def _quantile(ascending: Floats, level: float) -> Floats:
+    place = (ascending.shape[1] - 1) * level
+    below, above = ascending[:, math.floor(place)], ascending[:, math.ceil(place)]
+    return np.where(below == above, below, below + (above - below) * (place % 1))
+
+
+@lru_cache(maxsize=1)
+def _score_table(count: int) -> Floats:
+    """Φ⁻¹((rank - 3/8) / (count + 1/4)) at ranks 1, 1.5, 2, ..., count."""
+    levels = (np.arange(count - 1) / 2 + 5 / 8) / (count + 1 / 4)
+    lower = np.fromiter(map(NormalDist().inv_cdf, levels.tolist()), float)
+    return np.concatenate([lower, [0.0], -lower[::-1]])
+
+
+def _normal_scores(ascending: Floats, order: NDArray[np.intp]) -> Floats:
+    """The scores of sorted rows, put back at the flat places `order`. Ties share their mean rank."""
+    count = ascending.shape[1]
+    table = _score_table(count)
+    scores, places = np.empty(ascending.size), order.ravel()
+    scores[order] = table[::2]
+    repeats_previous = np.zeros(ascending.shape, bool)
+    np.equal(ascending[:, 1:], ascending[:, :-1], out=repeats_previous[:, 1:])
+    repeats = np.flatnonzero(repeats_previous)
+    if repeats.size:
+        opens_tie = np.flatnonzero(np.diff(repeats, prepend=-1) != 1)
+        first, extra = repeats[opens_tie] - 1, np.diff(opens_tie, append=repeats.size)
+        shared = table[2 * (first % count) + extra]
+        scores[places[first]] = shared
+        scores[places[repeats]] = np.repeat(shared, extra)
+    return scores
+
+
+def _folded_scores(ascending: Floats, order: NDArray[np.intp]) -> Floats:
+    """The scores of the distances from the median."""
+    scalars, count = ascending.shape
+    median = (ascending[:, count // 2 - 1] + ascending[:, count // 2]) / 2
+    distances = np.abs(ascending - median[:, None])
+    by_distance = np.argsort(distances, kind="stable")  # merges the two sorted runs
+    by_distance += count * np.arange(scalars)[:, None]
+    return _normal_scores(distances.take(by_distance), order.take(by_distance))
+
+
+def _r_hat(scores: Floats) -> Floats:
+    length = scores.shape[2]
+    means = scores.mean(2)
+    squares = np.maximum(np.vecdot(scores, scores) - length * means**2, 0)  # scores are of order 1
+    within = squares.mean(1) / (length - 1)
+    r_hat: Floats = np.sqrt(means.var(1, ddof=1) / within + (length - 1) / length)
+    return r_hat
+
+
+def _effective_size(series: Floats) -> Floats:
+    """For (scalars, chains, draws). Lags are added only for the scalars that need more."""
+    scalars, chains, length = series.shape
+    total = chains * length
+    means = series.mean(2)
+    centred = series - means[..., None]
+    between = means.var(1, ddof=1)
+    times = np.ones(scalars)
+    pending = np.arange(scalars)
+    products = np.empty((scalars, 0))
+    for lags in (*DIRECT_LAGS, length):
+        if lags < length:
+            more = [
+                np.vecdot(centred[..., k:], centred[..., : length - k])
+                for k in range(products.shape[1], lags)
+            ]
+            products = np.hstack([products, np.sum(more, axis=2).T])
+        else:
+            products = _all_lagged_products(centred).sum(1)
+        covariance = products / total
+        within, overall = (
+            covariance[:, :1] * length / (length - 1),
+            covariance[:, :1] + between[pending, None],
+        )
+        time, settled = _autocorrelation_time(1 - (within - covariance) / overall, length)
+        times[pending] = np.where(overall[:, 0] == 0, 1, np.maximum(time, 1 / math.log10(total)))
+        if settled.all():
+            break
+        pending, centred, products = pending[~settled], centred[~settled], products[~settled]
+    return np.asarray(total / times)
+
+
+def _autocorrelation_time(correlation: Floats, length: int) -> tuple[Floats, NDArray[np.bool_]]:
+    """Geyer's initial monotone sequence estimate, and whether these lags were enough to end it."""
+    correlation[:, 0] = 1
+    count = correlation.shape[1] // 2
+    even = correlation[:, : 2 * count : 2]
+    pairs = even + correlation[:, 1 : 2 * count : 2]
+    ends = ~(pairs > 0) | (2 * np.arange(count) + 4 >= length)
+    end = ends.argmax(1)
+    rows = np.arange(len(end))
+    monotone = np.minimum.accumulate(pairs, axis=1).sum(1, where=np.arange(count) < end[:, None])
+    last = np.where(pairs[rows, end] >= 0, even[rows, end], np.maximum(even[rows, end], 0))
+    return 2 * monotone - 1 + last, ends[rows, end]
+
+
+def _all_lagged_products(centred: Floats) -> Floats:
+    """Σ x[t] x[t + lag] along the last axis, for every lag."""
+    length = centred.shape[-1]
+    padded = 1 << (2 * length - 1).bit_length()
+    spectrum = np.fft.rfft(centred, padded)
+    return np.fft.irfft(spectrum.real**2 + spectrum.imag**2, padded)[..., :length]

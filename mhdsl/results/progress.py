@@ -1,0 +1,83 @@
+"""A progress bar on standard error, in a terminal or a notebook."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from mhdsl.sampling.run import Progress
+
+if TYPE_CHECKING:
+    import rich.progress
+
+PATIENCE = 0.3  # seconds; quicker work shows no bar, and is spared Rich's import
+REDRAW_INTERVAL = 0.1
+
+
+@contextmanager
+def progress_bar(enabled: bool = True) -> Iterator[Progress]:
+    """A callback that draws a bar if someone is watching. The bar is erased at the end."""
+    if not (enabled and (_in_notebook() or (sys.stderr is not None and sys.stderr.isatty()))):
+        yield lambda stage, done, planned: None
+        return
+    bar = _Bar()
+    try:
+        yield bar.update
+    finally:
+        bar.close()
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+class _Bar:
+    def __init__(self) -> None:
+        self._next_redraw = time.monotonic() + PATIENCE
+        self._display: rich.progress.Progress | None = None
+        self._width = 0  # of the longest line written to a notebook
+
+    def update(self, stage: str, done: int, planned: int) -> None:
+        now = time.monotonic()
+        if now < self._next_redraw:
+            return
+        self._next_redraw = now + REDRAW_INTERVAL
+        if _in_notebook():
+            self._draw_plain(stage, done, planned)
+        else:
+            self._draw_rich(stage, done, planned)
+
+    def close(self) -> None:
+        if self._display is not None:
+            self._display.stop()
+        if self._width:
+            print("\r" + " " * self._width, end="\r", file=sys.stderr, flush=True)
+
+    def _draw_plain(self, stage: str, done: int, planned: int) -> None:
+        """Every notebook honours a carriage return, whereas Rich would need ipywidgets."""
+        filled = 30 * min(done, planned) // max(planned, 1)
+        line = f"{stage} {'█' * filled:░<30} {done:,}/{planned:,}"
+        self._width = max(self._width, len(line))
+        print("\r" + line.ljust(self._width), end="", file=sys.stderr, flush=True)
+
+    def _draw_rich(self, stage: str, done: int, planned: int) -> None:
+        if self._display is None:
+            from rich import console, progress
+
+            self._display = progress.Progress(
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(),
+                progress.MofNCompleteColumn(),
+                console=console.Console(stderr=True),
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._display.add_task(stage)
+            self._display.start()
+        task = self._display.task_ids[0]
+        self._display.update(task, description=stage, completed=done, total=planned or None, refresh=True)

@@ -1,0 +1,158 @@
+"""The table of estimates."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from mhdsl.results.diagnostics import Estimates
+from mhdsl.results.naming import UnknownName, element_name, element_names, listed
+from mhdsl.results.posterior import Quantity
+from mhdsl.results.table import Table, Tabular
+
+if TYPE_CHECKING:
+    import pandas
+
+Row = dict[str, float]
+
+HEADINGS = {"q5": "5%", "q50": "50%", "q95": "95%"}
+ESTIMATES = ("mean", "sd", "q5", "q50", "q95")
+NEEDS_MOMENT = {"mean": 1, "sd": 2, "mcse": 2}
+LONGEST_TABLE = 40  # a longer one is abridged
+LEADING_ROWS = 5  # of each abridged quantity
+ABSENT = "-"
+
+
+class Section(NamedTuple):
+    quantity: Quantity
+    estimates: Estimates
+    missing_moment: int | None = None
+
+
+class Summary(Tabular, Mapping[str, Row]):
+    """Rows by element name, as in `summary["a[2]"]["mean"]`. What does not exist is NaN."""
+
+    def __init__(
+        self, sections: Sequence[Section], columns: Sequence[str] = Estimates._fields, full: bool = False
+    ) -> None:
+        self._sections = [_without_missing_moments(section) for section in sections]
+        self.columns = tuple(columns)
+        self._full = full
+
+    @cached_property
+    def _rows(self) -> dict[str, Row]:
+        rows: dict[str, Row] = {}
+        for quantity, estimates, _ in self._sections:
+            values = zip(*(getattr(estimates, column).tolist() for column in self.columns), strict=True)
+            for name, row in zip(element_names(quantity), values, strict=True):
+                rows[name] = dict(zip(self.columns, row, strict=True))
+        return rows
+
+    def __getitem__(self, element: str) -> Row:
+        if element not in self._rows:
+            raise UnknownName.among(element, self._rows, "the summary")
+        return self._rows[element]
+
+    def __contains__(self, element: object) -> bool:
+        return element in self._rows
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return sum(len(section.estimates.mean) for section in self._sections)
+
+    def to_dict(self) -> dict[str, dict[str, float | None]]:
+        """Every row, ready for JSON: None stands for whatever is not finite."""
+        return {
+            name: {column: value if math.isfinite(value) else None for column, value in row.items()}
+            for name, row in self._rows.items()
+        }
+
+    def to_pandas(self) -> pandas.DataFrame:
+        import pandas
+
+        return pandas.DataFrame(list(self._rows.values()), list(self._rows), list(self.columns))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        lacking = {
+            moment: [section.quantity.name for section in self._sections if section.missing_moment == moment]
+            for moment in (1, 2)
+        }
+        absent = {
+            1: "The mean and sd do not exist",
+            2: "The sd and the mean's Monte Carlo error do not exist",
+        }
+        return tuple(
+            f"{absent[moment]} for {listed(names)}: the tails are too heavy. Use the quantiles."
+            for moment, names in lacking.items()
+            if names
+        )
+
+    def table(self) -> Table:
+        rows: list[list[str]] = []
+        abridge = not self._full and len(self) > LONGEST_TABLE
+        for section in self._sections:
+            size = len(section.estimates.mean)
+            shown = _telling_rows(section.estimates) if abridge and size > 2 * LEADING_ROWS else range(size)
+            for index in shown:
+                cells = _cells(section, index)
+                rows.append([element_name(section.quantity, index), *map(cells.__getitem__, self.columns)])
+            if len(shown) < size:
+                rows.append([f"... {size - len(shown):,} more of {section.quantity.name}"])
+        notes = list(self.notes)
+        if any(len(row) == 1 for row in rows):
+            notes.append("Long arrays are abridged; `--full` or `summary(full=True)` shows every row.")
+        return Table(["", *(HEADINGS.get(column, column) for column in self.columns)], rows, notes)
+
+
+def _without_missing_moments(section: Section) -> Section:
+    blank = np.full_like(section.estimates.mean, np.nan)
+    lowest = section.missing_moment or math.inf
+    absent = {column: blank for column, moment in NEEDS_MOMENT.items() if moment >= lowest}
+    return section._replace(estimates=section.estimates._replace(**absent))
+
+
+def _telling_rows(estimates: Estimates) -> Sequence[int]:
+    """The first few, and those that mixed worst."""
+    scores = (estimates.r_hat, -estimates.ess_bulk, -estimates.ess_tail)
+    worst = (int(np.nan_to_num(score, nan=-np.inf).argmax()) for score in scores)
+    return sorted({*range(LEADING_ROWS), *worst})
+
+
+def _cells(section: Section, index: int) -> dict[str, str]:
+    row = {column: float(values[index]) for column, values in section.estimates._asdict().items()}
+    # The median's error is about a third of the 90% interval over √ESS. It bounds the
+    # digits where heavy tails make the mean's error useless.
+    effective = row["ess_bulk"] if row["ess_bulk"] > 1 else 1000
+    errors = [row["mcse"], (row["q95"] - row["q5"]) / 3 / math.sqrt(effective)]
+    quantile_error = min((error for error in errors if error > 0), default=math.nan)
+    cells = {column: rounded(row[column], quantile_error) for column in ESTIMATES}
+    if row["mcse"] > 0:
+        cells |= {column: rounded(row[column], row["mcse"]) for column in NEEDS_MOMENT}
+    for column in ("q5", "q50", "q95"):
+        if section.quantity.integer and row[column].is_integer():
+            cells[column] = f"{row[column]:.0f}"
+    for column, layout in (("ess_bulk", ".0f"), ("ess_tail", ".0f"), ("r_hat", ".3f")):
+        cells[column] = ABSENT if math.isnan(row[column]) else format(row[column], layout)
+    if row["r_hat"] >= 100:
+        cells["r_hat"] = ">100"
+    return cells
+
+
+def rounded(value: float, error: float) -> str:
+    """`value`, down to the first significant digit of `error`."""
+    if math.isnan(value):
+        return ABSENT
+    if not (math.isfinite(value) and 0 < error < math.inf):
+        return f"{value:.6g}"
+    place = math.floor(math.log10(error))
+    leading = math.floor(math.log10(abs(value))) if value else place
+    if (place < -6 and leading < -4) or (place > 0 and leading > 6):
+        return f"{value:.{min(max(leading - place, 1), 16)}e}"
+    return f"{value:z.{max(-place, 0)}f}"
