@@ -1,0 +1,181 @@
+"""Exponentials and logarithms that vectorise, within about 2 ulp. The polynomials are Chebyshev fits."""
+
+from __future__ import annotations
+
+import math
+
+from mhdsl.numerics.inline import Value, equal, from_bits, polynomial, select, to_bits, vectorisable
+
+LOG_2 = math.log(2)
+# The high part ends in 21 zero bits, so that its product with any exponent is exact.
+_LOG_2_HIGH, _LOG_2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+# Adding this rounds to a whole number k, and leaves k + 2·1023 in the low bits.
+_ROUNDER = 1.5 * 2.0**52 + 2046
+_ONE_BITS, _ROOT_HALF_BITS, _TWO_TO_52_BITS = 0x3FF0000000000000, 0x3FE6A09E667F3BCD, 0x4330000000000000
+_EXPONENT_MASK, _MANTISSA_MASK = 0x7FF << 52, (1 << 52) - 1
+_SMALLEST_NORMAL = 2.0**-1022
+# Below this, exp(x) is lost beside 1.
+_NEGLIGIBLE_LOG = -37.0
+
+# fmt: off
+# (exp(r) - 1 - r) / r², for |r| <= log(2) / 2.
+_EXP_SERIES = (
+    0.5000000000000001, 0.16666666666666669, 0.04166666666662413, 0.008333333333330062, 0.0013888888917213717,
+    0.00019841269863053618, 2.4801521295954376e-05, 2.7557268459997064e-06, 2.7620088445409746e-07,
+    2.510038549551032e-08,
+)
+# (2 atanh(s) / s - 2) / s² in powers of s², for |s| <= 3 - 2√2 and for |s| <= 1/3.
+_NARROW_LOG_SERIES = (
+    0.666666666666667, 0.39999999999899505, 0.28571428625975487, 0.2222221113479508, 0.18182889125261723,
+    0.15331721600556042, 0.14616449685043406,
+)
+_WIDE_LOG_SERIES = (
+    0.6666666666666666, 0.40000000000014585, 0.2857142856710876, 0.22222222717427864, 0.18181789436132859,
+    0.15385570064958623, 0.13314144209654935, 0.12001072809590713, 0.08800738486144674, 0.1616404561194353,
+)
+# fmt: on
+
+
+def _at_least(x: Value, bound: Value) -> Value:
+    """The larger of the two; NaN if x is."""
+    return select(x < bound, bound, x)
+
+
+def _at_most(x: Value, bound: Value) -> Value:
+    return select(x > bound, bound, x)
+
+
+def _reduce_exp(x: Value) -> tuple[Value, Value]:
+    """Write x = k log 2 + r. Gives a word that ends in k + 2046, and exp(r) - 1."""
+    rounded = x * (1 / LOG_2) + _ROUNDER
+    k = rounded - _ROUNDER
+    r = (x - k * _LOG_2_HIGH) - k * _LOG_2_LOW
+    return to_bits(rounded), r + r * r * polynomial(r, _EXP_SERIES)
+
+
+def _exp_below_overflow(x: Value) -> Value:
+    word, excess = _reduce_exp(_at_least(x, -746.0))
+    # 2^k is applied in two halves, so that overflow and gradual underflow come out of the last product.
+    half = word >> 1
+    first, second = from_bits(half << 52), from_bits((word - half) << 52)
+    return (first + first * excess) * second
+
+
+@vectorisable
+def exp(x: Value) -> Value:
+    return _exp_below_overflow(_at_most(x, 710.0))
+
+
+@vectorisable
+def expm1(x: Value) -> Value:
+    word, excess = _reduce_exp(_at_most(_at_least(x, -40.0), 710.0))
+    half_scale = from_bits((word - 1024) << 52)  # 2^(k - 1), which is finite where 2^k is not
+    return select(abs(x) < 2.0**-54, x, 2.0 * (half_scale * excess + (half_scale - 0.5)))
+
+
+def _log1p_series(f: Value, series: tuple[float, ...]) -> Value:
+    """log(1 + f) = 2 atanh(s) with s = f / (2 + f), arranged so that the leading term f is exact."""
+    s = f / (2.0 + f)
+    square = s * s
+    return f - s * (f - square * polynomial(square, series))
+
+
+def _reduce_log(x: Value) -> tuple[Value, Value]:
+    """Write x = 2^k m with √½ <= m < √2. Gives a word with the exponent of 2^k, and k."""
+    word = to_bits(x) + (_ONE_BITS - _ROOT_HALF_BITS)
+    return word, from_bits((word >> 52) + _TWO_TO_52_BITS) - (2.0**52 + 1023)
+
+
+def _assemble_log(x: Value, k: Value, f: Value) -> Value:
+    """log x, given x = 2^k (1 + f) wherever x is positive and finite."""
+    regular = k * _LOG_2_HIGH + (k * _LOG_2_LOW + _log1p_series(f, _NARROW_LOG_SERIES))
+    return select(x > 0.0, select(x < math.inf, regular, x), select(equal(x, 0.0), -math.inf, math.nan))
+
+
+@vectorisable
+def log(x: Value) -> Value:
+    subnormal = x < _SMALLEST_NORMAL
+    word, k = _reduce_log(select(subnormal, x * 2.0**54, x))
+    mantissa = from_bits((word & _MANTISSA_MASK) + _ROOT_HALF_BITS)
+    return _assemble_log(x, select(subnormal, k - 54.0, k), mantissa - 1.0)
+
+
+@vectorisable
+def log1p(x: Value) -> Value:
+    total = 1.0 + x
+    word, k = _reduce_log(total)
+    # f comes from x, as the total has lost x's low bits. The scale 2^(2 - k) is normal even for the largest k.
+    scale = from_bits((2048 << 52) - (word & _EXPONENT_MASK))
+    return _assemble_log(total, k, x * scale * 0.25 + (0.25 * scale - 1.0))
+
+
+@vectorisable
+def _decay(x: Value) -> Value:
+    """exp(-|x|). LLVM computes it once for softplus(±x) and sigmoid(±x)."""
+    return _exp_below_overflow(-abs(x))
+
+
+@vectorisable
+def softplus(x: Value) -> Value:
+    return _at_least(x, 0.0) + _log1p_series(_decay(x), _WIDE_LOG_SERIES)
+
+
+@vectorisable
+def sigmoid(x: Value) -> Value:
+    decay = _decay(x)
+    return select(x < 0.0, decay, 1.0) * (1.0 / (1.0 + decay))
+
+
+@vectorisable
+def difference(a: Value, b: Value) -> Value:
+    return select(equal(a, b), 0.0, a - b)
+
+
+@vectorisable
+def log_add_exp(a: Value, b: Value) -> Value:
+    return _at_least(a, b) + _log1p_series(_decay(difference(a, b)), _WIDE_LOG_SERIES)
+
+
+@vectorisable
+def log1m_exp(x: Value) -> Value:
+    complement = -expm1(x)
+    # Close to 1 the complement has rounded exp(x) away; what it lost is put back to first order.
+    lost = ((1.0 - complement) - exp(x)) / complement
+    return log(complement) + select(x < -LOG_2, lost, 0.0)
+
+
+@vectorisable
+def log_subtract_exp(a: Value, b: Value) -> Value:
+    return a + log1m_exp(_at_most(difference(b, a), 0.0))
+
+
+@vectorisable
+def log1m_exp_exp(x: Value) -> Value:
+    return select(x < _NEGLIGIBLE_LOG, x, log1m_exp(-exp(x)))
+
+
+@vectorisable
+def log_softplus(x: Value) -> Value:
+    return select(x < _NEGLIGIBLE_LOG, x, log(softplus(x)))
+
+
+@vectorisable
+def inverse_softplus(x: Value) -> Value:
+    return x + log(-expm1(-x))
+
+
+@vectorisable
+def log1p_square(x: Value) -> Value:
+    huge = abs(x) > 1e100
+    return select(huge, 2.0, 1.0) * log1p(select(huge, abs(x), x * x))
+
+
+@vectorisable
+def over_one_plus_square(x: Value) -> Value:
+    huge = abs(x) > 1e100
+    return select(huge, 1.0, x) / select(huge, x, 1.0 + x * x)
+
+
+@vectorisable
+def magnitude(x: Value) -> Value:
+    return abs(x)
