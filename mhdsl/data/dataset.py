@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Label = str | int | float
 
 
-def _position(name: str, index: tuple[int, ...]) -> str:
+def element_name(name: str, index: tuple[int, ...]) -> str:
     return f"{name}[{', '.join(str(i + 1) for i in index)}]" if index else name
 
 
@@ -28,4 +28,4 @@ class Dataset:
     supplied: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
     # Where an element (indices from 0) came from, for messages: "y[3] (survey.csv, line 6)".
-    locate: Callable[[str, tuple[int, ...]], str] = _position
+    locate: Callable[[str, tuple[int, ...]], str] = element_name

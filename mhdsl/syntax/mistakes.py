@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import unicodedata
 
@@ -122,7 +123,8 @@ def _ends_early(source: Source, before: list[Token], end: Span) -> ModelError:
     if before[-1].type not in VALUE_ENDS:
         hint = "finish it here: a statement goes on to the next line only while a bracket is open"
         return ModelError(f"the line stops after `{last.text}`", last, hint)
-    if "for" in before and ":" not in before[before.index("for") :]:
+    loop = list(itertools.dropwhile(lambda token: token != "for", before))
+    if loop and ":" not in loop:
         return ModelError("this `for` has no range", last, "write `for i in 1:N`")
     whole = Span(source, span_of(source, before[0]).start, last.end)
     if before[0].type == "SIGN":

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
-from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
+from lark import Token, Tree, UnexpectedCharacters, UnexpectedToken
 
 from mhdsl.errors import ModelError, Source, Span
 from mhdsl.syntax import mistakes, tree
 from mhdsl.syntax.builder import Builder
+from mhdsl.syntax.tables import lark_parser
 
 MAX_CHARACTERS = 200_000
 MAX_NESTING = 60
@@ -45,25 +44,9 @@ def read_source(path: str | os.PathLike[str]) -> Source:
     return source
 
 
-@functools.cache
-def _lark() -> Lark:
-    # The wheel has the grammar beside this file; a checkout has it at the top.
-    here = Path(__file__).parent
-    grammar = here / "mhdsl.lark"
-    if not grammar.exists():
-        grammar = here.parents[1] / "grammar" / "mhdsl.lark"
-    return Lark(
-        grammar.read_text(encoding="utf-8"),
-        parser="lalr",
-        lexer="basic",
-        start=["model", "formula"],
-        propagate_positions=True,
-    )
-
-
 def _parse(source: Source, start: str) -> Tree[Token]:
     _check_length(source)
-    parser = _lark().parse_interactive(start=start)
+    parser = lark_parser().parse_interactive(start=start)
     line: list[Token] = []  # the statement so far, to explain a mistake with
     try:
         for token in _tokens(source):
@@ -75,7 +58,7 @@ def _parse(source: Source, start: str) -> Tree[Token]:
         end = len(source.text)
         parsed: Tree[Token] = parser.feed_token(Token("$END", "", end, end_pos=end))
     except UnexpectedCharacters as error:
-        position = error.pos_in_stream
+        position = error.pos_in_stream or 0
         raise mistakes.explain(source, line, Token("CHARACTER", source.text[position], position)) from None
     except UnexpectedToken as error:
         raise mistakes.explain(source, line, error.token) from None
@@ -86,7 +69,7 @@ def _parse(source: Source, start: str) -> Tree[Token]:
 def _tokens(source: Source) -> Iterator[Token]:
     """The tokens, without the line breaks that fall inside brackets."""
     depth = 0
-    for token in _lark().lex(source.text):
+    for token in lark_parser().lex(source.text):
         depth += (token in mistakes.OPENING) - (token in mistakes.CLOSING)
         if depth > MAX_NESTING:
             raise ModelError(TOO_DEEP, mistakes.span_of(source, token), NAME_THE_PARTS)

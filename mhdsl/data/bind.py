@@ -1,0 +1,315 @@
+"""A model's `data` lines and the user's data, to a checked `Dataset`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mhdsl.data.columns import Column, Floats, Origin, counted, quote, some
+from mhdsl.data.dataset import Dataset, Label, element_name
+from mhdsl.data.groups import Grouping, declared_groups, size_key
+from mhdsl.data.join import join
+from mhdsl.data.lookup import Catalogue, Offer, headers_wanted
+from mhdsl.data.numerals import numbers_of
+from mhdsl.data.places import Places, Stack
+from mhdsl.data.sizes import Sizes, names_in
+from mhdsl.data.sources import open_all
+from mhdsl.errors import DataError, ModelError
+from mhdsl.syntax import tree
+
+
+def bind(
+    declarations: Sequence[tree.Data],
+    data: object,
+    fitted: Dataset | None = None,
+    optional: Collection[str] = (),
+) -> Dataset:
+    """Read `data` (a path, mapping, frame, `n=10`, or a list of these) as the declarations describe.
+
+    For new rows, `fitted` lends its labels and whatever is not given anew. Names in `optional` are
+    all missing if they are not given.
+    """
+    return _Binding(declarations, data, fitted or Dataset()).run(optional)
+
+
+def _source(origin: Origin) -> str:
+    return f" ({origin.name})" if origin.name else ""
+
+
+class _Binding:
+    def __init__(self, declarations: Sequence[tree.Data], data: object, fitted: Dataset) -> None:
+        self.declarations: dict[str, tree.Data] = {}
+        for declaration in declarations:
+            if self.declarations.setdefault(declaration.name.name, declaration) is not declaration:
+                raise ModelError(
+                    f"`{declaration.name.name}` is declared twice", declaration.span, "remove one"
+                )
+        self.groups = declared_groups(declarations)
+        written = [size for declaration in declarations for size in declaration.shape]
+        written += [group.size for group in self.groups.values()]
+        self.size_names = dict.fromkeys(name for size in written for name in names_in(size))
+        supplies = open_all(data, {header.casefold() for header in headers_wanted(declarations)})
+        self.catalogue = Catalogue(supplies, declarations, self.size_names.keys())
+        self.offers = {
+            name: self.catalogue.offers(declaration) for name, declaration in self.declarations.items()
+        }
+        self.fitted, self.sizes, self.places = fitted, Sizes(), Places()
+        self.values: dict[str, Floats] = {}
+        self.notes: list[str] = []
+        self.grouping = Grouping(self.sizes, fitted, self.notes)
+        self.column_labels: dict[str, tuple[Label, ...] | None] = {}  # None where matrices disagree
+
+    def run(self, optional: Collection[str]) -> Dataset:
+        absent = [name for name, offers in self.offers.items() if not offers]
+        for name in absent:
+            if name not in optional and name not in self.fitted.values and not self._is_size(name):
+                raise self.catalogue.absent(self.declarations[name])
+        self._read_given_sizes()
+        offered = [
+            (self.declarations[name], offer) for name, offers in self.offers.items() for offer in offers
+        ]
+        self.grouping.resolve(self.groups, offered)
+        for name, declaration in self.declarations.items():
+            if self.offers[name] and name not in self.values:
+                self._read(declaration)
+        self.sizes.solve(self.fitted.sizes)
+        self.sizes.assume(self.fitted.sizes)
+        for name in absent:
+            self.values[name] = self._stand_in(self.declarations[name], name in optional)
+        return self._dataset()
+
+    def _is_size(self, name: str) -> bool:
+        return name in self.size_names and not self.declarations[name].shape
+
+    def _read_given_sizes(self) -> None:
+        for name in self.size_names:
+            if self.offers.get(name) and self._is_size(name) and self.declarations[name].group is None:
+                self._read(self.declarations[name])
+                self.sizes.give(name, float(self.values[name]), _source(self.offers[name][0].supply.origin))
+                continue
+            # A table's column is not a size unless it is declared, whatever its name. R writes 3 as [3].
+            for supply in self.catalogue.supplies:
+                for column in [] if supply.origin.is_table else self.catalogue.exact(supply, name):
+                    if column.parts is None and column.cells.array.size == 1:
+                        self.sizes.give(
+                            name, numbers_of(name, column, self.notes).item(), _source(supply.origin)
+                        )
+
+    def _read(self, declaration: tree.Data) -> None:
+        name, offers = declaration.name.name, self.offers[declaration.name.name]
+        arrays = [self._array(declaration, offer) for offer in offers]
+        self._refuse_file_order(declaration, offers[0])
+        origin = offers[0].supply.origin
+        if declaration.by:
+            self.values[name] = self._join(declaration, offers, arrays)
+        else:
+            for offer, array in zip(offers[1:], arrays[1:], strict=True):
+                self._check_same(declaration, (origin, offer.supply.origin), (arrays[0], array))
+            self.values[name], self.places.stacks[name] = arrays[0], Stack([origin])
+        self.sizes.measure(declaration, self.values[name].shape, _source(origin))
+
+    def _column(self, declaration: tree.Data, name: str, column: Column) -> Floats:
+        if declaration.group is None:
+            return numbers_of(name, column, self.notes)
+        return self.grouping.positions[size_key(declaration.group), column]
+
+    def _array(self, declaration: tree.Data, offer: Offer) -> Floats:
+        """One offer's values, with as many indices as are declared."""
+        name, rank = declaration.name.name, len(declaration.shape)
+        array = (
+            self._matrix(declaration, offer)
+            if offer.is_matrix
+            else self._column(declaration, name, offer.columns[0])
+        )
+        if rank == 0 and array.ndim == 1 and (array.size == 1 or offer.supply.origin.is_table):
+            distinct = np.unique(array[~np.isnan(array)])  # a constant, repeated down its column
+            if len(distinct) <= 1:
+                return np.array(distinct[0] if len(distinct) else np.nan)
+        if array.size == 0 and 0 < array.ndim < rank:  # JSON cannot show the shape of an empty matrix
+            rest = self.sizes.shape(replace(declaration, shape=declaration.shape[array.ndim :]))
+            return array.reshape(array.shape + (rest or (0,) * (rank - array.ndim)))
+        if array.ndim != rank:
+            raise self._wrong_rank(declaration, array.shape, offer)
+        return array
+
+    def _wrong_rank(self, declaration: tree.Data, shape: tuple[int, ...], offer: Offer) -> DataError:
+        name = declaration.name.name
+        declared = counted(len(declaration.shape), "size") if declaration.shape else "no size"
+        found = {0: "is a single value", 1: f"has {counted(sum(shape), 'value')}"}.get(
+            len(shape), f"has the shape {' × '.join(map(str, shape))}"
+        )
+        hint = f"write `data {name}{'[' + ', '.join('NKLM'[: len(shape)]) + ']' if shape else ''}`"
+        if len(declaration.shape) == 2 and offer.supply.origin.is_table:
+            hint += ', or list the columns of the matrix: `from ["a", "b"]`'
+        message = f"`{name}` is declared with {declared}, but in {offer.supply.origin} it {found}"
+        return DataError(message, declaration.span, hint)
+
+    def _matrix(self, declaration: tree.Data, offer: Offer) -> Floats:
+        name, columns = declaration.name.name, self._label_columns(declaration, offer)
+        arrays = [self._column(declaration, column.header, column) for column in columns]
+        if len({array.shape for array in arrays}) != 1 or arrays[0].ndim > 1:
+            lengths = ", ".join(
+                f"{quote(c.header)} has {a.size}" for c, a in zip(columns, arrays, strict=True)
+            )
+            raise DataError(
+                f"`{name}` needs columns of one length: {lengths or 'it has none'}", declaration.span
+            )
+        return np.stack(arrays, axis=-1)
+
+    def _label_columns(self, declaration: tree.Data, offer: Offer) -> Sequence[Column]:
+        """Take a matrix's headers as the labels of its last size, and put its columns in their order."""
+        size = declaration.shape[-1] if declaration.shape else None
+        by_header = {column.header: column for column in offer.columns}
+        unnamed = list(by_header) == [str(position) for position in range(len(by_header))]
+        if not isinstance(size, tree.Name) or unnamed or len(by_header) < len(offer.columns):
+            return offer.columns
+        is_frame = declaration.columns is None or isinstance(declaration.columns, tree.Text)
+        required = self.grouping.labels.get(size.name) or (is_frame and self.fitted.labels.get(size.name))
+        known = required or self.column_labels.setdefault(size.name, tuple(by_header))
+        order = [str(label) for label in known or ()]
+        if set(order) == set(by_header) and (required or is_frame):
+            return [by_header[header] for header in order]
+        if required:
+            raise DataError(
+                f"the columns of `{declaration.name.name}` are {some(list(by_header))}, "
+                f"but the labels of `{size.name}` are {some(order)}",
+                declaration.span,
+                "give it one column for each label, named after it",
+            )
+        if order != list(by_header):
+            self.column_labels[size.name] = None
+        return offer.columns
+
+    def _refuse_file_order(self, declaration: tree.Data, offer: Offer) -> None:
+        name = declaration.name.name
+        for axis, size in enumerate(declaration.shape):
+            key = size_key(size)
+            is_named = (
+                offer.is_matrix and axis == len(declaration.shape) - 1 and offer.columns[0].header != "0"
+            )
+            if key in self.grouping.labels and not is_named and not (axis == 0 and declaration.by):
+                column = self.groups[key].first_column
+                fix = (
+                    f"write `{name}[{key}] by {column}`" if axis == 0 else "name its columns after the labels"
+                )
+                raise DataError(
+                    f"`{name}` runs over `{key}`, which counts the labels of `{column}`, "
+                    "and needs `by` to say which value belongs to which label",
+                    declaration.span,
+                    f"{fix}; or, if `{column}` holds positions 1..{key}, supply `{key}`",
+                )
+
+    def _shown(self, declaration: tree.Data, value: float) -> str:
+        if np.isnan(value):
+            return "missing"
+        return quote(
+            self.grouping.names_of(declaration.group)[int(value) - 1] if declaration.group else value
+        )
+
+    def _check_same(
+        self, declaration: tree.Data, origins: Sequence[Origin], arrays: Sequence[Floats]
+    ) -> None:
+        name, (first, second) = declaration.name.name, arrays
+        if first.shape != second.shape:
+            detail = f"it has {counted(first.size, 'value')} in one and {second.size:,} in the other"
+        elif np.array_equal(first, second, equal_nan=True):
+            return
+        else:
+            differs = (first != second) & ~(np.isnan(first) & np.isnan(second))
+            index = tuple(map(int, np.unravel_index(np.argmax(differs), first.shape)))
+            one, other = (self._shown(declaration, array[index]) for array in arrays)
+            detail = f"{element_name(name, index)} is {one} in one and {other} in the other"
+        message = f"`{name}` has different values in {origins[0]} and {origins[1]}: {detail}"
+        raise DataError(message, declaration.span, "remove or rename one of them")
+
+    def _join(self, declaration: tree.Data, offers: list[Offer], arrays: list[Floats]) -> Floats:
+        assert declaration.by is not None
+        name, key, size = declaration.name.name, declaration.by.name, declaration.shape[0]
+        keys = [self.grouping.positions[size_key(size), offer.key] for offer in offers if offer.key]
+        for offer, array, groups in zip(offers, arrays, keys, strict=True):
+            if groups.shape != array.shape[:1] or array.shape[1:] != arrays[0].shape[1:]:
+                raise DataError(
+                    f"`{name}` has {counted(len(array), 'row')} in {offer.supply.origin}, "
+                    f"but `{key}` beside it has {groups.size:,}",
+                    declaration.span,
+                    f"give `{name}` in a table with a `{key}` column, or as a mapping from label to value",
+                )
+            is_second_table = all(offer.supply is not other.supply for other in self.offers.get(key, []))
+            if is_second_table and offer.key and np.isnan(groups).any():
+                place = offer.key.place(key, int(np.argmax(np.isnan(groups))))
+                raise DataError(
+                    f"{place} is missing, so its `{name}` belongs to no group", declaration.by.span
+                )
+        stack = Stack(
+            [offer.supply.origin for offer in offers], [0, *itertools.accumulate(map(len, arrays[:-1]))]
+        )
+        labels = self.grouping.names_of(size)
+        joined, rows = join(
+            declaration,
+            np.concatenate(arrays),
+            np.concatenate(keys),
+            labels,
+            lambda value, row: self._shown(declaration, value) + stack.cite(row),
+        )
+        self.places.stacks[name], self.places.joins[name] = stack, (labels, rows)
+        earlier = self.fitted.values.get(name, joined[:0])[: len(joined)]
+        if earlier.shape[1:] == joined.shape[1:]:
+            kept = np.flatnonzero(rows[: len(earlier)] < 0)
+            joined[kept] = earlier[kept]
+        if lacking := [labels[group] for group in np.flatnonzero(rows < 0).tolist() if group >= len(earlier)]:
+            raise DataError(
+                f"{offers[0].supply.origin} has no `{name}` for {key} {some(lacking)}",
+                declaration.span,
+                "check the spelling of the labels, or add a row for each; an unknown value may be left empty",
+            )
+        return joined
+
+    def _stand_in(self, declaration: tree.Data, is_optional: bool) -> Floats:
+        """The value of a name that the data does not give."""
+        name, shape = declaration.name.name, self.sizes.shape(declaration)
+        if self._is_size(name) and name in self.sizes.values:
+            return np.array(float(self.sizes.values[name]))
+        if is_optional and shape is not None:
+            return np.full(shape, np.nan)
+        if name not in self.fitted.values:
+            raise self.catalogue.absent(declaration)
+        earlier = self.fitted.values[name]
+        if earlier.shape != shape:
+            error = self.catalogue.absent(declaration)
+            reason = (
+                "the fit has no value for the new groups" if declaration.by else "the fit's has another shape"
+            )
+            raise DataError(f"{error.message}; {reason}", error.span, error.hint)
+        if shape and not declaration.by:
+            self.notes.append(f"`{name}` is not in the new data, and keeps its values from the fit")
+        return earlier
+
+    def _dataset(self) -> Dataset:
+        supplies = self.catalogue.supplies
+        used = {offer.supply for offers in self.offers.values() for offer in offers}
+        notes = []
+        for supply in supplies:
+            gives_size = any(self.catalogue.exact(supply, name) for name in self.size_names)
+            unused = (
+                [f"the model uses nothing from {supply.origin}"]
+                if supply.origin.name and not gives_size
+                else []
+            )
+            notes += supply.notes if supply in used else unused
+        named = {
+            size: labels for size, labels in self.column_labels.items() if labels and size not in self.groups
+        }
+        sizes = self.sizes.values
+        kept = {size: labels for size, labels in self.fitted.labels.items() if len(labels) == sizes[size]}
+        return Dataset(
+            values={name: self.values[name] for name in self.declarations},
+            sizes=sizes,
+            labels=kept | named | self.grouping.labels,
+            unordered=frozenset(self.grouping.unordered),
+            supplied=frozenset(column.header for supply in supplies for column in supply.columns),
+            notes=tuple(dict.fromkeys(notes + self.notes)),
+            locate=self.places,
+        )

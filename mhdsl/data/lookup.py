@@ -1,0 +1,161 @@
+"""Which of the supplied columns each declaration means."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+
+from mhdsl.data.columns import Column, Supply, quote, some, tidy
+from mhdsl.errors import DataError, did_you_mean
+from mhdsl.syntax import tree
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What one supply has for one declaration."""
+
+    supply: Supply
+    columns: Sequence[Column]
+    is_matrix: bool  # the columns stand side by side
+    key: Column | None = None  # the labels that `by` joins on
+
+
+def headers_for(declaration: tree.Data) -> list[str]:
+    stated = declaration.columns
+    if stated is None:
+        return [declaration.name.name]
+    items = stated.items if isinstance(stated, tree.List) else (stated,)
+    return [tidy(item.value) for item in items if isinstance(item, tree.Text)]
+
+
+def headers_wanted(declarations: Sequence[tree.Data]) -> set[str]:
+    keys = {declaration.by.name for declaration in declarations if declaration.by}
+    return keys.union(*map(headers_for, declarations))
+
+
+class Catalogue:
+    def __init__(self, supplies: list[Supply], declarations: Sequence[tree.Data], sizes: Set[str]) -> None:
+        self.supplies, self.sizes = supplies, sizes
+        self.declarations = {declaration.name.name: declaration for declaration in declarations}
+        self.wanted = headers_wanted(declarations)
+        self._folded: dict[Supply, dict[str, list[Column]]] = {supply: {} for supply in supplies}
+        for supply in supplies:
+            for column in supply.columns:
+                self._folded[supply].setdefault(column.header.casefold(), []).append(column)
+
+    def exact(self, supply: Supply, header: str) -> list[Column]:
+        return [
+            column for column in self._folded[supply].get(header.casefold(), []) if column.header == header
+        ]
+
+    def offers(self, declaration: tree.Data) -> list[Offer]:
+        """Every supply's version of a declared name. They must all turn out to agree."""
+        headers = headers_for(declaration)
+        supplies = [supply for supply in self.supplies if self._has(supply, declaration)]
+        if len(supplies) > 1:
+            supplies = self._without_lookup_tables(declaration, supplies)
+            supplies = [s for s in supplies if all(self.exact(s, header) for header in headers)] or supplies
+        return [self._offer(supply, declaration) for supply in supplies]
+
+    def absent(self, declaration: tree.Data) -> DataError:
+        name, headers = declaration.name.name, headers_for(declaration)
+        lacking = [h for h in headers if not any(self._matches(supply, h) for supply in self.supplies)]
+        if not lacking:
+            return DataError(f"the columns of `{name}` must all come from one table", declaration.span)
+        offered = list(dict.fromkeys(column.header for supply in self.supplies for column in supply.columns))
+        message = f"the data has no `{name}`"
+        if declaration.columns:
+            message = f"the data has no column {quote(lacking[0])}, for `{name}`"
+        if offered:
+            message += f"; it has {some(offered, 12)}"
+        free = [header for header in offered if header not in self.wanted and header not in self.sizes]
+        longer = [h for h in free if not h.isidentifier() and h.casefold().startswith(lacking[0].casefold())]
+        hint = did_you_mean(lacking[0], free) or f"supply it in a file, or as in --data {name}=10"
+        if longer and not declaration.columns:
+            hint = f"to read that column, write `data {declaration.span.text} from {quote(longer[0])}`"
+        elif offered and all(header[:1] in "0123456789-." for header in offered):
+            hint = "the first row of a table must name its columns"
+        return DataError(message, declaration.span, hint)
+
+    def _matches(self, supply: Supply, header: str) -> list[Column]:
+        """Exact matches, or else those in another case that no other declaration or size claims."""
+        if (exact := self.exact(supply, header)) or header in self.sizes:
+            return exact
+        return [
+            column
+            for column in self._folded[supply].get(header.casefold(), [])
+            if column.header not in self.wanted
+            and (supply.origin.is_table or column.header not in self.sizes)
+        ]
+
+    def _has(self, supply: Supply, declaration: tree.Data) -> bool:
+        return all(self._matches(supply, header) for header in headers_for(declaration))
+
+    def _one(self, supply: Supply, header: str, at: tree.Node) -> Column:
+        first, *others = self._matches(supply, header)
+        if others and first.header == others[0].header:
+            message = f"{supply.origin} has {len(others) + 1} columns named {quote(first.header)}"
+            raise DataError(message, at.span, "rename or remove all but one")
+        if others:
+            raise DataError(
+                f"`{header}` could be {quote(first.header)} or {quote(others[0].header)} in {supply.origin}, "
+                "which differ only in case",
+                at.span,
+                f"use the exact name, or add `from {quote(first.header)}`",
+            )
+        return first
+
+    def _without_lookup_tables(self, declaration: tree.Data, supplies: list[Supply]) -> list[Supply]:
+        """A key column is also in the tables that are joined on it, where it lists groups, not rows."""
+        everything = self.declarations.values()
+        joined = [other for other in everything if other.by and other.by.name == declaration.name.name]
+        if not joined or declaration.by:
+            return supplies
+        rows = [size.span.text for size in declaration.shape[:1]]
+        beside = [
+            other
+            for other in everything
+            if other is not declaration
+            and not other.by
+            and [size.span.text for size in other.shape[:1]] == rows
+        ]
+        return (
+            [supply for supply in supplies if any(self._has(supply, other) for other in beside)]
+            or [supply for supply in supplies if not any(self._has(supply, other) for other in joined)]
+            or supplies
+        )
+
+    def _offer(self, supply: Supply, declaration: tree.Data) -> Offer:
+        columns = [self._one(supply, header, declaration) for header in headers_for(declaration)]
+        first, key = columns[0], None
+        if declaration.by:
+            key = self._key(supply, declaration, declaration.by, first)
+        elif first.key and not first.key.header:
+            raise DataError(
+                f"`{declaration.name.name}` is a mapping from labels to values, whose order means nothing",
+                declaration.span,
+                "give a list (from pandas, `orient='list'` or `'records'`), or join it to a group with `by`",
+            )
+        if isinstance(declaration.columns, tree.List):
+            return Offer(supply, columns, True, key)
+        return (
+            Offer(supply, columns, False, key)
+            if first.parts is None
+            else Offer(supply, first.parts, True, key)
+        )
+
+    def _key(self, supply: Supply, declaration: tree.Data, by: tree.Name, values: Column) -> Column:
+        headers = [
+            by.name,
+            *(headers_for(self.declarations[by.name]) if by.name in self.declarations else []),
+        ]
+        if values.key and values.key.header.casefold() in ("", *map(str.casefold, headers)):
+            return values.key
+        for header in reversed(headers):
+            if self._matches(supply, header):
+                return self._one(supply, header, by)
+        raise DataError(
+            f"{supply.origin} has `{declaration.name.name}`, but no `{by.name}` to join it on",
+            by.span,
+            f"add a column `{by.name}` beside it",
+        )

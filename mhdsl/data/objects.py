@@ -1,0 +1,157 @@
+"""Python values to columns: mappings, lists, NumPy arrays, and pandas, Polars and Arrow objects.
+
+The libraries are recognised by their modules' names, so none is imported unless it is in use.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mhdsl.data.columns import LARGEST_EXACT_INTEGER, Cells, Column, Origin, Supply, encode, tidy
+from mhdsl.errors import DataError
+
+
+def _is_from(value: object, library: str) -> bool:
+    return any(kind.__module__.partition(".")[0] == library for kind in type(value).__mro__)
+
+
+def is_frame(value: object) -> bool:
+    return hasattr(type(value), "columns") and any(
+        _is_from(value, name) for name in ("pandas", "polars", "pyarrow")
+    )
+
+
+def from_pairs(pairs: Iterable[tuple[object, object]], origin: Origin) -> Supply:
+    return Supply(origin, [_column(tidy(name), value, origin) for name, value in pairs])
+
+
+def from_frame(frame: Any) -> Supply:
+    pairs = _frame_columns(frame)
+    if _is_from(frame, "pandas"):
+        levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+        pairs += [(name, frame.index.get_level_values(name)) for name in levels]
+    return from_pairs(pairs, Origin(is_table=True))
+
+
+def _frame_columns(frame: Any) -> list[tuple[object, object]]:
+    if _is_from(frame, "pandas"):
+        return list(frame.items())
+    if _is_from(frame, "pyarrow"):
+        return list(zip(frame.column_names, frame.columns, strict=True))
+    return list(frame.lazy().collect().to_dict().items())
+
+
+def _column(header: str, value: Any, origin: Origin) -> Column:
+    column = Column(header, origin, partial(cells_of, header, value))
+    if is_frame(value):
+        column.parts = from_pairs(_frame_columns(value), origin).columns
+    if isinstance(value, Mapping):
+        column.read = partial(cells_of, header, list(value.values()))
+        column.key = _column("", list(value), origin)
+    elif _is_from(value, "pandas") and getattr(getattr(value, "index", None), "name", None) is not None:
+        column.key = _column(tidy(value.index.name), value.index, origin)
+    return column
+
+
+def cells_of(header: str, value: Any) -> Cells:
+    if isinstance(value, list | tuple | range | int | float | str):
+        return _nested_cells(header, value)
+    if _is_from(value, "pandas") and getattr(value, "ndim", 0) == 1:
+        return _pandas_cells(header, value)
+    if _is_from(value, "polars"):
+        return arrow_cells(header, value.to_arrow(), keep_order=str(value.dtype).startswith("Enum"))
+    if _is_from(value, "pyarrow") and hasattr(value, "null_count"):
+        return arrow_cells(header, value, keep_order=False)
+    if isinstance(value, np.ma.MaskedArray):
+        return _nested_cells(header, value.tolist())
+    array = np.asarray(value)
+    if array.dtype.kind in "biuf":
+        return Cells(array)
+    if array.dtype.kind in "MS":  # dates, where NaT differs from itself, and bytes
+        return _nested_cells(header, np.where(array != array, "", array.astype(str)).tolist())
+    if array.dtype.kind in "mcV":
+        raise DataError(f"`{header}` has the type {array.dtype}", hint="convert it to real numbers or text")
+    return _nested_cells(header, array.tolist())
+
+
+def _nested_cells(header: str, value: object) -> Cells:
+    uneven = DataError(
+        f"`{header}` is not a rectangular array of numbers or labels",
+        hint="every row needs the same length; pad short ones with missing values",
+    )
+    try:
+        array = np.array(value, dtype=object)  # any other dtype would retype a mixed list
+    except ValueError:
+        raise uneven from None
+    items = array.ravel().tolist()
+    kinds = set(map(type, items))
+    if kinds <= {int, float, bool, type(None)}:
+        with contextlib.suppress(OverflowError):
+            numbers = array.astype(np.float64)
+            if int not in kinds or not (np.abs(numbers) >= LARGEST_EXACT_INTEGER).any():
+                return Cells(numbers)
+    if any(issubclass(kind, Iterable) and not issubclass(kind, str) for kind in kinds):
+        raise uneven
+    codes, distinct = encode(items)
+    blanks = ("NAType", "NaTType")
+    return Cells(
+        codes.reshape(array.shape), [None if type(item).__name__ in blanks else item for item in distinct]
+    )
+
+
+def _pandas_cells(header: str, series: Any) -> Cells:
+    values = getattr(series, "array", series)
+    if series.dtype.name == "category":
+        distinct = [*values.categories.tolist(), None]
+        codes = values.codes.astype(np.intp) % len(distinct)  # pandas codes a missing value as -1
+        return Cells(codes, distinct, categorical=True, ordered=bool(values.ordered))
+    if series.dtype.kind in "iub" and not values.isna().any():
+        return Cells(values.to_numpy(dtype=getattr(series.dtype, "numpy_dtype", series.dtype)))
+    if series.dtype.kind == "f":
+        return Cells(values.to_numpy(dtype=np.float64, na_value=np.nan))
+    if series.dtype == object:
+        return _nested_cells(header, values.tolist())
+    codes, distinct = values.factorize()
+    return Cells(codes % (len(distinct) + 1), [*distinct.tolist(), None])
+
+
+def arrow_cells(header: str, array: Any, keep_order: bool) -> Cells:
+    import pyarrow as pa
+
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    kind = array.type
+    if (
+        pa.types.is_float64(kind)
+        or pa.types.is_float32(kind)
+        or (pa.types.is_integer(kind) and not array.null_count)
+    ):
+        return Cells(arrow_numbers(array, np.nan))
+    is_dictionary = pa.types.is_dictionary(kind)
+    if not (is_dictionary or pa.types.is_string(kind) or pa.types.is_large_string(kind)):
+        return _nested_cells(header, array.to_pylist())
+    coded = array if is_dictionary else array.dictionary_encode()
+    distinct = [*coded.dictionary.to_pylist(), None]
+    codes = arrow_numbers(coded.indices.cast(pa.int64()), len(distinct) - 1)
+    ordered = is_dictionary and kind.ordered
+    return Cells(codes, distinct, categorical=is_dictionary and (keep_order or ordered), ordered=ordered)
+
+
+def arrow_numbers(array: Any, missing: float) -> Any:
+    """An Arrow array of numbers as a NumPy one. Arrow's own `to_numpy` would import pandas."""
+    dtype = np.dtype({"double": "float64", "float": "float32"}.get(str(array.type), str(array.type)))
+    if len(array) == 0:
+        return np.empty(0, dtype)
+    validity, data = array.buffers()
+    rows = slice(array.offset, array.offset + len(array))
+    numbers = np.frombuffer(data, dtype, count=rows.stop)[rows]
+    if not array.null_count:
+        return numbers
+    return np.where(
+        np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[rows], numbers, missing
+    )

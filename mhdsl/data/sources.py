@@ -1,0 +1,55 @@
+"""Whatever the user passes as data, opened by the reader for its kind."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Set
+
+from mhdsl.data import objects
+from mhdsl.data.columns import Origin, Supply, quote
+from mhdsl.data.numerals import parse_number
+from mhdsl.errors import DataError
+
+
+def open_all(data: object, wanted: Set[str]) -> list[Supply]:
+    """`wanted` holds the case-folded headers that the model asks for, to find header rows by."""
+    if data is None:
+        return []
+    if not isinstance(data, list | tuple):
+        return _open(data, wanted)
+    return [supply for item in data for supply in _open(item, wanted)]
+
+
+def _open(data: object, wanted: Set[str]) -> list[Supply]:
+    if isinstance(data, Mapping):
+        return [objects.from_pairs(data.items(), Origin())]
+    if objects.is_frame(data):
+        return [objects.from_frame(data)]
+    if not isinstance(data, str | os.PathLike):
+        raise DataError(
+            f"data is a path, a mapping, a data frame or a list of these, not {type(data).__name__}",
+            hint='give values their name, as in data={"y": values}',
+        )
+    assignment = re.fullmatch(r"\s*([^\W\d]\w*)\s*=(.*)", data, re.DOTALL) if isinstance(data, str) else None
+    if assignment and not os.path.exists(data):
+        return [_assigned(assignment[1], assignment[2].strip())]
+    from mhdsl.data.files import read_file
+
+    return read_file(os.fspath(data), wanted)
+
+
+def _assigned(name: str, text: str) -> Supply:
+    """`n=10` or `y=[1, 2]`, as given to `--data`."""
+    import json
+
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        listed = text.startswith("[") and text.endswith("]")
+        items = text[1:-1].split(",") if listed else [text]
+        if not text or "," in items[0] or any(parse_number(item) is None for item in items):
+            hint = f'write {name}=10, {name}=[1,2] or, for labels, \'{name}=["a","b"]\'; a file must exist'
+            raise DataError(f"cannot read {quote(text)} as the value of `{name}`", hint=hint) from None
+        value = items if listed else text
+    return objects.from_pairs([(name, value)], Origin(f"--data {name}"))
