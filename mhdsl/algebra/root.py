@@ -22,6 +22,15 @@ class Root(sympy.Function):  # type: ignore[misc]
     is_extended_real = True
     is_commutative = True
 
+    @classmethod
+    def eval(cls, level: Expr, increasing: Expr, unknown: Expr, low: Expr, high: Expr) -> Expr | None:
+        if level.is_number:
+            for guess in map(sympy.Integer, (0, 1, -1, 2, -2)):
+                inside = (guess - low).is_extended_positive and (high - guess).is_extended_positive
+                if inside and increasing.xreplace({unknown: guess}) == level:
+                    return guess
+        return None
+
     @property
     def free_symbols(self) -> set[Expr]:
         return set().union(*(a.free_symbols for a in self.args)) - {self.args[2]}

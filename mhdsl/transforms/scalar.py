@@ -6,14 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-import sympy
-from sympy import Expr, S, exp, log, oo
+from sympy import Expr, S, Symbol, exp, log, oo
 
 from mhdsl.algebra.special import Expm1, InverseSoftplus, Log1p, Phi, Probit, Sigmoid, Softplus
 from mhdsl.algebra.stable import log_of
 from mhdsl.errors import ModelError, did_you_mean
-
-_THETA, _X = sympy.Dummy("theta", real=True), sympy.Dummy("x", real=True)
+from mhdsl.transforms.branch import POINT, REAL_LINE, VALUE, at_most, shown_interval
 
 
 @dataclass(frozen=True)
@@ -29,19 +27,19 @@ class Transform:
 
     def forward(self, theta: Expr) -> Expr:
         """The coordinate of theta."""
-        return self._forward.xreplace({_THETA: S(theta)})
+        return self._forward.xreplace({POINT: S(theta)})
 
     def inverse(self, x: Expr) -> Expr:
         """The theta whose coordinate is x."""
-        return self._inverse.xreplace({_X: S(x)})
+        return self._inverse.xreplace({VALUE: S(x)})
 
     def jacobian(self, x: Expr) -> Expr:
         """|d theta / dx|."""
-        return self._jacobian.xreplace({_X: S(x)})
+        return self._jacobian.xreplace({VALUE: S(x)})
 
     def log_jacobian(self, x: Expr) -> Expr:
         """log |d theta / dx|, in a form that stays accurate in the tails."""
-        return self._log_jacobian.xreplace({_X: S(x)})
+        return self._log_jacobian.xreplace({VALUE: S(x)})
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class Standard:
     inverse: Callable[[Expr], Expr]
 
 
-REAL_LINE, HALF_LINE, UNIT_INTERVAL = (-oo, oo), (S.Zero, oo), (S.Zero, S.One)
+HALF_LINE, UNIT_INTERVAL = (S.Zero, oo), (S.Zero, S.One)
 NAMED: dict[str, Standard] = {}
 
 
@@ -101,23 +99,49 @@ def named_transform(name: str, low: Expr, high: Expr) -> Transform:
         raise _misfit(name, "a lower or an upper bound", low, high)
 
     forward, inverse, slope, log_slope = _derive(standard)
-    fitted = {_THETA: direction * (_THETA - origin) / width}
+    fitted = {POINT: direction * (POINT - origin) / width}
     if standard.domain == UNIT_INTERVAL:
-        fitted[1 - _THETA] = (high - _THETA) / width  # so that the widths cancel in a logit
+        fitted[1 - POINT] = (high - POINT) / width  # so that the widths cancel in a logit
     theta = origin + direction * width * inverse
     return Transform(name, image, forward.xreplace(fitted), theta, width * slope, log_of(width) + log_slope)
 
 
+def from_expression(expression: Expr, variable: Symbol, low: Expr, high: Expr) -> Transform:
+    """The coordinate that a user writes out, which must be one-to-one on the whole of (low, high)."""
+    # Imported here because most models need only the named transforms.
+    from mhdsl.transforms.monotone import Problem
+    from mhdsl.transforms.tidy import magnitude, slope_of
+
+    problem = Problem.of(expression, variable, (low, high), REAL_LINE)
+    branch = problem.solve(Problem.only_branch)
+    if not (
+        at_most(branch.domain[0], problem.interval[0]) and at_most(problem.interval[1], branch.domain[1])
+    ):
+        raise ModelError(
+            f"the expression after `via` is defined only for `{variable.name}` in "
+            f"{shown_interval(*problem.restore_ends(branch.domain))}, "
+            f"but the support is {shown_interval(S(low), S(high))}",
+            hint=f"constrain `{variable.name}` to that interval, or choose another expression",
+        )
+    slopes = magnitude(slope_of(branch.inverse.xreplace({VALUE: POINT})), branch.image)
+    return Transform(
+        "",
+        problem.restore_ends(branch.image),
+        S(expression).xreplace({variable: POINT}),
+        problem.restore(branch.inverse),
+        *(problem.restore(slope.xreplace({POINT: VALUE})) for slope in slopes),
+    )
+
+
 @cache
 def _derive(standard: Standard) -> tuple[Expr, Expr, Expr, Expr]:
-    inverse = standard.inverse(_X)
-    slope = inverse.diff(_X)
-    return standard.forward(_THETA), inverse, slope, log_of(slope)
+    inverse = standard.inverse(VALUE)
+    slope = inverse.diff(VALUE)
+    return standard.forward(POINT), inverse, slope, log_of(slope)
 
 
 def _misfit(name: str, needs: str, low: Expr, high: Expr) -> ModelError:
-    support = f"({low}, {high})".replace("-oo,", "-inf,").replace(" oo)", " inf)")
     return ModelError(
-        f"`via {name}` needs {needs}, but the support is {support}",
+        f"`via {name}` needs {needs}, but the support is {shown_interval(low, high)}",
         hint="add a constraint such as `positive` or `in (low, high)`, or leave `via` out",
     )
