@@ -14,7 +14,7 @@ from mhdsl.results.naming import element_name
 from mhdsl.results.posterior import Quantity
 
 RIDGE_CORRELATION = 0.995
-RUNAWAY_SPREAD = 1e6
+RUNAWAY_SPREAD, RUNAWAY_RATIO = 1e6, 1e18
 SWAP_TOLERANCE = 0.2  # of the distance between the two values
 MOST_SWAP_CANDIDATES = 200
 MOST_MODES = 8
@@ -56,12 +56,10 @@ def ridge_partner(examined: Examination, quantity: Quantity, index: int) -> str 
 
 
 def runs_away(examined: Examination, quantity: Quantity, index: int) -> bool:
-    """Whether an element that does not settle also ranges over a vast distance, or to a bound."""
+    """Whether an element that does not settle also ranges over a vast distance, or sinks towards zero."""
     estimates = examined.estimates(quantity.name)
     low, high = sorted([abs(estimates.q5[index]), abs(estimates.q95[index])])
-    return bool(
-        estimates.q95[index] - estimates.q5[index] > RUNAWAY_SPREAD or high > low * RUNAWAY_SPREAD**3 > 0
-    )
+    return bool(estimates.q95[index] - estimates.q5[index] > RUNAWAY_SPREAD or high > low * RUNAWAY_RATIO > 0)
 
 
 def swapped_coordinates(examined: Examination, chains_disagree: bool) -> tuple[int, int] | None:

@@ -6,6 +6,8 @@ The definitions are those of Vehtari et al. (2021), with ArviZ's treatment of ed
 from __future__ import annotations
 
 import math
+import os
+from collections.abc import Callable
 from functools import lru_cache
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -18,6 +20,7 @@ from mhdsl.target import Floats
 FEWEST_DRAWS = 4  # in a chain, for each half to have a variance
 BLOCK_VALUES = 1 << 16  # scalars are taken in blocks that fit in the processor's cache
 DIRECT_LAGS = (6, 14, 40)  # sums of products, in stages, are cheaper than an FFT up to here
+MOST_THREADS = 8
 ROUNDING = 16 * np.finfo(float).eps
 
 
@@ -35,17 +38,20 @@ class Estimates(NamedTuple):
     r_hat: Floats
 
 
-def estimate(draws: NDArray[Any]) -> Estimates:
+def estimate(draws: NDArray[Any], diagnose: bool = True) -> Estimates:
     """Summarise (chains, draws, *shape), with the scalars in row-major order."""
     columns = as_columns(draws)
     chains, length, scalars = columns.shape
     table = np.full((len(Estimates._fields), scalars), np.nan)
-    if chains * length:
-        step = max(1, BLOCK_VALUES // (chains * length))
+    step = max(1, BLOCK_VALUES // max(chains * length, 1))
+
+    def fill(start: int) -> None:
+        block = np.ascontiguousarray(columns[..., start : start + step].transpose(2, 0, 1), float)
         with np.errstate(all="ignore"):
-            for start in range(0, scalars, step):
-                block = np.ascontiguousarray(columns[..., start : start + step].transpose(2, 0, 1), float)
-                table[:, start : start + step] = _estimate_block(block)
+            rows = _estimate_block(block, diagnose and length >= FEWEST_DRAWS)
+        table[: len(rows), start : start + step] = rows
+
+    _for_each(fill, range(0, scalars if columns.size else 0, step))
     return Estimates(*table)
 
 
@@ -64,33 +70,44 @@ def autocorrelation(draws: NDArray[Any], lags: int) -> Floats:
         return np.moveaxis(products / products[..., :1], -1, 1)
 
 
-def _estimate_block(block: Floats) -> Floats:
+def _for_each(work: Callable[[int], None], starts: range) -> None:
+    """On threads if there is enough to do: NumPy's sorts and sums release the interpreter's lock."""
+    threads = min(len(starts) // 2, os.cpu_count() or 1, MOST_THREADS)
+    if threads <= 1:
+        for start in starts:
+            work(start)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, starts))
+
+
+def _estimate_block(block: Floats, diagnose: bool) -> Floats:
     """The fields of `Estimates`, one a row, for (scalars, chains, draws)."""
-    scalars, _, length = block.shape
-    pooled = block.reshape(scalars, -1)
-    halves = _split(block)
-    order = np.argsort(halves.reshape(scalars, -1))
-    order += order.shape[1] * np.arange(scalars)[:, None]
-    ascending = halves.take(order)
-    all_ascending = np.sort(pooled) if length % 2 else ascending
-    low, median, high = (_quantile(all_ascending, level) for level in (0.05, 0.5, 0.95))
+    pooled = block.reshape(len(block), -1)
+    ascending = np.sort(pooled)
+    low, median, high = (_quantile(ascending, level) for level in (0.05, 0.5, 0.95))
     mean = pooled.mean(1)
-    deviations = pooled - mean[:, None]
-    sd = np.sqrt(np.vecdot(deviations, deviations) / (pooled.shape[1] - 1))
-    constant = all_ascending[:, -1] - all_ascending[:, 0] <= ROUNDING * np.abs(median)
+    deviations = block - mean[:, None, None]
+    sd = np.sqrt(np.vecdot(deviations, deviations).sum(1) / (pooled.shape[1] - 1))
+    constant = (ascending[:, -1] - ascending[:, 0] <= ROUNDING * np.abs(median)) & np.isfinite(median)
     sd[constant] = 0
-    diagnostics = np.full((4, scalars), np.nan)
-    if length >= FEWEST_DRAWS:
-        scores = _normal_scores(ascending, order).reshape(halves.shape)
-        folded_scores = _folded_scores(ascending, order).reshape(halves.shape)
-        tails = (_effective_size((halves <= edge[:, None, None]).astype(float)) for edge in (low, high))
-        diagnostics[:] = (
-            sd / np.sqrt(_effective_size(halves - median[:, None, None])),
-            _effective_size(scores),
+    if not diagnose:
+        return np.array([mean, sd, low, median, high])
+    halves = _split(block)
+    ranked = halves.reshape(len(block), -1)
+    scores, folded_scores = _scores(ranked, np.sort(ranked) if block.shape[2] % 2 else ascending)
+    tails = (_effective_size((halves <= edge[:, None, None]).astype(float)) for edge in (low, high))
+    diagnostics = np.array(
+        [
+            sd / np.sqrt(_effective_size(_split(deviations))),
+            _effective_size(scores.reshape(halves.shape)),
             np.minimum(*tails),
-            np.fmax(_r_hat(scores), _r_hat(folded_scores)),
-        )
-        diagnostics[:, constant | np.isnan(all_ascending[:, -1])] = np.nan
+            np.fmax(_r_hat(scores.reshape(halves.shape)), _r_hat(folded_scores.reshape(halves.shape))),
+        ]
+    )
+    diagnostics[:, constant | np.isnan(ascending[:, -1])] = np.nan
     return np.vstack([mean, sd, low, median, high, diagnostics])
 
 
@@ -133,14 +150,18 @@ def _normal_scores(ascending: Floats, order: NDArray[np.intp]) -> Floats:
     return scores
 
 
-def _folded_scores(ascending: Floats, order: NDArray[np.intp]) -> Floats:
-    """The scores of the distances from the median."""
-    scalars, count = ascending.shape
+def _scores(values: Floats, ascending: Floats) -> tuple[Floats, Floats]:
+    """The normal scores of each row's values, and of their distances from its median."""
+    scalars, count = values.shape
+    row_starts = count * np.arange(scalars)[:, None]
+    order = np.argsort(values)
+    order += row_starts
     median = (ascending[:, count // 2 - 1] + ascending[:, count // 2]) / 2
     distances = np.abs(ascending - median[:, None])
     by_distance = np.argsort(distances, kind="stable")  # merges the two sorted runs
-    by_distance += count * np.arange(scalars)[:, None]
-    return _normal_scores(distances.take(by_distance), order.take(by_distance))
+    by_distance += row_starts
+    folded = _normal_scores(distances.take(by_distance), order.take(by_distance))
+    return _normal_scores(ascending, order), folded
 
 
 def _r_hat(scores: Floats) -> Floats:

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mhdsl.results.diagnostics import autocorrelation
+from mhdsl.results.diagnostics import Estimates, autocorrelation
 from mhdsl.results.examination import Examination
-from mhdsl.results.naming import UnknownName, counted
+from mhdsl.results.naming import counted, drawn_quantity
 from mhdsl.results.posterior import Page, Posterior, Quantity
 from mhdsl.results.summary import Section, Summary
 from mhdsl.results.table import paragraphs, wrapped
 from mhdsl.results.verdict import Verdict, judge
 from mhdsl.sampling.run import Run
 from mhdsl.target import Floats
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+    import xarray
+
+LARGEST_KEPT_EXPRESSION = 100  # elements
 
 
 class Fit:
@@ -40,12 +47,7 @@ class Fit:
 
     def quantity(self, name: str) -> Quantity:
         """The shape and labels of anything that has draws."""
-        quantity = self.posterior.quantities.get(name)
-        if quantity is None:
-            raise UnknownName.among(name, self, "the fit")
-        if quantity.role == "observed":
-            raise UnknownName(f"`{name}` is data, so it has no draws", hint="`predict` replicates it")
-        return quantity
+        return drawn_quantity(name, self.posterior.quantities)
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -88,11 +90,15 @@ class Fit:
     def derivation(self) -> Page:
         return self.posterior.derivation(self.run)
 
+    def estimates(self, name: str) -> Estimates:
+        """The summary's columns as arrays, with the elements in row-major order."""
+        return self._examined.estimates(self.quantity(name).name)
+
     def summary(self, *names: str, full: bool = False) -> Summary:
         """Estimates for the named quantities, or for every parameter. `full` prints long arrays whole."""
         missing = self.posterior.missing_moments()
         sections = [
-            Section(self.quantity(name), self._examined.estimates(name), missing.get(name))
+            Section(self.quantity(name), self.estimates(name), missing.get(name))
             for name in dict.fromkeys(names or self.parameters)
         ]
         return Summary(sections, full=full)
@@ -108,6 +114,37 @@ class Fit:
         if rates is None or not self.draws:
             return np.full(self.chains, np.nan)
         return np.asarray(np.asarray(rates, float).mean(1))
+
+    def to_arviz(self, keep: Sequence[str] | None = None) -> xarray.DataTree:
+        """The fit in ArviZ's schema. `keep` names the expressions to include; by default, the small ones."""
+        from mhdsl.results.datatree import to_datatree
+
+        return to_datatree(self, keep)
+
+    def save(self, path: str | PathLike[str], keep: Sequence[str] | None = None) -> None:
+        """Write the whole fit to a `.nc` file, or its draws to a `.csv` file."""
+        from mhdsl.results.files import save_fit
+
+        save_fit(self, path, keep)
+
+    def report(self, path: str | PathLike[str], *names: str) -> None:
+        """Write a self-contained HTML page on the named quantities, or on every parameter."""
+        from mhdsl.results.report import write_report
+
+        write_report(self, path, names)
+
+    def plot(self, *names: str) -> matplotlib.figure.Figure:
+        """Densities, traces, ranks and autocorrelations: a row for each element."""
+        from mhdsl.results.pictures.figure import plot
+
+        return plot(self, names)
+
+    def kept(self, keep: Sequence[str] | None = None) -> list[Quantity]:
+        """What is saved: the parameters, and the expressions named in `keep` or else the small ones."""
+        if keep is None:
+            keep = [name for name in self if self.quantity(name).size <= LARGEST_KEPT_EXPRESSION]
+        names = [keep] if isinstance(keep, str) else keep
+        return [self.quantity(name) for name in dict.fromkeys([*self.parameters, *names])]
 
     @property
     def description(self) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -21,6 +21,16 @@ class UnknownName(Error, KeyError):
         return cls(f"{holder} has no `{name}`", hint=hint)
 
 
+def drawn_quantity(name: str, quantities: Mapping[str, Quantity]) -> Quantity:
+    """The quantity of this name, which must be one that has draws."""
+    if name not in quantities:
+        drawn = (other for other, quantity in quantities.items() if quantity.role != "observed")
+        raise UnknownName.among(name, drawn, "the fit")
+    if quantities[name].role == "observed":
+        raise UnknownName(f"`{name}` is data, so it has no draws", hint="`predict` replicates it")
+    return quantities[name]
+
+
 def axis_labels(axis: Axis) -> Sequence[str | int | float]:
     return range(1, axis.length + 1) if axis.labels is None else axis.labels
 
@@ -33,13 +43,18 @@ def element_names(quantity: Quantity) -> list[str]:
 
 
 def element_name(quantity: Quantity, flat_index: int) -> str:
-    index = np.unravel_index(flat_index, [axis.length for axis in quantity.axes])
+    index = np.unravel_index(flat_index, quantity.shape)
     labels = [axis_labels(axis)[int(i)] for axis, i in zip(quantity.axes, index, strict=True)]
     return _subscripted(quantity.name, labels)
 
 
 def _subscripted(name: str, labels: Sequence[object]) -> str:
     return f"{name}[{','.join(map(str, labels))}]" if labels else name
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """`name`, with underscores added until it is free."""
+    return unused_name(name + "_", taken) if name in taken else name
 
 
 def printable(text: str) -> str:

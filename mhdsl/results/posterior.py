@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -26,11 +27,22 @@ class Quantity:
     axes: tuple[Axis, ...] = ()
     integer: bool = False
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.length for axis in self.axes)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
 
 class Page(Protocol):
     """A derivation, as text from `str`."""
 
     def latex(self) -> str: ...
+
+    def latex_blocks(self) -> Sequence[tuple[str, Sequence[str]]]:
+        """Headings in plain text, each with its lines of display mathematics."""
 
 
 class Posterior(Protocol):

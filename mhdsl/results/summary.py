@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mhdsl.results.diagnostics import Estimates
-from mhdsl.results.naming import UnknownName, element_name, element_names, listed
+from mhdsl.results.naming import element_name, element_names, listed
 from mhdsl.results.posterior import Quantity
-from mhdsl.results.table import Table, Tabular
-
-if TYPE_CHECKING:
-    import pandas
-
-Row = dict[str, float]
+from mhdsl.results.table import Row, Rows, Table
 
 HEADINGS = {"q5": "5%", "q50": "50%", "q95": "95%"}
 ESTIMATES = ("mean", "sd", "q5", "q50", "q95")
@@ -33,7 +28,7 @@ class Section(NamedTuple):
     missing_moment: int | None = None
 
 
-class Summary(Tabular, Mapping[str, Row]):
+class Summary(Rows):
     """Rows by element name, as in `summary["a[2]"]["mean"]`. What does not exist is NaN."""
 
     def __init__(
@@ -44,7 +39,7 @@ class Summary(Tabular, Mapping[str, Row]):
         self._full = full
 
     @cached_property
-    def _rows(self) -> dict[str, Row]:
+    def rows(self) -> dict[str, Row]:
         rows: dict[str, Row] = {}
         for quantity, estimates, _ in self._sections:
             values = zip(*(getattr(estimates, column).tolist() for column in self.columns), strict=True)
@@ -52,31 +47,8 @@ class Summary(Tabular, Mapping[str, Row]):
                 rows[name] = dict(zip(self.columns, row, strict=True))
         return rows
 
-    def __getitem__(self, element: str) -> Row:
-        if element not in self._rows:
-            raise UnknownName.among(element, self._rows, "the summary")
-        return self._rows[element]
-
-    def __contains__(self, element: object) -> bool:
-        return element in self._rows
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._rows)
-
     def __len__(self) -> int:
-        return sum(len(section.estimates.mean) for section in self._sections)
-
-    def to_dict(self) -> dict[str, dict[str, float | None]]:
-        """Every row, ready for JSON: None stands for whatever is not finite."""
-        return {
-            name: {column: value if math.isfinite(value) else None for column, value in row.items()}
-            for name, row in self._rows.items()
-        }
-
-    def to_pandas(self) -> pandas.DataFrame:
-        import pandas
-
-        return pandas.DataFrame(list(self._rows.values()), list(self._rows), list(self.columns))
+        return sum(section.quantity.size for section in self._sections)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -132,7 +104,7 @@ def _cells(section: Section, index: int) -> dict[str, str]:
     effective = row["ess_bulk"] if row["ess_bulk"] > 1 else 1000
     errors = [row["mcse"], (row["q95"] - row["q5"]) / 3 / math.sqrt(effective)]
     quantile_error = min((error for error in errors if error > 0), default=math.nan)
-    cells = {column: rounded(row[column], quantile_error) for column in ESTIMATES}
+    cells = {column: rounded(row[column], quantile_error) for column in (*ESTIMATES, "mcse")}
     if row["mcse"] > 0:
         cells |= {column: rounded(row[column], row["mcse"]) for column in NEEDS_MOMENT}
     for column in ("q5", "q50", "q95"):

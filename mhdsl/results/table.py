@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import html
+import math
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from mhdsl.results.naming import printable
+from mhdsl.results.naming import UnknownName, printable
+
+if TYPE_CHECKING:
+    import pandas
+
+Row = dict[str, float]
 
 PROSE_WIDTH = 100
 
@@ -40,17 +48,51 @@ class Table:
         return f'<tr><th style="text-align:left"{span}>{name}</th>{numbers}</tr>'
 
 
-class Tabular:
+class Tabular(ABC):
     """A result that shows itself as a table, in a terminal and in a notebook."""
 
-    def table(self) -> Table:
-        raise NotImplementedError
+    @abstractmethod
+    def table(self) -> Table: ...
 
     def __repr__(self) -> str:
         return str(self.table())
 
     def _repr_html_(self) -> str:
         return self.table().html()
+
+
+class Rows(Tabular, Mapping[str, Row]):
+    """A table whose numbers can be had by row and column: `table["a[2]"]["mean"]`."""
+
+    @property
+    @abstractmethod
+    def rows(self) -> dict[str, Row]: ...
+
+    def __getitem__(self, name: str) -> Row:
+        if name not in self.rows:
+            raise UnknownName.among(name, self.rows, "the table")
+        return self.rows[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.rows
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def to_dict(self) -> dict[str, dict[str, float | None]]:
+        """Every row, ready for JSON: None stands for whatever is not finite."""
+        return {
+            name: {column: value if math.isfinite(value) else None for column, value in row.items()}
+            for name, row in self.rows.items()
+        }
+
+    def to_pandas(self) -> pandas.DataFrame:
+        import pandas
+
+        return pandas.DataFrame.from_dict(self.rows, orient="index")
 
 
 def wrapped(sentence: str, bullet: str = "") -> str:

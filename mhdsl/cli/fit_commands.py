@@ -1,0 +1,104 @@
+"""Subcommands that work from a saved fit."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from mhdsl.cli import arguments
+from mhdsl.cli.outcome import present, tell_each
+from mhdsl.cli.streams import Status, show, show_json, tell
+
+if TYPE_CHECKING:
+    from mhdsl.results.fit import Fit
+
+fit_argument = click.argument("path", metavar="FIT.nc")
+
+
+@click.command()
+@fit_argument
+@arguments.names_option("--var", "names", help="Only these parameters or saved expressions.")
+@arguments.full_option
+@arguments.json_option
+def summary(path: str, names: Sequence[str], full: bool, as_json: bool) -> Status:
+    """Print a saved fit's summary and verdict."""
+    return present(_load(path), names, as_json, full)
+
+
+@click.command()
+@fit_argument
+@click.option("--out", "-o", metavar="FILE", help="The page to write. [default: FIT.html]")
+@arguments.names_option("--var", "names", help="Only these parameters or saved expressions.")
+def report(path: str, out: str | None, names: Sequence[str]) -> None:
+    """Write an HTML page of plots and checks that works offline."""
+    from mhdsl.results.report import SUFFIXES
+
+    fit = _load(path)
+    file = arguments.destination(out or os.path.splitext(path)[0] + SUFFIXES[0], SUFFIXES, [path])
+    fit.report(file, *names)
+    tell_each("problem", fit.problems)
+    tell(f"Saved {file}.")
+
+
+@click.command()
+@arguments.model_and_data
+@click.option("--fit", "fit_path", metavar="FIT.nc", help="Predict from this posterior, not from the prior.")
+@click.option("--new", multiple=True, metavar="FILE", help="New rows to predict. May be repeated.")
+@click.option("--draws", type=arguments.COUNT, default=1000, metavar="D", help="How many. [default: 1000]")
+@arguments.seed_option
+@arguments.names_option("--var", "names", help="Only these quantities.")
+@click.option("--out", "-o", metavar="FILE", help="Save the draws to this .csv file.")
+@arguments.full_option
+@arguments.json_option
+def predict(
+    path: str,
+    data: Sequence[str],
+    fit_path: str | None,
+    new: Sequence[str],
+    draws: int,
+    seed: int | None,
+    names: Sequence[str],
+    out: str | None,
+    full: bool,
+    as_json: bool,
+) -> None:
+    """Simulate data from the prior or from a fit."""
+    file = None if out is None else arguments.destination(out, [".csv"], [path, *data, *new, fit_path or ""])
+    fit = None if fit_path is None else _load(fit_path)
+    model = arguments.load_model(path, data)
+    seed = arguments.announced_seed(seed)
+    predictions = model.predict(fit=fit, data=list(new) or None, draws=draws, seed=seed)
+    table = predictions.summary(*names, full=full)
+    if as_json:
+        show_json({"seed": seed, "summary": table.to_dict()})
+    else:
+        show(table)
+    if fit is not None and not fit.ok:
+        tell(f"problem: {fit_path} failed its diagnostics, so these predictions are not reliable.")
+    if file is not None:
+        predictions.save(file, *names)
+        tell(f"Saved {out}.")
+
+
+@click.command()
+@click.argument("paths", metavar="FIT.nc FIT.nc...", nargs=-1, required=True)
+@click.option("--var", "variable", metavar="NAME", help="Score only this observed variable.")
+@arguments.json_option
+def compare(paths: Sequence[str], variable: str | None, as_json: bool) -> None:
+    """Rank fits of the same observations by PSIS-LOO."""
+    from mhdsl.results import comparison
+
+    ranking = comparison.compare(paths, variable)
+    if as_json:
+        show_json({"best": ranking.best, "problems": ranking.problems, "fits": ranking.to_dict()})
+    else:
+        show(ranking)
+
+
+def _load(path: str) -> Fit:
+    from mhdsl.results.files import load_fit
+
+    return load_fit(path)

@@ -1,0 +1,44 @@
+"""A Pygments lexer for model files."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from pygments.lexer import RegexLexer, bygroups, default, words
+from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Whitespace
+
+NAME = r"[^\W\d]\w*"
+RESERVED = ("data", "def", "factor", "propose", "for", "in", "if", "via")
+# These are keywords only after a complete expression; elsewhere they are good names for variables.
+CONTEXTUAL = (
+    "positive|negative|unit|ordered|simplex|sum_to_zero|restricted|by|from|(?:right|left|interval)_censored"
+)
+
+
+class MhdslLexer(RegexLexer):  # type: ignore[misc]  # Pygments has no types
+    name = "mhdsl"
+    aliases = ("mhdsl", "mh")
+    filenames = ("*.mh",)
+    mimetypes = ("text/x-mhdsl",)
+
+    tokens: ClassVar[dict[str, list[Any]]] = {
+        "root": [
+            (r"#.*", Comment.Single),
+            (r"[\s\ufeff]+", Whitespace),
+            (r'"[^"\n]*"' r"|(?<![^\s(\[,=])'[^'\n]*'", String, "after value"),
+            (r"(\d+(_\d+)*\.?\d*|\.\d+)([eE][+-]?\d+)?", Number, "after value"),
+            (words(RESERVED, suffix=r"\b"), Keyword),
+            (words(("and", "or", "not"), suffix=r"\b"), Operator.Word),
+            (words(("pi", "inf"), suffix=r"\b"), Keyword.Constant, "after value"),
+            (r"[A-Z]\w*(?=\()", Name.Class),
+            (NAME + r"(?=\()", Name.Function),
+            (NAME, Name, "after value"),
+            (r"\*\*|[<>=!]=|[-+*/^@~=<>']", Operator),
+            (r"[)\]]", Punctuation, "after value"),
+            (r"[(\[,:]", Punctuation),
+        ],
+        "after value": [
+            (rf"([ \t]+)({CONTEXTUAL})\b", bygroups(Whitespace, Keyword.Type)),
+            default("#pop"),
+        ],
+    }

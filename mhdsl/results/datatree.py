@@ -1,0 +1,146 @@
+"""A fit in ArviZ's schema, with a record of everything else that `load_fit` needs."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+import xarray
+from numpy.typing import NDArray
+
+from mhdsl.errors import Error
+from mhdsl.results import extras
+from mhdsl.results.fit import Fit
+from mhdsl.results.naming import unused_name
+from mhdsl.results.posterior import Axis, Quantity
+from mhdsl.results.stored import FORMAT, FORMAT_ATTRIBUTE, RECORD_ATTRIBUTE, SAMPLE_DIMENSIONS, stored_names
+
+LIBRARIES = ("mhdsl", "numpy", "scipy", "sympy", "numba")
+MOST_DOUBLE_PRECISION_VALUES = 10_000_000  # a larger log likelihood is kept in single precision
+
+
+class _Groups:
+    """Variables by group. A dimension's name means the same labels in every group."""
+
+    def __init__(self, fit: Fit) -> None:
+        self._fit = fit
+        self._names = stored_names(fit.posterior.quantities)
+        self._dimensions: dict[str, Axis | None] = dict.fromkeys([*SAMPLE_DIMENSIONS, *self._names.values()])
+        self._variables: dict[str, dict[str, xarray.DataArray]] = {}
+
+    def add(self, group: str, name: str, values: NDArray[Any], axes: Sequence[Axis] = ()) -> None:
+        """`values` has these axes, perhaps after those of chains and draws."""
+        stored = self._names.get(name, name) if group != "sample_stats" else name
+        coordinates: dict[str, Any] = {}
+        if values.ndim > len(axes):
+            draws = extras.spread_draws(self._fit.draws, values.shape[1])
+            coordinates = {"chain": np.arange(len(values)), "draw": draws}
+        for place, axis in enumerate(axes):
+            dimension = self._dimension(axis.name or f"{stored}_dim_{place}", axis, coordinates)
+            coordinates[dimension] = _labels(axis)
+        array = xarray.DataArray(values, coordinates, list(coordinates))
+        self._variables.setdefault(group, {})[stored] = array
+
+    def datasets(self, attributes: dict[str, str]) -> dict[str, xarray.Dataset]:
+        return {group: xarray.Dataset(arrays, attrs=attributes) for group, arrays in self._variables.items()}
+
+    def _dimension(self, wanted: str, axis: Axis, in_use: Iterable[str]) -> str:
+        taken = {name for name, other in self._dimensions.items() if other != axis}
+        name = unused_name(wanted, taken.union(in_use))
+        self._dimensions[name] = axis
+        return name
+
+
+def to_datatree(fit: Fit, keep: Sequence[str] | None) -> xarray.DataTree:
+    groups, kept = _Groups(fit), fit.kept(keep)
+    scales = {}
+    for quantity in kept:
+        groups.add("posterior", quantity.name, fit[quantity.name], quantity.axes)
+        if coordinate := extras.unconstrained(fit, quantity.name):
+            scales[quantity.name], values = coordinate
+            own_axes = [Axis(length) for length in values.shape[2:]]
+            axes = quantity.axes if values.shape[2:] == quantity.shape else own_axes
+            groups.add("unconstrained_posterior", quantity.name, values, axes)
+    for name, values in fit.run.statistics.items():
+        groups.add("sample_stats", name, values)
+    omissions = _add_observations(groups, fit)
+    versions = {library: metadata.version(library) for library in LIBRARIES}
+    provenance = {"inference_library": "mhdsl", "inference_library_version": versions["mhdsl"]}
+    root = {
+        **provenance,
+        FORMAT_ATTRIBUTE: FORMAT,
+        "model": fit.posterior.text,
+        "seed": fit.seed if fit.seed.bit_length() < 64 else str(fit.seed),
+        "versions": json.dumps(versions),
+        RECORD_ATTRIBUTE: json.dumps(_record(fit, kept, scales, omissions), default=lambda x: x.item()),
+    }
+    return xarray.DataTree.from_dict({"/": xarray.Dataset(attrs=root), **groups.datasets(provenance)})
+
+
+def _add_observations(groups: _Groups, fit: Fit) -> dict[str, tuple[str, str | None]]:
+    """Returns, for each log likelihood that was left out, the reason and its hint."""
+    omissions = {}
+    replicates = extras.replicates(fit)
+    for quantity in extras.observed_quantities(fit):
+        name, observed = quantity.name, np.asarray(fit.posterior.observed(quantity.name))
+        groups.add("observed_data", name, observed, quantity.axes)
+        if name in replicates:
+            groups.add("posterior_predictive", name, replicates[name], quantity.axes)
+        try:
+            terms = extras.log_likelihood(fit, name)
+        except Error as error:
+            omissions[name] = (error.message, error.hint)
+            continue
+        axes = _likelihood_axes(quantity, observed, terms.shape[2])
+        terms = terms.reshape(*terms.shape[:2], *(axis.length for axis in axes))
+        precision = np.float32 if terms.size > MOST_DOUBLE_PRECISION_VALUES else np.float64
+        groups.add("log_likelihood", name, terms.astype(precision, copy=False), axes)
+    return omissions
+
+
+def _likelihood_axes(quantity: Quantity, observed: NDArray[Any], terms: int) -> Sequence[Axis]:
+    """The data's own axes if there is a term for each element or row; else one axis of those observed."""
+    if terms == quantity.size:
+        return quantity.axes
+    present = np.flatnonzero(~np.isnan(observed))
+    if len(quantity.axes) == 1 and terms == len(present):
+        labels = tuple(_labels(quantity.axes[0])[present].tolist())
+        return [Axis(terms, f"{quantity.name}_observed", labels)]
+    if len(quantity.axes) > 1 and terms == quantity.shape[0] and len(present) == quantity.size:
+        return quantity.axes[:1]
+    return [Axis(terms, f"{quantity.name}_observed")]
+
+
+def _labels(axis: Axis) -> NDArray[Any]:
+    return np.arange(1, axis.length + 1) if axis.labels is None else np.array(axis.labels)
+
+
+def _record(
+    fit: Fit, kept: Sequence[Quantity], scales: dict[str, str], omissions: dict[str, tuple[str, str | None]]
+) -> dict[str, Any]:
+    posterior, run, page = fit.posterior, fit.run, fit.derivation
+    quantities = [*kept, *extras.observed_quantities(fit)]
+    return {
+        "quantities": [asdict(quantity) for quantity in quantities],
+        "stored_names": stored_names(posterior.quantities),
+        "scales": scales,
+        "omitted_log_likelihoods": omissions,
+        "model_notes": posterior.notes,
+        "missing_moments": dict(posterior.missing_moments()),
+        "has_mixture": posterior.has_mixture(),
+        "verdict": fit.verdict._asdict(),
+        "derivation": {"text": str(page), "source": page.latex(), "blocks": page.latex_blocks()},
+        "run": {
+            "chains": fit.chains,
+            "draws": fit.draws,
+            "kernel": run.kernel,
+            "warmup": run.warmup,
+            "notes": run.notes,
+            "interrupted": run.interrupted,
+            "seconds": run.seconds,
+        },
+    }

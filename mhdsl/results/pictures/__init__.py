@@ -1,0 +1,1 @@
+"""Plots, described once and drawn as SVG for reports or by matplotlib."""

@@ -1,0 +1,155 @@
+"""One self-contained HTML page about a fit."""
+
+from __future__ import annotations
+
+import html
+import itertools
+from collections.abc import Iterable, Sequence
+from importlib import resources
+from os import PathLike
+
+import numpy as np
+import pygments
+from pygments.formatters import HtmlFormatter
+
+from mhdsl.lexer import MhdslLexer
+from mhdsl.results import extras
+from mhdsl.results.fit import Fit
+from mhdsl.results.mathml import typeset
+from mhdsl.results.naming import counted
+from mhdsl.results.pictures import chains
+from mhdsl.results.pictures.checks import predictive_panels
+from mhdsl.results.pictures.panel import Panel
+from mhdsl.results.pictures.svg import svg
+from mhdsl.results.summary import LONGEST_TABLE
+from mhdsl.results.table import paragraphs
+from mhdsl.results.writing import check_destination, write_text
+
+SUFFIXES = (".html", ".htm")
+MOST_ELEMENTS = 120  # with panels of their own, shared among the quantities
+MOST_UNFOLDED = 3  # elements of one array
+MOST_PAIRED = 6
+MOST_TABLE_ROWS = 5000
+POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
+
+def write_report(fit: Fit, path: str | PathLike[str], names: Sequence[str] = ()) -> None:
+    path = check_destination(path, SUFFIXES)
+    with np.errstate(all="ignore"):
+        write_text(path, _page(fit, names or fit.parameters))
+
+
+def _page(fit: Fit, names: Sequence[str]) -> str:
+    formatter = HtmlFormatter(cssclass="model", style="friendly")
+    sections = {
+        "Verdict": _verdict(fit),
+        "Model": pygments.highlight(fit.posterior.text, MhdslLexer(), formatter),
+        "Derivation": typeset(fit.derivation),
+        "Summary": _summary(fit, names),
+    }
+    if fit.draws:
+        sections |= {
+            "Draws": _draws(fit, names),
+            "Pairs": _pairs(fit, names),
+            "Predictive checks": _checks(fit),
+        }
+    anchors = {title: title.lower().replace(" ", "-") for title, body in sections.items() if body}
+    links = "".join(f'<a href="#{anchor}">{title}</a>' for title, anchor in anchors.items())
+    body = "".join(
+        f'<section id="{anchor}"><h2>{title}</h2>{sections[title]}</section>\n'
+        for title, anchor in anchors.items()
+    )
+    style = (
+        formatter.get_style_defs(".model") + resources.files(__package__).joinpath("report.css").read_text()
+    )
+    return (
+        '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>mhdsl report</title><style>{style}</style></head>\n"
+        f"<body><nav><strong>mhdsl report</strong>{links}</nav><main>\n{body}</main></body></html>\n"
+    )
+
+
+def _verdict(fit: Fit) -> str:
+    rates = ", ".join(f"{rate:.2f}" for rate in fit.acceptance_rates if np.isfinite(rate))
+    facts = [fit.description, *([f"Acceptance rates by chain: {rates}."] if rates else []), *fit.notes]
+    box = f'<div class="verdict {"ok" if fit.ok else "failed"}">'
+    return f"{box}<strong>{fit.conclusion}</strong>{paragraphs(fit.problems)}</div>{paragraphs(facts)}"
+
+
+def _summary(fit: Fit, names: Sequence[str]) -> str:
+    summary = fit.summary(*names)
+    if not LONGEST_TABLE < len(summary) <= MOST_TABLE_ROWS:
+        return summary.table().html()
+    whole = fit.summary(*names, full=True).table().html()
+    return summary.table().html() + _folded(f"All {len(summary):,} rows", whole)
+
+
+def _draws(fit: Fit, names: Sequence[str]) -> str:
+    sizes = {name: fit.quantity(name).size for name in names}
+    quota = max(
+        (
+            most
+            for most in range(1, MOST_ELEMENTS + 1)
+            if sum(min(n, most) for n in sizes.values()) <= MOST_ELEMENTS
+        ),
+        default=1,
+    )
+    parts = [
+        paragraphs(["Each chain has its own colour. Chains that agree overlap, and their ranks are flat."])
+    ]
+    for name, size in sizes.items():
+        shown = chains.elements(fit, name, quota)
+        rows = "".join(_row(chains.element_panels(element)) for element in shown)
+        if size > MOST_UNFOLDED:
+            title = f"The {len(shown)} of {size:,} elements with the fewest effective draws"
+            rows = _folded(title if len(shown) < size else f"All {counted(size, 'element')}", rows)
+        overview = svg(chains.intervals(fit, name), width=1150, height=190) if size > 1 else ""
+        parts.append(f"<h3>{html.escape(name)}</h3>{overview}{rows}")
+    return "".join(parts)
+
+
+def _pairs(fit: Fit, names: Sequence[str]) -> str:
+    """Quantities that the verdict names come first, then scalars: funnels show between those and the rest."""
+    verdict = " ".join(fit.problems)
+
+    def priority(name: str) -> tuple[bool, bool]:
+        return not (f"`{name}`" in verdict or f"`{name}[" in verdict), fit.quantity(name).size > 1
+
+    candidates = [
+        chains.elements(fit, name, MOST_PAIRED) for name in sorted(names, key=priority)[:MOST_PAIRED]
+    ]
+    in_turn = itertools.chain.from_iterable(itertools.zip_longest(*candidates))
+    chosen = [element for element in in_turn if element is not None][:MOST_PAIRED]
+    if len(chosen) < 2:
+        return ""
+    diverging = np.asarray(
+        fit.run.statistics.get("diverging", np.zeros((fit.chains, fit.draws))), bool
+    ).ravel()
+    rows = (
+        _row((chains.pair(across, up, diverging) for across in chosen[:place]), height=200)
+        for place, up in enumerate(chosen[1:], 1)
+    )
+    legend = "Divergent transitions are red." if diverging.any() else "No transition diverged."
+    return paragraphs([f"On the unconstrained scale. {legend}"]) + "".join(rows)
+
+
+def _checks(fit: Fit) -> str:
+    replicates = extras.replicates(fit)
+    rows = [
+        f"<h3>{html.escape(name)}</h3>"
+        + _row(predictive_panels(name, fit.posterior.observed(name), replicates[name]))
+        for name in (quantity.name for quantity in extras.observed_quantities(fit) if quantity.size)
+        if name in replicates
+    ]
+    legend = "The data is black, and data simulated from the fitted model is blue. They should look alike."
+    return paragraphs([legend]) + "".join(rows) if rows else ""
+
+
+def _row(panels: Iterable[Panel], height: int = 150) -> str:
+    return f'<div class="panels">{"".join(svg(panel, height=height) for panel in panels)}</div>\n'
+
+
+def _folded(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>{body}</details>"

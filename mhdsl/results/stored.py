@@ -1,0 +1,134 @@
+"""A posterior that answers from a saved fit, with no model behind it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mhdsl.errors import Error
+from mhdsl.results.diagnostics import as_columns
+from mhdsl.results.naming import unused_name
+from mhdsl.results.posterior import Axis, Quantity
+from mhdsl.sampling.run import Run
+
+FORMAT = 1
+FORMAT_ATTRIBUTE = "mhdsl_format"
+RECORD_ATTRIBUTE = "mhdsl_record"
+SAMPLE_DIMENSIONS = ("chain", "draw")
+
+Groups = Mapping[str, Mapping[str, NDArray[Any]]]
+
+
+def stored_names(names: Iterable[str]) -> dict[str, str]:
+    """What each quantity is called in a file, where `chain`, `draw` and `/` have meanings of their own."""
+    stored: dict[str, str] = {}
+    taken = set(SAMPLE_DIMENSIONS)
+    for name in names:
+        stored[name] = unused_name(name.replace("/", "∕"), taken)
+        taken.add(stored[name])
+    return stored
+
+
+@dataclass(frozen=True)
+class StoredPage:
+    text: str
+    source: str
+    blocks: Sequence[tuple[str, Sequence[str]]]
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def latex(self) -> str:
+        return self.source
+
+    def latex_blocks(self) -> Sequence[tuple[str, Sequence[str]]]:
+        return [(heading, lines) for heading, lines in self.blocks]
+
+    def _repr_html_(self) -> str:
+        from mhdsl.results.mathml import typeset
+
+        return typeset(self)
+
+
+class StoredPosterior:
+    def __init__(self, text: str, record: Mapping[str, Any], groups: Groups) -> None:
+        self.text = text
+        self.notes = tuple(record["model_notes"])
+        self.quantities = {entry["name"]: _quantity(**entry) for entry in record["quantities"]}
+        self._record = record
+        names = record["stored_names"]
+
+        def group(title: str) -> dict[str, NDArray[Any]]:
+            arrays = groups.get(title, {})
+            return {name: arrays[names[name]] for name in self.quantities if names[name] in arrays}
+
+        self._values = group("posterior") | group("observed_data")
+        self._unconstrained = group("unconstrained_posterior")
+        self._log_likelihoods = group("log_likelihood")
+        self._replicates = group("posterior_predictive")
+        samples = (record["run"]["chains"], record["run"]["draws"])
+        for name, quantity in self.quantities.items():
+            expected = quantity.shape if quantity.role == "observed" else (*samples, *quantity.shape)
+            if name not in self._values or self._values[name].shape != expected:
+                raise ValueError(f"`{name}` is missing or has changed shape")
+
+    def draws(self, name: str, run: Run) -> NDArray[Any]:
+        return self._values[name]
+
+    def observed(self, name: str) -> NDArray[Any]:
+        return self._values[name]
+
+    def log_likelihood(self, name: str, run: Run) -> NDArray[Any]:
+        if name not in self._log_likelihoods:
+            removed = (f"the file has no log likelihood for `{name}`", None)
+            reason, hint = self._record["omitted_log_likelihoods"].get(name, removed)
+            raise Error(reason, hint=hint)
+        return as_columns(self._log_likelihoods[name])
+
+    def predict(self, run: Run, seed: int | None) -> Mapping[str, NDArray[Any]]:
+        return self._replicates
+
+    def coordinate_names(self) -> tuple[str, ...]:
+        return ()
+
+    def unconstrained(self, name: str, run: Run) -> tuple[str, NDArray[Any]]:
+        if name in self._unconstrained:
+            return self._record["scales"][name], self._unconstrained[name]
+        return name, self._values[name]
+
+    def missing_moments(self) -> Mapping[str, int]:
+        return dict(self._record["missing_moments"])
+
+    def has_mixture(self) -> bool:
+        return bool(self._record["has_mixture"])
+
+    def derivation(self, run: Run) -> StoredPage:
+        return StoredPage(**self._record["derivation"])
+
+
+def stored_run(record: Mapping[str, Any], seed: int, statistics: Mapping[str, NDArray[Any]]) -> Run:
+    """The run, without the sampler's own coordinates: they mean nothing apart from the compiled model."""
+    entry = record["run"]
+    return Run(
+        positions=np.empty((entry["chains"], entry["draws"], 0)),
+        settings=np.empty(0),
+        statistics=dict(statistics),
+        kernel=entry["kernel"],
+        seed=seed,
+        warmup=entry["warmup"],
+        notes=tuple(entry["notes"]),
+        interrupted=entry["interrupted"],
+        seconds=entry["seconds"],
+    )
+
+
+def _quantity(name: str, role: Any, axes: Sequence[Mapping[str, Any]], integer: bool) -> Quantity:
+    restored = (
+        Axis(axis["length"], axis["name"], None if axis["labels"] is None else tuple(axis["labels"]))
+        for axis in axes
+    )
+    return Quantity(name, role, tuple(restored), integer)

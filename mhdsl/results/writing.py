@@ -1,0 +1,85 @@
+"""Files that appear whole or not at all, and draws as CSV."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mhdsl.errors import Error
+from mhdsl.results.diagnostics import as_columns
+from mhdsl.results.naming import element_names, printable, unused_name
+from mhdsl.results.posterior import Quantity
+
+VALUES_AT_A_TIME = 1 << 18
+
+
+def check_destination(path: str | os.PathLike[str], suffixes: Sequence[str] = ()) -> Path:
+    """The path, if a file with one of these suffixes can be written there."""
+    path = Path(path).expanduser()
+    folder = Path(os.path.realpath(path)).parent
+    if path.exists() and not path.is_file():
+        raise Error(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}")
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise Error(f"cannot write {path}: its name must end in {' or '.join(suffixes)}")
+    if not folder.is_dir():
+        raise Error(f"cannot write {path}: there is no folder {folder}")
+    if not os.access(folder, os.W_OK | os.X_OK) or (path.exists() and not os.access(path, os.W_OK)):
+        raise Error(f"cannot write {path}: permission denied")
+    return path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path, which takes the place of `path` if the block succeeds."""
+    final = Path(os.path.realpath(path))
+    temporary = final.with_name(f".mhdsl-{os.urandom(6).hex()}{final.suffix}")
+    try:
+        yield temporary
+        temporary.replace(final)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="replace")
+
+
+def write_csv(
+    path: Path, draws: Mapping[Quantity, NDArray[Any]], statistics: Mapping[str, NDArray[Any]] | None = None
+) -> None:
+    """A row for each draw. Labels occur only inside `name[...]`, so no cell can be read as a formula."""
+    statistics = statistics or {}
+    names = [printable(name) for quantity in draws for name in element_names(quantity)]
+    header = [unused_name("chain", names), unused_name("draw", names), *names]
+    header += [unused_name(f"{name}__", names) for name in statistics]
+    blocks = [as_columns(values) for values in (*draws.values(), *statistics.values())]
+    chains, length = blocks[0].shape[:2] if blocks else (0, 0)
+    blocks = [np.indices((chains, length)).transpose(1, 2, 0) + 1, *blocks]
+    step = max(1, VALUES_AT_A_TIME // len(header))
+    heading = ",".join(map(_quoted, header))
+    # Without a byte-order mark, Excel takes UTF-8 for a legacy encoding.
+    encoding = "utf-8" if heading.isascii() else "utf-8-sig"
+    with replacing(path) as temporary, temporary.open("w", encoding=encoding, newline="") as file:
+        file.write(heading + "\n")
+        for chain in range(chains):
+            for start in range(0, length, step):
+                pieces = [_joined(block[chain, start : start + step]) for block in blocks if block.size]
+                file.writelines(",".join(row) + "\n" for row in zip(*pieces, strict=True))
+
+
+def _quoted(name: str) -> str:
+    return name if name.isidentifier() else '"' + name.replace('"', '""') + '"'
+
+
+def _joined(rows: NDArray[Any]) -> list[str]:
+    numbers = rows.astype(np.int8) if rows.dtype == bool else rows
+    return [",".join(map(repr, row)) for row in numbers.tolist()]
