@@ -65,6 +65,8 @@ class Target:
     recentring: Recentring | None = None
     # The error to raise when no start has a finite density, given one that has not.
     explain: Callable[[Floats], Exception] | None = None
+    # Machine code cannot raise. A density that calls Python keeps its exception for this to raise.
+    raise_pending: Callable[[], None] = lambda: None
 
     @property
     def size(self) -> int:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from mhdsl.sampling.morph import Morph, Morpher
 from mhdsl.target import Floats
 
 
@@ -23,6 +24,14 @@ class Options:
     threads: int | None = None
     checkpoint: Path | None = None
     resume: bool = False
+    initial: ArrayLike | None = None  # a position for all chains, or one for each; they start exactly there
+    scale: ArrayLike | None = None  # fixes a random walk's step, as in R: a number, a vector or a matrix
+    shape: str = "auto"  # of the tuned proposal or metric: "scalar", "diagonal" or "full"
+    adaptation: str = "two-stage"  # or "diminishing": the step goes on adapting, ever less, within bounds
+    morph: Morph | str | None = "auto"  # or "none"
+    # Which maps the tails call for. It may be slow, so it is asked only for a random walk.
+    morph_advice: Callable[[], Morph | None] | None = None
+    morpher: Morpher | None = None  # pass `mhdsl.compile.morph.morphed`; without it there are no morphs
 
 
 @dataclass(frozen=True)
@@ -40,9 +49,13 @@ class Run:
     modes: Floats | None = None  # separate modes of real mass, one a row, if several were found
     interrupted: bool = False
     seconds: dict[str, float] = field(default_factory=dict)
+    # The chains ran on γ, where position = morph.center + morph_scale @ h(γ). No scale means 1.
+    morph: Morph | None = None
+    morph_scale: Floats | None = None  # a matrix, or a vector for a diagonal one
 
 
 # Given the run so far: how many times its length is probably needed. At most 1 means enough.
 Shortfall = Callable[[Run], float]
-# Stage, steps done, steps planned.
+# Stage, steps done, steps planned. The stage COMPILING has no steps, and comes once per installation.
 Progress = Callable[[str, int, int], None]
+COMPILING = "Compiling the sampler (first run only)"

@@ -1,0 +1,218 @@
+"""The chains of one target: their memory, what they are set to do, and running them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mhdsl.sampling.evaluate import describe
+from mhdsl.sampling.frames import Frame, unit_frame
+from mhdsl.sampling.kernels.walks import integer_sweep, user_proposals
+from mhdsl.sampling.native.climb import climb
+from mhdsl.sampling.native.driver import advance
+from mhdsl.sampling.native.machine import Entry, pointer
+from mhdsl.sampling.native.state import DIAL, STATISTICS, WORK_VECTORS, Chain, Point, Random
+from mhdsl.sampling.workers import Workers
+from mhdsl.target import Floats, Target
+
+BLOCK_SECONDS = 0.1  # between returns to Python
+PADDING = 16  # doubles between two chains' memory, so that threads share no cache line
+STEP_OVERHEAD = 60  # nanoseconds that a step costs besides the density
+
+
+@dataclass
+class Draws:
+    """Room for draws, of which the first `done` in each chain are made."""
+
+    positions: Floats  # (chains, draws, size)
+    statistics: Floats  # (STATISTICS, chains, draws)
+    gradients: Floats | None = None
+    done: int = 0
+
+    @staticmethod
+    def empty(chains: int, count: int, size: int, with_gradients: bool = False) -> Draws:
+        positions = np.empty((chains, count, size))
+        gradients = np.empty_like(positions) if with_gradients else None
+        return Draws(positions, np.empty((len(STATISTICS), chains, count)), gradients)
+
+    @property
+    def planned(self) -> int:
+        return int(self.positions.shape[1])
+
+    def statistic(self, name: str) -> Floats:
+        return self.statistics[STATISTICS.index(name), :, : self.done]
+
+    def resized(self, count: int) -> Draws:
+        chains, _, size = self.positions.shape
+        other = Draws.empty(chains, count, size)
+        other.done = done = self.done
+        other.positions[:, :done] = self.positions[:, :done]
+        other.statistics[..., :done] = self.statistics[..., :done]
+        return other
+
+
+class Ensemble:
+    def __init__(self, target: Target, count: int, generator: np.random.Generator, workers: Workers) -> None:
+        self.target, self.generator, self.workers = target, generator, workers
+        self.settings = np.array(target.settings, np.float64)
+        self._order_coordinates()
+        self.step_cost = target.cost + STEP_OVERHEAD + 2 * target.size  # nanoseconds
+        self._seconds_per_transition = 1e-9 * self.step_cost * (10 + target.integers)
+        self._alive: dict[str, object] = {}  # what the chains point to
+        self.replicas = np.empty((count, 0))  # the tempering ladder's, if there is one
+
+        free, size = self.free_count, target.size
+        point = 2 * (free + size)
+        state = point + DIAL * (1 + size)
+        width = state + 3 * point + (WORK_VECTORS + 2) * size + target.scratch_size + PADDING
+        self._memory = np.zeros((count, width))
+        self._state = self._memory[:, :state]
+        self.whitened = self._memory[:, :free]
+        self.positions = self._memory[:, 2 * free : 2 * free + size]
+        self.dials = self._memory[:, point : point + DIAL]
+        self.coordinate_steps = self._memory[:, point + DIAL : state : DIAL]
+        self.coordinate_steps[:] = 1.0
+        streams = generator.bit_generator.random_raw((count, 4)).tolist()
+        start, shared = pointer(self._memory), self._shared_fields()
+        self.chains = [self._chain(start + 8 * width * k, streams[k], shared) for k in range(count)]
+        self.use_frame(unit_frame(free))
+
+    def _order_coordinates(self) -> None:
+        """Those that the kernel moves come first. The others are held, and have moves of their own."""
+        target = self.target
+        self.order = np.arange(target.size)
+        self.free_count = target.dimension
+        self.free: Any = slice(target.dimension)  # indexes the last axis of positions
+        self.held_moves: list[Entry[Chain]] = []
+        if target.proposals:
+            proposed = np.concatenate([proposal.coordinates for proposal in target.proposals])
+            others = np.setdiff1d(self.order, proposed)
+            self.free = others[others < target.dimension]
+            self.free_count = len(self.free)
+            self.order = np.concatenate((self.free, proposed, others[self.free_count :]))
+            self.held_moves.append(user_proposals)
+        self._swept = target.size - self.free_count - sum(len(p.coordinates) for p in target.proposals)
+        if self._swept:
+            self.held_moves.append(integer_sweep)
+
+    def _shared_fields(self) -> dict[str, Any]:
+        target = self.target
+        fields = {"free": self.free_count, "order": pointer(self.order), "stop": pointer(self.workers.stop)}
+        if target.proposals:
+            table = np.array([(p.function.address, len(p.coordinates)) for p in target.proposals], np.int64)
+            fields |= {"proposals": self.keep("proposals", table), "proposal_count": len(table)}
+        if target.integers:
+            seen = np.nan_to_num(target.starts[:, target.dimension :], posinf=0, neginf=0)
+            reach = np.maximum(np.ptp(seen, axis=0), 1.0) if len(seen) else np.ones(target.integers)
+            fields |= {"reach": self.keep("reach", reach), "swept": self._swept}
+        return fields | {"model": describe(target, self.settings, None)}
+
+    def _chain(self, address: int, stream: list[int], shared: dict[str, Any]) -> Chain:
+        free, size = self.free_count, self.target.size
+
+        def take(doubles: int) -> Any:
+            nonlocal address
+            address += 8 * doubles
+            return address - 8 * doubles
+
+        def point() -> Point:
+            return Point(take(free), take(free), take(size), take(size))
+
+        chain = Chain(random=Random(*stream), current=point(), **shared)
+        chain.dial, chain.coordinate_dials = take(DIAL), take(DIAL * size)
+        chain.candidate, chain.spare, chain.pick = point(), point(), point()
+        chain.work, chain.mapping = take(WORK_VECTORS * size), take(2 * size)
+        chain.model.scratch = take(self.target.scratch_size)
+        return chain
+
+    def keep(self, role: str, array: Any) -> Any:
+        """The address of an array, which now lives until another takes its role."""
+        self._alive[role] = array = np.ascontiguousarray(array)
+        return pointer(array)
+
+    def set(self, **fields: Any) -> None:
+        for chain in self.chains:
+            for name, value in fields.items():
+                setattr(chain, name, value)
+
+    def use_frame(self, frame: Frame, positions: Floats | None = None) -> None:
+        self.frame = frame
+        compiled, self._alive["frame"] = frame.as_map()
+        self.set(frame=compiled)
+        self.move_to(self.positions if positions is None else positions)
+
+    def move_to(self, positions: Floats) -> None:
+        self.positions[:] = positions
+        self.whitened[:] = self.frame.whiten(self.positions[:, self.free])
+        for chain in self.chains:
+            chain.current.known = 0
+
+    def use_moves(self, moves: Sequence[Entry[Chain]]) -> None:
+        """These follow the held coordinates' moves, and the last of all gives the acceptance rate."""
+        addresses = np.array([move.address for move in (*self.held_moves, *moves)], np.int64)
+        self.set(moves=self.keep("moves", addresses), move_count=len(addresses))
+
+    @property
+    def densities(self) -> Floats:
+        return np.array([chain.current.density for chain in self.chains])
+
+    def climb(self, starts: Floats, iterations: int) -> tuple[Floats, Floats]:
+        """Where each start ends after going uphill, and the log density there."""
+        ends, heights, count = starts.copy(), np.empty(len(starts)), len(self.chains)
+        whitened = self.frame.whiten(starts[:, self.free])
+        self.set(iterations=iterations)
+        for first in range(0, len(starts), count):
+            chains = self.chains[: len(starts) - first]
+            rows, used = slice(first, first + count), slice(len(chains))
+            self.positions[used], self.whitened[used] = starts[rows], whitened[rows]
+            for chain in chains:
+                chain.current.known = 0
+            self.workers.each(climb, chains, 1e-9 * self.step_cost * min(iterations, 40) * len(chains))
+            self.target.raise_pending()
+            ends[rows], heights[rows] = self.positions[used], [chain.current.density for chain in chains]
+        return ends, heights
+
+    def fill(self, draws: Draws, thin: int, adaptation: int, after_block: Callable[[Draws], None]) -> None:
+        """Make the remaining draws, in blocks. After Ctrl-C, `done` counts those that all chains made."""
+        positions, statistics = pointer(draws.positions), pointer(draws.statistics)
+        gradients = 0 if draws.gradients is None else pointer(draws.gradients)
+        count, stride = len(self.chains), draws.planned * self.target.size * 8
+        for k, chain in enumerate(self.chains):
+            chain.positions, chain.gradients = positions + k * stride, gradients + k * stride
+            chain.statistics = statistics + 8 * k * draws.planned
+            chain.statistics_stride, chain.keeps_gradients = count * draws.planned, gradients != 0
+            chain.thin, chain.adaptation, chain.row = thin, adaptation, draws.done
+        advance.load()
+        while draws.done < draws.planned:
+            seconds = self._seconds_per_transition * thin * count
+            block = min(max(int(BLOCK_SECONDS / seconds), 1), draws.planned - draws.done)
+            self.set(last_row=draws.done + block)
+            began = time.perf_counter()
+            try:
+                self.workers.each(advance, self.chains, seconds * block)
+            finally:
+                draws.done = min(chain.row for chain in self.chains)
+            self._seconds_per_transition = (time.perf_counter() - began + 1e-7) / (block * thin * count)
+            self.target.raise_pending()
+            after_block(draws)
+
+    def snapshot(self) -> dict[str, Any]:
+        """All that changes from one kept draw to the next."""
+        words = [
+            (c.random.a, c.random.b, c.random.c, c.random.d, c.current.known, c.transitions)
+            for c in self.chains
+        ]
+        arrays = {"state": self._state.copy(), "replicas": self.replicas.copy()}
+        return arrays | {"densities": self.densities, "words": np.array(words, np.uint64)}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self._state[:], self.replicas[:] = snapshot["state"], snapshot["replicas"]
+        for chain, words, density in zip(
+            self.chains, snapshot["words"].tolist(), snapshot["densities"], strict=True
+        ):
+            chain.random, chain.current.density = Random(*words[:4]), density
+            chain.current.known, chain.transitions = words[4:]

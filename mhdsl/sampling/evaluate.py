@@ -1,0 +1,80 @@
+"""Calling a compiled target from Python."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mhdsl.sampling.native.driver import evaluate_rows
+from mhdsl.sampling.native.machine import pointer
+from mhdsl.sampling.native.state import Batch, Model
+from mhdsl.target import DENSITY, GRADIENT, VALUES, Floats, Target
+
+_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 5, ctypes.c_int64)
+_function = functools.lru_cache(maxsize=64)(_PROTOTYPE)
+
+
+def describe(target: Target, settings: Floats, scratch: Any) -> Model:
+    """The target as compiled code sees it, given the address of a scratch array."""
+    pointers = pointer(target.data), pointer(settings), scratch
+    return Model(target.density.address, *pointers, target.size, target.dimension, target.has_walls)
+
+
+def _checked(target: Target, positions: ArrayLike, axes: int) -> Floats:
+    array = np.ascontiguousarray(positions, np.float64)
+    if array.ndim != axes or array.shape[-1] != target.size:
+        raise ValueError(f"a position has {target.size} coordinates, but the array's shape is {array.shape}")
+    return array
+
+
+def _at_one(target: Target, settings: Floats, position: ArrayLike, mode: int) -> tuple[float, Floats]:
+    """A direct call, which needs none of the sampler's compiled code."""
+    gradient = np.zeros(target.size)
+    settings = np.ascontiguousarray(settings, np.float64)
+    arrays = _checked(target, position, 1), gradient, target.data, settings, np.zeros(target.scratch_size)
+    value = _function(target.density.address)(*map(pointer, arrays), mode)
+    target.raise_pending()
+    return value, gradient
+
+
+def at_rows(
+    target: Target, settings: Floats, positions: ArrayLike, mode: int, width: int
+) -> tuple[Floats, Floats]:
+    """What each call returns, and the start of its gradient (or for VALUES, of its scratch)."""
+    positions, settings = _checked(target, positions, 2), np.ascontiguousarray(settings, np.float64)
+    returned, results = np.empty(len(positions)), np.empty((len(positions), width))
+    memory = np.zeros(target.size + max(target.scratch_size, width))
+    gradient = pointer(memory)
+    scratch = gradient + memory.itemsize * target.size
+    source = scratch if mode == VALUES else gradient
+    inputs = describe(target, settings, scratch), mode, len(positions), pointer(positions)
+    evaluate_rows(Batch(*inputs, pointer(returned), gradient, source, width, pointer(results)))
+    target.raise_pending()
+    return returned, results
+
+
+def density(target: Target, settings: Floats, position: ArrayLike) -> float:
+    return _at_one(target, settings, position, DENSITY)[0]
+
+
+def density_and_gradient(target: Target, settings: Floats, position: ArrayLike) -> tuple[float, Floats]:
+    return _at_one(target, settings, position, GRADIENT)
+
+
+def densities(target: Target, settings: Floats, positions: ArrayLike) -> Floats:
+    """The log density of each row."""
+    return at_rows(target, settings, positions, DENSITY, 0)[0]
+
+
+def gradients(target: Target, settings: Floats, positions: ArrayLike) -> tuple[Floats, Floats]:
+    """The log density of each row, and its gradient."""
+    return at_rows(target, settings, positions, GRADIENT, target.size)
+
+
+def values(target: Target, settings: Floats, positions: ArrayLike, count: int) -> Floats:
+    """For each row, the first `count` values that the target leaves in its scratch array."""
+    return at_rows(target, settings, positions, VALUES, count)[1]

@@ -1,0 +1,1 @@
+"""Compiled moves. Each takes a chain and leaves the target distribution unchanged."""

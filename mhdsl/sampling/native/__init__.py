@@ -1,0 +1,1 @@
+"""What the compiled kernels are made of: state, randomness, and the one accept step."""

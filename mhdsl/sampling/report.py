@@ -1,0 +1,76 @@
+"""Turning the chains' draws into a `Run`, with what was chosen and what is known to be wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mhdsl.sampling.ensemble import Draws
+from mhdsl.sampling.morph import MorphedTarget
+from mhdsl.sampling.run import Run
+from mhdsl.sampling.tails import IMPROPER
+from mhdsl.sampling.warmup import WarmUp
+from mhdsl.target import Floats
+
+RUNAWAY = 1e100
+COMMON_STATISTICS = ("lp", "acceptance_rate", "diverging", "n_steps", "n_invalid", "step_size")
+TYPES = {"diverging": np.bool_, "n_steps": np.int64, "n_invalid": np.int64, "tree_depth": np.int64}
+
+
+def describe_run(warm: WarmUp, draws: Draws, thin: int, seed: int, seconds: dict[str, float]) -> Run:
+    ensemble, target = warm.ensemble, warm.ensemble.target
+    positions = np.ascontiguousarray(draws.positions[:, : draws.done])
+    names = COMMON_STATISTICS + (warm.tuning.kernel.statistics if ensemble.free_count else ())
+    statistics = {
+        name: draws.statistic(name).astype(TYPES.get(name, np.float64), copy=False) for name in names
+    }
+    modes = warm.scattered if warm.atlas is None else warm.atlas.real_peaks
+    morph = morph_scale = None
+    if isinstance(target, MorphedTarget):
+        morph, morph_scale = target.morph, target.scale
+        rows, log_jacobians = target.maps.to_original(positions.reshape(-1, target.size))
+        positions = rows.reshape(positions.shape)
+        statistics["lp"] = statistics["lp"] - log_jacobians.reshape(positions.shape[:2])
+        modes = None if modes is None else target.maps.to_original(modes)[0]
+    return Run(
+        positions,
+        ensemble.settings,
+        statistics,
+        warm.tuning.name(ensemble),
+        seed,
+        warm.steps,
+        notes=tuple(_notes(warm, thin, statistics)),
+        problems=tuple(_problems(warm, draws, positions)),
+        modes=modes,
+        seconds=seconds,
+        morph=morph,
+        morph_scale=morph_scale,
+    )
+
+
+def _notes(warm: WarmUp, thin: int, statistics: dict[str, NDArray[np.generic]]) -> Iterator[str]:
+    target, tuning = warm.ensemble.target, warm.tuning
+    if isinstance(target, MorphedTarget):
+        reason = "" if target.scale is None else " to lighten its tails, centred and scaled in warm-up"
+        yield f"The target was morphed ({target.morph or 'shifted'}){reason}."
+    if warm.atlas is not None and warm.atlas.real_peaks is not None:
+        yield f"{len(warm.atlas.real_peaks)} separate modes were found, and the chains jump between them."
+    if tuning.rungs:
+        reason = "" if warm.options.kernel == "tempering" else "The chains stayed apart in warm-up. "
+        yield f"{reason}Each chain was tempered over {tuning.rungs} rungs."
+    if tuning.caution:
+        yield "Divergences led to a smaller step and another warm-up."
+    if thin != warm.options.thin:
+        yield f"One step in {thin} was kept, as successive steps are much alike."
+    if invalid := np.sum(statistics["n_invalid"]):
+        yield f"Proposals rejected because the density there was NaN or infinite: {invalid:,}."
+
+
+def _problems(warm: WarmUp, draws: Draws, positions: Floats) -> Iterator[tuple[int | None, str]]:
+    if warm.tails.improper is not None:
+        yield warm.tails.improper, IMPROPER
+    elif positions.size and not max(positions.max(), -positions.min()) < RUNAWAY:
+        coordinate = int(np.abs(positions).max((0, 1)).argmax())
+        yield coordinate, "The chains ran off, so the posterior is probably improper. Give it a proper prior."

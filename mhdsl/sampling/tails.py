@@ -1,0 +1,81 @@
+"""Numerical evidence about the tails: how fast the density falls along rays from a typical point."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mhdsl.sampling import evaluate
+from mhdsl.sampling.ensemble import Ensemble
+from mhdsl.sampling.fitting import fit_frame
+from mhdsl.sampling.frames import DenseFrame, Frame, diagonal_of
+from mhdsl.sampling.morph import Morph
+from mhdsl.target import Floats
+
+NEAR, FAR = 1e4, 1e8  # standard deviations
+MOST_AXES, RANDOM_RAYS = 16, 4
+HEAVY = 6.0  # degrees of freedom: a t with fewer counts as heavy
+IMPROPER = (
+    "The density does not fall off as this grows, so the posterior is improper. Give it a proper prior."
+)
+
+
+@dataclass(frozen=True)
+class Tails:
+    some_heavy: bool = False
+    all_heavy: bool = False  # and alike in every direction, so that an isotropic morph suits them
+    improper: int | None = None  # a coordinate along which the density has no finite integral
+
+
+def probe_tails(ensemble: Ensemble) -> Tails:
+    target, frame, free = ensemble.target, ensemble.frame, ensemble.free_count
+    spreads = np.sqrt(frame.variances)
+    axes = np.argsort(-spreads)[:MOST_AXES]
+    along = np.zeros((len(axes), free))
+    along[np.arange(len(axes)), axes] = spreads[axes]
+    oblique = frame.offsets(ensemble.generator.standard_normal((RANDOM_RAYS, free)))
+    rays = np.zeros((2 * len(axes) + RANDOM_RAYS + 1, target.size))  # the last stays at the point itself
+    rays[:-1, ensemble.free] = np.concatenate((along, -along, oblique))
+    base = ensemble.positions[0]
+    near = evaluate.densities(target, ensemble.settings, base + NEAR * rays)
+    height, near = near[-1], near[:-1]
+    if not (near > height - (free + 2 * HEAVY) * math.log(NEAR)).any():
+        return Tails()
+    far = evaluate.densities(target, ensemble.settings, base + FAR * rays[:-1])
+    powers = (near - far) / math.log(FAR / NEAR)  # the density falls as distance^-power
+    on_axes = powers[:-RANDOM_RAYS]
+    # A line with no finite integral, and with mass enough to matter.
+    endless = (on_axes < 1.001) & (far[:-RANDOM_RAYS] + math.log(FAR) > height - 5)
+    if endless.any():
+        return Tails(True, improper=int(ensemble.order[axes[endless.argmax() % len(axes)]]))
+    is_isotropic = bool(np.ptp(powers) < 0.5)
+    if is_isotropic and powers.max() < free + 0.001:
+        return Tails(True, improper=int(ensemble.order[axes[0]]))
+    all_heavy = is_isotropic and bool(powers.max() < free + HEAVY)
+    return Tails(all_heavy or bool((on_axes < 1 + HEAVY).any()), all_heavy)
+
+
+def fitted_morph(wanted: Morph, frame: Frame, positions: Floats) -> tuple[Morph, Floats]:
+    """The wanted maps with their centre, radius and scale set by warm-up draws that may have no variance."""
+    free = positions.shape[1]
+    center = np.median(positions, axis=0)
+    for _ in range(3):
+        # Pulling outliers in to the median radius leaves an elliptical shape unchanged.
+        radii = np.linalg.norm(frame.whiten(positions) - frame.whiten(center), axis=1)
+        typical = float(np.median(radii)) or 1.0
+        pulled_in = center + (positions - center) / np.maximum(radii / typical, 1.0)[:, None]
+        fitted_in, frame = frame, fit_frame(frame, pulled_in, None, "auto")
+    scale = typical * (
+        fitted_in.matrix if isinstance(fitted_in, DenseFrame) else diagonal_of(fitted_in).scale
+    )
+    # The median draw goes to this radius, which gives γ roughly the shape of a normal.
+    if wanted.is_exponential:
+        bulk = max(1.0, 0.6 * math.sqrt(free))
+        scale /= math.exp(bulk) - math.e / 3
+    else:
+        bulk = math.sqrt(free - 0.55)
+        scale /= bulk
+    radius = round(bulk + 2, 1) if wanted.is_polynomial else None
+    return Morph(1.0 if wanted.is_exponential else None, radius, wanted.p, center), scale

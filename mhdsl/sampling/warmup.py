@@ -1,0 +1,280 @@
+"""Warm-up: stages of draws, pooled across chains, after each of which something is learnt.
+
+Every choice follows from counts and from the target's stated cost, so a seed fixes the outcome.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from mhdsl.sampling import evaluate
+from mhdsl.sampling.crossing import Atlas, are_separated, install_ladder
+from mhdsl.sampling.ensemble import Draws, Ensemble
+from mhdsl.sampling.fitting import fit_frame, slowest_spread
+from mhdsl.sampling.frames import diagonal_of, in_shape
+from mhdsl.sampling.morph import Morph
+from mhdsl.sampling.native.state import WARMING
+from mhdsl.sampling.registry import HMC, NUTS, RANDOM_WALK, TEMPERING, WALK_AND_LEAP, Kernel, kernel_named
+from mhdsl.sampling.run import Options, Progress
+from mhdsl.sampling.starts import Outset, negligible_drop, trusts_gradient
+from mhdsl.sampling.tails import Tails, fitted_morph, probe_tails
+from mhdsl.sampling.tuning import Tuning
+from mhdsl.target import Floats
+
+SOUND_MISFIT = 1.5  # a normal approximation whose log weights vary less is a good enough start
+SETTLED_CHANGE = 3.0  # a stage that changes a scale by more is repeated
+MOST_REPEATS = 20
+MOST_FOR_WALKS = 16  # coordinates; beyond them a gradient helps even with walls
+MOST_FOR_TEMPERING = 50
+LONGEST_FOR_HMC = 4.0  # the slowest coordinate's sd, in the frame's units; beyond it NUTS copes better
+FEWEST_TO_FIT = 12
+LONGEST_STAGE = 500  # draws kept from each chain; a longer stage is thinned
+
+Stage = tuple[int, Callable[[Draws], None]]  # how many fairly new draws, and what to learn from them
+
+
+class WarmUp:
+    def __init__(self, ensemble: Ensemble, outset: Outset, options: Options, progress: Progress) -> None:
+        self.ensemble, self.options, self.progress, self.outset = ensemble, options, progress, outset
+        self.steps = self._planned = 0
+        self.tails = Tails()
+        self.atlas = Atlas(outset.modes) if len(outset.modes) > 1 else None
+        self.scattered: Floats | None = None  # where the chains stayed, if that was apart
+        self.tuning = Tuning(self._first_kernel())
+        self._is_settled = True
+        self._recentrings = 0
+        frame = in_shape(outset.frame, options.shape) if ensemble.free_count else outset.frame
+        ensemble.use_frame(frame, outset.positions)
+
+    def _first_kernel(self) -> Kernel:
+        target, name, free = self.ensemble.target, self.options.kernel, self.ensemble.free_count
+        if name not in ("auto", TEMPERING.name):
+            return kernel_named(name)
+        if self.options.scale is not None or not free:
+            return RANDOM_WALK
+        if trusts_gradient(target) or (target.has_gradient and free > MOST_FOR_WALKS):
+            return HMC
+        return WALK_AND_LEAP if free <= MOST_FOR_WALKS else RANDOM_WALK
+
+    def run(self, effort: float) -> None:
+        """Leave the ensemble tuned, with its kernel frozen."""
+        stages = self._plan()
+        if self.options.warmup is None:
+            # Cheap steps are worth more of them, and so is a long run.
+            stretch = min(max(min(1.0 + 200 / self.ensemble.step_cost, 2.0), math.sqrt(effort)), 4.0)
+            stretch *= self.tuning.pace(self.ensemble)
+            lengths = [round(stretch * length) for length, _ in stages]
+        else:
+            ends = np.cumsum([0] + [length for length, _ in stages]) / sum(length for length, _ in stages)
+            lengths = np.diff(np.round(ends * self.options.warmup)).astype(int).tolist()
+        self._planned = sum(lengths)
+        for length, (_, learn) in zip(lengths, stages, strict=True):
+            learn(self._draw(length))
+            for _ in range(MOST_REPEATS if learn == self._settle and self.options.warmup is None else 0):
+                if self._is_settled:
+                    break
+                self._planned += length
+                learn(self._draw(length))
+
+    def again_more_carefully(self) -> None:
+        """After divergences: a smaller step, and a last stage to tune it."""
+        self.tuning = self.tuning.more_careful()
+        length = self.steps // 2
+        self._planned = self.steps + length
+        self._freeze(self._draw(length))
+
+    def _plan(self) -> list[Stage]:
+        ensemble, modes = self.ensemble, self.outset.modes
+        if self.options.scale is not None or not ensemble.free_count:
+            self.tuning = replace(self.tuning, is_fixed=True)
+            return [(60, self._choose), (40, self._freeze)]
+        if len(modes) == 1 and modes[0].misfit < SOUND_MISFIT and ensemble.target.recentring is None:
+            self.tails = probe_tails(ensemble)
+            if not self.tails.some_heavy and self.tuning.kernel.needs_gradient:
+                if self.tuning.kernel is HMC:
+                    self._use_length(1.0)
+                return [(25, self._choose), (25, self._freeze)]
+        if self.tuning.kernel is HMC:
+            self.tuning = Tuning(NUTS, max_depth=5)  # until a length is known
+        return [
+            (10, self._rescale),
+            (15, self._recentre),
+            (25, self._settle),
+            (25, self._look_at_tails),
+            (50, self._choose),
+            (40, self._freeze),
+        ]
+
+    @property
+    def _is_random_walk(self) -> bool:
+        return self.tuning.kernel.move is RANDOM_WALK.move
+
+    def _draw(self, steps: int) -> Draws:
+        ensemble = self.ensemble
+        self.tuning.apply(ensemble, self.atlas)
+        thin = max(min(self.tuning.pace(ensemble), steps // 25), -(-steps // LONGEST_STAGE), 1)
+        with_gradients = ensemble.target.has_gradient and ensemble.free_count > 0
+        draws = Draws.empty(len(ensemble.chains), steps // thin, ensemble.target.size, with_gradients)
+        if steps % thin:
+            ensemble.fill(
+                Draws.empty(len(ensemble.chains), 1, ensemble.target.size), steps % thin, WARMING, self._quiet
+            )
+        before = self.steps + steps % thin
+        ensemble.fill(
+            draws,
+            thin,
+            WARMING,
+            lambda made: self.progress("Warm-up", before + made.done * thin, self._planned),
+        )
+        self.steps += steps
+        return draws
+
+    @staticmethod
+    def _quiet(_: Draws) -> None:
+        pass
+
+    def _pooled(self, draws: Draws) -> tuple[Floats, Floats | None]:
+        """All chains' free coordinates, one draw a row, with their gradients if those can be trusted."""
+        size, free = self.ensemble.target.size, self.ensemble.free
+        positions = draws.positions.reshape(-1, size)[:, free]
+        if draws.gradients is None or not trusts_gradient(self.ensemble.target):
+            return positions, None
+        return positions, draws.gradients.reshape(-1, size)[:, free]
+
+    def _refit(self, draws: Draws, within_chains: bool = False) -> None:
+        ensemble, (positions, gradients) = self.ensemble, self._pooled(draws)
+        if len(positions) < FEWEST_TO_FIT or self.tuning.is_fixed:
+            return
+        if self.atlas is not None and gradients is not None:
+            self.atlas.refit(positions, gradients)
+            return
+        if within_chains:
+            positions = _about_own_means(positions, len(ensemble.chains))
+            gradients = None if gradients is None else _about_own_means(gradients, len(ensemble.chains))
+        old = ensemble.frame
+        ensemble.use_frame(fit_frame(old, positions, gradients, self.options.shape))
+        change = np.abs(np.log(ensemble.frame.variances / old.variances)).max()
+        self._is_settled = change < 2 * math.log(SETTLED_CHANGE)
+
+    def _rescale(self, draws: Draws) -> None:
+        """Early on the chains may be far apart, and some may be stuck where there is no mass."""
+        if draws.done > 1 and self.atlas is None:
+            heights = draws.statistic("lp")[:, draws.done // 2 :].mean(1)
+            best = heights.argmax()
+            stranded = heights < heights[best] - negligible_drop(self.ensemble.target.size)
+            if stranded.any() and self.options.initial is None:
+                for array in (draws.positions, draws.gradients):
+                    if array is not None:
+                        array[stranded] = array[best]
+                self.ensemble.move_to(draws.positions[:, -1])
+        self._refit(draws, within_chains=True)
+
+    def _recentre(self, draws: Draws) -> None:
+        ensemble, target = self.ensemble, self.ensemble.target
+        can_recentre = target.recentring is not None and self.atlas is None and self._recentrings < 3
+        if can_recentre and target.recentring and draws.gradients is not None and draws.done >= 5:
+            rows = draws.positions.reshape(-1, target.size)
+            settings, rows = target.recentring.refit(
+                ensemble.settings.copy(), rows, draws.gradients.reshape(rows.shape)
+            )
+            densities, gradients = evaluate.gradients(target, settings, rows)
+            if math.isfinite(densities.sum() + gradients.sum()):
+                self._recentrings += 1
+                ensemble.settings[:] = settings
+                shape = draws.positions.shape
+                draws.positions, draws.gradients = rows.reshape(shape), gradients.reshape(shape)
+                draws.statistic("lp")[:] = densities.reshape(shape[:2])
+                frame = fit_frame(diagonal_of(ensemble.frame), *self._pooled(draws), "diagonal")
+                ensemble.use_frame(frame, draws.positions[:, -1])
+        self._rescale(draws)
+
+    def _settle(self, draws: Draws) -> None:
+        """Repeated until the scales stop changing and the density stops climbing."""
+        heights = draws.statistic("lp").copy()
+        self._recentre(draws)
+        third = draws.done // 3
+        if third and heights[:, -third:].mean() - heights[:, :third].mean() > 3 + 2 * math.sqrt(
+            self.ensemble.target.size
+        ):
+            self._is_settled = False
+        self.tuning = replace(self.tuning, max_depth=7)
+
+    def _look_at_tails(self, draws: Draws) -> None:
+        self._recentre(draws)
+        self.tuning = self.tuning.at_full_depth()
+        self.tails = probe_tails(self.ensemble)
+        wanted = self._wanted_morph() if draws.done * len(self.ensemble.chains) >= FEWEST_TO_FIT else None
+        if wanted is None or self.options.morpher is None:
+            return
+        old = self.ensemble
+        morph, scale = fitted_morph(wanted, old.frame, self._pooled(draws)[0])
+        target = self.options.morpher(replace(old.target, settings=old.settings), morph, scale)
+        self.ensemble = Ensemble(target, len(old.chains), old.generator, old.workers)
+        self.ensemble.move_to(target.maps.from_original(old.positions))
+        self.outset = replace(self.outset, landmarks=None)
+        self.tails = Tails()
+
+    def _wanted_morph(self) -> Morph | None:
+        options, target = self.options, self.ensemble.target
+        is_possible = options.morpher and not target.proposals and self.atlas is None
+        if options.morph != "auto" or not is_possible or self.tails.improper is not None:
+            return None
+        if self._is_random_walk and options.morph_advice is not None:
+            advice = options.morph_advice()
+            if advice is not None and (advice.is_exponential or advice.is_polynomial):
+                return advice
+        if not self.tails.all_heavy:
+            return None
+        return Morph(b=1, p=3) if self._is_random_walk else Morph(b=1)
+
+    def _choose(self, draws: Draws) -> None:
+        """Fit the last frame, and settle what the kernel will be."""
+        ensemble, name = self.ensemble, self.options.kernel
+        has_draws = draws.done * len(ensemble.chains) >= FEWEST_TO_FIT
+        if has_draws and self.atlas is None and not self.outset.modes and are_separated(draws.positions):
+            self.scattered = np.median(draws.positions, axis=1)
+        self._refit(draws, within_chains=self.scattered is not None)
+        positions, gradients = self._pooled(draws)
+        if self._first_kernel() is HMC:
+            is_measurable = has_draws and gradients is not None and self.atlas is None
+            spread = (
+                slowest_spread(ensemble.frame, positions, gradients)
+                if is_measurable and gradients is not None
+                else 1.0
+            )
+            suits_hmc = spread < LONGEST_FOR_HMC and not self.tails.some_heavy and gradients is not None
+            if name == HMC.name or suits_hmc:
+                self._use_length(spread)
+            else:
+                self.tuning = Tuning(NUTS)
+        is_stuck = self.scattered is not None or (
+            self.atlas is not None and has_draws and self.atlas.unvisited(draws.positions)
+        )
+        if name == TEMPERING.name or (
+            name == "auto" and is_stuck and ensemble.target.size <= MOST_FOR_TEMPERING
+        ):
+            covered = [ensemble.positions, draws.positions.reshape(-1, ensemble.target.size)]
+            covered += [] if self.atlas is None else [self.atlas.peaks]
+            rungs = install_ladder(ensemble, np.concatenate(covered), self.outset.landmarks)
+            self.tuning = replace(self.tuning, rungs=rungs)
+
+    def _use_length(self, spread: float) -> None:
+        self.tuning = Tuning.for_trajectories(spread)
+
+    def _freeze(self, draws: Draws) -> None:
+        if draws.done:
+            steps = draws.statistic("step_size")[:, draws.done // 3 :]
+            self.tuning = replace(self.tuning, step=math.exp(np.log(steps).sum() / steps.size))
+        self.tuning.freeze(self.ensemble)
+
+
+def _about_own_means(rows: Floats, chains: int) -> Floats:
+    """Pooled draws with the differences between the chains' means taken out."""
+    by_chain = rows.reshape(chains, -1, rows.shape[1])
+    means = by_chain.sum(1, keepdims=True) / by_chain.shape[1]
+    moved: Floats = by_chain - (means - means.sum(0) / chains)
+    return moved.reshape(rows.shape)
