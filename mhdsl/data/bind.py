@@ -9,10 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from mhdsl.data.columns import Column, Floats, Origin, counted, quote, some
-from mhdsl.data.dataset import Dataset, Label, element_name
+from mhdsl.data.dataset import Dataset, element_name
 from mhdsl.data.groups import Grouping, declared_groups, size_key
 from mhdsl.data.join import join
 from mhdsl.data.lookup import Catalogue, Offer, headers_wanted
+from mhdsl.data.matrices import ColumnLabels, has_named_columns
 from mhdsl.data.numerals import numbers_of
 from mhdsl.data.places import Places, Stack
 from mhdsl.data.sizes import Sizes, names_in
@@ -60,7 +61,7 @@ class _Binding:
         self.values: dict[str, Floats] = {}
         self.notes: list[str] = []
         self.grouping = Grouping(self.sizes, fitted, self.notes)
-        self.column_labels: dict[str, tuple[Label, ...] | None] = {}  # None where matrices disagree
+        self.column_labels = ColumnLabels(self.grouping.labels, fitted.labels)
 
     def run(self, optional: Collection[str]) -> Dataset:
         absent = [name for name, offers in self.offers.items() if not offers]
@@ -148,7 +149,7 @@ class _Binding:
         return DataError(message, declaration.span, hint)
 
     def _matrix(self, declaration: tree.Data, offer: Offer) -> Floats:
-        name, columns = declaration.name.name, self._label_columns(declaration, offer)
+        name, columns = declaration.name.name, self.column_labels.arrange(declaration, offer)
         arrays = [self._column(declaration, column.header, column) for column in columns]
         if len({array.shape for array in arrays}) != 1 or arrays[0].ndim > 1:
             lengths = ", ".join(
@@ -159,37 +160,11 @@ class _Binding:
             )
         return np.stack(arrays, axis=-1)
 
-    def _label_columns(self, declaration: tree.Data, offer: Offer) -> Sequence[Column]:
-        """Take a matrix's headers as the labels of its last size, and put its columns in their order."""
-        size = declaration.shape[-1] if declaration.shape else None
-        by_header = {column.header: column for column in offer.columns}
-        unnamed = list(by_header) == [str(position) for position in range(len(by_header))]
-        if not isinstance(size, tree.Name) or unnamed or len(by_header) < len(offer.columns):
-            return offer.columns
-        is_frame = declaration.columns is None or isinstance(declaration.columns, tree.Text)
-        required = self.grouping.labels.get(size.name) or (is_frame and self.fitted.labels.get(size.name))
-        known = required or self.column_labels.setdefault(size.name, tuple(by_header))
-        order = [str(label) for label in known or ()]
-        if set(order) == set(by_header) and (required or is_frame):
-            return [by_header[header] for header in order]
-        if required:
-            raise DataError(
-                f"the columns of `{declaration.name.name}` are {some(list(by_header))}, "
-                f"but the labels of `{size.name}` are {some(order)}",
-                declaration.span,
-                "give it one column for each label, named after it",
-            )
-        if order != list(by_header):
-            self.column_labels[size.name] = None
-        return offer.columns
-
     def _refuse_file_order(self, declaration: tree.Data, offer: Offer) -> None:
         name = declaration.name.name
         for axis, size in enumerate(declaration.shape):
             key = size_key(size)
-            is_named = (
-                offer.is_matrix and axis == len(declaration.shape) - 1 and offer.columns[0].header != "0"
-            )
+            is_named = axis == len(declaration.shape) - 1 and has_named_columns(offer)
             if key in self.grouping.labels and not is_named and not (axis == 0 and declaration.by):
                 column = self.groups[key].first_column
                 fix = (
@@ -299,15 +274,12 @@ class _Binding:
                 else []
             )
             notes += supply.notes if supply in used else unused
-        named = {
-            size: labels for size, labels in self.column_labels.items() if labels and size not in self.groups
-        }
         sizes = self.sizes.values
         kept = {size: labels for size, labels in self.fitted.labels.items() if len(labels) == sizes[size]}
         return Dataset(
             values={name: self.values[name] for name in self.declarations},
             sizes=sizes,
-            labels=kept | named | self.grouping.labels,
+            labels=kept | self.column_labels.found() | self.grouping.labels,
             unordered=frozenset(self.grouping.unordered),
             supplied=frozenset(column.header for supply in supplies for column in supply.columns),
             notes=tuple(dict.fromkeys(notes + self.notes)),

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Set
 from mhdsl.data import layout
 from mhdsl.data.columns import Origin, Supply
 from mhdsl.data.layout import Row
-from mhdsl.data.numerals import marks_shown
+from mhdsl.data.numerals import decimal_mark_of
 from mhdsl.errors import DataError
 
 SEPARATORS = (",", ";", "\t", "|", " ")  # in order of preference
@@ -62,8 +62,7 @@ def _lines(text: str) -> Iterator[str]:
 
 
 def _rows(lines: Iterator[str], separator: str, first_line: int = 1) -> Iterator[Row]:
-    if separator == " ":
-        lines = (line.strip() + "\n" for line in lines)
+    lines = (line.strip() + "\n" if separator == " " or line.isspace() else line for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = first_line
     for cells in reader:
@@ -99,11 +98,9 @@ def _has_row_names(head: list[str], separator: str, width: int, rows: list[Row])
 def _decimal_mark(separator: str, width: int, rows: list[Row]) -> str | None:
     if separator == ",":
         return "."
-    shown = marks_shown(cell for row in rows for cell in row.cells)
-    if len(shown) == 1:
-        return shown.pop()
     # Semicolons separate cells where a point may separate thousands.
-    return None if shown or (separator == ";" and width > 1) else "."
+    default = None if separator == ";" and width > 1 else "."
+    return decimal_mark_of((cell for row in rows for cell in row.cells), default)
 
 
 def _read_any(origin: Origin, headers: list[str], text: str, header_line: int, separator: str) -> Supply:

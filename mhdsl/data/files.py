@@ -20,12 +20,14 @@ MAX_BYTES = 2**30  # of a file, and of its content once decompressed
 MAX_ROWS = 100_000_000  # of a Parquet file, where a few bytes can stand for any number of rows
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 FORMATS = "the formats are CSV, TSV, JSON, xlsx, Parquet and npz, told apart by the file's suffix"
-ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932"]
+ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
 
 
 def read_file(path: str, wanted: Set[str]) -> list[Supply]:
     suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
     content = _read_bytes(path)
+    if not content:
+        raise DataError(f"{path} is empty")
     if suffix in WORKBOOKS:
         return _read_workbook(path, content, wanted)
     if suffix in (".parquet", ".pq"):
@@ -163,22 +165,9 @@ def _read_parquet(path: str, content: bytes) -> Supply:
 
 
 def _read_workbook(path: str, content: bytes, wanted: Set[str]) -> list[Supply]:
-    """Every sheet is a table of its own."""
-    from python_calamine import CalamineWorkbook
-
-    from mhdsl.data.sheets import read_sheet
+    from mhdsl.data.workbooks import read_workbook
 
     with _reading(path, "a workbook"):
         if content.startswith(b"PK"):
             _check_unzipped_size(path, content)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names
-        }
-    filled = {name: rows for name, rows in sheets.items() if rows}
-    if not filled:
-        raise DataError(f"{path} is empty")
-    return [
-        read_sheet(f"{path}, sheet {name}" if len(filled) > 1 else path, rows, wanted)
-        for name, rows in filled.items()
-    ]
+        return read_workbook(path, content, wanted)

@@ -59,7 +59,7 @@ def _typed_number(value: object) -> float | None:
     return float(value) if isinstance(value, Real | Decimal) else None
 
 
-def marks_shown(texts: Iterable[str]) -> set[str]:
+def _marks_shown(texts: Iterable[str]) -> set[str]:
     """The decimal marks that some value can only be read with."""
     return {
         mark
@@ -67,6 +67,14 @@ def marks_shown(texts: Iterable[str]) -> set[str]:
         for mark, other in OTHER_MARK.items()
         if mark in text and parse_number(text, mark) is not None and parse_number(text, other) is None
     }
+
+
+def decimal_mark_of(texts: Iterable[str], default: str | None) -> str | None:
+    """The mark that a file's cells agree on: None if they conflict, `default` if none tells."""
+    shown = _marks_shown(texts)
+    if not shown:
+        return default
+    return shown.pop() if len(shown) == 1 else None
 
 
 def parse_all(name: str, column: Column, values: Sequence[object], notes: list[str]) -> list[float]:
@@ -91,7 +99,7 @@ def parse_all(name: str, column: Column, values: Sequence[object], notes: list[s
 
 def _choose_mark(name: str, column: Column, marked: list[str]) -> str:
     for value in marked:
-        if shown := marks_shown([value]):
+        if shown := _marks_shown([value]):
             return shown.pop()
     for value in marked:
         point, comma = parse_number(value), parse_number(value, ",")

@@ -133,13 +133,14 @@ def arrow_cells(header: str, array: Any, keep_order: bool) -> Cells:
     ):
         return Cells(arrow_numbers(array, np.nan))
     is_dictionary = pa.types.is_dictionary(kind)
+    if is_dictionary and not (keep_order or kind.ordered):  # only a way of storing the values
+        return arrow_cells(header, array.cast(kind.value_type), keep_order)
     if not (is_dictionary or pa.types.is_string(kind) or pa.types.is_large_string(kind)):
         return _nested_cells(header, array.to_pylist())
     coded = array if is_dictionary else array.dictionary_encode()
     distinct = [*coded.dictionary.to_pylist(), None]
     codes = arrow_numbers(coded.indices.cast(pa.int64()), len(distinct) - 1)
-    ordered = is_dictionary and kind.ordered
-    return Cells(codes, distinct, categorical=is_dictionary and (keep_order or ordered), ordered=ordered)
+    return Cells(codes, distinct, categorical=is_dictionary, ordered=is_dictionary and kind.ordered)
 
 
 def arrow_numbers(array: Any, missing: float) -> Any:

@@ -1,0 +1,52 @@
+"""Columns side by side: their headers label the matrix's last size."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from mhdsl.data.columns import Column, some
+from mhdsl.data.dataset import Label
+from mhdsl.data.lookup import Offer
+from mhdsl.errors import DataError
+from mhdsl.syntax import tree
+
+Labels = Mapping[str, tuple[Label, ...]]
+
+
+def has_named_columns(offer: Offer) -> bool:
+    """A frame made from a bare array numbers its columns from 0, which names nothing."""
+    headers = [column.header for column in offer.columns]
+    is_numbered = headers == [str(position) for position in range(len(headers))]
+    return offer.is_matrix and not is_numbered and len(set(headers)) == len(headers)
+
+
+class ColumnLabels:
+    def __init__(self, of_groups: Labels, fitted: Labels) -> None:
+        self.of_groups, self.fitted = of_groups, fitted
+        self._headers: dict[str, tuple[Label, ...] | None] = {}  # None where two matrices disagree
+
+    def found(self) -> dict[str, tuple[Label, ...]]:
+        return {size: headers for size, headers in self._headers.items() if headers}
+
+    def arrange(self, declaration: tree.Data, offer: Offer) -> Sequence[Column]:
+        """The columns, in the order of any labels that their size already has."""
+        size = declaration.shape[-1] if declaration.shape else None
+        if not isinstance(size, tree.Name) or not has_named_columns(offer):
+            return offer.columns
+        by_header = {column.header: column for column in offer.columns}
+        is_frame = not isinstance(declaration.columns, tree.List)  # a list states its own order
+        required = self.of_groups.get(size.name) or (is_frame and self.fitted.get(size.name))
+        known = required or self._headers.setdefault(size.name, tuple(by_header))
+        order = [str(label) for label in known or ()]
+        if set(order) == set(by_header) and (required or is_frame):
+            return [by_header[header] for header in order]
+        if required:
+            raise DataError(
+                f"the columns of `{declaration.name.name}` are {some(list(by_header))}, "
+                f"but the labels of `{size.name}` are {some(order)}",
+                declaration.span,
+                "give it one column for each label, named after it",
+            )
+        if order != list(by_header):
+            self._headers[size.name] = None
+        return offer.columns
