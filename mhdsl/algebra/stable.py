@@ -22,8 +22,8 @@ from mhdsl.algebra.special import (
     Phi,
     Sigmoid,
     Softplus,
-    Unary,
 )
+from mhdsl.algebra.special.unary import Unary
 
 _REMEMBERED = 1 << 14
 
@@ -99,11 +99,7 @@ def _log_product(product: Expr) -> Expr:
 
 def _log_power(base: Expr, exponent: Expr) -> Expr:
     # Unless the exponent is even, a negative base has no real logarithm on either side.
-    if (
-        _positive(base)
-        or (exponent.is_Rational and exponent.p % 2)
-        or (exponent.is_Rational and exponent.q > 1)
-    ):
+    if _positive(base) or (exponent.is_Rational and not exponent.is_even):
         return exponent * _log(base)
     if base.is_extended_nonnegative:
         return Weighted(exponent, _log(base))
@@ -135,8 +131,8 @@ def _log_sum(total: Expr) -> Expr:
 
 def _log1p(node: Expr) -> Expr:
     (increment,) = node.args
-    # Adding 1 to a constant term would round a small one away.
-    return node if increment.as_coeff_Add()[0] != 0 else _log(_sum(1 + increment))
+    # Adding 1 to a small constant term would round it away.
+    return node if 0 < abs(increment.as_coeff_Add()[0]) < S.Half else _log(_sum(1 + increment))
 
 
 def _log1p_square(node: Expr) -> Expr:

@@ -104,7 +104,7 @@ def log(x: Value) -> Value:
 def log1p(x: Value) -> Value:
     total = 1.0 + x
     word, k = _reduce_log(total)
-    # f comes from x, as the total has lost x's low bits. The scale 2^(2 - k) is normal even for the largest k.
+    # f comes from x, as the total has lost x's low bits. The scale 2^(2 - k) is normal for every k.
     scale = from_bits((2048 << 52) - (word & _EXPONENT_MASK))
     return _assemble_log(total, k, x * scale * 0.25 + (0.25 * scale - 1.0))
 

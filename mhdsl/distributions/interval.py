@@ -1,0 +1,73 @@
+"""The probability of an interval, wherever its ends lie: a truncation's normaliser, or a censored term."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from sympy import Expr, Float, S, log, oo
+
+from mhdsl.algebra.logic import Floor
+from mhdsl.algebra.primitive import Less, LessEqual, Where
+from mhdsl.algebra.special import LogSubtractExp
+from mhdsl.distributions.base import Distribution, Formula
+
+# Comparisons take symbols to be finite, so an end that may be infinite at run time is compared with this.
+_HUGE = 1e308
+
+
+def log_cdf_anywhere(distribution: Distribution, x: Expr, arguments: Sequence[Expr]) -> Expr:
+    """log P(X <= x), for x inside or outside the support."""
+    return _tail(distribution, distribution.log_cdf, S(x), arguments, below=-oo, above=S.Zero)
+
+
+def log_ccdf_anywhere(distribution: Distribution, x: Expr, arguments: Sequence[Expr]) -> Expr:
+    """log P(X > x), for x inside or outside the support."""
+    return _tail(distribution, distribution.log_ccdf, S(x), arguments, below=S.Zero, above=-oo)
+
+
+def log_mass(distribution: Distribution, arguments: Sequence[Expr], low: Expr, high: Expr) -> Expr:
+    """log P(low <= X <= high); -oo for an empty interval."""
+    before = -Floor(-S(low)) - 1 if distribution.discrete else low
+    up_to_low, up_to_high = (log_cdf_anywhere(distribution, end, arguments) for end in (before, high))
+    if up_to_low == -oo:
+        return up_to_high
+    past_low, past_high = (log_ccdf_anywhere(distribution, end, arguments) for end in (before, high))
+    if past_high == -oo:
+        return past_low
+    # Beyond the median, the two distribution functions would both round to 1.
+    return _choose(
+        Less(up_to_low, -log(2)),
+        lambda: LogSubtractExp(up_to_high, up_to_low),
+        lambda: LogSubtractExp(past_low, past_high),
+    )
+
+
+def _tail(
+    distribution: Distribution,
+    formula: Formula | None,
+    x: Expr,
+    arguments: Sequence[Expr],
+    below: Expr,
+    above: Expr,
+) -> Expr:
+    if formula is None:
+        raise ValueError(f"{distribution.name} has no distribution function")
+    if x in (-oo, oo):
+        return below if x == -oo else above
+    arguments = [S(argument) for argument in arguments]
+    low, high = map(S, distribution.support(*arguments))
+    if x.is_finite is None:
+        low, high = (Float(-_HUGE) if low == -oo else low), (Float(_HUGE) if high == oo else high)
+    if distribution.discrete:
+        x = Floor(x)
+    under = Less(x, low) if distribution.discrete else LessEqual(x, low)
+    return _choose(
+        under, lambda: below, lambda: _choose(Less(x, high), lambda: formula(x, *arguments), lambda: above)
+    )
+
+
+def _choose(condition: Expr, chosen: Callable[[], Expr], otherwise: Callable[[], Expr]) -> Expr:
+    """`Where`, without building a branch that is ruled out: it may hold the log of a negative number."""
+    if condition.is_Integer:
+        return chosen() if condition else otherwise()
+    return Where(condition, chosen(), otherwise())

@@ -1,0 +1,176 @@
+"""Distributions on a half-line."""
+
+from __future__ import annotations
+
+import numpy as np
+from sympy import Expr, S, atan, exp, log, oo, pi, sqrt, tan
+
+from mhdsl.algebra.primitive import Weighted
+from mhdsl.algebra.special import Erf, Log1mExp, Log1mExpExp, Log1p, Log1pSquare, LogGamma, LogPhi, Probit
+from mhdsl.algebra.special.incomplete import (
+    LogBetaI,
+    LogGammaP,
+    LogGammaQ,
+    LogStudentCdf,
+    log_student_density,
+)
+from mhdsl.distributions.base import POSITIVE, Argument, Distribution, register
+from mhdsl.distributions.formulas import DF, RATE, SCALE, SD, SHAPE, exact_log, log_normal_density
+
+
+def _positive_reals(*_: Expr) -> tuple[Expr, Expr]:
+    return S.Zero, oo
+
+
+def _scaled_by_last(*arguments: Expr) -> tuple[Expr, Expr]:
+    return log(arguments[-1]), S.One
+
+
+def _divided_by_last(*arguments: Expr) -> tuple[Expr, Expr]:
+    return -log(arguments[-1]), S.One
+
+
+register(
+    Distribution(
+        "HalfNormal",
+        (SD,),
+        lambda x, sd: log(2 / pi) / 2 - log(sd) - (x / sd) ** 2 / 2,
+        _positive_reals,
+        log_cdf=lambda x, sd: log(Erf(x / (sd * sqrt(2)))),
+        log_ccdf=lambda x, sd: log(2) + LogPhi(-x / sd),
+        quantile=lambda p, sd: -sd * Probit((1 - p) / 2),
+        simulate=lambda generator, size, sd: sd * np.abs(generator.standard_normal(size)),
+        location_scale=_scaled_by_last,
+    )
+)
+
+register(
+    Distribution(
+        "HalfStudentT",
+        (DF, SCALE),
+        lambda x, df, scale: log(2) + log_student_density(df, x / scale) - log(scale),
+        _positive_reals,
+        log_cdf=lambda x, df, scale: LogBetaI(S.Half, df / 2, (x / scale) ** 2, df),
+        log_ccdf=lambda x, df, scale: log(2) + LogStudentCdf(df, -x / scale),
+        simulate=lambda generator, size, df, scale: scale * np.abs(generator.standard_t(df, size)),
+        location_scale=_scaled_by_last,
+        moments_below=lambda df, scale: df,
+    )
+)
+
+register(
+    Distribution(
+        "HalfCauchy",
+        (SCALE,),
+        lambda x, scale: log(2 / pi) - log(scale) - Log1pSquare(x / scale),
+        _positive_reals,
+        log_cdf=lambda x, scale: log(2 * atan(x / scale) / pi),
+        log_ccdf=lambda x, scale: log(2 * atan(scale / x) / pi),
+        quantile=lambda p, scale: scale * tan(pi * p / 2),
+        simulate=lambda generator, size, scale: scale * np.abs(generator.standard_cauchy(size)),
+        location_scale=_scaled_by_last,
+        moments_below=lambda scale: S.One,
+    )
+)
+
+register(
+    Distribution(
+        "LogNormal",
+        (Argument("mu"), Argument("sigma", POSITIVE)),
+        lambda x, mu, sigma: log_normal_density(log(x), mu, sigma) - log(x),
+        _positive_reals,
+        log_cdf=lambda x, mu, sigma: LogPhi((log(x) - mu) / sigma),
+        log_ccdf=lambda x, mu, sigma: LogPhi((mu - log(x)) / sigma),
+        quantile=lambda p, mu, sigma: exp(mu + sigma * Probit(p)),
+        simulate=lambda generator, size, mu, sigma: generator.lognormal(mu, sigma, size),
+        location_scale=lambda mu, sigma: (mu, sigma),
+    )
+)
+
+register(
+    Distribution(
+        "Exponential",
+        (RATE,),
+        lambda x, rate: log(rate) - rate * x,
+        _positive_reals,
+        log_cdf=lambda x, rate: Log1mExp(-rate * x),
+        log_ccdf=lambda x, rate: -rate * x,
+        quantile=lambda p, rate: -Log1p(-p) / rate,
+        simulate=lambda generator, size, rate: generator.standard_exponential(size) / rate,
+        location_scale=_divided_by_last,
+    )
+)
+
+
+def _log_gamma_density(x: Expr, shape: Expr, rate: Expr) -> Expr:
+    return shape * log(rate) - LogGamma(shape) + Weighted(shape - 1, exact_log(x)) - rate * x
+
+
+register(
+    Distribution(
+        "Gamma",
+        (SHAPE, RATE),
+        _log_gamma_density,
+        _positive_reals,
+        log_cdf=lambda x, shape, rate: LogGammaP(shape, rate * x),
+        log_ccdf=lambda x, shape, rate: LogGammaQ(shape, rate * x),
+        simulate=lambda generator, size, shape, rate: generator.standard_gamma(shape, size) / rate,
+        location_scale=_divided_by_last,
+    )
+)
+
+register(
+    Distribution(
+        "ChiSquared",
+        (DF,),
+        lambda x, df: _log_gamma_density(x, df / 2, S.Half),
+        _positive_reals,
+        log_cdf=lambda x, df: LogGammaP(df / 2, x / 2),
+        log_ccdf=lambda x, df: LogGammaQ(df / 2, x / 2),
+        simulate=lambda generator, size, df: generator.chisquare(df, size),
+    )
+)
+
+register(
+    Distribution(
+        "InverseGamma",
+        (SHAPE, SCALE),
+        lambda x, shape, scale: shape * log(scale) - LogGamma(shape) - (shape + 1) * log(x) - scale / x,
+        _positive_reals,
+        log_cdf=lambda x, shape, scale: LogGammaQ(shape, scale / x),
+        log_ccdf=lambda x, shape, scale: LogGammaP(shape, scale / x),
+        simulate=lambda generator, size, shape, scale: scale / generator.standard_gamma(shape, size),
+        location_scale=_scaled_by_last,
+        moments_below=lambda shape, scale: shape,
+    )
+)
+
+register(
+    Distribution(
+        "Weibull",
+        (SHAPE, SCALE),
+        lambda x, shape, scale: (
+            log(shape) - shape * log(scale) + Weighted(shape - 1, exact_log(x)) - (x / scale) ** shape
+        ),
+        _positive_reals,
+        log_cdf=lambda x, shape, scale: Log1mExpExp(shape * (log(x) - log(scale))),
+        log_ccdf=lambda x, shape, scale: -((x / scale) ** shape),
+        quantile=lambda p, shape, scale: scale * (-Log1p(-p)) ** (1 / shape),
+        simulate=lambda generator, size, shape, scale: scale * generator.weibull(shape, size),
+        location_scale=_scaled_by_last,
+    )
+)
+
+register(
+    Distribution(
+        "Pareto",
+        (Argument("minimum", POSITIVE), SHAPE),
+        lambda x, minimum, shape: log(shape) + shape * log(minimum) - (shape + 1) * log(x),
+        lambda minimum, shape: (minimum, oo),
+        log_cdf=lambda x, minimum, shape: Log1mExp(-shape * Log1p((x - minimum) / minimum)),
+        log_ccdf=lambda x, minimum, shape: shape * (log(minimum) - log(x)),
+        quantile=lambda p, minimum, shape: minimum * (1 - p) ** (-1 / shape),
+        simulate=lambda generator, size, minimum, shape: minimum * (1 + generator.pareto(shape, size)),
+        moments_below=lambda minimum, shape: shape,
+    )
+)
