@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 DEFAULT_CALLS = 600_000  # about half a second of SymPy
+_UNINTERRUPTIBLE = ("<module>", "__exit__", "__del__")
 
 
 class GaveUp(Exception):
@@ -55,14 +56,15 @@ def bounded(
 
 def _can_interrupt(frame: FrameType) -> bool:
     """Whether an exception here would propagate, and leave no clean-up or import half done."""
-    code = frame.f_code
-    if code.co_flags & inspect.CO_GENERATOR or code.co_name in ("__exit__", "__del__", "__setattr__"):
+    if frame.f_code.co_flags & inspect.CO_GENERATOR or not _module_of(frame).startswith("sympy."):
         return False
-    if not frame.f_globals.get("__name__", "").startswith("sympy."):
-        return False
-    caller = frame.f_back
+    caller: FrameType | None = frame
     while caller is not None and caller.f_code is not bounded.__code__:
-        if caller.f_code.co_name == "<module>":
+        if caller.f_code.co_name in _UNINTERRUPTIBLE or _module_of(caller) == "weakref":
             return False
         caller = caller.f_back
     return True
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))

@@ -21,6 +21,14 @@ class Undecided(Exception):
     """The expression's shape could not be established. The argument says why."""
 
 
+class UnknownSign(Undecided):
+    """The shape depends on the sign of `coefficient`, which is free of the variable."""
+
+    def __init__(self, coefficient: Expr) -> None:
+        super().__init__("its shape depends on the signs of other quantities")
+        self.coefficient = coefficient
+
+
 def at(expression: Expr, point: Expr) -> Expr:
     """The expression with `point` in place of POINT."""
     return expression.xreplace({POINT: point})
@@ -76,7 +84,7 @@ class Branch:
         if domain is None:
             return None
         start, end = (
-            value if new == old else at(self.forward, new)
+            _mapped_end(new, old, value, self.forward, POINT)
             for new, old, value in zip(domain, self.domain, self.end_values, strict=True)
         )
         return replace(self, domain=domain, image=_oriented(start, end, self.direction))
@@ -98,7 +106,7 @@ class Branch:
 
     def _preimage(self, interval: Interval) -> Interval:
         start, end = (
-            point if new == old else self.inverse.xreplace({VALUE: new})
+            _mapped_end(new, old, point, self.inverse, VALUE)
             for new, old, point in zip(interval, self.image, self.domain[:: self.direction], strict=True)
         )
         return _oriented(start, end, self.direction)
@@ -132,6 +140,16 @@ def joined(branches: list[Branch]) -> list[Branch]:
             Where(Less(VALUE, value), lower.inverse, upper.inverse),
         )
     return result
+
+
+def _mapped_end(new: Expr, old: Expr, limit: Expr, formula: Expr, symbol: Expr) -> Expr:
+    """The formula at an end that may have moved inwards from `old`, where its limit is known."""
+    if new == old:
+        return limit
+    if limit in REAL_LINE and isinstance(new, (sympy.Max, sympy.Min)) and old in new.args:
+        # Whether the result is finite depends on which end wins.
+        raise UnknownSign(next(rival for rival in new.args if rival != old) - old)
+    return formula.xreplace({symbol: new})
 
 
 def _oriented(start: Expr, end: Expr, direction: int) -> Interval:

@@ -9,7 +9,17 @@ from sympy import Expr, S, exp, log, oo, pi, sqrt
 
 from mhdsl.algebra import special
 from mhdsl.algebra.root import Root
-from mhdsl.transforms.branch import POINT, REAL_LINE, VALUE, Branch, Interval, Undecided, at, between
+from mhdsl.transforms.branch import (
+    POINT,
+    REAL_LINE,
+    VALUE,
+    Branch,
+    Interval,
+    Undecided,
+    UnknownSign,
+    at,
+    between,
+)
 
 POSITIVE: Interval = (S.Zero, oo)
 NEGATIVE: Interval = (-oo, S.Zero)
@@ -91,14 +101,6 @@ def direction_of(slope: Expr) -> int:
     if slope.is_extended_positive or slope.is_extended_negative:
         return 1 if slope.is_extended_positive else -1
     raise UnknownSign(slope)
-
-
-class UnknownSign(Undecided):
-    """The shape depends on the sign of `coefficient`, which is free of the variable."""
-
-    def __init__(self, coefficient: Expr) -> None:
-        super().__init__("its shape depends on the signs of other quantities")
-        self.coefficient = coefficient
 
 
 def power_branches(exponent: Expr) -> list[Branch]:

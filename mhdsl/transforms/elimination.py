@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import sympy
@@ -78,8 +78,7 @@ def _without_squared_sines(total: Expr) -> Expr:
 def solved(system: System, slopes: Matrix, determinant: Expr) -> Solution | None:
     """The only solution, or None if there may be several."""
     solution = _eliminate(system) if slopes.has(*system.unknowns) else _linear(system, slopes, determinant)
-    inside = [gap for unknown, interval in system.unknowns.items() for gap in _gaps(unknown, interval)]
-    return solution and _with_margins(solution, inside + _domain_margins(system))
+    return solution and _with_margins(solution, _domain_margins(system))
 
 
 def _domain_margins(system: System) -> list[Expr]:
@@ -99,6 +98,10 @@ def _gaps(point: Expr, interval: Interval) -> list[Expr]:
     return [point - low] * (low != -oo) + [high - point] * (high != oo)
 
 
+def _inside(system: System, unknowns: Iterable[Expr]) -> list[Expr]:
+    return [gap for unknown in unknowns for gap in _gaps(unknown, system.unknowns[unknown])]
+
+
 def _with_margins(solution: Solution, margins: list[Expr]) -> Solution:
     return replace(solution, margins=solution.margins + [gap.xreplace(solution.inverse) for gap in margins])
 
@@ -106,7 +109,8 @@ def _with_margins(solution: Solution, margins: list[Expr]) -> Solution:
 def _linear(system: System, slopes: Matrix, determinant: Expr) -> Solution:
     origin = dict.fromkeys(system.unknowns, S.Zero)
     offsets = Matrix([value - form.xreplace(origin) for value, form in system.equations.items()])
-    return Solution(dict(zip(system.unknowns, slopes.adjugate() * offsets / determinant, strict=True)), [])
+    inverse = dict(zip(system.unknowns, slopes.adjugate() * offsets / determinant, strict=True))
+    return _with_margins(Solution(inverse, []), _inside(system, inverse))
 
 
 def _eliminate(system: System) -> Solution | None:
@@ -124,7 +128,7 @@ def _eliminate(system: System) -> Solution | None:
             continue
         formula, margins = step
         if rest := _eliminate(_reduced(system, [value], {unknown: formula})):
-            return _extended(rest, {unknown: formula}, margins)
+            return _extended(rest, {unknown: formula}, margins + _inside(system, [unknown]))
     return None
 
 
@@ -176,7 +180,7 @@ def _through_angle(system: System) -> Solution | None:
             formulas = {x: radius * cos(value), y: radius * sin(value)}
             rest = _reduced(system, [value], formulas)
             if solution := _eliminate(replace(rest, unknowns=rest.unknowns | {radius: (S.Zero, oo)})):
-                return _extended(solution, formulas, _gaps(value, (-pi, pi)))
+                return _extended(solution, formulas, _gaps(value, (-pi, pi)) + _inside(system, formulas))
     return None
 
 
@@ -197,7 +201,9 @@ def _through_polar_pair(system: System) -> Solution | None:
             if solution := _eliminate(rest):
                 hypotenuse = {length: sympy.sqrt(u**2 + v**2)}
                 inverse = {key: formula.xreplace(hypotenuse) for key, formula in solution.inverse.items()}
-                margins = [gap.xreplace(hypotenuse) for gap in solution.margins]
+                # Judged while the length is still positive: the origin alone does not count.
+                doubtful = [gap for gap in solution.margins if not is_positive(gap, system.targets)]
+                margins = [gap.xreplace(hypotenuse) for gap in doubtful]
                 sector = [] if high - low == 2 * pi else _gaps(found, (low, high))
                 return _extended(Solution(inverse, margins), formulas, sector)
     return None

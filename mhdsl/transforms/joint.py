@@ -27,7 +27,7 @@ from mhdsl.transforms.elimination import (
 from mhdsl.transforms.factoring import factored
 from mhdsl.transforms.monotone import Problem, stand_ins_for
 
-ANALYSIS_CALLS = 3_000_000
+ANALYSIS_CALLS = 2_000_000
 LARGEST_FOR_MINORS = 3
 
 
@@ -57,7 +57,7 @@ def joint_change(
     names = ", ".join(f"`{variable.name}`" for variable in variables)
     if len(expressions) != len(variables):
         raise ModelError(
-            f"a map from the {len(variables)} variables {names} to {len(expressions)} values is not one-to-one",
+            f"the map of {names} is not one-to-one: it has {len(expressions)} expressions",
             hint="write as many expressions as there are new variables",
         )
     ranges = dict(zip(variables, ((S(low), S(high)) for low, high in supports), strict=True))
@@ -197,7 +197,8 @@ def _refusal(
     else:
         reason = "the analysis took too many steps" if isinstance(failure, GaveUp) else str(failure)
         return ModelError(
-            f"cannot decide whether the map of {names} has an inverse, so it counts as not one-to-one: {reason}",
+            f"cannot decide whether the map of {names} has an inverse, "
+            f"so it counts as not one-to-one: {reason}",
             hint=hint,
         )
     return ModelError(f"the map of {names} is not one-to-one: {reason}", hint=hint)

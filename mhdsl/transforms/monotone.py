@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import sympy
-from sympy import Abs, Expr, S, Symbol, exp, log, oo
+from sympy import Abs, Expr, S, Symbol, exp, log
 
 from mhdsl.algebra.bounded import GaveUp, bounded
 from mhdsl.algebra.primitive import Less, Where
@@ -22,6 +22,7 @@ from mhdsl.transforms.branch import (
     Branch,
     Interval,
     Undecided,
+    UnknownSign,
     at,
     at_most,
     overlap,
@@ -29,7 +30,6 @@ from mhdsl.transforms.branch import (
 )
 from mhdsl.transforms.collisions import find_collision
 from mhdsl.transforms.decompose import branches_of
-from mhdsl.transforms.elementary import UnknownSign
 from mhdsl.transforms.factoring import factored
 from mhdsl.transforms.inverses import checked_inverse
 from mhdsl.transforms.tidy import magnitude, slope_of
@@ -176,7 +176,7 @@ class Problem:
         if [end in REAL_LINE for end in positive.domain] != [end in REAL_LINE for end in negative.domain]:
             raise ModelError(
                 f"which values `{self.name}` can take depends on the sign of `{self.restore(factor)}`",
-                hint=f"give `{self.name}` a constraint such as `positive`, or write `abs(...)` to fix that sign",
+                hint=f"give `{self.name}` a constraint such as `positive`, or fix that sign with `abs`",
             )
         return replace(
             positive,
@@ -202,7 +202,7 @@ class Problem:
 
     def _refusal(self, failure: Exception) -> ModelError:
         name, where = self.name, f"in `{self.name}` on {self._shown_support()}"
-        hint = f"restrict `{name}` with `positive` or `in (low, high)` to where the expression only rises or only falls"
+        hint = f"restrict `{name}` with `positive` or `in (low, high)` to where the map is monotone"
         if collision := find_collision(self.expression, self.interval, self.target):
             first, second = _shown_apart(*sorted(collision.points))
             setting = ", ".join(f"{self.restore(s)} = {value}" for s, value in collision.setting.items())
@@ -212,10 +212,14 @@ class Problem:
                 hint=hint,
             )
         if isinstance(failure, _SeveralBranches):
-            message = f"the expression is not one-to-one {where}, or not continuous: it has a turning point, a pole or a gap there"
-        else:
-            message = f"cannot decide whether the expression is monotone {where}, so it counts as not one-to-one: {failure}"
-        return ModelError(message, hint=hint)
+            return ModelError(
+                f"the expression is not one-to-one {where}, or has a pole or gap there", hint=hint
+            )
+        return ModelError(
+            f"cannot decide whether the expression is monotone {where}, "
+            f"so it counts as not one-to-one: {failure}",
+            hint=hint,
+        )
 
 
 def _shown_apart(first: float, second: float) -> tuple[str, str]:
@@ -227,7 +231,7 @@ def _shown_apart(first: float, second: float) -> tuple[str, str]:
 def stand_ins_for(node: Expr, variables: list[Expr]) -> dict[Expr, Expr]:
     """A real symbol for each symbol not known to be real, and for each call that is free of the variables."""
     is_constant_call = node.is_Function and not node.has(*variables) and not isinstance(node, (exp, log))
-    if (node.is_Symbol and not node.is_real) or (is_constant_call and not node.is_number):
+    if (node.is_Symbol and not node.is_real) or (is_constant_call and not node.is_comparable):
         return {node: _stand_in(node)}
     return {old: new for argument in node.args for old, new in stand_ins_for(argument, variables).items()}
 
@@ -249,7 +253,7 @@ def _stand_in(node: Expr) -> Expr:
 
 
 def _in_basic_functions(node: Expr) -> Expr:
-    """The same expression with POINT only in sums, products, constant powers and functions of one argument."""
+    """The expression with POINT only in sums, products, constant powers and functions of one argument."""
     if not node.args or not node.has(POINT) or isinstance(node, Root):
         return node
     first, *others = map(_in_basic_functions, node.args)
