@@ -27,7 +27,7 @@ def leapfrog(chain: Chain, point: Point, momentum: Doubles, kick: float, drift: 
     add_scaled(momentum, kick, point.force, chain.free)
     add_scaled(point.whitened, drift, momentum, chain.free)
     place(chain, point)
-    evaluate(chain, point, int(GRADIENT))
+    evaluate(chain, point, GRADIENT)
     add_scaled(momentum, kick, point.force, chain.free)
     return 0.5 * dot(momentum, momentum, chain.free) - point.density
 
@@ -42,7 +42,7 @@ def shears(step: float) -> tuple[float, float]:
 @compiled
 def draw_momentum(chain: Chain, momentum: Doubles) -> float:
     """Begin a trajectory at the current point, and return its energy."""
-    require(chain, int(GRADIENT))
+    require(chain, GRADIENT)
     fill_normal(chain.random, momentum, chain.free)
     chain.energy = 0.5 * dot(momentum, momentum, chain.free) - chain.current.density
     return chain.energy

@@ -66,7 +66,7 @@ def _use_frame(chain: Chain, mode: int) -> None:
 @compiled
 def _move_within(chain: Chain, mode: int) -> None:
     """The kernel is reversible for the target, so only the responsibilities are left to correct for."""
-    current, before = chain.current, vector(chain, int(WORK_VECTORS - 1))
+    current, before = chain.current, vector(chain, WORK_VECTORS - 1)
     _use_frame(chain, mode)
     _whiten(chain, mode, current.position, current.whitened)
     pull_back(chain, current)
@@ -76,7 +76,7 @@ def _move_within(chain: Chain, mode: int) -> None:
     if not accepts(chain, log_ratio):
         copy(current.position, before, chain.free)
         _whiten(chain, mode, before, current.whitened)
-        evaluate(chain, current, int(DENSITY))
+        evaluate(chain, current, DENSITY)
 
 
 @compiled
@@ -92,7 +92,7 @@ def _jump(chain: Chain, mode: int) -> None:
     _use_frame(chain, other)
     copy(candidate.whitened, current.whitened, chain.free)
     place(chain, candidate)
-    evaluate(chain, candidate, int(DENSITY))
+    evaluate(chain, candidate, DENSITY)
     log_jacobian = modes.log_volumes[other] - modes.log_volumes[mode]
     log_choice = math.log(modes.shares[mode] / modes.shares[other])
     log_choice += _log_responsibility(chain, other, candidate.position)

@@ -37,7 +37,7 @@ def proposal_move(name: str, propose: Propose) -> Entry[Chain]:
         for i in range(chain.free):
             candidate[i] = current[i]
         log_hastings = compiled_propose(current, candidate, chain.dial[0], chain.random)
-        chain.acceptance = try_whitened(chain, log_hastings, int(DENSITY))
+        chain.acceptance = try_whitened(chain, log_hastings, DENSITY)
 
     result = _PluginMove(move, Chain)
     result.name = name

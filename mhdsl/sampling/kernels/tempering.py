@@ -42,7 +42,7 @@ def _unpack(chain: Chain, point: Point, replica: Doubles) -> None:
 def _try_replica(chain: Chain, rung: int, trial: Doubles) -> float:
     replica, size, coldness = _replica(chain, rung), chain.model.size, chain.ladder.coldness[rung]
     _unpack(chain, chain.candidate, trial)
-    evaluate(chain, chain.candidate, int(DENSITY))
+    evaluate(chain, chain.candidate, DENSITY)
     trial[size] = chain.candidate.density
     log_ratio = coldness * (trial[size] - replica[size])
     log_ratio += (1 - coldness) * (_log_reference(chain, trial) - _log_reference(chain, replica))

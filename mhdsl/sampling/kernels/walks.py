@@ -22,7 +22,7 @@ LONGEST_INTEGER_STEP = 1e15  # doubles hold whole numbers exactly a little beyon
 def random_walk(chain: Chain) -> None:
     for i in range(chain.free):
         chain.candidate.whitened[i] = chain.current.whitened[i] + chain.dial[0] * normal(chain.random)
-    chain.acceptance = try_whitened(chain, 0.0, int(DENSITY))
+    chain.acceptance = try_whitened(chain, 0.0, DENSITY)
 
 
 @entry(Chain)
@@ -36,7 +36,7 @@ def independence(chain: Chain) -> None:
     fill_normal(chain.random, new, free)
     set_scaled(new, math.sqrt(DEGREES_OF_FREEDOM / chi_squared), new, free)
     ratio = (DEGREES_OF_FREEDOM + dot(new, new, free)) / (DEGREES_OF_FREEDOM + dot(old, old, free))
-    try_whitened(chain, 0.5 * (DEGREES_OF_FREEDOM + free) * math.log(ratio), int(DENSITY))
+    try_whitened(chain, 0.5 * (DEGREES_OF_FREEDOM + free) * math.log(ratio), DENSITY)
 
 
 @compiled
@@ -51,7 +51,7 @@ def integer_jump(chain: Chain, length: float) -> float:
 def _try_coordinate(chain: Chain, coordinate: int, change: float) -> float:
     copy_point(chain, chain.candidate, chain.current)
     chain.candidate.position[coordinate] += change
-    evaluate(chain, chain.candidate, int(DENSITY))
+    evaluate(chain, chain.candidate, DENSITY)
     return metropolis(chain, 0.0)
 
 
@@ -99,6 +99,6 @@ def user_proposals(chain: Chain) -> None:
         log_hastings = call_model(
             address, chain.current.position, candidate.position, model.data, model.settings, model.scratch, 0
         )
-        evaluate(chain, candidate, int(DENSITY))
+        evaluate(chain, candidate, DENSITY)
         total += metropolis(chain, log_hastings)
     chain.acceptance = total / chain.proposal_count

@@ -46,7 +46,7 @@ def _search_line(chain: Chain, direction: Doubles, slope: float) -> bool:
         copy_point(chain, trial, current)
         add_scaled(trial.whitened, length, direction, free)
         place(chain, trial)
-        evaluate(chain, trial, int(GRADIENT))
+        evaluate(chain, trial, GRADIENT)
         new_slope = dot(trial.force, direction, free)
         if trial.density >= current.density + 1e-4 * length * slope and abs(new_slope) < math.inf:
             copy_point(chain, chain.pick, trial)
@@ -63,7 +63,7 @@ def _search_line(chain: Chain, direction: Doubles, slope: float) -> bool:
 def climb(chain: Chain) -> None:
     """Take the current point uphill, for at most `iterations` steps."""
     current, free, direction = chain.current, chain.free, chain.work
-    require(chain, int(GRADIENT))
+    require(chain, GRADIENT)
     scale = 1.0 / math.sqrt(1.0 + dot(current.force, current.force, free))
     steps = calm = 0
     for _ in range(chain.iterations):

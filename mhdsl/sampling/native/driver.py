@@ -48,7 +48,7 @@ def advance(chain: Chain) -> None:
     """Make the draws up to `last_row`."""
     while chain.row < chain.last_row:
         chain.diverging = chain.evaluations = chain.invalid = 0
-        require(chain, int(DENSITY))
+        require(chain, DENSITY)
         acceptance = 0.0
         for _ in range(chain.thin):
             for move in range(chain.move_count):
@@ -59,7 +59,7 @@ def advance(chain: Chain) -> None:
             if chain.adaptation != FROZEN:
                 _adapt(chain)
         if chain.keeps_gradients:
-            require(chain, int(GRADIENT))
+            require(chain, GRADIENT)
         _record(chain, acceptance / chain.thin)
         chain.row += 1
 
