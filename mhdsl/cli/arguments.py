@@ -72,9 +72,7 @@ def destination(out: str, suffixes: Sequence[str], inputs: Iterable[str]) -> Pat
     from mhdsl.results.writing import check_destination
 
     path = Path(out).expanduser()
-    # A data argument may be `name=FILE`.
-    for source in (candidate for text in inputs for candidate in (text, text.partition("=")[2])):
-        source = os.path.expanduser(source)
+    for source in map(os.path.expanduser, inputs):
         if path.exists() and os.path.exists(source) and path.samefile(source):
             raise Error(f"cannot write {out}: it is one of this command's inputs", hint="choose another name")
     return check_destination(path, suffixes)
@@ -124,18 +122,19 @@ def _assignments(texts: Iterable[str]) -> dict[str, Any]:
             raise click.BadParameter(f"`{item}` should look like `theta=2` or `mu=[0,1]`")
         if name in values:
             raise click.BadParameter(f"`{name}` is given twice")
-        values[name] = _nested(value)
+        values[name] = nested(value)
     return values
 
 
-def _nested(text: str, depth: int = 0) -> Any:
+def nested(text: str, depth: int = 0) -> Any:
+    """`[1, [2, 3]]` as lists of text."""
     is_list = text.startswith("[") and text.endswith("]") and depth < 8
-    return [_nested(item, depth + 1) for item in _items([text[1:-1]])] if is_list else text
+    return [nested(item, depth + 1) for item in _items([text[1:-1]])] if is_list else text
 
 
 def _morph(text: str) -> Any:
     if text in ("auto", "none"):
-        return None if text == "none" else text
+        return text
     fields = _assignments([text]) if "=" in text else {}
     if not fields or not set(fields) <= set(MORPH_FIELDS):
         raise click.BadParameter(f"give `auto`, `none`, or values for some of {', '.join(MORPH_FIELDS)}")

@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 def derive(path: str, data: Sequence[str], form: str, morph: Any) -> None:
     """Print the transforms, Jacobians, log density and gradient."""
     model = load_model(path, data)
-    derivation = model.derive(morph=model.tails().morph if morph == "auto" else morph)
+    if isinstance(morph, str):
+        morph = model.tails().morph if morph == "auto" else None
+    derivation = model.derive(morph=morph)
     if form == "json":
         show_json(derivation.json())
     else:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +13,10 @@ from mhdsl.cli import arguments
 from mhdsl.cli.arguments import COUNT
 from mhdsl.cli.outcome import present
 from mhdsl.cli.streams import Status, tell
+from mhdsl.errors import Error
+
+if TYPE_CHECKING:
+    from mhdsl.results.fit import Fit
 
 
 @click.command()
@@ -28,6 +34,9 @@ from mhdsl.cli.streams import Status, tell
 @arguments.seed_option
 @arguments.morph_option("auto", "A change of variable that lightens heavy tails.")
 @arguments.assignments_option("--init", "initial", help="A starting value, on the model's own scale.")
+@click.option("--scale", metavar="X|[X,...]", help="Fix a random walk's step: a number, vector or matrix.")
+@click.option("--shape", metavar="S", help="Of the tuned proposal: auto, scalar, diagonal or full.")
+@click.option("--adaptation", metavar="A", help="two-stage (the default) or diminishing.")
 @click.option("--out", "-o", metavar="FILE", help="Save the whole fit (.nc) or its draws (.csv).")
 @arguments.names_option("--keep", help="Named expressions to print and save beside the parameters.")
 @click.option("--resume", is_flag=True, help="Continue from the checkpoint beside --out.")
@@ -50,26 +59,54 @@ def sample(
     options = {name: value for name, value in given.items() if value is not None}
     if initial:
         options["initial"] = {name: arguments.numbers(value, "--init") for name, value in initial.items()}
+    if "scale" in options:
+        options["scale"] = arguments.numbers(arguments.nested(options["scale"]), "--scale")
     if options["resume"] and out is None:
         raise click.UsageError("--resume needs --out, beside which the checkpoint is kept")
+    file = None
     if out is not None:
         from mhdsl.results.files import SUFFIXES
 
         file = arguments.destination(out, SUFFIXES, [path, *data])
-        options["checkpoint"] = file.with_name(file.name + ".checkpoint")
+        options["checkpoint"] = _checkpoint(file)
     model = arguments.load_model(path, data)
     if keep:
         from mhdsl.results.naming import drawn_quantity
 
         for name in keep:  # so that a misspelling does not cost a run
             drawn_quantity(name, model.quantities)
-    fit = model.sample(morph=morph, progress=not quiet, **options)
+    with _discarding_new_checkpoint_on_error(file):
+        fit = model.sample(morph=morph, progress=not quiet, **options)
     if "seed" not in options:
         arguments.announce_seed(fit.seed)
     try:
         status = present(fit, [*fit.parameters, *keep], as_json, full)
     finally:
-        if out is not None:
-            fit.save(file, keep or None)
-            tell(f"Saved {out}.")
+        if file is not None:
+            _save(fit, file, keep)
     return Status.INTERRUPTED if fit.run.interrupted else status
+
+
+def _checkpoint(file: Path) -> Path:
+    return file.with_name(file.name + ".checkpoint")
+
+
+@contextmanager
+def _discarding_new_checkpoint_on_error(file: Path | None) -> Iterator[None]:
+    new = None if file is None or _checkpoint(file).exists() else _checkpoint(file)
+    try:
+        yield
+    except Error:
+        if new is not None:
+            new.unlink(missing_ok=True)
+        raise
+
+
+def _save(fit: Fit, file: Path, keep: Sequence[str]) -> None:
+    if fit.draws:  # an earlier result is worth more than an empty one
+        fit.save(file, keep or None)
+        tell(f"Saved {file}.")
+    if fit.run.interrupted:
+        tell("To go on from here, repeat the command with --resume.")
+    else:
+        _checkpoint(file).unlink(missing_ok=True)

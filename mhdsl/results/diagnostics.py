@@ -51,6 +51,8 @@ def estimate(draws: NDArray[Any], diagnose: bool = True) -> Estimates:
             rows = _estimate_block(block, diagnose and length >= FEWEST_DRAWS)
         table[: len(rows), start : start + step] = rows
 
+    # Once glibc has freed an array this large, it reuses the blocks' memory without faulting it in afresh.
+    np.empty(32 * BLOCK_VALUES)
     _for_each(fill, range(0, scalars if columns.size else 0, step))
     return Estimates(*table)
 

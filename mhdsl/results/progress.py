@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from mhdsl.sampling.run import Progress
+from mhdsl.sampling.run import COMPILING, Progress
 
 if TYPE_CHECKING:
     import rich.progress
@@ -21,13 +21,20 @@ REDRAW_INTERVAL = 0.1
 def progress_bar(enabled: bool = True) -> Iterator[Progress]:
     """A callback that draws a bar if someone is watching. The bar is erased at the end."""
     if not (enabled and (_in_notebook() or (sys.stderr is not None and sys.stderr.isatty()))):
-        yield lambda stage, done, planned: None
+        yield _announce_compiling if enabled else lambda stage, done, planned: None
         return
     bar = _Bar()
     try:
         yield bar.update
     finally:
         bar.close()
+
+
+def _announce_compiling(stage: str, done: int, planned: int) -> None:
+    """The one long wait that is worth a line even in a log."""
+    if stage == COMPILING and sys.stderr is not None:
+        with suppress(OSError):
+            print(f"{stage}...", file=sys.stderr, flush=True)
 
 
 def _in_notebook() -> bool:
@@ -43,7 +50,8 @@ class _Bar:
 
     def update(self, stage: str, done: int, planned: int) -> None:
         now = time.monotonic()
-        if now < self._next_redraw:
+        _announce_compiling(stage, done, planned)
+        if stage == COMPILING or now < self._next_redraw:
             return
         self._next_redraw = now + REDRAW_INTERVAL
         if _in_notebook():

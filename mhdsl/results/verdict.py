@@ -77,12 +77,10 @@ def judge(examined: Examination) -> Verdict:
         mixings = [_mixing(examined, quantity) for quantity in examined.parameters]
         problems += _divergences(examined)
         problems += _overflow(examined)
-        # Each of these explains poor mixing better than the next would.
-        problems += (
-            [*_frozen(examined)]
-            or [*_label_switching(examined, mixings)]
-            or [*_poor_mixing(examined, mixings), *_hidden_drift(examined)]
-        )
+        known_causes = [*_frozen(examined), *_label_switching(examined, mixings)]
+        problems += known_causes
+        if not (known_causes or run.problems):  # or else more draws would be the wrong advice
+            problems += [*_poor_mixing(examined, mixings), *_hidden_drift(examined)]
     by_chance = [m.quantity.name for m in mixings if m.worst_r_hat >= R_HAT_LIMIT and not m.disagrees]
     if by_chance and not problems:
         notes.append(

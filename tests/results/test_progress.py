@@ -32,6 +32,14 @@ def test_a_notebook_gets_a_plain_bar(monkeypatch):
     assert drawn_on(io.StringIO(), monkeypatch).startswith("\rwarm-up ████░")
 
 
+@pytest.mark.parametrize("stream", [Terminal, io.StringIO])
+def test_compiling_is_announced_at_once(monkeypatch, stream):
+    monkeypatch.setattr(sys, "stderr", stream())
+    with progress.progress_bar() as update:
+        update(progress.COMPILING, 0, 0)
+        assert sys.stderr.getvalue() == progress.COMPILING + "...\n"
+
+
 @pytest.mark.parametrize(
     ("stream", "options"), [(io.StringIO, {}), (Terminal, {"patience": 1e9}), (Terminal, {"enabled": False})]
 )
