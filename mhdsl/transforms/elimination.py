@@ -15,7 +15,7 @@ from mhdsl.transforms.branch import REAL_LINE, VALUE, Interval, at_most
 from mhdsl.transforms.elementary import PERIODIC, function_branches
 from mhdsl.transforms.factoring import factored
 from mhdsl.transforms.monotone import Problem
-from mhdsl.transforms.signs import interior_point
+from mhdsl.transforms.signs import EVERYTHING, enclose, interior_point
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,10 @@ def is_positive(expression: Expr, box: dict[Expr, Interval]) -> bool:
 
 def is_almost_always_positive(expression: Expr, box: dict[Expr, Interval]) -> bool:
     """A smooth expression that is never negative vanishes everywhere or almost nowhere."""
-    return any(form != 0 and form.is_extended_nonnegative for form in _signable_forms(expression, box))
+    return any(
+        form != 0 and (form.is_extended_nonnegative or enclose(form, EVERYTHING)[0] >= 0)
+        for form in _signable_forms(expression, box)
+    )
 
 
 def _signable_forms(expression: Expr, box: dict[Expr, Interval]) -> Iterator[Expr]:
@@ -201,9 +204,7 @@ def _through_polar_pair(system: System) -> Solution | None:
             if solution := _eliminate(rest):
                 hypotenuse = {length: sympy.sqrt(u**2 + v**2)}
                 inverse = {key: formula.xreplace(hypotenuse) for key, formula in solution.inverse.items()}
-                # Judged while the length is still positive: the origin alone does not count.
-                doubtful = [gap for gap in solution.margins if not is_positive(gap, system.targets)]
-                margins = [gap.xreplace(hypotenuse) for gap in doubtful]
+                margins = [gap.xreplace(hypotenuse) for gap in solution.margins]
                 sector = [] if high - low == 2 * pi else _gaps(found, (low, high))
                 return _extended(Solution(inverse, margins), formulas, sector)
     return None
