@@ -1,0 +1,1 @@
+"""SymPy nodes for arrays, sums, conditions and stable special functions."""

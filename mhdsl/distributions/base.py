@@ -20,6 +20,7 @@ class Domain:
     high: Expr = S.Infinity
     closed: bool = False  # the finite ends are included
     integer: bool = False
+    structure: str | None = None  # of a whole vector or matrix: "simplex", "ordered" or "covariance"
 
 
 REAL = Domain("a finite number")
@@ -56,6 +57,7 @@ class Distribution:
     location_scale: Callable[..., tuple[Any, Any]] | None = None
     moments_below: Formula = lambda *_: S.Infinity  # E|X|^k is finite for k under this
     rank: int = 0  # of one value
+    structure: str | None = None  # of one value: "simplex", "correlation", "covariance" or "counts"
 
 
 REGISTRY: dict[str, Distribution] = {}

@@ -1,0 +1,85 @@
+"""Distributions over categories, whose argument is a vector."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sympy import Expr, S, log
+
+from mhdsl.algebra.array import Array, over
+from mhdsl.algebra.indexed import Total, new_index
+from mhdsl.algebra.primitive import Less, Weighted, Where
+from mhdsl.algebra.special import Log1mExp, LogGamma, Softplus
+from mhdsl.distributions.base import COUNT, Argument, Distribution, Domain, register
+
+SIMPLEX = Domain("between 0 and 1", S.Zero, S.One, closed=True, structure="simplex")
+INCREASING = Domain("a finite number", structure="ordered")
+
+
+def pick(generator: np.random.Generator, size: tuple[int, ...], probabilities: Any) -> Any:
+    """A category from 1..K, with probabilities along the last axis."""
+    below = np.cumsum(probabilities, axis=-1)
+    return 1.0 + (below[..., :-1] < generator.random(size)[..., None] * below[..., -1:]).sum(axis=-1)
+
+
+def _log_total(p: Array, first: Expr, last: Expr) -> Expr:
+    k = new_index("k")
+    return log(Total(Where(Less(k, first) + Less(last, k), 0, p.at(k)), k, 1, p.shape[0]))
+
+
+def _ordered_logistic(x: Expr, eta: Expr, cuts: Array) -> Expr:
+    # σ(c_x - η) - σ(c_{x-1} - η) = σ(c_x - η) σ(η - c_{x-1}) (1 - exp(c_{x-1} - c_x))
+    has_lower, has_upper = Less(1, x), Less(x, cuts.shape[0] + 1)
+    return (
+        Where(has_upper, -Softplus(eta - cuts.at(x)), 0)
+        + Where(has_lower, -Softplus(cuts.at(x - 1) - eta), 0)
+        + Where(has_lower * has_upper, Log1mExp(cuts.at(x - 1) - cuts.at(x)), 0)
+    )
+
+
+def _multinomial(x: Array, n: Expr, p: Array) -> Expr:
+    ways = LogGamma(n + 1) - over(x.shape[0], lambda k: LogGamma(x.at(k) + 1))
+    return ways + over(x.shape[0], lambda k: Weighted(x.at(k), log(p.at(k))))
+
+
+register(
+    Distribution(
+        "Categorical",
+        (Argument("p", SIMPLEX, rank=1),),
+        log_density=lambda x, p: log(p.at(x)),
+        support=lambda p: (1, p.shape[0]),
+        discrete=True,
+        log_cdf=lambda x, p: _log_total(p, 1, x),
+        log_ccdf=lambda x, p: _log_total(p, x + 1, p.shape[0]),
+        simulate=pick,
+    )
+)
+register(
+    Distribution(
+        "OrderedLogistic",
+        (Argument("eta"), Argument("cuts", INCREASING, rank=1)),
+        log_density=_ordered_logistic,
+        support=lambda eta, cuts: (1, cuts.shape[0] + 1),
+        discrete=True,
+        log_cdf=lambda x, eta, cuts: Where(Less(cuts.shape[0], x), 0, -Softplus(eta - cuts.at(x))),
+        log_ccdf=lambda x, eta, cuts: Where(Less(cuts.shape[0], x), -S.Infinity, -Softplus(cuts.at(x) - eta)),
+        simulate=lambda generator, size, eta, cuts: (
+            1.0 + (cuts < generator.logistic(eta, 1, size)[..., None]).sum(-1)
+        ),
+    )
+)
+register(
+    Distribution(
+        "Multinomial",
+        (Argument("n", COUNT), Argument("p", SIMPLEX, rank=1)),
+        log_density=_multinomial,
+        support=lambda n, p: (0, S.Infinity),
+        discrete=True,
+        simulate=lambda generator, size, n, p: generator.multinomial(
+            np.asarray(n, np.int64), p / p.sum(-1, keepdims=True), size[:-1]
+        ),
+        rank=1,
+        structure="counts",
+    )
+)

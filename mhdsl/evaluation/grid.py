@@ -1,0 +1,60 @@
+"""The values of loop indices, as arrays that broadcast against each other."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import sympy
+from numpy.typing import NDArray
+from sympy import Expr, Symbol
+
+from mhdsl.errors import ModelError
+
+MOST_ROWS = 500_000_000
+DRAW = sympy.Dummy("draw")  # numbers the draws, from 0, when values differ from draw to draw
+
+
+def require_few(rows: float) -> None:
+    if rows > MOST_ROWS:
+        raise ModelError(f"this ranges over {rows:,.0f} elements; the limit is {MOST_ROWS:,}")
+
+
+@dataclass
+class Grid:
+    indices: dict[Symbol, Any] = field(default_factory=dict)
+    shape: tuple[int, ...] = ()
+    memo: dict[Expr, Any] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def counting(self, length: int) -> NDArray[np.float64]:
+        """0..length-1 along a new first axis."""
+        return np.arange(float(length)).reshape(length, *[1] * len(self.shape))
+
+    def around(self, index: Symbol, values: Any) -> Grid:
+        """With one more index, along a new first axis."""
+        return Grid({**self.indices, index: values}, (len(values), *self.shape))
+
+    def inside(self, index: Symbol, low: int, high: int) -> Grid:
+        """With one more index, along a new last axis."""
+        require_few(max(self.size, 1) * (high - low + 1))
+        values = np.arange(float(low), high + 1)
+        outer = {symbol: np.asarray(known)[..., None] for symbol, known in self.indices.items()}
+        return Grid({**outer, index: values}, (*self.shape, len(values)))
+
+    def flat(self, values: Any) -> NDArray[Any]:
+        return np.broadcast_to(values, self.shape).reshape(-1)
+
+    def take(self, rows: Any) -> Grid:
+        """The rows with these numbers, along one axis."""
+        at = np.unravel_index(rows, self.shape) if self.shape else ()
+        chosen = {symbol: np.broadcast_to(values, self.shape)[at] for symbol, values in self.indices.items()}
+        return Grid(chosen, (len(rows),))
+
+    def for_draws(self, count: int | None) -> Grid:
+        return self if count is None else self.around(DRAW, self.counting(count).astype(np.intp))

@@ -1,0 +1,222 @@
+"""From statements and data to a checked model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import sympy
+from sympy import Symbol
+
+from mhdsl.algebra.graphs import components
+from mhdsl.algebra.indexed import new_index
+from mhdsl.algebra.steps import Step
+from mhdsl.data.dataset import Dataset, Label
+from mhdsl.errors import DataError, ModelError, Source
+from mhdsl.model import functions, missing
+from mhdsl.model.audit import audit
+from mhdsl.model.checked import CheckedModel, Factor, Variable
+from mhdsl.model.draws import DrawReader, parameter_symbol
+from mhdsl.model.expressions import Elaborator
+from mhdsl.model.implied import with_implied_bounds
+from mhdsl.model.law_calls import is_discrete
+from mhdsl.model.left_sides import cover, cover_reference, shape_covering
+from mhdsl.model.names import USE_FACTOR, Giving, Names, name_of, nodes_in
+from mhdsl.model.scope import Scope, located
+from mhdsl.syntax import tree
+
+
+def check_model(
+    source: Source, statements: Sequence[tree.Statement], dataset: Dataset | None, predicting: bool = False
+) -> CheckedModel:
+    """When `predicting`, missing responses stay observations, to be simulated."""
+    if not any(isinstance(statement, tree.Draw) for statement in statements):
+        raise ModelError(
+            f"{source.name} has no `~` statement", hint="a model is as short as `theta ~ Gamma(3, 2)`"
+        )
+    model = _Builder(source, statements, dataset).build(predicting)
+    audit(model, predicting)
+    return model if predicting else with_implied_bounds(model)
+
+
+class _Builder:
+    def __init__(self, source: Source, statements: Sequence[tree.Statement], dataset: Dataset | None) -> None:
+        self.statements, self.scope = statements, Scope(source, dataset)
+        self.model, self.elaborator = self.scope.model, Elaborator(self.scope, functions.call)
+        self._declare_data([statement for statement in statements if isinstance(statement, tree.Data)])
+        self.names = Names(statements, self.scope.variables)
+        self.scope.functions = self.names.functions
+        self.scope.names = self.names.data | self.names.givers.keys()
+        self.done: set[int] = set()
+        self.recorded: dict[str, Variable] = {}  # the data of each variable that is partly imputed
+
+    def _declare_data(self, items: list[tree.Data]) -> None:
+        scope, dataset = self.scope, self.scope.dataset
+        for size in (
+            n for item in items for n in nodes_in((item.shape, item.group)) if isinstance(n, tree.Name)
+        ):
+            if size.name not in scope.variables:
+                variable = scope.declare(
+                    Variable(Symbol(size.name, integer=True, positive=True), (), "size", size.span)
+                )
+                if dataset is not None:
+                    scope.evaluator.values[variable.symbol] = np.array(float(dataset.sizes[size.name]))
+        for item in items:
+            name, earlier = item.name.name, scope.variables.get(item.name.name)
+            if earlier is not None and (earlier.role == "data" or item.shape):
+                role = "declared twice" if earlier.role == "data" else "both an array and a size"
+                raise ModelError(f"`{name}` is {role}", item.name.span)
+            if earlier is None:
+                symbol = Symbol(name, integer=True) if item.group else Symbol(name, real=True)
+                shape = tuple(self.elaborator.end(length, {}) for length in item.shape)
+                group = item.group.span.text if item.group else None
+                scope.declare(Variable(symbol, shape, "data", item.name.span, group))
+                if dataset is not None:
+                    scope.evaluator.values[symbol] = dataset.values[name]
+                if group and item.labels:
+                    scope.stated_labels[group] = tuple(map(_label, item.labels))
+
+    def build(self, predicting: bool) -> CheckedModel:
+        self._refuse_undeclared_columns()
+        if not predicting:
+            self._plan_imputation()
+        for group in components(list(self.names.givers), self.names.needs):
+            self._settle(group)
+        for statement in self.statements:
+            with located(statement.span):
+                if isinstance(statement, tree.Draw) and id(statement) not in self.done:
+                    draw = DrawReader(self.elaborator, statement).observation()
+                    self.model.draws += [draw] if predicting else missing.without_missing(draw, self.scope)
+                elif isinstance(statement, tree.Factor):
+                    self._factor(statement)
+                elif isinstance(statement, tree.Propose):
+                    self.model.proposals.append(DrawReader(self.elaborator, statement.draw).proposal())
+        self.model.draws.sort(key=lambda draw: draw.span.start)
+        self.model.definitions.sort(key=lambda step: step.span.start if step.span else 0)
+        return self.model
+
+    def _refuse_undeclared_columns(self) -> None:
+        for name, givers in self.names.givers.items():
+            draw = next((giver for giver in givers if isinstance(giver, tree.Draw)), None)
+            if draw is not None and self.scope.dataset and name in self.scope.dataset.supplied:
+                hint = (
+                    f"to observe it, declare it: `data {name}[N]`; otherwise give the parameter another name"
+                )
+                raise DataError(
+                    f"`{name}` is a parameter here, but the data has it too", draw.left.span, hint
+                )
+
+    def _plan_imputation(self) -> None:
+        for name, draws in missing.to_impute(self.statements, self.names, self.scope).items():
+            self.recorded[name] = missing.complete(self.scope, name, is_discrete(draws[0][0].right))
+            for draw, target in draws:
+                self.names.introduce(draw, [target])
+
+    def _settle(self, group: list[str]) -> None:
+        """Elaborate the statements of names that need each other, or of one that needs only earlier ones."""
+        names, scope = self.names, self.scope
+        givers = {id(giver): giver for name in group for giver in names.givers[name]}.values()
+        needed = [
+            scope.variables[n].symbol for name in group for n in names.needs(name) if n in scope.variables
+        ]
+        varies = any(isinstance(g, tree.Draw) for g in givers) or not scope.evaluator.varying.isdisjoint(
+            needed
+        )
+        for name in group:
+            if name not in scope.variables:
+                self._declare_if_indexed(name, varies)
+        whole = [name for name in group if name not in scope.variables]
+
+        def waits_for(name: str) -> list[str]:
+            together = [
+                name_of(target)
+                for target in names.targets[id(names.givers[name][0])]
+                if name_of(target) != name
+            ]
+            return [other for other in names.needs(name) if other in whole and other not in together]
+
+        for name, *others in components(whole, waits_for):
+            if others or name in waits_for(name):
+                cycle = " → ".join(f"`{member}`" for member in [name, *others, name])
+                raise ModelError(
+                    f"there is a cycle: {cycle}", names.givers[name][0].span, "nothing may depend on itself"
+                )
+            self._give(names.givers[name][0], len(group) == 1, varies)
+        for giver in givers:
+            self._give(giver, len(givers) == 1 and not set(group) & set(names.needs(group[0])), varies)
+
+    def _declare_if_indexed(self, name: str, varies: bool) -> None:
+        givers = self.names.givers[name]
+        targets = [next(t for t in self.names.targets[id(giver)] if name_of(t) == name) for giver in givers]
+        if len(givers) > 1 and any(isinstance(target, tree.Name) for target in targets):
+            first, second = sorted((giver.span for giver in givers), key=lambda span: span.start)[:2]
+            raise ModelError(f"`{name}` is already given on line {first.line}", second, USE_FACTOR)
+        if isinstance(targets[0], tree.Name):
+            return
+        covers = []
+        for giver, target in zip(givers, targets, strict=True):
+            with located(giver.span):
+                rows, local = self.elaborator.rows(giver.over, {})
+                covers.append((cover_reference(self.elaborator, target, rows, local, None), target.span))
+        draws = [giver for giver in givers if isinstance(giver, tree.Draw)]
+        symbol = parameter_symbol(name, bool(draws) and all(is_discrete(draw.right) for draw in draws))
+        role = "parameter" if draws else "expression"
+        with located(targets[0].span):
+            self.scope.declare(
+                Variable(symbol, shape_covering(self.scope, covers), role, targets[0].span), varies
+            )
+
+    def _give(self, statement: Giving, alone: bool, varies: bool) -> None:
+        if id(statement) in self.done:
+            return
+        self.done.add(id(statement))
+        targets = self.names.targets[id(statement)]
+        with located(statement.span):
+            if isinstance(statement, tree.Define):
+                self._define(statement, varies)
+                return
+            reader = DrawReader(self.elaborator, statement)
+            reader.declare_whole(targets)
+            name = name_of(targets[0]) or ""
+            if isinstance(statement.left, tree.Tuple):
+                self.model.draws += reader.joint(targets)
+            elif name in self.recorded:
+                self.model.draws += missing.split(
+                    reader.parameter(targets[0], False), self.recorded[name], self.scope
+                )
+            else:
+                self.model.draws.append(reader.parameter(targets[0], alone))
+
+    def _define(self, statement: tree.Define, varies: bool) -> None:
+        scope, left = self.scope, statement.left
+        rows, local = self.elaborator.rows(statement.over, {})
+        scope.require_fixed(rows.condition, "the condition of a `for`", statement.span)
+        if isinstance(left, tree.Name):
+            value = self.elaborator.raw(statement.right, local)
+            body = value.at(*(new_index("i") for _ in value.shape))
+            facts = {
+                fact: True for fact in ("integer", "positive", "nonnegative") if getattr(body, f"is_{fact}")
+            }
+            symbol = Symbol(left.name, real=True, **facts)
+            variable = Variable(symbol, value.shape, "expression", left.span, value.labelled)
+            scope.declare(variable, not scope.evaluator.is_fixed(body))
+        else:
+            value, variable = (
+                self.elaborator.value(statement.right, local),
+                scope.variables[name_of(left) or ""],
+            )
+        covered = cover_reference(self.elaborator, left, rows, local, variable.shape)
+        body = covered.element(value, scope, statement.right.span, left.span)
+        scope.define(Step(variable.symbol, covered.indices, covered.rows, body, statement.span))
+
+    def _factor(self, statement: tree.Factor) -> None:
+        rows, local = self.elaborator.rows(statement.over, {})
+        self.scope.require_fixed(rows.condition, "the condition of a `for`", statement.span)
+        terms = self.elaborator.value(statement.body, local)
+        covered = cover(self.scope, rows, terms.shape, lambda *at: at)
+        self.model.factors.append(Factor(statement.span, covered.rows, terms.at(*covered.positions)))
+
+
+def _label(node: tree.Node) -> Label:
+    return node.value if isinstance(node, tree.Text) else float(getattr(node, "value", "nan"))

@@ -1,0 +1,135 @@
+"""A model whose names, shapes and supports are settled. Every statement is scalar, over rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from sympy import Expr, S, Symbol
+
+from mhdsl.algebra.array import Array, Shape
+from mhdsl.algebra.indexed import Element
+from mhdsl.algebra.steps import Loop, Rows, Step
+from mhdsl.data.dataset import Dataset
+from mhdsl.errors import Source, Span
+from mhdsl.evaluation.evaluator import Evaluator
+from mhdsl.model.laws import Interval, Law
+from mhdsl.transforms.scalar import Transform
+
+
+@dataclass(frozen=True)
+class Variable:
+    symbol: Symbol
+    shape: Shape
+    role: Literal["data", "size", "parameter", "expression"]
+    span: Span
+    labelled: str | None = None  # for a grouping column, the size that it is `in`
+
+    @property
+    def name(self) -> str:
+        return str(self.symbol.name)
+
+    def array(self) -> Array:
+        return Array(self.shape, lambda *at: Element(self.symbol, *at), self.labelled)
+
+
+@dataclass(frozen=True)
+class Censored:
+    """Rows at which the value is known only to lie in an interval."""
+
+    kind: str
+    condition: Expr
+    interval: Interval
+
+
+@dataclass(frozen=True, eq=False)
+class Draw:
+    """A `~` statement."""
+
+    span: Span
+    variable: Variable
+    indices: tuple[Expr, ...]  # of the variable, in the indices of `rows` and `event`
+    rows: Rows
+    # Over the elements of one multivariate value, or along the axis that `structure` ties together.
+    event: tuple[Loop, ...]
+    law: Law
+    observed: bool
+    support: Interval  # of each element; data may narrow a parameter's below its law's
+    # ordered, simplex, ordered simplex, sum_to_zero, correlation, covariance or counts
+    structure: str | None = None
+    structure_normaliser: Expr = S.Zero  # for each row
+    drops_constant: bool = False  # a constant factor of the normaliser has no closed form
+    via: Transform | None = None
+    censored: tuple[Censored, ...] = ()
+    # Ends of an observation's support (0 or 1) that the coordinates of a parameter already respect.
+    implied_ends: frozenset[int] = frozenset()
+
+    @property
+    def element(self) -> Expr:
+        return Element(self.variable.symbol, *self.indices)
+
+    @property
+    def element_rows(self) -> Rows:
+        return self.rows.within(*self.event)
+
+    @property
+    def law_rows(self) -> Rows:
+        """The rows at each of which the law gives one term."""
+        return self.rows if self.law.shape else self.element_rows
+
+    def along_event(self, expression: Expr) -> Array:
+        """An expression in the event's indices, as an array indexed from 1."""
+        return Array(
+            tuple(loop.high - loop.low + 1 for loop in self.event),
+            lambda *at: expression.xreplace(
+                {e.symbol: k + e.low - 1 for e, k in zip(self.event, at, strict=True)}
+            ),
+        )
+
+    @property
+    def subject(self) -> Any:
+        """What the law is the law of."""
+        return self.along_event(self.element) if self.law.shape else self.element
+
+    @property
+    def uncensored(self) -> Expr:
+        return 1 - sum((part.condition for part in self.censored), S.Zero)
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    span: Span
+    rows: Rows
+    body: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """The law of an element's proposed value, written in the current values."""
+
+    span: Span
+    variable: Variable
+    indices: tuple[Expr, ...]
+    rows: Rows
+    law: Law
+
+
+@dataclass
+class CheckedModel:
+    source: Source
+    dataset: Dataset | None
+    evaluator: Evaluator  # knows the data, and the steps of every `=`
+    variables: dict[str, Variable] = field(default_factory=dict)
+    definitions: list[Step] = field(default_factory=list)
+    draws: list[Draw] = field(default_factory=list)
+    factors: list[Factor] = field(default_factory=list)
+    proposals: list[Proposal] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def priors(self) -> list[Draw]:
+        return [draw for draw in self.draws if not draw.observed]
+
+    @property
+    def likelihoods(self) -> list[Draw]:
+        return [draw for draw in self.draws if draw.observed]

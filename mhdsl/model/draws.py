@@ -1,0 +1,345 @@
+"""From a `~` statement to checked draws."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import sympy
+from sympy import Expr, S, Symbol, oo
+
+from mhdsl.algebra.array import Array, scalar
+from mhdsl.algebra.indexed import Element, Reduction, array_and_indices, parts_of, symbols_of
+from mhdsl.algebra.steps import Rows, Step
+from mhdsl.errors import ModelError, did_you_mean
+from mhdsl.model import constraints
+from mhdsl.model.checked import Censored, Draw, Proposal, Variable
+from mhdsl.model.expressions import Elaborator, truth
+from mhdsl.model.law_calls import Laws, is_discrete, laws_of
+from mhdsl.model.laws import REAL_LINE, Changed, Interval, JointPart, Law, PointMass
+from mhdsl.model.left_sides import Covered, cover, cover_reference
+from mhdsl.model.names import USE_FACTOR, Reference, has_density, name_of, references
+from mhdsl.syntax import tree
+from mhdsl.transforms.scalar import Transform, from_expression, named_transform
+
+
+def parameter_symbol(name: str, discrete: bool, support: Interval = REAL_LINE) -> Symbol:
+    if discrete:
+        return Symbol(name, integer=True)
+    return Symbol(name, positive=True) if support[0].is_nonnegative else Symbol(name, real=True)
+
+
+class DrawReader:
+    def __init__(self, elaborator: Elaborator, statement: tree.Draw) -> None:
+        self.elaborator, self.scope, self.statement = elaborator, elaborator.scope, statement
+        self.rows, self.local = elaborator.rows(statement.over, {})
+        self.scope.require_fixed(self.rows.condition, "the condition of a `for`", statement.span)
+        self.restricted = constraints.is_restricted(statement)
+
+    def _cover(self, target: Reference) -> tuple[Variable, Covered]:
+        variable = self.scope.variables[name_of(target) or ""]
+        return variable, cover_reference(self.elaborator, target, self.rows, self.local, variable.shape)
+
+    def _element(self, node: tree.Node, covered: Covered) -> Expr:
+        return covered.element(
+            self.elaborator.value(node, self.local), self.scope, node.span, self.statement.left.span
+        )
+
+    def _law(self, laws: Laws, covered: Covered, written: tree.Node) -> Law:
+        split, left = len(covered.shape) - len(laws.event), self.statement.left.span
+        if split < len(laws.shape):
+            gives = self.scope.describe(laws.shape + laws.event)
+            message = (
+                f"`{left.text}` has {self.scope.describe(covered.shape)}, but its distribution has {gives}"
+            )
+            hint = "on the left, brackets hold indices: a vector of J elements is `a[1:J]`"
+            raise ModelError(message.replace("has a single", "is a single"), written.span, hint)
+        self.scope.common_shape([(covered.shape[split:], left), (laws.event, written.span)])
+        self.scope.common_shape([(covered.shape[:split], left), (laws.shape, written.span)])
+        return laws.at(*covered.positions[: len(laws.shape)])
+
+    def _laws(self, covered: Covered, subject: Array | None = None) -> Laws:
+        return laws_of(self.elaborator, self.statement.right, self.local, covered.shape, subject)
+
+    @cached_property
+    def _plain(self) -> bool:
+        return name_of(self.statement.left) is not None
+
+    def declare_whole(self, targets: list[Reference]) -> None:
+        """Declare the new variables that have no indices: they take the shape of their distribution."""
+        statement, right = self.statement, self.statement.right
+        new = [t for t in targets if isinstance(t, tree.Name) and t.name not in self.scope.variables]
+        if not new:
+            return
+        shapes = []
+        for written in (
+            () if has_density(statement) else right.items if isinstance(right, tree.Tuple) else (right,)
+        ):
+            laws = laws_of(self.elaborator, written, self.local, None)
+            shapes.append((laws.shape + laws.event, written.span))
+        for target in new:
+            symbol = parameter_symbol(target.name, is_discrete(right))
+            self.scope.declare(
+                Variable(symbol, self.scope.common_shape(shapes), "parameter", target.span), True
+            )
+
+    def parameter(self, target: Reference, alone: bool) -> Draw:
+        """`alone`: no other statement has seen the variable, so its symbol may still take a sign."""
+        variable, covered = self._cover(target)
+        draw = self._finish(variable, covered, observed=False)
+        # Under `via`, a coordinate may leave the support, and a signed symbol would hide that.
+        unsigned = has_density(self.statement) or draw.law.discrete or self.statement.via is not None
+        if alone and self._plain and not unsigned:
+            signed = replace(variable, symbol=parameter_symbol(variable.name, False, draw.support))
+            draw = replace(draw, variable=self.scope.declare(signed, True))
+        atoms = [law for law in draw.law.all_laws() if law.discrete]
+        if any(isinstance(law, PointMass) for law in atoms) or (atoms and not draw.law.discrete):
+            hint = "for a spike and slab, multiply a Bernoulli indicator by a continuous effect"
+            raise ModelError("a point mass is for observations only", self.statement.right.span, hint)
+        if self.statement.censoring and not self.scope.is_data(variable.name):
+            raise ModelError("only observations can be censored", self.statement.censoring[0].span)
+        return replace(draw, via=self._via(draw, covered))
+
+    def observation(self) -> Draw:
+        left = self.statement.left
+        if self.statement.via is not None:
+            raise ModelError(
+                "`via` is for parameters: observations have no coordinates", self.statement.via.span
+            )
+        if isinstance(left, tree.Tuple):
+            raise ModelError("a joint statement needs new variables", left.span, USE_FACTOR)
+        if isinstance(left, tree.Name | tree.Index) and self._plain:
+            variable, covered = self._cover(left)
+            if variable.symbol in self.scope.evaluator.varying:
+                raise ModelError(f"`{variable.name}` is already defined with `=`", left.span, USE_FACTOR)
+            return self._finish(variable, covered, observed=True)
+        values = self.elaborator.value(left, self.local)
+        covered = cover(self.scope, self.rows, values.shape, lambda *at: at)
+        expression = values.at(*covered.positions)
+        data = self._data_in(expression, covered.rows)
+        fixed = self.scope.evaluator.is_fixed(expression)
+        if len(data) == 1 and not is_discrete(self.statement.right):
+            array, indices = array_and_indices(data[0])
+            if array.name in self.scope.variables:
+                return self._finish(self.scope.variables[array.name], replace(covered, indices=indices), True)
+        if not fixed:
+            reason = "more than one column of data" if len(data) > 1 else "no new variable"
+            raise ModelError(f"the left side has {reason}, so it has no Jacobian", left.span, USE_FACTOR)
+        return self._finish(*self._computed(expression, covered), observed=True, direct=True)
+
+    def _data_in(self, expression: Expr, rows: Rows) -> list[Expr]:
+        """The observations that an expression transforms: not its constants, and not what it sums over."""
+        sums = {part: S.One for part in parts_of(expression) if isinstance(part, Reduction)}
+        inner = {
+            p for e in parts_of(expression) if isinstance(e, Element) for a in e.args for p in parts_of(a)
+        }
+        inner |= {p for total in sums for p in parts_of(total) if not symbols_of(p) <= symbols_of(total)}
+        reads = (
+            p for p in parts_of(expression) if (isinstance(p, Element) or p.is_Symbol) and p not in inner
+        )
+        data = [r for r in reads if self.scope.evaluator.is_fixed(r) and r not in rows.indices]
+        return [r for r in data if not symbols_of(r).isdisjoint(rows.indices)] if rows.loops else data
+
+    def _computed(self, expression: Expr, covered: Covered) -> tuple[Variable, Covered]:
+        """A variable for a left side that is computed from data."""
+        span, loops = self.statement.left.span, covered.rows.loops
+        if not covered.rows.rectangular:
+            raise ModelError("name this expression of data with `=` first", span)
+        shape = tuple(loop.high - loop.low + 1 for loop in loops)
+        indices = tuple(loop.symbol - loop.low + 1 for loop in loops)
+        variable = self.scope.declare(Variable(sympy.Dummy(span.text, real=True), shape, "expression", span))
+        self.scope.define(Step(variable.symbol, indices, covered.rows, expression, span))
+        return variable, replace(covered, indices=indices)
+
+    def _finish(self, variable: Variable, covered: Covered, observed: bool, direct: bool = False) -> Draw:
+        statement, element = self.statement, Element(variable.symbol, *covered.indices)
+        subject = Array(covered.shape, lambda *at: _moved(element, covered, at))
+        plain = self._plain or direct
+        law = self._law(self._laws(covered, subject if plain else None), covered, statement.right)
+        bounds = constraints.bounds_of(self.elaborator, statement, self.local, covered, law.discrete)
+        structure = constraints.structure_of(statement, law)
+        if plain:
+            on_simplex = "simplex" in (structure or "")
+            law = constraints.bounded(law, bounds, self.restricted or (on_simplex and not law.shape))
+        else:
+            law = self._changed(law, self._element(statement.left, covered), element, bounds, observed)
+        axes = len(law.shape) or int(structure is not None)
+        loops = covered.rows.loops
+        if len(loops) < axes or (axes and not Rows(loops[-axes:]).rectangular):
+            raise ModelError(f"`{structure}` is for a vector, such as `x[1:K]`", statement.left.span)
+        event = loops[len(loops) - axes :]
+        if any(loop.symbol in symbols_of(covered.rows.condition) for loop in event):
+            raise ModelError(f"`{structure}` needs a whole range, with no `if`", statement.span)
+        draw = Draw(
+            statement.span, variable, covered.indices, Rows(loops[: len(loops) - axes], covered.rows.condition),
+            event, law, observed, law.support, structure, censored=self._censored(covered, element, law),
+        )  # fmt: skip
+        self._require_room(draw)
+        return constraints.normalised(draw, self.scope, self.restricted)
+
+    def _require_room(self, draw: Draw) -> None:
+        """Refuse bounds that the coordinates of a structure could not respect."""
+        low, high = draw.support
+        if draw.structure == "ordered":
+            fits = draw.event[0].symbol not in symbols_of(sympy.Tuple(low, high))
+        elif draw.structure in ("simplex", "ordered simplex"):
+            fits = bool(low.is_extended_nonpositive and (high - 1).is_extended_nonnegative)
+        else:
+            fits = draw.structure in (None, "counts") or draw.support == REAL_LINE
+        if not fits and not draw.observed:
+            raise ModelError(f"`{draw.structure}` cannot be combined with the bounds ({low}, {high})")
+        if draw.structure == "counts" and not draw.observed:
+            raise ModelError(
+                "Multinomial is for observations only", hint="write unknown counts as Binomials in turn"
+            )
+
+    def _changed(self, law: Law, expression: Expr, element: Expr, bounds: Interval, observed: bool) -> Law:
+        from mhdsl.transforms.monotone import change_of_variable
+
+        name = array_and_indices(element)[0]
+        if law.shape or law.discrete:
+            kind = "multivariate" if law.shape else "discrete"
+            hint = "draw a new name, and define this one from it with `=`"
+            raise ModelError(f"the left side of a {kind} distribution must be a plain variable", hint=hint)
+        point = sympy.Dummy(name.name, real=True)
+        expression = expression.xreplace({element: point})
+        if point not in symbols_of(expression):
+            raise ModelError(f"the left side is not one-to-one in `{name.name}`", hint=USE_FACTOR)
+        constrained = bounds != REAL_LINE
+        values = self.scope.evaluator.values.get(name)
+        if observed and not constrained and values is not None and not np.any(values <= 0):
+            try:
+                change_of_variable(expression, point, -oo, oo, law.support)
+            except ModelError:  # one-to-one on the side of 0 where the data lies will do
+                bounds = (S.Zero, oo)
+        change = change_of_variable(expression, point, *bounds, law.support)
+        inner = (
+            law if observed and not constrained else constraints.bounded(law, change.image, self.restricted)
+        )
+        return Changed(inner, expression, point, change)
+
+    def _censored(self, covered: Covered, element: Expr, law: Law) -> tuple[Censored, ...]:
+        found = []
+        for clause in self.statement.censoring:
+            if law.shape or not law.normalised:
+                raise ModelError(
+                    f"{law.name} has no distribution function, which censoring needs", clause.span
+                )
+            condition = truth(self._element(clause.condition, covered))
+            ends = [self._element(end, covered) for end in clause.bounds or ()]
+            low, high = ends or {"left": (-oo, element), "right": (element, oo)}[clause.kind]
+            self.scope.require_fixed(condition, "whether a row is censored", clause.span)
+            found.append(Censored(clause.kind, condition, (low, high)))
+        return tuple(found)
+
+    def _via(self, draw: Draw, covered: Covered) -> Transform | None:
+        via, name = self.statement.via, draw.variable.name
+        if via is None:
+            return None
+        if draw.structure or draw.law.discrete:
+            raise ModelError(
+                f"`via` cannot change the coordinates of {draw.structure or 'whole'} values", via.span
+            )
+        own = [reference for reference in references(via) if name_of(reference) == name]
+        if not own:
+            if not isinstance(via, tree.Name):
+                raise ModelError(f"this is not one-to-one in `{name}`, which it does not mention", via.span)
+            return named_transform(via.name, *draw.support)
+        point = sympy.Dummy(name, real=True)
+        local = {**self.local, name: scalar(point)} if isinstance(own[0], tree.Name) else self.local
+        expression = covered.element(
+            self.elaborator.value(via, local), self.scope, via.span, self.statement.left.span
+        )
+        return from_expression(expression.xreplace({draw.element: point}), point, *draw.support)
+
+    def joint(self, targets: list[Reference]) -> list[Draw]:
+        from mhdsl.transforms.joint import joint_change
+
+        statement, left, right = self.statement, self.statement.left, self.statement.right
+        if not (
+            isinstance(left, tree.Tuple)
+            and isinstance(right, tree.Tuple)
+            and len(left.items) == len(right.items)
+        ):
+            raise ModelError(
+                "write one distribution for each expression: `(a + b, a - b) ~ (F, G)`", right.span
+            )
+        if (
+            statement.via
+            or statement.censoring
+            or any(c.kind in constraints.STRUCTURES for c in statement.constraints)
+        ):
+            raise ModelError("a joint statement takes bounds only", statement.span)
+        variables, covers = zip(*map(self._cover, targets), strict=True)
+        covered = covers[0]
+        self.scope.common_shape([(c.shape, target.span) for c, target in zip(covers, targets, strict=True)])
+        indices = [tuple(_moved(index, c, covered.positions) for index in c.indices) for c in covers]
+        elements = tuple(Element(v.symbol, *at) for v, at in zip(variables, indices, strict=True))
+        points = tuple(sympy.Dummy(variable.name, real=True) for variable in variables)
+        standing_in = dict(zip(elements, points, strict=True))
+        expressions = tuple(self._element(item, covered).xreplace(standing_in) for item in left.items)
+        laws = tuple(
+            self._law(laws_of(self.elaborator, r, self.local, None), covered, r) for r in right.items
+        )
+        if any(law.discrete or law.shape for law in laws):
+            raise ModelError("a joint statement takes continuous distributions of single values", right.span)
+        bounds = constraints.bounds_of(self.elaborator, statement, self.local, covered, False)
+        change = joint_change(expressions, points, [bounds] * len(points), [law.support for law in laws])
+        draws = []
+        for position, (variable, at) in enumerate(zip(variables, indices, strict=True)):
+            law = JointPart(position, points, elements, expressions, laws, change)
+            draw = Draw(statement.span, variable, at, covered.rows, (), law, False, law.support)
+            draws.append(draw if position else constraints.normalised(draw, self.scope, self.restricted))
+        return draws
+
+    def proposal(self) -> Proposal:
+        statement = self.statement
+        primed = [r for r in references(statement.left) if getattr(getattr(r, "base", r), "proposed", False)]
+        names = {name_of(reference) or "" for reference in primed}
+        if len(names) != 1:
+            hint = "mark it with a prime: `propose theta' ~ Normal(theta, 1)`"
+            raise ModelError(
+                "a proposal gives the proposed value of one parameter", statement.left.span, hint
+            )
+        (name,) = names
+        parameters = [
+            variable.name for variable in self.scope.variables.values() if variable.role == "parameter"
+        ]
+        if name not in parameters:
+            raise ModelError(f"`{name}` is not a parameter", primed[0].span, did_you_mean(name, parameters))
+        if (
+            statement.via
+            or statement.censoring
+            or any(c.kind in constraints.STRUCTURES for c in statement.constraints)
+        ):
+            raise ModelError("a proposal takes bounds only", statement.span)
+        variable, covered = self._cover(primed[0])
+        law = self._law(self._laws(covered), covered, statement.right)
+        if law.shape or not law.normalised or law.discrete != bool(variable.symbol.is_integer):
+            kind = "discrete" if variable.symbol.is_integer else "continuous"
+            raise ModelError(f"a proposal for `{name}` needs a named {kind} distribution of single values")
+        bounds = constraints.bounds_of(self.elaborator, statement, self.local, covered, law.discrete)
+        if self._plain:
+            return Proposal(
+                statement.span,
+                variable,
+                covered.indices,
+                covered.rows,
+                constraints.bounded(law, bounds, False),
+            )
+        proposed = replace(variable, symbol=sympy.Dummy(name, real=True))
+        self.local = {**self.local, f"{name}'": proposed.array()}
+        element = Element(proposed.symbol, *covered.indices)
+        if variable.symbol.is_positive and bounds == REAL_LINE:
+            bounds = (S.Zero, oo)
+        law = self._changed(law, self._element(statement.left, covered), element, bounds, False)
+        return Proposal(statement.span, variable, covered.indices, covered.rows, law)
+
+
+def _moved(expression: Expr, covered: Covered, positions: tuple[Expr, ...]) -> Expr:
+    """An expression in a left side's loops, at other positions along its axes."""
+    loops = covered.rows.loops[len(covered.rows.loops) - len(covered.shape) :]
+    return expression.xreplace(
+        {loop.symbol: at + loop.low - 1 for loop, at in zip(loops, positions, strict=True)}
+    )

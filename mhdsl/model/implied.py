@@ -1,0 +1,79 @@
+"""Bounds that observations put on a parameter: under `y ~ Uniform(0, theta)`, theta > max y."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import sympy
+from sympy import Expr, oo
+
+from mhdsl.algebra.indexed import Largest, Smallest, array_and_indices, parts_of, symbols_of
+from mhdsl.algebra.primitive import Equal, Where
+from mhdsl.model.checked import CheckedModel, Draw
+from mhdsl.model.laws import Interval, Mixture, intersect, whole_numbers
+
+MOST_PAIRS = 20_000_000  # of an observation and an element that it might bound
+
+
+def with_implied_bounds(model: CheckedModel) -> CheckedModel:
+    for place, draw in enumerate(model.draws):
+        if not draw.observed or draw.censored or draw.event or not model.evaluator.is_fixed(draw.element):
+            continue
+        if any(isinstance(law, Mixture) for law in draw.law.all_laws()):
+            continue
+        respected = frozenset(side for side in (0, 1) if _narrow(model, draw, side))
+        model.draws[place] = replace(draw, implied_ends=respected) if respected else draw
+    return model
+
+
+def _narrow(model: CheckedModel, draw: Draw, side: int) -> bool:
+    """If this end is linear in one parameter, move that parameter's own bound."""
+    end, evaluator = draw.support[side], model.evaluator
+    unknown = symbols_of(end) & evaluator.varying
+    priors = [(place, prior) for place, prior in enumerate(model.draws) if prior.variable.symbol in unknown]
+    if len(unknown) != 1 or len(priors) != 1:
+        return False
+    (place, prior), point = priors[0], sympy.Dummy(real=True)
+    read = next(part for part in parts_of(end) if array_and_indices(part)[0] in unknown)
+    line = end.xreplace({read: point})
+    slope, offset = line.coeff(point), line.coeff(point, 0)
+    if prior.event or prior.via or prior.variable.symbol in evaluator.steps or not slope.is_number:
+        return False
+    if slope == 0 or line != slope * point + offset or not evaluator.is_fixed(offset):
+        return False
+    if model.dataset and evaluator.grid(draw.rows).size * evaluator.grid(prior.rows).size > MOST_PAIRS:
+        return False
+    bound = _bound(
+        draw, prior, read, (draw.element - offset) / slope, is_lower=(side == 1) == bool(slope > 0)
+    )
+    if bound is None:
+        return False
+    model.draws[place] = replace(
+        prior, support=intersect(prior.support, whole_numbers(bound) if prior.law.discrete else bound)
+    )
+    return True
+
+
+def _bound(draw: Draw, prior: Draw, read: Expr, limit: Expr, is_lower: bool) -> Interval | None:
+    indices = array_and_indices(read)[1]
+    if (
+        draw.rows.condition == 1
+        and indices == draw.rows.indices
+        and draw.rows.loops == _renamed(prior, indices)
+    ):
+        limit = limit.xreplace(dict(zip(indices, prior.indices, strict=True)))  # one observation each
+    else:
+        extreme = Largest if is_lower else Smallest
+        if indices and prior.support[not is_lower].is_infinite:
+            return None  # an element with no observations would have an infinite bound
+        same = sympy.Mul(*(Equal(index, own) for index, own in zip(indices, prior.indices, strict=True)))
+        limit = Where(same * draw.rows.condition, limit, extreme.identity)
+        for loop in reversed(draw.rows.loops):
+            limit = extreme(limit, *loop)
+    return (limit, oo) if is_lower else (-oo, limit)
+
+
+def _renamed(prior: Draw, indices: tuple[Expr, ...]) -> tuple[object, ...] | None:
+    if prior.indices != prior.rows.indices or prior.rows.condition != 1:
+        return None
+    return tuple(loop._replace(symbol=index) for loop, index in zip(prior.rows.loops, indices, strict=True))

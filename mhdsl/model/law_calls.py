@@ -1,0 +1,207 @@
+"""From a written distribution to its law at each row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sympy import Expr, S, log
+
+from mhdsl.algebra.array import Array, Shape, part
+from mhdsl.algebra.indexed import new_index, symbols_of
+from mhdsl.distributions import REGISTRY
+from mhdsl.distributions.base import Argument, Distribution
+from mhdsl.errors import ModelError, did_you_mean
+from mhdsl.model.expressions import Elaborator
+from mhdsl.model.laws import Custom, Family, Law, Mixture, PointMass, Truncated
+from mhdsl.model.scope import Locals
+from mhdsl.syntax import tree
+
+BUILT = {
+    "Mixture": (), "Truncated": ("distribution", "low", "high"), "PointMass": ("value",),
+    "Flat": (), "Density": ("expression",), "LogDensity": ("expression",),
+}  # fmt: skip
+ELSEWHERE = {
+    "dnorm": "Normal(mean, precision=tau)` for BUGS's dnorm, or `Normal(mean, sd)", "dgamma": "Gamma(shape, rate)",
+    "dlnorm": "LogNormal(mu, sigma)`, with sigma a standard deviation of the log, not a precision `tau",
+    "dbeta": "Beta(a, b)", "dunif": "Uniform(low, high)", "dbern": "Bernoulli(p)", "dbin": "Binomial(n, p)",
+    "dbinom": "Binomial(n, p)", "dpois": "Poisson(rate)", "dexp": "Exponential(rate)", "dcat": "Categorical(p)",
+    "dt": "StudentT(df, location, scale)", "ddirch": "Dirichlet(alpha)", "dflat": "Flat()",
+    "dmnorm": "MvNormal(mean, precision=P)", "gaussian": "Normal(mean, sd)", "n": "Normal(mean, sd)",
+    "stdnormal": "Normal(0, 1)", "bernoullilogit": "Bernoulli(inv_logit(eta))", "poissonlog": "Poisson(exp(eta))",
+    "binomiallogit": "Binomial(n, inv_logit(eta))", "categoricallogit": "Categorical(softmax(eta))",
+    "negbinomial2": "NegativeBinomial(mean, dispersion)", "multinormal": "MvNormal(mean, covariance)",
+    "multinormalcholesky": "MvNormal(mean, cholesky=L)", "lkjcorr": "LKJ(eta)", "invgamma": "InverseGamma(shape, scale)",
+    "doubleexponential": "Laplace(location, scale)", "truncatednormal": "Normal(mean, sd) in (low, high)",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Laws:
+    shape: Shape  # of the rows
+    event: Shape  # of one value
+    at: Callable[..., Law]
+
+
+def is_distribution(name: str) -> bool:
+    return name in REGISTRY or name in BUILT
+
+
+def is_discrete(node: tree.Node) -> bool:
+    """Known before any name is, since a series may be indexed by its own past."""
+    if not isinstance(node, tree.Call):
+        return False
+    name = node.function.name
+    if name in ("Mixture", "Truncated"):
+        return all(map(is_discrete, node.arguments[1:] if name == "Mixture" else node.arguments[:1]))
+    return name in REGISTRY and REGISTRY[name].discrete
+
+
+def laws_of(
+    elaborator: Elaborator, node: tree.Node, local: Locals, left: Shape | None, subject: Array | None = None
+) -> Laws:
+    """`left` is the shape of the values, if it is known, and `subject` what a `Density` is written in."""
+    if not isinstance(node, tree.Call):
+        hint = (
+            f"call it: `{node.span.text}(...)`"
+            if is_distribution(node.span.text)
+            else "name a value with `=`"
+        )
+        raise ModelError("a distribution is needed here", node.span, hint)
+    name = node.function.name
+    if name in REGISTRY:
+        return _family(elaborator, REGISTRY[name], node, local, left)
+    if name not in BUILT:
+        plain = name.replace("_", "").casefold()
+        hint = (
+            f"write `{ELSEWHERE[plain]}`" if plain in ELSEWHERE else did_you_mean(plain, [*REGISTRY, *BUILT])
+        )
+        hint = hint or "write a density of your own with `Density(...)` or `LogDensity(...)`"
+        raise ModelError(f"there is no distribution called `{name}`", node.function.span, hint)
+    if name == "Mixture":
+        return _mixture(elaborator, node, local, left, subject)
+    written = [value for _, value in _match(node, tuple(map(Argument, BUILT[name])))]
+    if name == "Flat":
+        return Laws((), (), lambda: Custom(name, S.Zero))
+    if name == "Truncated":
+        inner = laws_of(elaborator, written[0], local, left, subject)
+        if inner.event:
+            raise ModelError("only a distribution of single values can be truncated", written[0].span)
+        ends = [elaborator.value(end, local) for end in written[1:]]
+        shapes = zip([inner.shape, *(end.shape for end in ends)], (w.span for w in written), strict=True)
+        return Laws(
+            elaborator.scope.common_shape(list(shapes)),
+            (),
+            lambda *at: Truncated(inner.at(*at[: len(inner.shape)]), (_at(ends[0], at), _at(ends[1], at))),
+        )
+    value = elaborator.value(written[0], local)
+    if name == "PointMass":
+        return Laws(value.shape, (), lambda *at: PointMass(value.at(*at)))
+    return _custom(name, value.map(log) if name == "Density" else value, subject)
+
+
+def _at(array: Array, indices: tuple[Expr, ...]) -> Expr:
+    return array.at(*indices[: array.rank])
+
+
+def _custom(name: str, logs: Array, subject: Array | None) -> Laws:
+    if subject is None:
+        return Laws(logs.shape, (), lambda *at: Custom(name, logs.at(*at)))
+    if subject.shape and not logs.shape:
+        element = subject.at(*(new_index("i") for _ in subject.shape))
+        if element.args and element.args[0] in symbols_of(logs.at()):  # one joint density, counted once
+            return Laws((), subject.shape, lambda: Custom(name, logs.at(), None, subject.shape))
+    return Laws(logs.shape or subject.shape, (), lambda *at: Custom(name, _at(logs, at), _at(subject, at)))
+
+
+def _match(node: tree.Call, arguments: tuple[Argument, ...]) -> list[tuple[str, tree.Node]]:
+    """Each argument's node, and the name that it was given under."""
+    usage = ", ".join(" | ".join([a.name, *(f"{other}=" for other in a.alternatives)]) for a in arguments)
+    usage = f"it is `{node.function.name}({usage})`"
+    if len(node.arguments) > len(arguments):
+        message = f"`{node.function.name}` takes {len(arguments)} argument{'s' * (len(arguments) != 1)}"
+        raise ModelError(f"{message}, not {len(node.arguments)}", node.span, usage)
+    given = {
+        argument.name: (argument.name, value)
+        for argument, value in zip(arguments, node.arguments, strict=False)
+    }
+    for name, value in node.named:
+        owner = next((a for a in arguments if name.name in (a.name, *a.alternatives)), None)
+        if owner is None:
+            raise ModelError(f"`{node.function.name}` has no argument called `{name.name}`", name.span, usage)
+        if owner.name in given:
+            raise ModelError(f"the {owner.name} of `{node.function.name}` is given twice", name.span, usage)
+        given[owner.name] = (name.name, value)
+    for argument in arguments:
+        if argument.name not in given:
+            raise ModelError(f"`{node.function.name}` needs its {argument.name}", node.span, usage)
+    return [given[argument.name] for argument in arguments]
+
+
+def _argument(elaborator: Elaborator, node: tree.Node, rank: int, local: Locals) -> Array:
+    value = elaborator.value(node, local)
+    if rank == 1 and value.rank > 1 and isinstance(node, tree.List) and len(node.items) > 1:
+        # `[p, 1 - p]` with a p for each row is one vector for each row.
+        return Array(value.shape[1:] + value.shape[:1], lambda *at: value.at(at[-1], *at[:-1]))
+    return value
+
+
+def _family(
+    elaborator: Elaborator, family: Distribution, node: tree.Call, local: Locals, left: Shape | None
+) -> Laws:
+    scope, matched = elaborator.scope, _match(node, family.arguments)
+    values, shapes, lengths = [], [], []
+    for argument, (name, written) in zip(family.arguments, matched, strict=True):
+        value = _argument(elaborator, written, argument.rank, local)
+        if value.rank < argument.rank and not (family.rank and argument.rank == 1):
+            wanted = "a vector" if argument.rank == 1 else "a matrix"
+            raise ModelError(f"the {name} of {family.name} must be {wanted}", written.span)
+        split = max(0, value.rank - argument.rank)
+        values.append(value)
+        shapes.append((value.shape[:split], written.span))
+        lengths += [((length,), written.span) for length in value.shape[split:]]
+    event: Shape = ()
+    if family.rank:
+        event = (scope.common_shape(lengths) or (left or ())[-1:]) * family.rank
+        if not event:
+            raise ModelError(
+                f"the size of this {family.name} is not known", node.span, "write it, as in `x[1:K] ~ ...`"
+            )
+
+    def at(*indices: Expr) -> Law:
+        written, converted = [], []
+        for argument, (name, _), value in zip(family.arguments, matched, values, strict=True):
+            if value.rank < argument.rank:
+                value = Array(event[:1], lambda _, repeated=value: repeated.at())
+            row = part(value, indices[: value.rank - argument.rank])
+            written.append((name, row if argument.rank else row.at()))
+            converted.append(argument.alternatives.get(name, lambda same: same)(written[-1][1]))
+        return Family(family, tuple(converted), tuple(written), event)
+
+    return Laws(scope.common_shape(shapes), event, at)
+
+
+def _mixture(
+    elaborator: Elaborator, node: tree.Call, local: Locals, left: Shape | None, subject: Array | None
+) -> Laws:
+    scope, usage = elaborator.scope, "it is `Mixture([w1, w2], D1, D2)`"
+    if len(node.arguments) < 3 or node.named:
+        hint = f"{usage}; for K components of one kind, write `z[1:N] ~ Categorical(w)` and index by `z`"
+        raise ModelError("a Mixture takes its weights and then two or more distributions", node.span, hint)
+    written, *others = node.arguments
+    weights = _argument(elaborator, written, 1, local)
+    if not weights.shape or not scope.same_length(weights.shape[-1], S(len(others))):
+        message = f"{len(others)} components need {len(others)} weights, not {scope.describe(weights.shape)}"
+        raise ModelError(message, written.span, usage)
+    components = [laws_of(elaborator, other, local, left, subject) for other in others]
+    if len({len(component.event) for component in components}) > 1:
+        raise ModelError("the components of a Mixture must have values of one shape", node.span)
+    event = scope.common_shape([(c.event, other.span) for c, other in zip(components, others, strict=True)])
+    shapes = [(c.shape, other.span) for c, other in zip(components, others, strict=True)]
+    return Laws(
+        scope.common_shape([(weights.shape[:-1], written.span), *shapes]),
+        event,
+        lambda *at: Mixture(
+            part(weights, at[: weights.rank - 1]), tuple(c.at(*at[: len(c.shape)]) for c in components)
+        ),
+    )

@@ -1,0 +1,88 @@
+"""The elements that a statement covers, as loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from sympy import Expr, S
+
+from mhdsl.algebra.array import Array, Shape
+from mhdsl.algebra.indexed import Largest, new_index, symbols_of
+from mhdsl.algebra.steps import Loop, Rows
+from mhdsl.errors import ModelError, Span
+from mhdsl.model.expressions import Elaborator
+from mhdsl.model.names import Reference
+from mhdsl.model.scope import Locals, Scope
+from mhdsl.syntax import tree
+
+
+@dataclass(frozen=True)
+class Covered:
+    """A statement's `for` rows, and then one loop for each axis of its left side."""
+
+    rows: Rows
+    shape: Shape
+    positions: tuple[Expr, ...]  # along each axis of the left side, from 1
+    indices: tuple[Expr, ...]  # into the variable
+
+    def element(self, array: Array, scope: Scope, span: Span, left: Span) -> Expr:
+        """The element of a matching array, or a scalar, that goes with each row."""
+        if array.shape and not self.shape:
+            message = f"`{left.text}` is a single value, but `{span.text}` has {scope.describe(array.shape)}"
+            raise ModelError(message, span, "index it as the left side is indexed")
+        scope.common_shape([(self.shape, left), (array.shape, span)])
+        return array.at(*self.positions[: array.rank])
+
+
+def cover(scope: Scope, rows: Rows, shape: Shape, indices_at: Callable[..., tuple[Expr, ...]]) -> Covered:
+    probes = [new_index("i") for _ in shape]
+    probed = indices_at(*probes)
+    positions = []
+    for probe, length in zip(probes, shape, strict=True):
+        # `a[2:J]` loops over 2..J, so that it prints as written.
+        offsets = (index - probe for index in probed if probe not in symbols_of(index - probe))
+        offset = next(offsets, S.Zero)
+        symbol = scope.index_for(length + offset, rows.indices)
+        rows = rows.within(Loop(symbol, 1 + offset, length + offset))
+        positions.append(symbol - offset)
+    return Covered(rows, shape, tuple(positions), indices_at(*positions))
+
+
+def cover_reference(
+    elaborator: Elaborator, target: Reference, rows: Rows, local: Locals, shape: Shape | None
+) -> Covered:
+    """`shape` is the variable's, and may be unknown only if the target has indices."""
+    if not isinstance(target, tree.Index):
+        return cover(elaborator.scope, rows, shape or (), lambda *at: at)
+    covered = cover(elaborator.scope, rows, *elaborator.subscripts(target, shape, local))
+    for index in covered.indices:
+        elaborator.scope.require_fixed(index, "an index on the left", target.span)
+    return covered
+
+
+def _highest(index: Expr, loops: Sequence[Loop]) -> Expr:
+    for symbol, low, high in reversed(loops):
+        if symbol in symbols_of(index):
+            slope, rest = index.coeff(symbol), index.coeff(symbol, 0)
+            linear = slope.is_Integer and index == slope * symbol + rest and symbol not in symbols_of(rest)
+            index = (
+                rest + slope * (high if slope > 0 else low) if linear else Largest(index, symbol, low, high)
+            )
+    return index
+
+
+def shape_covering(scope: Scope, covers: Sequence[tuple[Covered, Span]]) -> Shape:
+    """The shape of an array that several statements give."""
+    for covered, span in covers:
+        if len(covered.indices) != len(covers[0][0].indices):
+            raise ModelError(
+                f"`{span.text}` and `{covers[0][1].text}` differ in their number of indices", span
+            )
+
+    def reach(end: Expr) -> tuple[float, bool, Expr]:
+        known = scope.number(end)
+        return float("inf") if known is None else known, not end.is_number, end.as_coeff_Add()[0]
+
+    ends = ([_highest(index, covered.rows.loops) for index in covered.indices] for covered, _ in covers)
+    return tuple(max(axis, key=reach) for axis in zip(*ends, strict=True))

@@ -1,0 +1,175 @@
+"""Which statement introduces which name, and an order in which names can be settled."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from mhdsl.algebra.graphs import components
+from mhdsl.errors import ModelError
+from mhdsl.syntax import tree
+
+Reference = tree.Name | tree.Index
+Giving = tree.Draw | tree.Define
+USE_FACTOR = "to add a density without a new variable, write `factor logpdf(Distribution(...), expression)`"
+
+
+def nodes_in(item: Any) -> Iterator[tree.Node]:
+    """Every node under a node or a tuple, in the order written, but for the names of functions and arguments."""
+    if isinstance(item, tuple):
+        for inner in item:
+            yield from nodes_in(inner)
+    elif isinstance(item, tree.Call):
+        yield item
+        yield from nodes_in((item.arguments, tuple(value for _, value in item.named)))
+    elif isinstance(item, tree.Node):
+        yield item
+        yield from nodes_in(tuple(vars(item).values()))
+
+
+def name_of(node: tree.Node) -> str | None:
+    """The name in `x` or `x[i]`."""
+    base = node.base if isinstance(node, tree.Index) else node
+    return base.name if isinstance(base, tree.Name) else None
+
+
+def references(item: Any) -> Iterator[Reference]:
+    """Each `x` and `x[i]`, but for those within indices."""
+    skipped: set[int] = set()
+    for node in nodes_in(item):
+        if isinstance(node, tree.Name | tree.Index) and name_of(node) and id(node) not in skipped:
+            skipped.update(map(id, nodes_in(node)))
+            yield node
+
+
+def has_density(statement: Giving) -> bool:
+    calls = (node for node in nodes_in(statement.right) if isinstance(node, tree.Call))
+    return any(call.function.name in ("Density", "LogDensity") for call in calls)
+
+
+def _extent(statement: Giving) -> tuple[str, ...] | None:
+    """The last element that a statement covers, as text."""
+    if not isinstance(statement.left, tree.Index):
+        return None
+    highs = {name.name: high for name, _, high in statement.over.ranges} if statement.over else {}
+    ends = (
+        i.high or i if isinstance(i, tree.Range) else highs.get(i.span.text, i)
+        for i in statement.left.indices
+    )
+    return tuple(end.span.text.replace(" ", "") for end in ends)
+
+
+class Names:
+    def __init__(self, statements: Sequence[tree.Statement], data: Iterable[str]) -> None:
+        self.data = set(data)
+        self.functions: dict[str, tree.Function] = {}
+        self.givers: dict[str, list[Giving]] = defaultdict(list)  # the statements that cover each name
+        self.targets: dict[int, list[Reference]] = {}  # what each of those introduces, by id
+        self._free: dict[str, list[str]] = {}  # the names that each function reads from outside
+        for statement in statements:
+            if isinstance(statement, tree.Function):
+                self._add_function(statement)
+            elif isinstance(statement, tree.Define):
+                self._add_definition(statement)
+        self._close_functions()
+        draws = [statement for statement in statements if isinstance(statement, tree.Draw)]
+        for draw in draws:
+            name = name_of(draw.left)
+            if name and name not in self.data and not self._restates(draw, name):
+                self.introduce(draw, [draw.left])
+        self._add_expressions([draw for draw in draws if not name_of(draw.left)])
+
+    def introduce(self, statement: Giving, targets: Sequence[Any]) -> None:
+        self.targets[id(statement)] = list(targets)
+        for target in targets:
+            self.givers[name_of(target) or ""].append(statement)
+
+    def _add_function(self, function: tree.Function) -> None:
+        if self.functions.setdefault(function.name.name, function) is not function:
+            raise ModelError(f"the function `{function.name.name}` is defined twice", function.name.span)
+        if len({parameter.name for parameter in function.parameters}) < len(function.parameters):
+            raise ModelError(f"two arguments of `{function.name.name}` have the same name", function.span)
+
+    def _add_definition(self, statement: tree.Define) -> None:
+        name = name_of(statement.left)
+        if name is None:
+            raise ModelError("only a name, or elements of one, can be defined", statement.left.span)
+        if name in self.data:
+            raise ModelError(
+                f"`{name}` is data, so it cannot be defined", statement.left.span, "use another name"
+            )
+        self.introduce(statement, [statement.left])
+
+    def _close_functions(self) -> None:
+        def called(name: str) -> list[str]:
+            calls = (node for node in nodes_in(self.functions[name].body) if isinstance(node, tree.Call))
+            return [call.function.name for call in calls if call.function.name in self.functions]
+
+        for name, *others in components(self.functions, called):
+            function = self.functions[name]
+            if others or name in called(name):
+                hint = "write a recurrence with `for`: `x[t] = ... x[t - 1] ... for t in 2:T`"
+                raise ModelError(f"the function `{name}` calls itself", function.name.span, hint)
+            own = {parameter.name for parameter in function.parameters}
+            self._free[name] = self.mentioned(function.body, own)
+
+    def mentioned(self, item: Any, hidden: Iterable[str] = ()) -> list[str]:
+        found: list[str] = []
+        for node in nodes_in(item):
+            if isinstance(node, tree.Name) and node.name not in hidden:
+                found.append(node.name)
+            elif isinstance(node, tree.Call):
+                found += self._free.get(node.function.name, ())
+        return list(dict.fromkeys(found))
+
+    def _restates(self, draw: tree.Draw, name: str) -> bool:
+        """Whether this is a likelihood for values that `=` has already given."""
+        for other in self.givers.get(name, ()):
+            if isinstance(other, tree.Define):
+                everywhere = other.over is None or other.over.condition is None
+                if None in (_extent(draw), _extent(other)) or (
+                    everywhere and _extent(draw) == _extent(other)
+                ):
+                    return True
+        return False
+
+    def _add_expressions(self, draws: list[tree.Draw]) -> None:
+        def unknown(draw: tree.Draw) -> list[Reference]:
+            loops = (node for node in nodes_in(draw) if isinstance(node, tree.For))
+            known = (
+                self.data | self.givers.keys() | {name.name for loop in loops for name, _, _ in loop.ranges}
+            )
+            firsts = {name_of(r): r for r in reversed(list(references(draw.left))) if name_of(r) not in known}
+            return sorted(firsts.values(), key=lambda reference: reference.span.start)
+
+        def wanted(draw: tree.Draw) -> int:
+            return len(draw.left.items) if isinstance(draw.left, tree.Tuple) else 1
+
+        # `log(a) ~ ...` settles a, which leaves b as the one new variable of `b - a ~ ...`.
+        while ready := next((draw for draw in draws if len(unknown(draw)) == wanted(draw)), None):
+            self.introduce(ready, unknown(ready))
+            draws = [draw for draw in draws if draw is not ready]
+        for draw in draws:
+            if new := unknown(draw):
+                listed = ", ".join(f"`{name_of(reference)}`" for reference in new)
+                hint = "give the others a `~` or a `data` line of their own, or write one expression for each"
+                message = f"the left side has {wanted(draw)} value(s) for the new variables {listed}: not one-to-one"
+                raise ModelError(message, draw.left.span, hint)
+            # Further elements of an array, as in `x[t] - x[t - 1] ~ ... for t in 2:T`.
+            first = next(references(draw.left), None)
+            others = self.givers.get(name_of(first) or "", []) if isinstance(first, tree.Index) else []
+            if wanted(draw) == 1 and any(isinstance(other, tree.Draw) for other in others):
+                self.introduce(draw, [first])
+
+    def needs(self, name: str) -> list[str]:
+        """The names that must be known to settle this one."""
+        found = []
+        for statement in self.givers[name]:
+            own = [name_of(target) or "" for target in self.targets[id(statement)]]
+            found += self.mentioned(statement.left, own) + [other for other in own if other != name]
+            found += self.mentioned(statement.right, own if has_density(statement) else ())
+            found += self.mentioned(statement.over)
+            if isinstance(statement, tree.Draw):
+                found += self.mentioned(statement.constraints) + self.mentioned(statement.via, own)
+        return [other for other in dict.fromkeys(found) if other in self.givers]

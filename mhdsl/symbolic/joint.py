@@ -1,0 +1,147 @@
+"""The log density as a list of terms: what is printed, and what is compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import sympy
+from sympy import Expr, Symbol
+
+from mhdsl.algebra.array import Shape
+from mhdsl.algebra.graphs import components
+from mhdsl.algebra.indexed import symbols_of
+from mhdsl.algebra.logic import between, wall
+from mhdsl.algebra.steps import Rows, Step
+from mhdsl.errors import Span
+from mhdsl.evaluation.evaluator import Evaluator
+from mhdsl.model.checked import CheckedModel, Draw
+from mhdsl.model.laws import Law
+from mhdsl.model.scope import located
+from mhdsl.symbolic.blocks import Block, blocks_of
+
+# A support term and an argument term are 0 or -inf: the value, or an argument, is valid or it is not.
+Kind = Literal["density", "censored", "normaliser", "jacobian", "factor", "support", "argument", "marginal"]
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """The sum of the body over the rows."""
+
+    kind: Kind
+    rows: Rows
+    body: Expr
+    span: Span
+    draw: Draw | None = None
+
+
+@dataclass(frozen=True)
+class Summed:
+    """A discrete unknown that is summed out. State k of a table stands for the value `low + k - 1`."""
+
+    draws: tuple[Draw, ...]
+    low: Expr
+    states: Expr
+    single: Symbol  # [k, *element]: the terms that read one element
+    pair: (
+        Symbol | None
+    )  # [j, k, *element]: those that read it and the one before; the last axis may have length 1
+
+
+@dataclass(frozen=True)
+class Joint:
+    model: CheckedModel
+    blocks: tuple[Block, ...]  # in the order of the coordinates: whole numbers come last
+    steps: tuple[Step, ...]  # every array that varies, from the coordinates
+    terms: tuple[Term, ...]
+    shapes: dict[Symbol, Shape] = field(default_factory=dict)  # of the arrays that the model does not name
+    stored: frozenset[Symbol] = frozenset()  # arrays that are read, and never replaced by their bodies
+    summed: tuple[Summed, ...] = ()
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        """Knows every step. Branch it with draws of the coordinates or of the parameters."""
+        evaluator = self.model.evaluator.branch()
+        evaluator.steps = {
+            array: steps for array, steps in evaluator.steps.items() if array not in evaluator.varying
+        }
+        evaluator.shapes.update(self.shapes)
+        evaluator.varying.update(self.shapes)
+        for step in self.steps:
+            evaluator.define(step)
+        return evaluator
+
+    def ancestors(self, expressions: Iterable[Expr]) -> set[Symbol]:
+        """Every symbol that the expressions depend on, through any number of steps."""
+        steps = self.evaluator.steps
+
+        def inputs(array: Symbol) -> list[Symbol]:
+            return [symbol for step in steps.get(array, ()) for symbol in symbols_of(step.body)]
+
+        roots = (symbol for expression in expressions for symbol in symbols_of(expression))
+        return {symbol for group in components(roots, inputs) for symbol in group}
+
+
+def joint_of(model: CheckedModel) -> Joint:
+    """Terms in the user's own variables, and the steps that give those from the coordinates."""
+    blocks = sorted(blocks_of(model), key=lambda block: block.integer)
+    by_draw = {block.draw: block for block in blocks}
+    terms: list[Term] = []
+    for draw in model.draws:
+        with located(draw.span):
+            terms += [*density_terms(draw), *_guards(draw, model.evaluator)]
+        if draw in by_draw:
+            terms += _coordinate_terms(by_draw[draw])
+    terms += [Term("factor", factor.rows, factor.body, factor.span) for factor in model.factors]
+    named = [step for step in model.definitions if step.array in model.evaluator.varying]
+    own = {
+        symbol: block.draw.variable
+        for block in blocks
+        for symbol in (block.coordinate, block.helper)
+        if symbol
+    }
+    return Joint(
+        model,
+        tuple(blocks),
+        (*(step for block in blocks for step in block.steps), *named),
+        tuple(sorted((term for term in terms if term.body != 0), key=lambda term: term.span.start)),
+        {symbol: variable.shape for symbol, variable in own.items()},
+        frozenset(block.helper for block in blocks if block.helper),
+    )
+
+
+def density_terms(draw: Draw) -> Iterator[Term]:
+    law, rows = draw.law, draw.law_rows
+    yield Term("density", rows.where(draw.uncensored), law.log_kernel(draw.subject), draw.span, draw)
+    yield Term("normaliser", rows.where(draw.uncensored), law.log_normaliser, draw.span, draw)
+    yield Term("normaliser", draw.rows, draw.structure_normaliser, draw.span, draw)
+    for part in draw.censored:
+        yield Term("censored", rows.where(part.condition), law.log_mass(*part.interval), draw.span, draw)
+
+
+def argument_guards(law: Law, rows: Rows, evaluator: Evaluator) -> Iterator[tuple[Rows, Expr]]:
+    for requirement in law.requirements():
+        if not requirement.self_enforcing and not evaluator.is_fixed(requirement.condition):
+            yield rows.within(*requirement.loops), wall(requirement.condition)
+
+
+def _guards(draw: Draw, evaluator: Evaluator) -> Iterator[Term]:
+    for rows, body in argument_guards(draw.law, draw.law_rows, evaluator):
+        yield Term("argument", rows, body, draw.span, draw)
+    if draw.observed:
+        ends = draw.law.above_low(draw.element), draw.law.below_high(draw.element)
+        unsettled = (end for side, end in enumerate(ends) if side not in draw.implied_ends)
+        inside = sympy.Mul(*(end for end in unsettled if not evaluator.is_fixed(end)))
+        yield Term("support", draw.element_rows.where(draw.uncensored), wall(inside), draw.span, draw)
+
+
+def _coordinate_terms(block: Block) -> Iterator[Term]:
+    draw = block.draw
+    jacobian = Term("jacobian", block.rows, sympy.S.Zero, draw.span, draw)
+    yield from (replace(jacobian, rows=rows, body=body) for rows, body in block.log_jacobian)
+    if block.integer or block.transform is not None:
+        low, high = block.transform.image if block.transform else draw.support
+        inside = between(block.element, low, high, closed=block.integer)
+        yield Term("support", block.rows, wall(inside), draw.span, draw)

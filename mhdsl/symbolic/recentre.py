@@ -1,0 +1,146 @@
+"""Coordinates that take the funnel out of a location-scale prior.
+
+Let x have location m and scale s, and let the rest of the model act on it like a Normal likelihood
+with some centre and precision. Given m and s, z = (x - m) / s then has standard deviation
+r = 1 / sqrt(1 + precision s²) and mean r² s precision (centre - m). The sampler moves u = (z - mean) / r.
+Precision 0 is the usual non-centring, and a large one is nearly centred. Any values give the same
+posterior, so warm-up is free to fit them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import sympy
+from sympy import Expr, S, Symbol, exp, log, oo, pi
+
+from mhdsl.algebra.array import cholesky
+from mhdsl.algebra.indexed import Element, Total, new_index, symbols_of
+from mhdsl.algebra.primitive import Where
+from mhdsl.algebra.stable import stabilise
+from mhdsl.algebra.steps import Step
+from mhdsl.model.laws import REAL_LINE, Changed, Family, Law, Truncated
+from mhdsl.symbolic.blocks import Block
+from mhdsl.symbolic.joint import Joint, Term
+
+# A setting: at 0 the coordinates are those that `derive` prints.
+ENABLED = sympy.Dummy("recentred", real=True)
+
+
+@dataclass(frozen=True)
+class Site:
+    """A block whose coordinates are recentred."""
+
+    block: Block  # as sampled
+    printed: Symbol  # the array of the coordinates that `derive` prints
+    location: Expr
+    scale: Expr
+    precision: Symbol
+    centre: Symbol
+
+
+def shift_and_spread(
+    location: Any, scale: Any, precision: Any, centre: Any, half: Any = 0.5
+) -> tuple[Any, Any]:
+    """The mean and standard deviation of z, in SymPy or in NumPy."""
+    spread = (1 + precision * scale**2) ** -half
+    return scale * precision * (centre - location) / (1 + precision * scale**2), spread
+
+
+@dataclass(frozen=True)
+class _Form:
+    location: Expr
+    scale: Expr
+    log_density: Expr  # of _Z
+    replaces: tuple[str, ...] = ("density", "jacobian")
+    keeps_z: bool = False  # later elements read z
+
+
+_Z = sympy.Dummy("z", real=True)
+_STANDARD_NORMAL = -(_Z**2) / 2 - log(2 * pi) / 2
+
+
+def recentred(joint: Joint) -> tuple[Joint, list[Site]]:
+    """`joint` has not been inlined."""
+    fixed_points = {block.coordinate for block in joint.blocks if block.integer}
+    proposed = {proposal.variable.symbol for proposal in joint.model.proposals}
+    arrays: dict[Symbol, list[Symbol]] = {}
+    blocks, steps, terms, sites = [], list(joint.steps), list(joint.terms), []
+    for block in joint.blocks:
+        draw, printed = block.draw, block.coordinate
+        names = ("raw", "precision", "centre", "z")
+        raw, precision, centre, z = arrays.get(printed) or [
+            sympy.Dummy(f"{n}_{printed.name}", real=True) for n in names
+        ]
+        form = None if draw.via or draw.variable.symbol in proposed else _form(block, z, joint)
+        inputs = [] if form is None else [form.location.xreplace({z: sympy.Dummy()}), form.scale]
+        if (
+            form is None
+            or all(map(joint.evaluator.is_fixed, inputs))
+            or (fixed_points and fixed_points & joint.ancestors(inputs))
+        ):
+            blocks.append(block)
+            continue
+        arrays[printed] = [raw, precision, centre, z]
+        u, weight, target = (Element(array, *block.indices) for array in (raw, precision, centre))
+        shift, spread = shift_and_spread(form.location, form.scale, weight, target, S.Half)
+        standard = Where(ENABLED, shift + spread * u, (u - form.location) / form.scale)
+        if form.keeps_z:
+            steps.append(Step(z, block.indices, block.rows, standard, draw.span))
+            standard = Element(z, *block.indices)
+        value = Where(
+            ENABLED, form.location + form.scale * (standard if form.keeps_z else shift + spread * u), u
+        )
+        steps.append(Step(printed, block.indices, block.rows, value, draw.span))
+        log_slope = Where(ENABLED, -log(1 + weight * form.scale**2, evaluate=False) / 2, -log(form.scale))
+        terms = [term for term in terms if not (term.draw is draw and term.kind in form.replaces)]
+        terms.append(
+            Term("density", block.rows, form.log_density.xreplace({_Z: standard}) + log_slope, draw.span)
+        )
+        blocks.append(replace(block, coordinate=raw))
+        sites.append(Site(blocks[-1], printed, form.location, form.scale, precision, centre))
+    if not sites:
+        return joint, []
+    shapes = {own: joint.shapes[printed] for printed, group in arrays.items() for own in group} | {
+        ENABLED: ()
+    }
+    stored = joint.stored | set(arrays) | set(shapes)
+    changed = replace(joint, blocks=tuple(blocks), steps=tuple(steps), terms=tuple(terms))
+    return replace(changed, shapes=joint.shapes | shapes, stored=stored), sites
+
+
+def _form(block: Block, z: Symbol, joint: Joint) -> _Form | None:
+    draw, law = block.draw, block.draw.law
+    if isinstance(law, Family) and law.name == "MvNormal" and draw.structure is None:
+        # Element k, given those before it.
+        mean, factor = law.arguments[0], cholesky(law.arguments[1])
+        k, m = draw.event[0].symbol - draw.event[0].low + 1, new_index("m")
+        earlier = Total(factor.at(k, m) * draw.along_event(Element(z, *draw.indices)).at(m), m, 1, k - 1)
+        return _Form(mean.at(k) + earlier, factor.at(k, k), _STANDARD_NORMAL, keeps_z=True)
+    if isinstance(law, Family) and law.name == "Normal" and draw.structure == "sum_to_zero":
+        if draw.structure_normaliser != 0 and draw.event[0].symbol not in symbols_of(law.dependencies):
+            return _Form(S.Zero, law.arguments[1], _STANDARD_NORMAL, ("density", "jacobian", "normaliser"))
+    if block.transform is None or law.shape or (found := _location_scale(law, draw.support)) is None:
+        return None
+    location, scale = map(S, found)
+    x = location + scale * _Z
+    own = law.log_kernel(block.transform.inverse(x)) + block.transform.log_jacobian(x) + log(scale)
+    own = stabilise(own)
+    # On the log scale, an unknown shape would move the location too.
+    if draw.support != REAL_LINE and scale == 1 and not joint.evaluator.is_fixed(sympy.expand_log(own)):
+        return None
+    return _Form(location, scale, own)
+
+
+def _location_scale(law: Law, support: tuple[Expr, Expr]) -> tuple[Any, Any] | None:
+    """Of the default coordinate."""
+    if isinstance(law, Family):
+        declared = law.distribution.location_scale
+        return declared(*law.arguments) if declared and support == law.support else None
+    if isinstance(law, Truncated) and support == (0, oo) and law.inner.support == REAL_LINE:
+        found = _location_scale(law.inner, REAL_LINE)
+        return (log(found[1]), 1) if found and found[0] == 0 else None
+    if isinstance(law, Changed) and support == (0, oo) and stabilise(law.mapped(exp(_Z))) == _Z:
+        return _location_scale(law.inner, REAL_LINE)
+    return None
