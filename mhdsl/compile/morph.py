@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import contextlib
+import functools
 import math
 import os
 import sys
@@ -20,16 +20,8 @@ from numba import types
 from mhdsl.errors import Error
 from mhdsl.sampling import evaluate
 from mhdsl.sampling.morph import Morph, MorphedTarget
-from mhdsl.sampling.native.machine import (
-    Doubles,
-    Struct,
-    c_function,
-    call_model,
-    compiled,
-    pointer,
-    shifted,
-    struct,
-)
+from mhdsl.sampling.native.inlining import compiled
+from mhdsl.sampling.native.machine import Doubles, Struct, c_function, call_model, pointer, shifted, struct
 from mhdsl.sampling.native.vectors import combine, copy, dot, set_scaled
 from mhdsl.target import GRADIENT, VALUES, Floats, Target
 

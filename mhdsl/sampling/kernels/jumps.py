@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.sampling.native.machine import Doubles, call_entry, compiled, entry, shifted
+from mhdsl.sampling.native.inlining import compiled
+from mhdsl.sampling.native.machine import Doubles, call_entry, entry, shifted
 from mhdsl.sampling.native.points import accepts, evaluate, metropolis, place, pull_back, vector
 from mhdsl.sampling.native.random import uniform
 from mhdsl.sampling.native.state import WORK_VECTORS, Chain

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from mhdsl.sampling.kernels.hamiltonian import draw_momentum, hit_wall, leapfrog, shears
-from mhdsl.sampling.native.machine import Doubles, compiled, entry, reordered
+from mhdsl.sampling.native.inlining import compiled, reordered
+from mhdsl.sampling.native.machine import Doubles, entry
 from mhdsl.sampling.native.points import copy_point, vector
 from mhdsl.sampling.native.random import uniform
 from mhdsl.sampling.native.state import Chain, Point

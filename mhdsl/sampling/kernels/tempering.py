@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from mhdsl.sampling.kernels.walks import integer_jump
-from mhdsl.sampling.native.machine import Doubles, compiled, entry, shifted
+from mhdsl.sampling.native.inlining import compiled
+from mhdsl.sampling.native.machine import Doubles, entry, shifted
 from mhdsl.sampling.native.points import accepts, evaluate, place, probability, tune
 from mhdsl.sampling.native.random import normal, uniform
 from mhdsl.sampling.native.state import DIAL, WARMING, Chain, Point

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.sampling.native.machine import call_model, compiled, entry, shifted
+from mhdsl.sampling.native.inlining import compiled
+from mhdsl.sampling.native.machine import call_model, entry, shifted
 from mhdsl.sampling.native.points import copy_point, evaluate, metropolis, try_whitened, tune
 from mhdsl.sampling.native.random import fill_normal, normal, uniform
 from mhdsl.sampling.native.state import DIAL, WARMING, Chain

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.sampling.native.machine import Doubles, compiled, entry
+from mhdsl.sampling.native.inlining import compiled
+from mhdsl.sampling.native.machine import Doubles, entry
 from mhdsl.sampling.native.points import copy_point, evaluate, place, require, vector
 from mhdsl.sampling.native.state import Chain
 from mhdsl.sampling.native.vectors import add_scaled, copy, dot, set_scaled

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.sampling.native.machine import call_entry, call_model, compiled, entry, shifted
+from mhdsl.sampling.native.inlining import compiled
+from mhdsl.sampling.native.machine import call_entry, call_model, entry, shifted
 from mhdsl.sampling.native.points import require, tune
 from mhdsl.sampling.native.state import FROZEN, WARMING, Batch, Chain
 from mhdsl.sampling.native.vectors import copy

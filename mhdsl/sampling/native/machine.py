@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numba
 import numpy as np
@@ -24,10 +24,7 @@ from numba.core import event
 from numba.extending import intrinsic, models, register_model
 from numpy.typing import NDArray
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-# No reference counts, since nothing allocates. Full fastmath would assume away the infinities.
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "fastmath": {"contract"}}
+from mhdsl.sampling.native.inlining import OPTIONS
 
 
 class Doubles(Protocol):
@@ -92,17 +89,6 @@ def pointer(array: NDArray[Any]) -> Any:
     return array.ctypes.data
 
 
-def compiled(function: Function, **options: Any) -> Function:
-    """A function for compiled code to call."""
-    wrapperless: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(**OPTIONS | wrapperless | options)(function))
-
-
-def reordered(function: Function) -> Function:
-    """As `compiled`, and sums may be taken in any order, which lets them vectorise."""
-    return compiled(function, fastmath={"contract", "reassoc"})
-
-
 @functools.cache
 def _sources_stamp() -> str:
     """Numba notices a change to a function's own file only, and not to those of its callees."""
@@ -125,8 +111,11 @@ def announcing(announce: Callable[[], None]) -> Iterator[None]:
 
 
 class _Announcer(event.Listener):
+    _has_announced = False
+
     def on_start(self, event: object) -> None:
-        if announce := _announce.get():
+        if not self._has_announced and (announce := _announce.get()):
+            self._has_announced = True
             announce()
 
     def on_end(self, event: object) -> None:
@@ -138,7 +127,7 @@ def c_function(function: Callable[..., Any], signature: Any) -> Any:
     name = function.__qualname__
     function.__qualname__ = f"{name}_{_sources_stamp()}"  # names the cache's files
     try:
-        with event.install_listener("numba:compile", _Announcer()):
+        with event.install_listener("numba:run_pass", _Announcer()):
             try:
                 return numba.cfunc(signature, cache=True, **OPTIONS)(function)
             except (RuntimeError, OSError):  # nowhere to keep a cache

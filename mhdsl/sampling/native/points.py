@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.sampling.native.machine import Doubles, call_model, compiled, shifted
+from mhdsl.sampling.native.inlining import compiled
+from mhdsl.sampling.native.machine import Doubles, call_model, shifted
 from mhdsl.sampling.native.random import uniform
 from mhdsl.sampling.native.state import Chain, Point
 from mhdsl.sampling.native.vectors import add_scaled, combine, copy, dot

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from mhdsl.sampling.native.machine import Doubles, compiled, reordered, shifted
+from mhdsl.sampling.native.inlining import compiled, reordered
+from mhdsl.sampling.native.machine import Doubles, shifted
 
 
 @compiled
