@@ -9,7 +9,7 @@ from sympy import Expr, Float, S, log, oo
 from mhdsl.algebra.logic import Floor
 from mhdsl.algebra.primitive import Less, LessEqual, Where
 from mhdsl.algebra.special import LogSubtractExp
-from mhdsl.distributions.base import Distribution, Formula
+from mhdsl.distributions.base import Distribution
 
 # Comparisons take symbols to be finite, so an end that may be infinite at run time is compared with this.
 _HUGE = 1e308
@@ -17,21 +17,22 @@ _HUGE = 1e308
 
 def log_cdf_anywhere(distribution: Distribution, x: Expr, arguments: Sequence[Expr]) -> Expr:
     """log P(X <= x), for x inside or outside the support."""
-    return _tail(distribution, distribution.log_cdf, S(x), arguments, below=-oo, above=S.Zero)
+    return _tail(distribution, x, arguments, upper=False)
 
 
 def log_ccdf_anywhere(distribution: Distribution, x: Expr, arguments: Sequence[Expr]) -> Expr:
     """log P(X > x), for x inside or outside the support."""
-    return _tail(distribution, distribution.log_ccdf, S(x), arguments, below=S.Zero, above=-oo)
+    return _tail(distribution, x, arguments, upper=True)
 
 
 def log_mass(distribution: Distribution, arguments: Sequence[Expr], low: Expr, high: Expr) -> Expr:
     """log P(low <= X <= high); -oo for an empty interval."""
-    before = -Floor(-S(low)) - 1 if distribution.discrete else low
-    up_to_low, up_to_high = (log_cdf_anywhere(distribution, end, arguments) for end in (before, high))
+    up_to_low = _tail(distribution, low, arguments, upper=False, just_before=True)
+    up_to_high = log_cdf_anywhere(distribution, high, arguments)
     if up_to_low == -oo:
         return up_to_high
-    past_low, past_high = (log_ccdf_anywhere(distribution, end, arguments) for end in (before, high))
+    past_low = _tail(distribution, low, arguments, upper=True, just_before=True)
+    past_high = log_ccdf_anywhere(distribution, high, arguments)
     if past_high == -oo:
         return past_low
     # Beyond the median, the two distribution functions would both round to 1.
@@ -43,13 +44,11 @@ def log_mass(distribution: Distribution, arguments: Sequence[Expr], low: Expr, h
 
 
 def _tail(
-    distribution: Distribution,
-    formula: Formula | None,
-    x: Expr,
-    arguments: Sequence[Expr],
-    below: Expr,
-    above: Expr,
+    distribution: Distribution, x: Expr, arguments: Sequence[Expr], upper: bool, just_before: bool = False
 ) -> Expr:
+    """The log probability on one side of a cut just after x, or just before it."""
+    x, formula = S(x), distribution.log_ccdf if upper else distribution.log_cdf
+    below, above = (S.Zero, -oo) if upper else (-oo, S.Zero)
     if formula is None:
         raise ValueError(f"{distribution.name} has no distribution function")
     if x in (-oo, oo):
@@ -59,7 +58,7 @@ def _tail(
     if x.is_finite is None:
         low, high = (Float(-_HUGE) if low == -oo else low), (Float(_HUGE) if high == oo else high)
     if distribution.discrete:
-        x = Floor(x)
+        x = -Floor(-x) - 1 if just_before else Floor(x)
     under = Less(x, low) if distribution.discrete else LessEqual(x, low)
     return _choose(
         under, lambda: below, lambda: _choose(Less(x, high), lambda: formula(x, *arguments), lambda: above)
