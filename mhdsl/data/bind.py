@@ -52,7 +52,8 @@ class _Binding:
         written = [size for declaration in declarations for size in declaration.shape]
         written += [group.size for group in self.groups.values()]
         self.size_names = dict.fromkeys(name for size in written for name in names_in(size))
-        supplies = open_all(data, {header.casefold() for header in headers_wanted(declarations)})
+        wanted = {header.casefold(): labelled for header, labelled in headers_wanted(declarations).items()}
+        supplies = open_all(data, wanted)
         self.catalogue = Catalogue(supplies, declarations, self.size_names.keys())
         self.offers = {
             name: self.catalogue.offers(declaration) for name, declaration in self.declarations.items()

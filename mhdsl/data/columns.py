@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,8 @@ from mhdsl.data.dataset import element_name
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]
+# The case-folded headers that a model asks for, each with whether it holds labels.
+Wanted = Mapping[str, bool]
 
 LARGEST_EXACT_INTEGER = 2**53
 

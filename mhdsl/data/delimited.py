@@ -3,35 +3,37 @@
 from __future__ import annotations
 
 import csv
+import io
 import itertools
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 
 from mhdsl.data import layout
-from mhdsl.data.columns import Origin, Supply
+from mhdsl.data.columns import Origin, Supply, Wanted
 from mhdsl.data.layout import Row
 from mhdsl.data.numerals import decimal_mark_of
 from mhdsl.errors import DataError
 
 SEPARATORS = (",", ";", "\t", "|", " ")  # in order of preference
-LARGE = 300_000  # characters, from which Arrow repays the time to import it
+LARGE = 300_000  # bytes, from which Arrow repays the time to import it
+HEAD_BYTES = 100_000
 MAX_CELL_CHARACTERS = 10_000_000
 
 
-def read_delimited(path: str, text: str, wanted: Set[str]) -> Supply:
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+def read_delimited(path: str, content: bytes, wanted: Wanted) -> Supply:
+    if re.search(rb"\r(?!\n)", content[:HEAD_BYTES].rstrip(b"\r")):
+        content = re.sub(rb"\r+\n|\r", b"\n", content)  # old Macs, and Python's csv on Windows
     usual_limit = csv.field_size_limit(MAX_CELL_CHARACTERS)
     try:
-        return _read(path, text, wanted)
+        return _read(path, content, wanted)
     except csv.Error as error:
         raise DataError(f"cannot read {path} as a table: {error}", hint='look for a `"` left open') from None
     finally:
         csv.field_size_limit(usual_limit)
 
 
-def _read(path: str, text: str, wanted: Set[str]) -> Supply:
-    head = list(itertools.islice(_lines(text), layout.SAMPLE_ROWS))
+def _read(path: str, content: bytes, wanted: Wanted) -> Supply:
+    head = list(itertools.islice(_lines(content), layout.SAMPLE_ROWS))
     separator, sample, position = _choose_separator(path, head, wanted)
     header, below = sample[position], [row for row in sample[position + 1 :] if row.filled()]
     headers = layout.headers_of(header)
@@ -41,24 +43,24 @@ def _read(path: str, text: str, wanted: Set[str]) -> Supply:
         headers.insert(0, "")
     elif separator == "," and len(headers) == 1:
         separator = ";"  # one column, in which a comma can only be part of a value
-        below = [row for row in _rows(iter(head), separator) if row.line > header.line]
+        below = [row for row in _rows(iter(head), separator) if row.line > header.line and row.cells]
     origin = Origin(
         path, is_table=True, typed=False, decimal_mark=_decimal_mark(separator, len(headers), below)
     )
     supply = None
-    if len(text) >= LARGE and below:
-        from mhdsl.data.large_csv import read_regular
+    if len(content) >= LARGE and any(row.filled() for row in below):
+        from mhdsl.data.large_csv import RegularCsv
 
-        start = sum(map(len, head[: below[0].line - 1]))
-        supply = read_regular(origin, headers, text, start, separator)
+        first_line = next(row.line for row in sample[position + 1 :] if row.cells)
+        supply = RegularCsv(origin, headers, separator, content, first_line).supply(wanted, below)
     if supply is None:
-        supply = _read_any(origin, headers, text, header.line, separator)
+        supply = _read_any(origin, headers, content, header.line, separator)
     supply.notes[:0] = layout.title_notes(origin, sample[:position], header)
     return supply
 
 
-def _lines(text: str) -> Iterator[str]:
-    return (found[0] for found in re.finditer(r"[^\n]*\n|[^\n]+", text))
+def _lines(content: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8")
 
 
 def _rows(lines: Iterator[str], separator: str, first_line: int = 1) -> Iterator[Row]:
@@ -70,14 +72,15 @@ def _rows(lines: Iterator[str], separator: str, first_line: int = 1) -> Iterator
         line = first_line + reader.line_num
 
 
-def _choose_separator(path: str, head: list[str], wanted: Set[str]) -> tuple[str, list[Row], int]:
+def _choose_separator(path: str, head: list[str], wanted: Wanted) -> tuple[str, list[Row], int]:
     """The separator that gives the best header, the first rows, and the header's place among them."""
     choices = []
     for separator in SEPARATORS:
         if separator == "," or any(separator in line for line in head):
             sample = list(_rows(iter(head), separator))
-            if header := layout.find_header(sample, wanted):
-                # Any heading of several words splits at spaces, so those count only if nothing else does.
+            header = layout.find_header(sample, wanted)
+            # Any heading of several words splits at spaces, so they need more evidence than the others.
+            if header and (separator != " " or header.fits_rows_below or not header.is_not_comment):
                 splits = header.names > 1 and separator != " "
                 choices.append(((*header[:2], splits, *header[2:]), separator, sample, header.position))
     if not choices:
@@ -103,9 +106,9 @@ def _decimal_mark(separator: str, width: int, rows: list[Row]) -> str | None:
     return decimal_mark_of((cell for row in rows for cell in row.cells), default)
 
 
-def _read_any(origin: Origin, headers: list[str], text: str, header_line: int, separator: str) -> Supply:
+def _read_any(origin: Origin, headers: list[str], content: bytes, header_line: int, separator: str) -> Supply:
     # An open quote swallows the rest of the file, and with it the blank line added here.
-    lines = itertools.islice(_lines(text + "\n\n"), header_line - 1, None)
+    lines = itertools.islice(_lines(content + b"\n\n"), header_line - 1, None)
     rows = list(_rows(lines, separator, header_line))
     if rows[-1].cells:
         raise DataError(

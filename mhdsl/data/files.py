@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import io
 import json
 import os
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mhdsl.data import objects
-from mhdsl.data.columns import Cells, Column, Origin, Supply, tidy
+from mhdsl.data.columns import Cells, Column, Origin, Supply, Wanted, tidy
 from mhdsl.errors import DataError
 
 MAX_BYTES = 2**30  # of a file, and of its content once decompressed
@@ -23,7 +24,7 @@ FORMATS = "the formats are CSV, TSV, JSON, xlsx, Parquet and npz, told apart by 
 ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
 
 
-def read_file(path: str, wanted: Set[str]) -> list[Supply]:
+def read_file(path: str, wanted: Wanted) -> list[Supply]:
     suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
     content = _read_bytes(path)
     if not content:
@@ -34,14 +35,13 @@ def read_file(path: str, wanted: Set[str]) -> list[Supply]:
         return [_read_parquet(path, content)]
     if suffix == ".npz":
         return [_read_npz(path, content)]
-    text, notes = _decode(path, content)
-    del content
-    if suffix == ".json" or text[:100].lstrip().startswith(("{", "[{")):
-        supply = _read_json(path, text)
+    content, notes = _as_utf8(path, content)
+    if suffix == ".json" or content[:100].lstrip().startswith((b"{", b"[{")):
+        supply = _read_json(path, content.decode())
     else:
         from mhdsl.data.delimited import read_delimited
 
-        supply = read_delimited(path, text, wanted)
+        supply = read_delimited(path, content, wanted)
     supply.notes += notes
     return [supply]
 
@@ -87,18 +87,18 @@ def _check_unzipped_size(path: str, content: bytes) -> None:
         _check_size(path, sum(member.file_size for member in archive.infolist()))
 
 
-def _decode(path: str, content: bytes) -> tuple[str, list[str]]:
-    """The text, and a note if its encoding was a guess."""
-    if b"\0" not in content:
-        with contextlib.suppress(UnicodeDecodeError):
-            return content.decode("utf-8-sig"), []
+def _as_utf8(path: str, content: bytes) -> tuple[bytes, list[str]]:
+    """The text as UTF-8 with no byte-order mark, and a note if its encoding was a guess."""
+    with contextlib.suppress(UnicodeDecodeError):
+        if b"\0" not in content and (content.isascii() or content.decode()):
+            return content.removeprefix(codecs.BOM_UTF8), []
     from charset_normalizer import from_bytes
 
     best = from_bytes(content, cp_isolation=ENCODINGS, threshold=0.5).best()
     if best is None or "\0" in str(best):
         raise DataError(f"{path} is not text in a known encoding", hint=f"save it as UTF-8; {FORMATS}")
     notes = [] if best.bom else [f"{path} is not UTF-8, and was read as {best.encoding}"]
-    return str(best).removeprefix("\ufeff"), notes
+    return str(best).removeprefix("\ufeff").encode(), notes
 
 
 class _JsonObject(dict[str, Any]):
@@ -164,7 +164,7 @@ def _read_parquet(path: str, content: bytes) -> Supply:
     return Supply(origin, [Column(tidy(name), origin, partial(read, name)) for name in schema.names])
 
 
-def _read_workbook(path: str, content: bytes, wanted: Set[str]) -> list[Supply]:
+def _read_workbook(path: str, content: bytes, wanted: Wanted) -> list[Supply]:
     from mhdsl.data.workbooks import read_workbook
 
     with _reading(path, "a workbook"):

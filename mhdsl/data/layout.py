@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mhdsl.data.columns import Cells, Column, Origin, Supply, counted, encode, quote, some, tidy
+from mhdsl.data.columns import Cells, Column, Origin, Supply, Wanted, counted, encode, quote, some, tidy
 from mhdsl.data.numerals import parse_number
 from mhdsl.errors import DataError
 
@@ -60,7 +60,7 @@ def headers_of(row: Row) -> list[str]:
     return headers
 
 
-def find_header(rows: Sequence[Row], wanted: Set[str]) -> Header | None:
+def find_header(rows: Sequence[Row], wanted: Wanted) -> Header | None:
     """The row that names most of the wanted columns, and otherwise looks most like a header."""
     kept = [
         (position, row, filled) for position, row in enumerate(rows[:SAMPLE_ROWS]) if (filled := row.filled())
@@ -75,7 +75,7 @@ def find_header(rows: Sequence[Row], wanted: Set[str]) -> Header | None:
             len(below.cells) - len(row.cells) for _, below, _ in kept[rank + 1 : rank + 1 + ROWS_COMPARED]
         ]
         fits = 2 * sum(extra in (0, 1) for extra in surplus) > len(surplus)
-        named = len({header.casefold() for header in headers_of(row)} & wanted)
+        named = len({header.casefold() for header in headers_of(row)} & wanted.keys())
         candidates.append(Header(named, fits, not _is_comment(row), len(filled), -position))
     return max(candidates, default=None)
 

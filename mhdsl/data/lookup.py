@@ -28,9 +28,10 @@ def headers_for(declaration: tree.Data) -> list[str]:
     return [tidy(item.value) for item in items if isinstance(item, tree.Text)]
 
 
-def headers_wanted(declarations: Sequence[tree.Data]) -> set[str]:
-    keys = {declaration.by.name for declaration in declarations if declaration.by}
-    return keys.union(*map(headers_for, declarations))
+def headers_wanted(declarations: Sequence[tree.Data]) -> dict[str, bool]:
+    """Each header that is asked for, and whether it holds labels."""
+    wanted = {header: item.group is not None for item in declarations for header in headers_for(item)}
+    return wanted | {item.by.name: True for item in declarations if item.by}
 
 
 class Catalogue:

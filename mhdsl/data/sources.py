@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 
 from mhdsl.data import objects
-from mhdsl.data.columns import Origin, Supply, quote
+from mhdsl.data.columns import Origin, Supply, Wanted, quote
 from mhdsl.data.numerals import parse_number
 from mhdsl.errors import DataError
 
 
-def open_all(data: object, wanted: Set[str]) -> list[Supply]:
-    """`wanted` holds the case-folded headers that the model asks for, to find header rows by."""
+def open_all(data: object, wanted: Wanted) -> list[Supply]:
     if data is None:
         return []
     if not isinstance(data, list | tuple):
@@ -21,7 +20,7 @@ def open_all(data: object, wanted: Set[str]) -> list[Supply]:
     return [supply for item in data for supply in _open(item, wanted)]
 
 
-def _open(data: object, wanted: Set[str]) -> list[Supply]:
+def _open(data: object, wanted: Wanted) -> list[Supply]:
     if isinstance(data, Mapping):
         return [objects.from_pairs(data.items(), Origin())]
     if objects.is_frame(data):

@@ -5,22 +5,21 @@ from __future__ import annotations
 import io
 import re
 import zipfile
-from collections.abc import Set
 from typing import Any
 
 from python_calamine import CalamineWorkbook
 
 from mhdsl.data import layout
-from mhdsl.data.columns import Origin, Supply, counted
+from mhdsl.data.columns import Origin, Supply, Wanted, counted
 from mhdsl.data.numerals import decimal_mark_of
 from mhdsl.errors import DataError
 
 MAX_CELLS = 50_000_000
 
 
-def read_workbook(path: str, content: bytes, wanted: Set[str]) -> list[Supply]:
+def read_workbook(path: str, content: bytes, wanted: Wanted) -> list[Supply]:
     notes = _inspect_xlsx(path, content) if content.startswith(b"PK") else []
-    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+    book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
     sheets = {
         name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names
     }
@@ -52,7 +51,7 @@ def _inspect_xlsx(path: str, content: bytes) -> list[str]:
     return [f"{path} has {counted(errors, 'error')} such as #DIV/0!, read as missing"] if errors else []
 
 
-def _read_sheet(name: str, grid: list[list[Any]], wanted: Set[str]) -> Supply:
+def _read_sheet(name: str, grid: list[list[Any]], wanted: Wanted) -> Supply:
     # A sheet cannot tell an empty cell from an empty row, so a row of empty cells is always blank.
     rows = [layout.Row(number, [] if cells == [""] else cells) for number, cells in enumerate(grid, 1)]
     texts = (cell for cells in grid[: layout.SAMPLE_ROWS] for cell in cells if isinstance(cell, str))

@@ -49,7 +49,9 @@ class Builder:
         for clause in clauses:
             field, value = self.data_clause(clause)
             if field in fields:
-                raise ModelError(f"`{token}` already has a clause of this kind", self.span(clause))
+                raise ModelError(
+                    f"`{token}` already has a clause of this kind", self.span(clause), "remove one"
+                )
             fields[field] = value
         if "labels" in fields and "group" not in fields:
             raise ModelError(
@@ -92,7 +94,7 @@ class Builder:
         return sizes
 
     def draw(self, node: Parsed) -> tree.Draw:
-        left, right = map(self.expression, node.children[:2])
+        left, right = self.left_side(node), self.expression(node.children[1])
         constraints, censoring, via = [], [], None
         for clause in node.children[2:]:
             match clause.data:
@@ -108,6 +110,13 @@ class Builder:
                     via = self.expression(clause.children[0])
         over = self.trailing_loop(node)
         return tree.Draw(self.span(node), left, right, tuple(constraints), tuple(censoring), via, over)
+
+    def left_side(self, statement: Parsed) -> tree.Node:
+        left = self.expression(statement.children[0])
+        base = left.base if isinstance(left, tree.Index) else left
+        if isinstance(base, tree.Constant):
+            raise ModelError(f"`{base.name}` is reserved for the constant", base.span, "choose another name")
+        return left
 
     def constraint(self, clause: Parsed) -> tree.Constraint:
         word, span = str(clause.children[0]), self.span(clause)
@@ -136,16 +145,14 @@ class Builder:
         return self.expression(pair.children[0]), self.expression(pair.children[1])
 
     def define(self, node: Parsed) -> tree.Define:
-        left = self.expression(node.children[0])
+        left = self.left_side(node)
         named = left.base if isinstance(left, tree.Index) else left
         if isinstance(left, tree.Name | tree.Index) and isinstance(named, tree.Name):
             return tree.Define(
                 self.span(node), left, self.expression(node.children[1]), self.trailing_loop(node)
             )
         hint = "write `name = ...` or `name[i] = ... for i in 1:N`"
-        if isinstance(left, tree.Constant):
-            hint = f"`{left.name}` is reserved: choose another name"
-        elif isinstance(left, tree.Call):
+        if isinstance(left, tree.Call):
             hint = "a function starts with `def`; for a link, invert it on the right: `p = inv_logit(...)`"
         raise ModelError("the left of `=` must be a name, with or without indices", left.span, hint)
 

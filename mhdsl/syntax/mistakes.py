@@ -168,6 +168,8 @@ def _misplaced(span: Span, before: list[Token], found: Token, inside_brackets: b
         hint = "after the distribution come constraints, then `via`, then `for`"
     elif not inside_brackets and "~" not in before and found in ("in", "via"):
         hint = f"`{found}` belongs after a distribution, as in `x ~ Flat() in (0, 1) via probit`"
+    elif len(before) == 1 and found.type == "NAME":
+        hint = f"write `{last} ~ {found}(...)` for a distribution, or `data {found}` for an input"
     elif found.type in VALUE_STARTS:
         hint = f"put an operator such as `*`{', or a comma,' if inside_brackets else ''} between them"
     else:

@@ -1,0 +1,156 @@
+import datetime
+import pickle
+import subprocess
+import sys
+from math import inf, nan
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+
+from mhdsl.data import files
+
+MODEL = "site[N] in J, y[N], ok[N]"
+COLUMNS = {"site": ["b", "a", "b"], "y": [1.5, None, 3.0], "ok": [True, False, True]}
+FRAME = pd.DataFrame(COLUMNS)
+OBJECTS = {
+    "lists": COLUMNS,
+    "arrays": {
+        "site": np.array(COLUMNS["site"]),
+        "y": np.ma.array([1.5, 9, 3], mask=[0, 1, 0]),
+        "ok": (1, 0, 1),
+    },
+    "series": dict(FRAME.items()),
+    "pandas": FRAME,
+    "nullable": FRAME.convert_dtypes(),
+    "objects": FRAME.convert_dtypes().astype(object),
+    "index": FRAME.set_index("site"),
+    "polars": pl.DataFrame(COLUMNS),
+    "lazy": pl.LazyFrame(COLUMNS).with_columns(pl.col("site").cast(pl.Categorical)),
+    "arrow": pa.table({name: values[:1] + values for name, values in COLUMNS.items()}).slice(1),
+    "several": [FRAME[["site"]], "y=[1.5, NA, 3]", {"ok": [1, 0, 1], "y": COLUMNS["y"]}],
+}
+WRITERS = {
+    "d.xlsx": lambda path: FRAME.to_excel(path, startrow=2, startcol=1),
+    "d.parquet": FRAME.to_parquet,
+    "polars.parquet": OBJECTS["lazy"].collect().write_parquet,
+    "records.json": lambda path: FRAME.to_json(path, orient="records"),
+    "d.npz": lambda path: np.savez(path, site=COLUMNS["site"], y=FRAME.y, ok=FRAME.ok, spare=np.array([{}])),
+}
+
+
+def assert_is_the_table(data):
+    assert data.labels == {"J": ("a", "b")} and data.unordered == {"J"}
+    assert_array_equal(list(data.values.values()), [[2, 1, 2], [1.5, nan, 3], [1, 0, 1]])
+    assert {array.dtype for array in data.values.values()} == {np.dtype(float)}
+
+
+@pytest.mark.parametrize("kind", OBJECTS)
+def test_python_objects(load, kind):
+    assert_is_the_table(load(MODEL, OBJECTS[kind]))
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_files(load, tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    assert_is_the_table(load(MODEL, tmp_path / name))
+
+
+def test_json_as_stan_and_r_write_it(load, write):
+    path = write('{"K": [2], "s": [3], "y": ["NaN", "-inf", 1], "E": [], "unused": [[1], []]}', "d.json")
+    data = load("s, y[N], E[M, K]", path)
+    assert (data.values["s"].shape, data.values["E"].shape) == ((), (0, 2))
+    assert_array_equal(data.values["y"], [nan, -inf, 1])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("d.json", '{"y": [1,]}', "line 1, column"),
+        ("d.json", '{"y": [1], "y": [2]}', '2 columns named "y"'),
+        ("d.json", "[1, 2]", "does not name"),
+        ("d.json", '{"y": {"0": 1}}', "orient="),
+        ("d.json", '{"y": [[1, 2], [3]]}', "not a rectangular"),
+        ("d.json", '{"y": [1' + "0" * 400 + "]}", "too large"),
+        pytest.param("d.json", "[" * 100_000, "nested too deeply", id="deep"),
+        ("d.xlsx", "y\n1\n", "as a workbook"),
+        ("d.parquet", "y\n1\n", "as Parquet"),
+        ("d.npz", "y\n1\n", "as an npz"),
+        ("d.csv.gz", "y\n1\n", "as a gzip"),
+    ],
+)
+def test_bad_files(refusal, write, name, content, cause):
+    assert cause in refusal("y[N]", write(content, name))
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("absent.csv", "No such file"),
+        ("y=1,2", "write y=10, y=[1,2]"),
+        ([1, 2], "not int"),
+        ({"y": [1, "two"]}, 'y[2] is "two"'),
+        ({"y": np.array([1j])}, "complex"),
+        ({"y": pd.to_datetime(["2026-01-01"])}, "dates"),
+        ({"y": np.array(["2026-01-01"], dtype="datetime64[ns]")}, "dates"),
+        ({"y": pd.Series(pd.to_timedelta([1], unit="D"))}, "not a number"),
+        ([{"y": [1, 2]}, "y=[1, 3]"], "in the mapping and --data y: y[2] is 2 in one and 3 in the other"),
+    ],
+)
+def test_bad_values(refusal, data, cause):
+    assert cause in refusal("y[N]", data)
+
+
+def test_an_npz_is_never_unpickled(refusal, tmp_path):
+    np.savez(tmp_path / "d.npz", y=np.array([1, None]))
+    assert "never unpickled" in refusal("y[N]", tmp_path / "d.npz")
+
+
+def test_size_limits_cover_compressed_files(refusal, write, monkeypatch):
+    monkeypatch.setattr(files, "MAX_BYTES", 5000)
+    assert "limit" in refusal("y[N]", write("y\n" + "1\n" * 5000))
+    np.savez_compressed("d.npz", y=np.zeros(5000))
+    assert "limit" in refusal("y[N]", "d.npz")
+
+
+def test_workbook_sheets_errors_and_dates(load, refusal, tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "d.xlsx"
+    day = datetime.date(2026, 1, 2)
+    for row in [["day", "y"], [day, 1], [day, "#DIV/0!"]]:
+        book.active.append(row)
+    second = book.create_sheet("days")
+    for row in [["day", "rain"], [day, 7]]:
+        second.append(row)
+    book.save(path)
+    data = load("day[N] in J, y[N], rain[J] by day", path)
+    assert (data.labels["J"], data.values["rain"]) == (("2026-01-02",), 7)
+    assert "1 error such as #DIV/0!" in data.notes[0]
+    assert data.locate("rain", (0,)).endswith("sheet days, row 2)")
+    second["XFD5000"] = 1
+    book.save(path)
+    assert "stray cells" in refusal("y[N]", path)
+
+
+def test_a_dataset_is_a_copy_and_can_be_pickled(load, write):
+    x = np.ones(2)
+    data = pickle.loads(pickle.dumps(original := load("x[N], y[N]", [{"x": x}, write("y\n1\n2\n")])))
+    x[0] = 5
+    assert (original.values["x"][0], data.locate("y", (1,))) == (1, "y[2] (d.csv, line 3)")
+
+
+def test_only_the_needed_libraries_are_imported(write):
+    write("g,y\na,1\n", "small.csv"), write("g,y\n" + "a,1\nb,\n" * 100_000, "large.csv")
+    script = """
+import sys
+from mhdsl.data.bind import bind
+from mhdsl.errors import Source
+from mhdsl.syntax.parser import parse
+for data in ({"g": ["a"], "y": [1]}, "small.csv", "large.csv"):
+    bind(parse(Source("data g[N] in J, y[N]")), data)
+    print(*{"sympy", "pandas", "pyarrow", "charset_normalizer"} & set(sys.modules), end="|")
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "||pyarrow|"
