@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +14,9 @@ from mhdsl.errors import DataError, Error
 from mhdsl.results import extras
 from mhdsl.results.files import load_fit
 from mhdsl.results.fit import Fit
+from mhdsl.results.loo import Loo, largest_good_k, leave_one_out, stacking_weights
 from mhdsl.results.naming import UnknownName, counted, listed
 from mhdsl.results.table import Row, Rows, Table
-
-if TYPE_CHECKING:
-    from arviz_stats.utils import ELPDData
 
 Source = Fit | str | PathLike[str]
 
@@ -50,21 +47,18 @@ class Comparison(Rows):
 
 def compare(fits: Mapping[str, Source] | Sequence[Source], variable: str | None = None) -> Comparison:
     """Rank fits, or the files that hold them, by how well they predict `variable` (default: all the data)."""
-    import arviz_stats
-
     named = _named(fits)
     if len(named) < 2:
         raise Error("a comparison needs at least two different fits")
     variables = {name: _variables(name, fit, variable) for name, fit in named.items()}
     _require_same_observations(named, variables)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # what ArviZ warns of is reported below
+    with np.errstate(all="ignore"):
         loos = {name: _loo(name, fit, variables[name]) for name, fit in named.items()}
-        if len({loo.n_data_points for loo in loos.values()}) > 1:
-            raise DataError(f"{listed(list(loos))} divide the data into different numbers of observations")
-        weights = arviz_stats.compare(loos)["weight"]
-    ranked = sorted(loos, key=lambda name: -loos[name].elpd)
-    rows = {name: _row(loos[name], loos[ranked[0]], float(weights[name])) for name in ranked}
+    if len({loo.elpd.size for loo in loos.values()}) > 1:
+        raise DataError(f"{listed(list(loos))} divide the data into different numbers of observations")
+    ranked = sorted(loos, key=lambda name: -loos[name].elpd.sum())
+    weights = stacking_weights(np.array([loos[name].elpd for name in ranked]))
+    rows = {name: _row(loos[name], loos[ranked[0]], w) for name, w in zip(ranked, weights, strict=True)}
     problems = [problem for name in ranked for problem in _problems(name, named[name], loos[name])]
     return Comparison(rows, problems)
 
@@ -100,38 +94,39 @@ def _require_same_observations(fits: Mapping[str, Fit], variables: Mapping[str, 
             )
 
 
-def _loo(name: str, fit: Fit, variables: Sequence[str]) -> ELPDData:
-    import arviz_stats
-    import xarray
-
+def _loo(name: str, fit: Fit, variables: Sequence[str]) -> Loo:
     total = fit.chains * fit.draws
     if total < FEWEST_DRAWS:
         raise Error(f"`{name}` has {counted(total, 'draw')}, and PSIS-LOO needs at least {FEWEST_DRAWS}")
-    terms = np.concatenate([extras.log_likelihood(fit, v) for v in variables], axis=2, dtype=float)
-    if not np.isfinite(terms).all():
+    terms = [extras.log_likelihood(fit, variable) for variable in variables]
+    if not any(block.size for block in terms):
+        raise DataError(f"every observation of `{name}` is missing")
+    if not all(np.isfinite(block).all() for block in terms):
         raise Error(f"the log likelihood of `{name}` is not finite at every draw, so PSIS-LOO does not apply")
-    group = xarray.Dataset({"all": (("chain", "draw", "observation"), terms)})
     sizes = np.concatenate([fit.estimates(parameter).ess_bulk for parameter in fit.parameters])
-    efficiency = np.nan_to_num(np.nanmean(sizes) / total, nan=1)
-    loo = arviz_stats.loo(
-        xarray.DataTree.from_dict({"log_likelihood": group}), pointwise=True, reff=efficiency
+    return leave_one_out(terms, float(np.nan_to_num(sizes, nan=total).mean()) / total)
+
+
+def _row(loo: Loo, best: Loo, weight: float) -> Row:
+    def total_and_error(terms: NDArray[Any]) -> tuple[float, float]:
+        return terms.sum(), math.sqrt(terms.size * terms.var())
+
+    effective_parameters = (loo.fitted - loo.elpd).sum()
+    values = (
+        *total_and_error(loo.elpd),
+        effective_parameters,
+        *total_and_error(loo.elpd - best.elpd),
+        weight,
     )
-    loo.log_weights = None  # as large as the log likelihood, and no longer needed
-    return loo
-
-
-def _row(loo: ELPDData, best: ELPDData, weight: float) -> dict[str, float]:
-    differences = loo.elpd_i.values - best.elpd_i.values
-    error = math.sqrt(differences.size * differences.var())
-    values = (loo.elpd, loo.se, loo.p, differences.sum(), error, weight)
     return dict(zip(LAYOUTS, map(float, values), strict=True))
 
 
-def _problems(name: str, fit: Fit, loo: ELPDData) -> list[str]:
+def _problems(name: str, fit: Fit, loo: Loo) -> list[str]:
     problems = [] if fit.ok else [f"`{name}` failed its diagnostics, so its row is not reliable."]
-    if influential := np.count_nonzero(loo.pareto_k.values > loo.good_k):
+    limit = largest_good_k(fit.chains * fit.draws)
+    if influential := int(np.count_nonzero(loo.pareto_k > limit)):
         problems.append(
-            f"`{name}` has {counted(int(influential), 'observation')} with a Pareto k over {loo.good_k:.2g}, "
+            f"`{name}` has {counted(influential, 'observation')} with a Pareto k over {limit:.2g}, "
             "so its elpd may be too high."
         )
     return problems

@@ -159,7 +159,22 @@ def test_compare_agrees_with_arviz(normal_fit, tmp_path):
     assert ranking["good"]["elpd"] == pytest.approx(loos["good"].elpd, abs=0.01)
     assert ranking["biased"]["elpd_diff"] == pytest.approx(differences.sum(), abs=0.05)
     assert ranking["biased"]["diff_se"] == pytest.approx(differences.std() * 120**0.5, abs=0.01)
-    assert ranking["good"]["weight"] > 0.9
+    assert ranking["good"]["p_loo"] == pytest.approx(loos["good"].p, abs=0.01)
+
+
+def test_stacking_weights_agree_with_arviz(normal_fit):
+    fits = {"low": normal_fit(shift=-1.5), "high": normal_fit(shift=1)}
+    expected = arviz_stats.compare({name: fit.to_arviz() for name, fit in fits.items()})["weight"]
+    assert 0.1 < expected["low"] < 0.5
+    assert compare(fits)["low"]["weight"] == pytest.approx(expected["low"], abs=0.01)
+
+
+def test_compare_with_a_likelihood_of_few_values(fit_of, noise):
+    y = np.array([0.3, 0.9])
+    mu = (noise() > 0).astype(int)
+    fit = fit_of({"mu": mu, "sigma": np.ones_like(mu)}, y=y)
+    harmonic_means = 1 / np.exp(-fit.posterior.log_likelihood("y", fit.run)).mean((0, 1))
+    assert compare([fit, fit])["fit 1"]["elpd"] == pytest.approx(np.log(harmonic_means).sum())
 
 
 def test_compare_admits_doubt(normal_fit):

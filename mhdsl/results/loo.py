@@ -1,0 +1,69 @@
+"""Leave-one-out predictive densities, by ArviZ's Pareto-smoothed importance sampling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from arviz_stats.base import array_stats
+from numpy.typing import NDArray
+from scipy.optimize import LinearConstraint, minimize
+from scipy.special import logsumexp
+
+from mhdsl.target import Floats
+
+# `arviz_stats.loo` holds several copies of the whole log likelihood, and takes twice as long.
+OBSERVATIONS_AT_A_TIME = 64
+
+
+class Loo(NamedTuple):
+    """One entry for each observation."""
+
+    elpd: Floats
+    fitted: Floats  # the log predictive density with the observation left in
+    pareto_k: Floats
+
+
+def leave_one_out(log_likelihoods: Sequence[NDArray[Any]], efficiency: float) -> Loo:
+    """Each log likelihood is (chains, draws, observations). `efficiency` is the ESS per draw."""
+    blocks = [
+        _block(terms[..., start : start + OBSERVATIONS_AT_A_TIME], efficiency)
+        for terms in log_likelihoods
+        for start in range(0, terms.shape[2], OBSERVATIONS_AT_A_TIME)
+    ]
+    return Loo(*np.hstack([np.empty((len(Loo._fields), 0)), *blocks]))
+
+
+def largest_good_k(draws: int) -> float:
+    return min(1 - 1 / math.log10(draws), 0.7)
+
+
+def stacking_weights(elpds: Floats) -> Floats:
+    """The mixture of the fits (one a row) that best predicts the left-out observations."""
+    densities = np.exp(elpds - elpds.max(0))
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        mixed = weights @ densities + 1e-100
+        return -np.log(mixed).mean(), -(densities / mixed).mean(1)
+
+    count = len(densities)
+    simplex = {"bounds": [(0, 1)] * count, "constraints": LinearConstraint(np.ones(count), 1, 1)}
+    return np.asarray(minimize(loss, np.full(count, 1 / count), jac=True, tol=1e-12, **simplex).x)
+
+
+def _block(terms: NDArray[Any], efficiency: float) -> Floats:
+    rows = np.ascontiguousarray(terms.reshape(-1, terms.shape[2]).T, float)
+    log_weights, pareto_k = zip(*(_smoothed(row, efficiency) for row in rows), strict=True)
+    fitted = logsumexp(rows, axis=1) - math.log(rows.shape[1])
+    return np.array([logsumexp(rows + log_weights, axis=1), fitted, pareto_k])
+
+
+def _smoothed(log_likelihood: Floats, efficiency: float) -> tuple[Floats, float]:
+    """Normalised log weights, and the Pareto k of their tail."""
+    try:
+        log_weights, pareto_k = array_stats.psislw(log_likelihood, r_eff=efficiency)
+    except ValueError:  # the largest weights are all equal, as with discrete parameters: no tail to smooth
+        return -log_likelihood - logsumexp(-log_likelihood), math.nan
+    return log_weights, float(pareto_k)
