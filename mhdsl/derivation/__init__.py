@@ -1,0 +1,1 @@
+"""The mathematics of a model, written out for people. Nothing here imports Numba."""
