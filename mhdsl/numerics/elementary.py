@@ -9,8 +9,9 @@ from mhdsl.numerics.inline import Value, equal, from_bits, polynomial, select, t
 LOG_2 = math.log(2)
 # The high part ends in 21 zero bits, so that its product with any exponent is exact.
 _LOG_2_HIGH, _LOG_2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-# Adding this rounds to a whole number k, and leaves k + 2·1023 in the low bits.
-_ROUNDER = 1.5 * 2.0**52 + 2046
+# Adding this rounds to a whole number, and leaves it in the low bits.
+_ROUNDER = 1.5 * 2.0**52
+_EXPONENT_BIAS = 1023
 _ONE_BITS, _ROOT_HALF_BITS, _TWO_TO_52_BITS = 0x3FF0000000000000, 0x3FE6A09E667F3BCD, 0x4330000000000000
 _EXPONENT_MASK, _MANTISSA_MASK = 0x7FF << 52, (1 << 52) - 1
 _SMALLEST_NORMAL = 2.0**-1022
@@ -45,16 +46,17 @@ def _at_most(x: Value, bound: Value) -> Value:
     return select(x > bound, bound, x)
 
 
-def _reduce_exp(x: Value) -> tuple[Value, Value]:
-    """Write x = k log 2 + r. Gives a word that ends in k + 2046, and exp(r) - 1."""
-    rounded = x * (1 / LOG_2) + _ROUNDER
-    k = rounded - _ROUNDER
+def _reduce_exp(x: Value, offset: int) -> tuple[Value, Value]:
+    """Write x = k log 2 + r. Gives a word that ends in k + offset, and exp(r) - 1."""
+    rounded = x * (1 / LOG_2) + (_ROUNDER + offset)
+    k = rounded - (_ROUNDER + offset)
     r = (x - k * _LOG_2_HIGH) - k * _LOG_2_LOW
     return to_bits(rounded), r + r * r * polynomial(r, _EXP_SERIES)
 
 
-def _exp_below_overflow(x: Value) -> Value:
-    word, excess = _reduce_exp(_at_least(x, -746.0))
+@vectorisable
+def exp(x: Value) -> Value:
+    word, excess = _reduce_exp(_at_most(_at_least(x, -746.0), 710.0), 2 * _EXPONENT_BIAS)
     # 2^k is applied in two halves, so that overflow and gradual underflow come out of the last product.
     half = word >> 1
     first, second = from_bits(half << 52), from_bits((word - half) << 52)
@@ -62,14 +64,9 @@ def _exp_below_overflow(x: Value) -> Value:
 
 
 @vectorisable
-def exp(x: Value) -> Value:
-    return _exp_below_overflow(_at_most(x, 710.0))
-
-
-@vectorisable
 def expm1(x: Value) -> Value:
-    word, excess = _reduce_exp(_at_most(_at_least(x, -40.0), 710.0))
-    half_scale = from_bits((word - 1024) << 52)  # 2^(k - 1), which is finite where 2^k is not
+    word, excess = _reduce_exp(_at_most(_at_least(x, -40.0), 710.0), _EXPONENT_BIAS - 1)
+    half_scale = from_bits(word << 52)  # 2^(k - 1), which is finite where 2^k is not
     return select(abs(x) < 2.0**-54, x, 2.0 * (half_scale * excess + (half_scale - 0.5)))
 
 
@@ -83,7 +80,7 @@ def _log1p_series(f: Value, series: tuple[float, ...]) -> Value:
 def _reduce_log(x: Value) -> tuple[Value, Value]:
     """Write x = 2^k m with √½ <= m < √2. Gives a word with the exponent of 2^k, and k."""
     word = to_bits(x) + (_ONE_BITS - _ROOT_HALF_BITS)
-    return word, from_bits((word >> 52) + _TWO_TO_52_BITS) - (2.0**52 + 1023)
+    return word, from_bits((word >> 52) + _TWO_TO_52_BITS) - (2.0**52 + _EXPONENT_BIAS)
 
 
 def _assemble_log(x: Value, k: Value, f: Value) -> Value:
@@ -112,7 +109,9 @@ def log1p(x: Value) -> Value:
 @vectorisable
 def _decay(x: Value) -> Value:
     """exp(-|x|). LLVM computes it once for softplus(±x) and sigmoid(±x)."""
-    return _exp_below_overflow(-abs(x))
+    word, excess = _reduce_exp(_at_least(-abs(x), -746.0), _EXPONENT_BIAS + 54)
+    scale = from_bits(word << 52)  # 2^(k + 54), which is normal where 2^k is not
+    return (scale + scale * excess) * 2.0**-54
 
 
 @vectorisable

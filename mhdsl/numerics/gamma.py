@@ -100,4 +100,4 @@ def polygamma(order: float, x: float) -> float:
         total += number * factor
         power = 2 * index + 2
         factor *= (order + power) * (order + power + 1) / ((power + 1) * (power + 2) * x * x)
-    return (1 if order % 2 else -1) * math.gamma(order + 1) * total
+    return math.copysign(math.gamma(order + 1) * total, 1.0 if order % 2 else -1.0)

@@ -126,6 +126,32 @@ def _beta_fraction(a: complex, b: complex, x: float) -> complex:
 
 
 @compiled
+def _beta_by_fraction(
+    a: float, b: float, log_odds: float, along_a: float, along_b: float
+) -> tuple[float, float]:
+    log_x, log_rest = -softplus(-log_odds), -softplus(log_odds)
+    fraction = _beta_fraction(complex(a, along_a * _STEP), complex(b, along_b * _STEP), math.exp(log_x))
+    value, slope = _log_and_slope(fraction)
+    log_beta = math.lgamma(min(a, b)) - log_rising(max(a, b), min(a, b))
+    slope_a, slope_b = log_x - 1 / a + digamma_step(a, b), log_rest + digamma_step(b, a)
+    return a * log_x + b * log_rest - math.log(
+        a
+    ) - log_beta - value, along_a * slope_a + along_b * slope_b - slope
+
+
+@compiled
+def _beta_by_gamma(
+    a: float, b: float, log_odds: float, along_a: float, along_b: float
+) -> tuple[float, float]:
+    """I_x(a, b) ≈ Q(b, -(a + (b - 1)/2) log x), for x close to 1."""
+    minus_log_x = softplus(-log_odds)
+    y = (a + (b - 1) / 2) * minus_log_x
+    value, slope_b = _gamma_tail(b, y, True)
+    slope_y = -math.exp((b - 1) * math.log(y) - y - math.lgamma(b) - value)
+    return value, along_b * slope_b + (along_a + along_b / 2) * minus_log_x * slope_y
+
+
+@compiled
 def _beta_tail(a: float, b: float, log_odds: float, along_a: float, along_b: float) -> tuple[float, float]:
     """log I_x(a, b), and its slope in the direction (along_a, along_b)."""
     if not (0 < a < math.inf and 0 < b < math.inf) or math.isnan(log_odds):
@@ -136,12 +162,11 @@ def _beta_tail(a: float, b: float, log_odds: float, along_a: float, along_b: flo
     mirrored = log_odds > math.log((a + 1) / (b + 1))
     if mirrored:
         a, b, log_odds, along_a, along_b = b, a, -log_odds, along_b, along_a
-    log_x, log_rest = -softplus(-log_odds), -softplus(log_odds)
-    fraction = _beta_fraction(complex(a, along_a * _STEP), complex(b, along_b * _STEP), math.exp(log_x))
-    value, slope = _log_and_slope(fraction)
-    log_beta = math.lgamma(min(a, b)) - log_rising(max(a, b), min(a, b))
-    value = a * log_x + b * log_rest - math.log(a) - log_beta - value
-    slope = along_a * (log_x - 1 / a + digamma_step(a, b)) + along_b * (log_rest + digamma_step(b, a)) - slope
+    # Rounding x costs the fraction 1e-16 / (1 - x), and the gamma limit errs by b (1 - x)² / 24.
+    if max(b, 1.0) * math.exp(-3 * log_odds) < 24e-16:
+        value, slope = _beta_by_gamma(a, b, log_odds, along_a, along_b)
+    else:
+        value, slope = _beta_by_fraction(a, b, log_odds, along_a, along_b)
     return _complement(value, slope) if mirrored else (value, slope)
 
 

@@ -42,14 +42,13 @@ def log_skew_normal_cdf(z: float, shape: float) -> float:
     if abs(z) > 1e150:
         return 0.0 if z > 0 else -math.inf
     wedge = _log_skew_normal_wedge(z, abs(shape))
-    if z > 0 and shape < 0:
-        return log1m_exp(wedge)
+    result = wedge
     if z > 0:
-        return log_add_exp(wedge, math.log(math.erf(z / math.sqrt(2))))
-    if shape < 0:
+        result = log1m_exp(wedge) if shape < 0 else log_add_exp(wedge, math.log(math.erf(z / math.sqrt(2))))
+    elif shape < 0:
         both_tails = LOG_2 + log_phi(z)
-        return both_tails + log1m_exp(min(wedge - both_tails, -LOG_2))
-    return wedge
+        result = both_tails + log1m_exp(min(wedge - both_tails, -LOG_2))
+    return result
 
 
 @compiled

@@ -17,6 +17,7 @@ WIDE = [-800, -38, -3.2, -1e-9, 0.4, 5, 41, 800]
 POSITIVE = [1e-200, 1e-6, 0.3, 3.5, 7.99, 8, 150, 1e12]
 GAMMA = [(0.01, 0.5), (0.5, 1e-200), (3, 2), (3, 9), (2.5, 900), (40.5, 38), (300, 330)]
 BETA = [(0.3, 0.02, 1, 3), (2, 3, 4, 1), (2.5, 40, 1e-200, 1), (2.5, 40, 1, 1e-12), (150.5, 90, 5, 3)]
+BETA += [(1e14, 3, 1e14, 6), (3, 1e14, 6, 1e14)]  # a negative binomial that is all but a Poisson
 STUDENT = [(1, -1e30), (0.4, 2), (3, 1e-9), (3, -0.7), (7.5, -40), (250, 1.5)]
 BETA_BINOMIAL = [(0, 9, 0.3, 0.2), (4, 9, 2.5, 30), (17, 20, 12, 0.5)]
 ARCS = [(0.2, -3, 2), (4, 1, 6.5), (300, 2, 2.6), (30, -9, -4)]
@@ -122,7 +123,7 @@ def test_derivatives(name):
     call, symbols, points = call_of(name)
     exact, digits = in_mpmath(call, symbols)
     kernels = {name: kernel_of(primitive) for name, primitive in PRIMITIVES.items()}
-    conditions = {"Less": lambda a, b: float(a < b), "Weighted": lambda w, a: w * a}
+    conditions = {"Less": lambda a, b: float(a < b), "Weighted": lambda w, a: w * a, "Where": np.where}
     for index in range(WHOLE_ARGUMENTS.get(name, 0), len(symbols)):
         slope = sympy.lambdify(symbols, call.diff(symbols[index]), [kernels, conditions, "numpy"])
         for point in points:

@@ -86,9 +86,9 @@ def test_a_logistic_loop_vectorises_with_one_exponential():
         out[0], out[1] = value, slope
 
     lines = [line for line in loop.inspect_llvm().splitlines() if " x double>" in line]
-    # Each vector of rows has two shifts that build one power of 2, and one division for each function.
+    # Each vector of rows has one shift, which builds a power of 2, and one division for each function.
     shifts = [line for line in loop.inspect_llvm().splitlines() if "= shl <" in line]
-    assert sum("fdiv" in line for line in lines) == len(shifts) > 0
+    assert sum("fdiv" in line for line in lines) == 2 * len(shifts) > 0
     x = np.linspace(-5, 9, 101)
     assert run(loop, x)[0] == pytest.approx(np.sum(np.logaddexp(0, x) + 2 * np.logaddexp(0, -x)), rel=1e-14)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 import sympy
@@ -14,6 +15,10 @@ from mhdsl.algebra.special.unary import PositiveUnary, SignPreserving, Unary
 
 # Below this, exp(x) is lost beside 1 in a double.
 _NEGLIGIBLE_LOG = -37.0
+
+
+def _log1m_exp(x: Any) -> Any:
+    return np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
 class Softplus(PositiveUnary):
@@ -51,7 +56,7 @@ class InverseSoftplus(Unary):
     kernel, cost = "elementary.inverse_softplus", 3.0
     exact, undoes, finite_on_reals = ((0, -oo), (oo, oo)), "Softplus", False
     definition = staticmethod(lambda x: log(exp(x) - 1))
-    on_arrays = quietly(lambda x: x + Log1mExp.on_arrays(-x))
+    on_arrays = quietly(lambda x: x + _log1m_exp(-x))
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return -1 / Expm1(-self.args[0])
@@ -90,7 +95,7 @@ class Log1mExp(Unary):
     exact, undoes, finite_on_reals = ((-oo, 0), (0, -oo)), "Log1mExp", False
     is_extended_nonpositive = True
     definition = staticmethod(lambda x: log(1 - exp(x)))
-    on_arrays = quietly(lambda x: np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))))
+    on_arrays = quietly(_log1m_exp)
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return -1 / Expm1(-self.args[0])
@@ -106,7 +111,7 @@ class Log1mExpExp(Unary):
     exact = ((-oo, -oo), (oo, 0))
     is_extended_nonpositive = True
     definition = staticmethod(lambda x: log(1 - exp(-exp(x))))
-    on_arrays = quietly(lambda x: np.where(x < _NEGLIGIBLE_LOG, x, Log1mExp.on_arrays(-np.exp(x))))
+    on_arrays = quietly(lambda x: np.where(x < _NEGLIGIBLE_LOG, x, _log1m_exp(-np.exp(x))))
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return exp(self.args[0] - exp(self.args[0]) - self)
@@ -205,7 +210,7 @@ class LogSubtractExp(Primitive):
 
     kernel, cost = "elementary.log_subtract_exp", 5.0
     definition = staticmethod(lambda a, b: log(exp(a) - exp(b)))
-    on_arrays = quietly(lambda a, b: a + Log1mExp.on_arrays(np.minimum(Difference.on_arrays(b, a), 0.0)))
+    on_arrays = quietly(lambda a, b: a + _log1m_exp(np.minimum(Difference.on_arrays(b, a), 0.0)))
 
     @classmethod
     def eval(cls, a: Expr, b: Expr) -> Expr | None:

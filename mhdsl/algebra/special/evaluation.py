@@ -38,7 +38,7 @@ class Iterative(Primitive):
     cost = 300.0
 
     @classmethod
-    def on_arrays(cls, *arguments: Any) -> Any:  # type: ignore[override]
+    def on_arrays(cls, *arguments: Any) -> Any:
         return by_kernel(cls.kernel, *arguments)
 
     def _eval_evalf(self, precision: int) -> Expr | None:

@@ -11,8 +11,8 @@ import numpy as np
 import sympy
 from sympy import Dummy, Expr, Integral, S, exp, log, oo, pi, sqrt
 
-from mhdsl.algebra.primitive import Weighted, plain
-from mhdsl.algebra.special.elementary import Log1mExp, Log1pSquare
+from mhdsl.algebra.primitive import Less, Weighted, Where, plain
+from mhdsl.algebra.special.elementary import Log1mExp, Log1p, Log1pSquare
 from mhdsl.algebra.special.evaluation import Iterative, by_kernel, quietly, scipy_special
 from mhdsl.algebra.special.gamma import Digamma, LogGamma, LogRising
 from mhdsl.algebra.special.normal import LogPhi
@@ -139,10 +139,11 @@ class LogBetaI(Iterative):
         a, b, u, v = self.args
         if argindex <= 2:
             return (LogBetaISlopeA if argindex == 1 else LogBetaISlopeB)(*self.args)
-        shared = -(a + b) * log(u + v) - log_beta(a, b) - self
-        if argindex == 3:
-            return exp(Weighted(a - 1, log(u)) + b * log(v) + shared)
-        return -exp(a * log(u) + Weighted(b - 1, log(v)) + shared)
+        # Each piece is written so that one huge shape does not make it cancel.
+        normaliser = Where(Less(a, b), LogGamma(a) - LogRising(b, a), LogGamma(b) - LogRising(a, b))
+        power_u, power_v, sign = (a - 1, b, 1) if argindex == 3 else (a, b - 1, -1)
+        log_height = Weighted(power_u, -Log1p(v / u)) + Weighted(power_v, -Log1p(u / v)) - normaliser
+        return sign * exp(log_height - self) / (u + v)
 
 
 def _beta_slope(a: Expr, b: Expr, x: Expr, in_a: bool) -> Expr:

@@ -107,7 +107,7 @@ class BesselRatio(Primitive):
         return 1 - self / self.args[0] - self**2
 
 
-def _arc_integral(concentration: Expr, start: Expr, end: Expr, power: int) -> Expr:
+def _arc_integral(power: int, concentration: Expr, start: Expr, end: Expr) -> Expr:
     t = Dummy("t", real=True)
     return Integral(cos(t) ** power * exp(concentration * cos(t)), (t, start, end))
 
@@ -116,7 +116,7 @@ class LogArc(Iterative):
     """`LogArc(concentration, start, end)`: the log integral of exp(concentration·cos t) over an arc."""
 
     kernel, cost = "quadrature.log_arc", 1500.0
-    definition = staticmethod(lambda *arc: log(_arc_integral(*arc, power=0)))
+    definition = staticmethod(lambda *arc: log(_arc_integral(0, *arc)))
 
     def fdiff(self, argindex: int = 1) -> Expr:
         if argindex == 1:
@@ -127,4 +127,4 @@ class LogArc(Iterative):
 
 class ArcMeanCosine(Iterative):
     kernel, cost = "quadrature.arc_mean_cosine", 1500.0
-    definition = staticmethod(lambda *arc: _arc_integral(*arc, power=1) / _arc_integral(*arc, power=0))
+    definition = staticmethod(lambda *arc: _arc_integral(1, *arc) / _arc_integral(0, *arc))
