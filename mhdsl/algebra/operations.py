@@ -82,7 +82,7 @@ class Solve(Operation):
 
 
 class LowerSolve(Operation):
-    """Solve with a matrix of which only the lower triangle is read."""
+    """Solve with a matrix that is lower triangular whatever the parameters are."""
 
     kernel = "matrices.lower_solve"
     on_arrays = staticmethod(lambda lower, right: Solve.on_arrays(np.tril(lower), right))

@@ -1,0 +1,1 @@
+"""From terms to machine code: collapsing, loops, adjoints, Numba and the cache."""

@@ -21,7 +21,17 @@ from mhdsl.errors import Error
 from mhdsl.sampling import evaluate
 from mhdsl.sampling.morph import Morph, MorphedTarget
 from mhdsl.sampling.native.inlining import compiled
-from mhdsl.sampling.native.machine import Doubles, Struct, c_function, call_model, pointer, shifted, struct
+from mhdsl.sampling.native.machine import (
+    DENSITY_SIGNATURE,
+    POINTER,
+    Doubles,
+    Struct,
+    c_function,
+    call_model,
+    pointer,
+    shifted,
+    struct,
+)
 from mhdsl.sampling.native.vectors import combine, copy, dot, set_scaled
 from mhdsl.target import GRADIENT, VALUES, Floats, Target
 
@@ -29,7 +39,6 @@ from mhdsl.target import GRADIENT, VALUES, Floats, Target
 PLACE = 3  # leave β in `gradient`, and return the log Jacobian
 INVERT = 4  # return the s for which f(s) is the first coordinate
 RADIAL_WORK = 9  # five arguments of a radial function, and its four results
-_DOUBLES = types.CPointer(types.float64)
 
 
 @struct
@@ -76,7 +85,7 @@ def _inverse(wrapping: Wrapping, image: float, work: Doubles) -> float:
         low, high = high, 2 * high
     while image > 0.0:
         middle = (low + high) / 2
-        if middle == low or middle == high:
+        if middle in (low, high):
             break
         if middle * _radial(wrapping, middle, work)[0] <= image:
             low = middle
@@ -159,9 +168,11 @@ def _save(path: Path, text: str) -> None:
 def _machine_code() -> tuple[Any, Any, Any]:
     """The morphed density, and the polynomial and exponential radial functions."""
     module = _radial_module()
-    plain = types.float64(*[_DOUBLES] * 5, types.int64)
-    wrapped = types.float64(_DOUBLES, _DOUBLES, Wrapping.record, _DOUBLES, _DOUBLES, types.int64)
-    return c_function(_density, wrapped), c_function(module.polynomial, plain), c_function(module.exponential, plain)
+    wrapped = types.float64(POINTER, POINTER, Wrapping.record, POINTER, POINTER, types.int64)
+    polynomial, exponential = (
+        c_function(f, DENSITY_SIGNATURE) for f in (module.polynomial, module.exponential)
+    )
+    return c_function(_density, wrapped), polynomial, exponential
 
 
 class _Maps:

@@ -195,9 +195,9 @@ class Ensemble:
             try:
                 self.workers.each(advance, self.chains, seconds * block)
             finally:
+                self.target.raise_pending()  # first, since the block's draws are then worthless
                 draws.done = min(chain.row for chain in self.chains)
             self._seconds_per_transition = (time.perf_counter() - began + 1e-7) / (block * thin * count)
-            self.target.raise_pending()
             after_block(draws)
 
     def snapshot(self) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from mhdsl.sampling.native.machine import pointer
 from mhdsl.sampling.native.state import Batch, Model
 from mhdsl.target import DENSITY, GRADIENT, VALUES, Floats, Target
 
-_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 5, ctypes.c_int64)
-_function = functools.lru_cache(maxsize=64)(_PROTOTYPE)
+PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 5, ctypes.c_int64)
+_function = functools.lru_cache(maxsize=64)(PROTOTYPE)
 
 
 def describe(target: Target, settings: Floats, scratch: Any) -> Model:

@@ -94,7 +94,10 @@ def numeric_source() -> str:
     for radial in (POLYNOMIAL, EXPONENTIAL):
         lines += ["", "", f"def {radial.name}(arguments, results, _data, _settings, _scratch, _mode):"]
         lines += [f"    {symbol} = arguments[{index}]" for index, symbol in enumerate((s, k, b, r, p))]
-        for guard, piece in ((f"if s <= {sympy.pycode(radial.knot)}:", radial.inner), ("else:", radial.outer)):
+        for guard, piece in (
+            (f"if s <= {sympy.pycode(radial.knot)}:", radial.inner),
+            ("else:", radial.outer),
+        ):
             wanted = [piece.ratio, piece.slope, piece.log_jacobian, sympy.powsimp(piece.log_jacobian.diff(s))]
             shared, results = sympy.cse(wanted)
             lines.append(f"    {guard}")

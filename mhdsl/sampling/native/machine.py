@@ -41,12 +41,14 @@ class Integers(Protocol):
 
 
 Bits = int  # unsigned
+POINTER = types.CPointer(types.float64)
+DENSITY_SIGNATURE = types.float64(POINTER, POINTER, POINTER, POINTER, POINTER, types.int64)
 
 _FIELD_TYPES: dict[str, tuple[Any, Any]] = {
     "float": (ctypes.c_double, types.float64),
     "int": (ctypes.c_int64, types.int64),
     "Bits": (ctypes.c_uint64, types.uint64),
-    "Doubles": (ctypes.c_void_p, types.CPointer(types.float64)),
+    "Doubles": (ctypes.c_void_p, POINTER),
     "Integers": (ctypes.c_void_p, types.CPointer(types.int64)),
 }
 

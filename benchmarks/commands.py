@@ -1,0 +1,81 @@
+"""Time each command, from the prompt to its exit, on a small and a large fit.
+
+python benchmarks/commands.py [--repeats 3] [--only summary,report]
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+SIZES = {"small": (8, 80), "large": (1000, 10_000)}  # groups and rows
+MODEL = """\
+data y[N], x[N], group[N] in J
+mu ~ Normal(0, 5)
+slope ~ Normal(0, {slope_sd})
+tau ~ HalfNormal(2)
+sigma ~ HalfNormal(2)
+a[1:J] ~ Normal(mu, tau)
+y ~ Normal(a[group] + slope * x, sigma)
+"""
+SAMPLE = "sample model.mh --data data.csv --seed 1 --draws 1000"
+COMMANDS = {
+    "check": "check model.mh --data data.csv",
+    "derive": "derive model.mh --data data.csv",
+    "tails": "tails model.mh --data data.csv",
+    "export": "export model.mh --data data.csv",
+    "sample": SAMPLE,
+    "sample to .csv": f"{SAMPLE} --out draws.csv",
+    "sample to .nc": f"{SAMPLE} --out fit.nc",
+    "summary": "summary fit.nc",
+    "report": "report fit.nc",
+    "predict": "predict model.mh --data data.csv --fit fit.nc --seed 1",
+    "compare": "compare fit.nc rival.nc",
+    "calibrate": "calibrate model.mh --data data.csv --runs 20 --seed 1",
+}
+
+
+def seconds(line: str, folder: Path) -> float:
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "mhdsl", *line.split()]
+    ended = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
+    if ended.returncode not in (0, 3):
+        sys.exit(f"mhdsl {line}\n{ended.stderr}")
+    return time.perf_counter() - start
+
+
+def prepare(folder: Path, groups: int, rows: int) -> None:
+    """Write the inputs. Making the two fits also fills the caches."""
+    rng = np.random.default_rng(0)
+    group, x = np.arange(rows) % groups, rng.normal(size=rows)
+    y = rng.normal(size=groups)[group] + 0.5 * x + rng.normal(size=rows)
+    lines = (f"g{g},{a:.4f},{b:.4f}\n" for g, a, b in zip(group, x, y, strict=True))
+    (folder / "data.csv").write_text("group,x,y\n" + "".join(lines))
+    (folder / "model.mh").write_text(MODEL.format(slope_sd=1))
+    (folder / "rival.mh").write_text(MODEL.format(slope_sd=0.01))
+    seconds(COMMANDS["sample to .nc"], folder)
+    seconds(f"{SAMPLE.replace('model.mh', 'rival.mh')} --out rival.nc", folder)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", type=lambda text: text.split(","), default=list(COMMANDS))
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = [Path(scratch, size) for size in SIZES]
+        for folder in folders:
+            folder.mkdir()
+            prepare(folder, *SIZES[folder.name])
+        print(f"{'best seconds':16}" + "".join(f"{size:>8}" for size in SIZES))
+        for name in options.only:
+            times = (min(seconds(COMMANDS[name], f) for _ in range(options.repeats)) for f in folders)
+            print(f"{name:16}" + "".join(f"{best:8.2f}" for best in times), flush=True)
+
+
+if __name__ == "__main__":
+    main()

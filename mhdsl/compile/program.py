@@ -1,0 +1,180 @@
+"""One function of a model: its steps collapsed, lowered, ordered and written out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import sympy
+from sympy import Expr, S, Symbol
+
+from mhdsl.algebra.graphs import components
+from mhdsl.algebra.indexed import Element, symbols_of
+from mhdsl.algebra.steps import Rows, Step
+from mhdsl.compile.collapse import Collapser
+from mhdsl.compile.loops import Lines, LoopWriter, counted, indented
+from mhdsl.compile.lower import Lowering
+from mhdsl.compile.memory import Memory, Place
+from mhdsl.compile.workspace import Loops, Workspace, row_count
+from mhdsl.evaluation.schedule import Group, schedule
+from mhdsl.model.scope import located
+from mhdsl.symbolic.blocks import Block
+from mhdsl.symbolic.joint import Joint, Term
+from mhdsl.target import DENSITY, VALUES
+
+TOTAL = sympy.Dummy("total", real=True)
+LARGE_LOOP = 2000  # nanoseconds; such a term gets a second loop, with no gradient
+ARGUMENTS = "position, gradient, data, settings, scratch, mode"
+
+
+def row_number(loops: Loops) -> Expr:
+    """From 1, in loop order."""
+    number = S.Zero
+    for loop in loops:
+        number = number * loop.high + loop.symbol - 1
+    return number + 1
+
+
+class Program:
+    """Add terms and ask for values, then call `source`."""
+
+    def __init__(self, joint: Joint, workspace: Workspace, memory: Memory, collapse: bool = True) -> None:
+        self.joint, self.workspace, self.memory, self.collapse = joint, workspace, memory, collapse
+        self.lowering, self.writer = Lowering(workspace), LoopWriter(memory)
+        self.notes: list[str] = []
+        self.size = 0  # of a position
+        self.starts: dict[Block, int] = {}
+        self._terms: dict[Loops, list[Step]] = {}
+        self._loads: dict[Symbol, list[Step]] = {}
+        self._reached: set[Symbol] = set()
+        for block in joint.blocks:
+            self._place(block)
+
+    def vector(self, memory: str, offset: int, length: int) -> Symbol:
+        """A stretch of one of the function's arguments."""
+        symbol = self.workspace.temporary([length])
+        self.memory.places[symbol] = Place(memory, offset)
+        return symbol
+
+    def _place(self, block: Block) -> None:
+        """A coordinate array is read straight from the position if it is all there, in order."""
+        array, self.starts[block] = block.coordinate, self.size
+        step = self.workspace.rectangular(Step(array, block.indices, block.rows, S.Zero, block.draw.span))
+        count = 0 if step is None else row_count(step.rows.loops)
+        if count == self.memory.size(array) and block.rows.rectangular and block.indices == block.rows.indices:
+            self.memory.places[array] = Place("position", self.size)
+        elif step is not None:
+            source = Element(self.vector("position", self.size, count), row_number(step.rows.loops))
+            self._loads.setdefault(array, []).append(step.with_body(source))
+        self.size += count
+
+    def need(self, expressions: Iterable[Expr]) -> None:
+        """Lower the steps that the expressions depend on."""
+        wanted = self.joint.ancestors(expressions) - self._reached
+        self._reached |= wanted
+        loads = [step for array, steps in self._loads.items() if array in wanted for step in steps]
+        own = (piece for step in self.joint.steps if step.array in wanted for piece in self._pieces(step))
+        for step in (*loads, *own):
+            with located(step.span):
+                self.lowering.add(step)
+
+    def _pieces(self, step: Step) -> list[Step]:
+        with located(step.span):
+            flat = self.workspace.rectangular(step.with_body(self.workspace.with_signs(step.body)))
+            if flat is None or not (flat.accumulates and self.collapse):
+                return [] if flat is None else [flat]
+            collapser = Collapser(self.workspace, flat)
+            pieces = collapser.steps()
+        if collapser.methods and step.span is not None and not step.body.has(S.NegativeInfinity):
+            methods = " and ".join(dict.fromkeys(collapser.methods))
+            self.notes.append(f"Line {step.span.line}: {collapser.count:,} terms are computed from {methods}.")
+        return pieces
+
+    def add_terms(self, terms: Sequence[Term]) -> None:
+        self.need(term.body for term in terms)
+        together: dict[tuple[Rows, int], list[Term]] = {}
+        for term in terms:
+            together.setdefault((term.rows, term.span.start), []).append(term)
+        for (rows, _), alike in together.items():
+            body = sympy.Add(*(term.body for term in alike))
+            for piece in self._pieces(Step(TOTAL, (), rows, body, alike[0].span, accumulates=True)):
+                self._terms.setdefault(piece.rows.loops, []).append(piece)
+
+    def source(self, name: str, values: Sequence[Symbol], always: Sequence[Expr] = (), gradient: bool = True) -> Lines:
+        """In mode VALUES only the `values` arrays are computed; they come first in scratch."""
+        for alike in self._terms.values():
+            with located(alike[0].span):
+                self.lowering.add(replace(alike[0], body=sympy.Add(*(step.body for step in alike))))
+        terms = [step for step in self.lowering.steps if step.array == TOTAL]
+        steps = [step for step in self.lowering.steps if step.array != TOTAL]
+        first, differentiated = self._feeding(steps, values), self._feeding(steps, [t.body for t in terms])
+        live = first | differentiated | self._feeding(steps, always)
+        groups = schedule([step for step in steps if step.array in live], self.workspace.evaluator)
+        cleared = self._allocate(values, [step for group in groups for step in group.steps], [t.body for t in terms])
+
+        lines = self._groups([g for g in groups if g.steps[0].array in first], backwards=False)
+        lines += [f"if mode == {VALUES}:", "    return 0.0", *_clear("scratch", cleared, self.memory.used["scratch"])]
+        lines += _clear("gradient", 0, self.size if gradient else 0)
+        lines += self._groups([g for g in groups if g.steps[0].array not in first], backwards=False)
+        lines.append("total = 0.0")
+        for term in terms:
+            lines += [_comment(term, "terms"), *self._term(term, gradient)]
+        lines += ["if total != total:", "    return -math.inf"]
+        if gradient:
+            lines += [f"if mode == {DENSITY}:", "    return total"]
+            ordered = sorted(groups, key=lambda group: group.steps[0].array not in first)
+            moving = [g for g in ordered if any(s.array in differentiated and self.memory.moves(s.left) for s in g.steps)]
+            lines += self._groups(moving[::-1], backwards=True)
+        return [f"def {name}({ARGUMENTS}):", *indented([*lines, "return total"])]
+
+    def _term(self, term: Step, gradient: bool) -> Lines:
+        before = self.writer.cost
+        lines = self.writer.term(term, gradient)
+        cost = self.writer.cost
+        if not gradient or cost - before < LARGE_LOOP:
+            return lines
+        alone = self.writer.term(term, False)
+        self.writer.cost = cost
+        return [f"if mode == {DENSITY}:", *indented(alone), "else:", *indented(lines)]
+
+    def _feeding(self, steps: Sequence[Step], expressions: Iterable[Expr]) -> set[Symbol]:
+        inputs: dict[Symbol, set[Symbol]] = {}
+        for step in steps:
+            inputs.setdefault(step.array, set()).update(symbols_of(step.body))
+        roots = (symbol for expression in expressions for symbol in symbols_of(expression))
+        return {symbol for group in components(roots, lambda array: inputs.get(array, ())) for symbol in group}
+
+    def _allocate(self, values: Sequence[Symbol], steps: Sequence[Step], bodies: Sequence[Expr]) -> int:
+        """Lay out scratch, and return where the part that is cleared at each call begins."""
+        memory, varying = self.memory, self.workspace.evaluator.varying
+        sums = dict.fromkeys(step.array for step in steps if step.accumulates)
+        read = {symbol for body in (*bodies, *(step.body for step in steps)) for symbol in symbols_of(body)}
+        unwritten = sorted(read & varying - {step.array for step in steps}, key=Symbol.sort_key)  # of no elements
+        start = memory.used["scratch"]
+        for array in (*values, *(step.array for step in steps if step.array not in sums), *unwritten):
+            memory.allocate(array, "scratch")
+        cleared = memory.used["scratch"]
+        for array in sums:
+            memory.allocate(array, "scratch")
+        length = memory.used["scratch"] - start
+        memory.adjoint_shift = length + -length % 4
+        memory.used["scratch"] += memory.adjoint_shift
+        return cleared
+
+    def _groups(self, groups: Sequence[Group], backwards: bool) -> Lines:
+        lines: Lines = []
+        for group in groups:
+            with located(group.steps[0].span):
+                body = self.writer.group(group, backwards)
+            lines += [_comment(group.steps[0], "adjoints" if backwards else "values"), *body] if body else []
+        return lines
+
+
+def _clear(memory: str, start: int, end: int) -> Lines:
+    if end - start <= 2:
+        return [f"{memory}[{at}] = 0.0" for at in range(start, end)]
+    return counted("i0", end - start, [f"{memory}[{start} + i0] = 0.0"])
+
+
+def _comment(step: Step, what: str) -> str:
+    return f"# {what}" + (f" from line {step.span.line}" if step.span else "")

@@ -1,0 +1,74 @@
+"""What shows only in a process of its own: imports, encodings, pipes and signals."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from mhdsl.results.files import load_fit
+
+COMMAND = [sys.executable, "-m", "mhdsl"]
+
+
+def imported_by(*arguments):
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], *arguments]
+    log = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stderr
+    return {line.rpartition("|")[2].strip() for line in log.splitlines()}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [
+        ("--help", "numpy sympy rich"),
+        ("derive gamma.mh", "numba rich matplotlib"),
+        ("sample gamma.mh --seed 1", "scipy.stats pandas xarray arviz_stats matplotlib rich h5py"),
+    ],
+)
+def test_heavy_libraries_are_not_imported(folder, arguments, unwanted):
+    modules = imported_by(*arguments.split())
+    assert "click" in modules
+    assert not modules & set(unwanted.split())
+
+
+def test_output_is_utf8_in_any_locale(folder):
+    environment = os.environ | {"PYTHONIOENCODING": "ascii", "LC_ALL": "C", "PYTHONUNBUFFERED": ""}
+    shown = subprocess.run([*COMMAND, "derive", "gamma.mh"], capture_output=True, env=environment, check=True)
+    assert "θ" in shown.stdout.decode("utf-8")
+
+
+@pytest.mark.parametrize(("arguments", "status"), [("--help", 0), ("sample gamma.mh --draws 5 -o d.csv", 3)])
+def test_a_closed_pipe_costs_nothing(folder, arguments, status):
+    reader, writer = os.pipe()
+    os.close(reader)
+    ended = subprocess.run([*COMMAND, *arguments.split()], stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert ended.returncode == status
+    assert "Broken" not in ended.stderr
+    assert ("theta" in (folder / "d.csv").read_text()) == ("-o" in arguments)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+def test_ctrl_c_keeps_the_draws_and_the_run_resumes(folder, mhdsl):
+    line = "sample gamma.mh --kernel rwm --seed 1 --chains 2 --draws 2000 --thin 5000 --out"
+    checkpoint = folder / "broken.nc.checkpoint"
+    command = [*COMMAND, *line.split(), "broken.nc"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not (
+            checkpoint.exists() and b"positions" in checkpoint.read_bytes()
+        ):
+            time.sleep(0.005)
+        process.send_signal(signal.SIGINT)
+        _, messages = process.communicate()
+    assert process.returncode == 130
+    assert "--resume" in messages
+    partial = load_fit("broken.nc")
+    assert 0 < partial.draws < 2000
+    assert "partial" in partial.problems[0]
+
+    assert mhdsl(f"{line} broken.nc --resume").status == mhdsl(f"{line} whole.nc").status == 0
+    np.testing.assert_array_equal(load_fit("broken.nc")["theta"], load_fit("whole.nc")["theta"])
+    assert not checkpoint.exists()

@@ -1,0 +1,231 @@
+"""Options, length, threads, interruption and checkpoints."""
+
+import _thread
+import ctypes
+import math
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+
+import numba
+import numpy as np
+import pytest
+from scipy import stats
+
+from mhdsl.errors import Error, ModelError
+from mhdsl.sampling import ensemble, evaluate, limits, registry, workers
+from mhdsl.sampling.chains import sample
+from mhdsl.sampling.native.random import normal, uniform
+from mhdsl.sampling.native.state import Random
+from mhdsl.sampling.run import Options
+
+
+@pytest.fixture
+def short_blocks(monkeypatch):
+    """Return to Python every few draws, and use threads however little the work."""
+    monkeypatch.setattr(ensemble, "BLOCK_SECONDS", 2e-4)
+    monkeypatch.setattr(workers, "WORTH_A_THREAD", 0)
+
+
+def assert_same(first, second):
+    np.testing.assert_array_equal(first.positions, second.positions)
+    np.testing.assert_equal(first.statistics, second.statistics)
+
+
+def interrupt_after(draws):
+    def progress(stage, done, planned):
+        if stage == "Sampling" and done >= draws:
+            raise KeyboardInterrupt
+
+    return progress
+
+
+def test_the_samplers_import_no_sympy_and_a_morph_no_numba():
+    code = "import sys, mhdsl.sampling.run; assert 'numba' not in sys.modules\n"
+    code += "import mhdsl.sampling.chains; assert not {'sympy', 'lark'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_generator_is_xoshiro_and_its_normals_are_normal():
+    @numba.cfunc(numba.void(Random.record, numba.types.CPointer(numba.float64), numba.int64))
+    def fill(random, out, count):
+        for i in range(count):
+            out[i] = uniform(random) if i < 2 else normal(random)
+
+    state, out = Random(1 << 20, 2, 3, 4 << 20), np.empty(4_000_002)
+    call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(fill.address)
+    call(ctypes.addressof(state), out.ctypes.data, len(out))
+    assert out[0] == ((((5 << 43) + (1 << 20)) >> 11) | 1) / 2**53
+    edges = np.r_[-np.inf, np.linspace(-4.4, 4.4, 89), np.inf]
+    expected = np.diff(stats.norm.cdf(edges)) * (len(out) - 2)
+    assert stats.chisquare(np.histogram(out[2:], edges)[0], expected).pvalue > 1e-5
+
+
+def test_evaluation(targets):
+    target, rows = targets.normal([1, 2], np.eye(2)), np.array([[0.0, 0.0], [1.0, 3.0]])
+    assert evaluate.density(target, target.settings, [0, 0]) == -2.5
+    np.testing.assert_equal(evaluate.density_and_gradient(target, target.settings, rows[1]), (-0.5, [0, -1]))
+    np.testing.assert_equal(
+        evaluate.gradients(target, target.settings, rows), ([-2.5, -0.5], [[1, 2], [0, -1]])
+    )
+    np.testing.assert_equal(evaluate.values(target, target.settings, rows[::-1], 1), [[2], [0]])
+    with pytest.raises(ValueError, match="2 coordinates"):
+        evaluate.density(target, target.settings, [0])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"chains": 0}, "`chains` must be a whole number"),
+        ({"draws": 1.5}, "`draws` must be a whole number"),
+        ({"draws": 10**12}, "4 GB"),
+        ({"warmup": -1}, "`warmup`"),
+        ({"seed": -1}, "`seed`"),
+        ({"thin": True}, "`thin`"),
+        ({"kernel": "nut"}, "did you mean `nuts`"),
+        ({"shape": "dense"}, "`shape` must be one of"),
+        ({"morph": "yes"}, "`morph` must be one of"),
+        ({"resume": True}, "needs the `checkpoint`"),
+        ({"initial": [1, 2, 3]}, "`initial` has the shape"),
+        ({"initial": [800, 0]}, "not finite"),
+        ({"scale": [1, 0]}, "`scale` must be positive"),
+        ({"scale": 1, "kernel": "nuts"}, "does not apply"),
+    ],
+)
+def test_bad_options_are_refused(options, message, targets):
+    with pytest.raises(Error, match=message):
+        sample(targets.skewed(), Options(**options))
+
+
+def test_a_gradient_kernel_is_refused_without_a_gradient(targets):
+    with pytest.raises(Error, match="needs a gradient"):
+        sample(replace(targets.skewed(), has_gradient=False), Options(kernel="nuts"))
+
+
+def test_wild_starts_fall_back_to_boxes_and_then_to_an_explanation(targets):
+    wild = replace(targets.skewed(), starts=np.array([[math.nan, 0], [1e300, math.inf]]))
+    assert np.abs(sample(wild, Options(draws=50, seed=1)).positions).max() < 20
+    nowhere = replace(targets.normal([math.nan], [[1]]), explain=lambda position: ModelError("that line"))
+    with pytest.raises(ModelError, match="that line"):
+        sample(nowhere, Options(seed=1))
+
+
+def test_chains_start_exactly_where_they_are_told(targets):
+    initial = np.array([[5.0, 5.0], [-7.0, 3.0]])
+    run = sample(targets.skewed(), Options(chains=2, draws=1, warmup=0, initial=initial, scale=1e-9, seed=1))
+    np.testing.assert_allclose(run.positions[:, 0], initial, atol=1e-7)
+
+
+@pytest.mark.parametrize("kernel", ["auto", "rwm", "nuts", "tempering"])
+@pytest.mark.parametrize("warmup", [0, 1, 7, 333])
+def test_the_lengths_asked_for_are_kept(kernel, warmup, targets):
+    run = sample(targets.funnel(1, 2), Options(kernel, chains=1, draws=3, warmup=warmup, seed=1))
+    assert (run.positions.shape, run.warmup) == ((1, 3, 2), warmup)
+
+
+def test_thinning_keeps_every_kth_draw(targets):
+    target = targets.skewed()
+    every, thinned = (sample(target, Options(draws=300 // k, thin=k, seed=1)) for k in (1, 3))
+    np.testing.assert_array_equal(thinned.positions, every.positions[:, 2::3])
+
+
+def test_a_run_goes_on_until_it_is_long_enough_or_the_budget_is_spent(targets, monkeypatch):
+    target = targets.skewed()
+    assert (
+        7000
+        <= sample(target, Options(seed=1), lambda run: 7000 / run.positions.shape[1]).positions.shape[1]
+        < 20_000
+    )
+    monkeypatch.setattr(limits, "MOST_EVALUATIONS", 100_000)
+    run = sample(target, Options(seed=1), lambda run: math.inf)
+    assert 80_000 < run.statistics["n_steps"].sum() < 110_000
+    assert "budget" in run.notes[-1]
+
+
+def test_a_generated_seed_repeats_the_run_on_any_number_of_threads(targets, request):
+    target = targets.funnel(1, 3)
+    first = sample(target, Options(draws=500, threads=1))
+    request.getfixturevalue("short_blocks")
+    assert_same(first, sample(target, Options(draws=500, threads=3, seed=first.seed)))
+    assert not np.array_equal(first.positions[0], first.positions[1])
+    assert not np.array_equal(
+        first.positions, sample(target, Options(draws=500, seed=first.seed + 1)).positions
+    )
+
+
+def test_ctrl_c_reaches_a_run_that_is_inside_compiled_code(targets):
+    """One draw here would take days, so the run ends only if the threads are told to stop."""
+    target = targets.skewed()
+    sample(target, Options(draws=1, warmup=100, seed=1))
+    threading.Timer(0.5, _thread.interrupt_main).start()
+    run = sample(target, Options(draws=2, warmup=100, thin=10**12, seed=1))
+    assert run.interrupted
+    assert run.positions.shape == (4, 0, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("skewed", {}),
+        ("skewed", {"kernel": "rwm", "adaptation": "diminishing"}),
+        ("modes", {"kernel": "tempering"}),
+        ("switch", {}),
+        ("funnel", {"kernel": "nuts"}),
+    ],
+)
+def test_an_interrupted_run_keeps_its_draws_and_resumes(name, options, targets, tmp_path, short_blocks):
+    target = {
+        "skewed": targets.skewed(),
+        "modes": targets.mixture(0.3, 8, 1, 1),
+        "switch": targets.switch(1),
+        "funnel": targets.funnel(1.5, 2),
+    }[name]
+    path = tmp_path / "run.checkpoint"
+
+    def shortfall(run):
+        return 3000 / run.positions.shape[1]
+
+    whole = sample(target, Options(seed=5, **options), shortfall)
+    part = sample(target, Options(seed=5, checkpoint=path, **options), shortfall, interrupt_after(2100))
+    done = part.positions.shape[1]
+    assert part.interrupted
+    assert 2100 <= done < whole.positions.shape[1]
+    stages = []
+    resumed = sample(
+        target, Options(checkpoint=path, resume=True, **options), shortfall, lambda *s: stages.append(s)
+    )
+    assert_same(resumed, whole)
+    assert next(made for stage, made, _ in stages if stage == "Sampling") > done
+
+
+def test_checkpoints_that_cannot_be_used_are_refused(targets, tmp_path):
+    target, path = targets.skewed(), tmp_path / "run.checkpoint"
+    options = Options(draws=50, checkpoint=path, resume=True)
+    with pytest.raises(Error, match="no checkpoint"):
+        sample(target, options)
+    with pytest.raises(Error, match="cannot write"):
+        sample(target, Options(checkpoint=tmp_path / "absent" / "run"))
+    sample(target, replace(options, resume=False, seed=1))
+    with pytest.raises(Error, match="with the seed 1"):
+        sample(target, replace(options, seed=2))
+    with pytest.raises(Error, match="different run"):
+        sample(targets.funnel(1, 2), options)
+    path.write_bytes(path.read_bytes()[:200])
+    with pytest.raises(Error, match="damaged"):
+        sample(target, options)
+
+
+def test_a_plugin_kernel_is_tuned_and_run(targets, assert_mean, monkeypatch):
+    def box(current, candidate, step, random):
+        candidate[:] = current + step * (np.array([uniform(random), uniform(random)]) - 0.5)
+        return 0.0
+
+    monkeypatch.setattr(registry, "_registered", {})
+    registry.register("box", box, acceptance=0.5)
+    run = sample(targets.normal([3, 4], [[100, 0], [0, 1e-4]]), Options("box", draws=10_000, seed=1))
+    assert run.kernel == "box"
+    assert run.statistics["acceptance_rate"].mean() == pytest.approx(0.5, abs=0.05)
+    assert_mean(run.positions, [3, 4])
+    with pytest.raises(Error, match="built-in"):
+        registry.register("nuts", box)
