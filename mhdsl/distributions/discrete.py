@@ -45,6 +45,12 @@ def _whole(values: Any) -> Any:
     return np.asarray(values).astype(np.int64)
 
 
+def _simulate_poisson(generator: np.random.Generator, size: tuple[int, ...], rate: Any) -> Any:
+    huge = np.asarray(rate) > 1e18  # past NumPy's limit, where the normal limit is exact to rounding
+    counts = generator.poisson(np.where(huge, 0, rate), size)
+    return np.where(huge, generator.normal(rate, np.sqrt(rate), size), counts) if huge.any() else counts
+
+
 register(
     Distribution(
         "Bernoulli",
@@ -98,7 +104,7 @@ register(
         discrete=True,
         log_cdf=lambda x, rate: LogGammaQ(x + 1, rate),
         log_ccdf=lambda x, rate: LogGammaP(x + 1, rate),
-        simulate=lambda generator, size, rate: generator.poisson(rate, size),
+        simulate=_simulate_poisson,
     )
 )
 
@@ -131,8 +137,8 @@ register(
             if x == 0
             else LogBetaI(x + 1, dispersion, mean, dispersion)
         ),
-        simulate=lambda generator, size, mean, dispersion: generator.poisson(
-            generator.gamma(dispersion, mean / dispersion, size)
+        simulate=lambda generator, size, mean, dispersion: _simulate_poisson(
+            generator, size, generator.gamma(dispersion, mean / dispersion, size)
         ),
     )
 )

@@ -44,6 +44,7 @@ class Evaluator:
         self.varying: set[Symbol] = set()  # not fixed by the data; these have a first axis of draws
         self.draws: int | None = None
         self.sources: dict[Step, Callable[[Evaluator, Grid], Any]] = {}  # used in place of a step's body
+        self.initial: dict[Symbol, Any] = {}  # what an array holds before its steps run
         self._grids: dict[Rows, Grid] = {}
 
     def branch(self, draws: int | None = None, values: Mapping[Symbol, Any] | None = None) -> Evaluator:
@@ -122,7 +123,7 @@ class Evaluator:
         groups = schedule(steps, self)
         for array in arrays:
             leading = (self.draws or 0,) if array in self.varying else ()
-            start = 0.0 if self.steps[array][0].accumulates else np.nan
+            start = 0.0 if self.steps[array][0].accumulates else self.initial.get(array, np.nan)
             self.values[array] = np.full(leading + self.shape(array), start)
         try:
             for group in groups:

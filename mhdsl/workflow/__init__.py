@@ -1,0 +1,1 @@
+"""What is done with a model besides sampling it: prediction, calibration, modes and export."""
