@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ Floats = NDArray[np.float64]
 VALUES = 0  # leave the parameters, on the user's scale, at the start of `scratch`
 DENSITY = 1  # also return the log density; `gradient` is overwritten with no meaning
 GRADIENT = 2  # also fill `gradient`
+PROBE = 3  # also leave in `scratch` what a target's `recentring` reads
 
 
 class Compiled(Protocol):
@@ -38,6 +39,12 @@ class Proposal:
     name: str
     function: Compiled
     coordinates: NDArray[np.int64]
+
+
+def shift_and_spread(location: Any, scale: Any, precision: Any, centre: Any, half: Any = 0.5) -> tuple[Any, Any]:
+    """The mean and standard deviation of z (see `symbolic.recentre`), in SymPy or in NumPy."""
+    variance_ratio = 1 + precision * scale**2
+    return scale * precision * (centre - location) / variance_ratio, variance_ratio**-half
 
 
 class Recentring(Protocol):

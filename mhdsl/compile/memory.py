@@ -41,6 +41,10 @@ class Memory:
             self.used[memory] = offset + size
         return self.places[array]
 
+    def begin_function(self) -> None:
+        """Each function has its own stretch of scratch, and shares the data and the settings."""
+        self.places = {a: place for a, place in self.places.items() if place.memory in ("data", "settings")}
+
     def place(self, array: Symbol) -> Place:
         return self.allocate(array, "data") if self.workspace.is_fixed(array) else self.places[array]
 

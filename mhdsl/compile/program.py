@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
+import numpy as np
 import sympy
 from sympy import Expr, S, Symbol
 
@@ -20,11 +22,20 @@ from mhdsl.evaluation.schedule import Group, schedule
 from mhdsl.model.scope import located
 from mhdsl.symbolic.blocks import Block
 from mhdsl.symbolic.joint import Joint, Term
-from mhdsl.target import DENSITY, VALUES
+from mhdsl.target import DENSITY, PROBE, VALUES
 
 TOTAL = sympy.Dummy("total", real=True)
 LARGE_LOOP = 2000  # nanoseconds; such a term gets a second loop, with no gradient
+LONGEST_FUNCTION = 250  # lines
 ARGUMENTS = "position, gradient, data, settings, scratch, mode"
+
+
+class Probe(NamedTuple):
+    """An element of scratch, or its adjoint, at each row."""
+
+    read: Expr
+    loops: Loops
+    adjoint: bool = False
 
 
 def row_number(loops: Loops) -> Expr:
@@ -42,10 +53,12 @@ class Program:
         self.joint, self.workspace, self.memory, self.collapse = joint, workspace, memory, collapse
         self.lowering, self.writer = Lowering(workspace), LoopWriter(memory)
         self.notes: list[str] = []
+        self.probed: Symbol = None  # the array that the mode PROBE fills
         self.size = 0  # of a position
         self.starts: dict[Block, int] = {}
         self._terms: dict[Loops, list[Step]] = {}
         self._loads: dict[Symbol, list[Step]] = {}
+        self._functions: Lines = []
         self._reached: set[Symbol] = set()
         for block in joint.blocks:
             self._place(block)
@@ -78,6 +91,12 @@ class Program:
             with located(step.span):
                 self.lowering.add(step)
 
+    def add(self, step: Step) -> None:
+        """A step that is not the model's own."""
+        self.need([step.body])
+        for piece in self._pieces(step):
+            self.lowering.add(piece)
+
     def _pieces(self, step: Step) -> list[Step]:
         with located(step.span):
             flat = self.workspace.rectangular(step.with_body(self.workspace.with_signs(step.body)))
@@ -100,32 +119,73 @@ class Program:
             for piece in self._pieces(Step(TOTAL, (), rows, body, alike[0].span, accumulates=True)):
                 self._terms.setdefault(piece.rows.loops, []).append(piece)
 
-    def source(self, name: str, values: Sequence[Symbol], always: Sequence[Expr] = (), gradient: bool = True) -> Lines:
-        """In mode VALUES only the `values` arrays are computed; they come first in scratch."""
+    def source(
+        self, name: str, values: Sequence[Symbol], probes: Sequence[Probe] = (), gradient: bool = True
+    ) -> Lines:
+        """In mode VALUES only the `values` arrays are computed. They come first in scratch, then the probes."""
         for alike in self._terms.values():
             with located(alike[0].span):
                 self.lowering.add(replace(alike[0], body=sympy.Add(*(step.body for step in alike))))
         terms = [step for step in self.lowering.steps if step.array == TOTAL]
         steps = [step for step in self.lowering.steps if step.array != TOTAL]
-        first, differentiated = self._feeding(steps, values), self._feeding(steps, [t.body for t in terms])
-        live = first | differentiated | self._feeding(steps, always)
+        bodies = [term.body for term in terms]
+        shown, differentiated = self._feeding(steps, values), self._feeding(steps, bodies)
+        probed = self._feeding(steps, [probe.read for probe in probes])
+        live = shown | differentiated | probed
         groups = schedule([step for step in steps if step.array in live], self.workspace.evaluator)
-        cleared = self._allocate(values, [step for group in groups for step in group.steps], [t.body for t in terms])
+        self.probed = self.workspace.temporary([sum(row_count(probe.loops) for probe in probes)])
+        written = [step for group in groups for step in group.steps]
+        cleared = self._allocate([*values, self.probed], written, bodies)
 
-        lines = self._groups([g for g in groups if g.steps[0].array in first], backwards=False)
-        lines += [f"if mode == {VALUES}:", "    return 0.0", *_clear("scratch", cleared, self.memory.used["scratch"])]
-        lines += _clear("gradient", 0, self.size if gradient else 0)
-        lines += self._groups([g for g in groups if g.steps[0].array not in first], backwards=False)
-        lines.append("total = 0.0")
-        for term in terms:
-            lines += [_comment(term, "terms"), *self._term(term, gradient)]
+        def forwards(arrays: set[Symbol]) -> Lines:
+            return self._parts(name, self._groups([g for g in groups if g.steps[0].array in arrays], False))
+
+        shared = shown & differentiated
+        lines = ["total = 0.0", *forwards(shared)]
+        cost = self.writer.cost
+        lines += [f"if mode == {VALUES}:", *indented([*forwards(shown - shared), "return 0.0"])]
+        self.writer.cost = cost
+        lines += _clear("scratch", cleared, self.memory.used["scratch"])
+        lines += [*_clear("gradient", 0, self.size if gradient else 0), *forwards(differentiated - shared)]
+        lines += self._parts(name, [[_comment(term, "terms"), *self._term(term, gradient)] for term in terms])
         lines += ["if total != total:", "    return -math.inf"]
         if gradient:
             lines += [f"if mode == {DENSITY}:", "    return total"]
-            ordered = sorted(groups, key=lambda group: group.steps[0].array not in first)
-            moving = [g for g in ordered if any(s.array in differentiated and self.memory.moves(s.left) for s in g.steps)]
-            lines += self._groups(moving[::-1], backwards=True)
-        return [f"def {name}({ARGUMENTS}):", *indented([*lines, "return total"])]
+            ordered = sorted(groups, key=lambda group: group.steps[0].array not in shared)
+            moving = [
+                group
+                for group in ordered
+                if any(s.array in differentiated and self.memory.moves(s.left) for s in group.steps)
+            ]
+            lines += self._parts(name, self._groups(moving[::-1], backwards=True))
+        if probes:
+            cost = self.writer.cost
+            lines += [f"if mode == {PROBE}:", *indented(forwards(probed - differentiated) + self._copy(probes))]
+            self.writer.cost = cost
+        return [*self._functions, *function(name, [*lines, "return total"])]
+
+    def _parts(self, name: str, blocks: Sequence[Lines]) -> Lines:
+        """Compilers take more than linear time in the length of a function, so a long run is split up."""
+        if sum(map(len, blocks)) <= LONGEST_FUNCTION:
+            return [line for block in blocks for line in block]
+        parts: list[Lines] = [[]]
+        for block in blocks:
+            if parts[-1] and len(parts[-1]) + len(block) > LONGEST_FUNCTION:
+                parts.append([])
+            parts[-1] += block
+        calls = []
+        for part in parts:
+            own = f"{name}_part{len(self._functions)}"
+            self._functions += function(own, ["total = 0.0", *part, "return total"])
+            calls.append(f"total += {own}({ARGUMENTS})")
+        return calls
+
+    def _copy(self, probes: Sequence[Probe]) -> Lines:
+        memory = self.memory
+        places = [memory.offsets(p.read, p.loops) + p.adjoint * memory.adjoint_shift for p in probes]
+        table = self.workspace.column(np.concatenate(places))
+        start, source = memory.place(self.probed).offset, memory.place(table).offset
+        return counted("i0", memory.size(table), [f"scratch[{start} + i0] = scratch[int(data[{source} + i0])]"])
 
     def _term(self, term: Step, gradient: bool) -> Lines:
         before = self.writer.cost
@@ -161,13 +221,17 @@ class Program:
         memory.used["scratch"] += memory.adjoint_shift
         return cleared
 
-    def _groups(self, groups: Sequence[Group], backwards: bool) -> Lines:
-        lines: Lines = []
+    def _groups(self, groups: Sequence[Group], backwards: bool) -> list[Lines]:
+        blocks = []
         for group in groups:
             with located(group.steps[0].span):
-                body = self.writer.group(group, backwards)
-            lines += [_comment(group.steps[0], "adjoints" if backwards else "values"), *body] if body else []
-        return lines
+                if body := self.writer.group(group, backwards):
+                    blocks.append([_comment(group.steps[0], "adjoints" if backwards else "values"), *body])
+        return blocks
+
+
+def function(name: str, body: Lines) -> Lines:
+    return ["", "", f"def {name}({ARGUMENTS}):", *indented(body)]
 
 
 def _clear(memory: str, start: int, end: int) -> Lines:

@@ -1,4 +1,4 @@
-"""The forward algorithm and its adjoint. See `operation` for the arguments.
+"""The forward algorithm and its adjoint. See `matrices` for the arguments.
 
 Both operands are overwritten: `single` with the filtered probabilities of the states, and `pair` with
 transition weights scaled to a largest of 1.
@@ -9,12 +9,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numba
-
+from mhdsl.machine.inlining import reordered as helper
 from mhdsl.numerics.elementary import exp
 
 Memory = Any
-helper: Any = numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
 TINY = 1e-150  # a running product is moved into the logarithm before it can underflow
 
 

@@ -1,24 +1,30 @@
-"""Cholesky factors, solves and products, with their adjoints. See `operation` for the arguments."""
+"""Cholesky factors, solves and products, with their adjoints.
+
+    operation(scratch, first, second, result, shift, rows, columns, third)
+
+The first three integers are offsets into scratch, of two operands and the result, all in row order. An
+element's adjoint lies `shift` further on. `rows` and `columns` are the first operand's shape, and `third` is
+the second's remaining length. An adjoint function adds to the adjoints of the operands.
+"""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-import llvmlite.binding
 import numba
 import numpy as np
 from numba import types
-from numba.extending import get_cython_function_address
+
+from mhdsl.machine.inlining import reordered as helper
+from mhdsl.machine.loading import SCIPY_PREFIX
 
 BLAS_SIZE = 40  # smaller matrices are quicker in plain loops
 Memory = Any
-helper: Any = numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 def _fortran(library: str, name: str, arguments: int) -> Any:
-    llvmlite.binding.add_symbol(f"mhdsl_{name}", get_cython_function_address(f"scipy.linalg.cython_{library}", name))
-    return types.ExternalFunction(f"mhdsl_{name}", types.void(*[types.intp] * arguments))
+    return types.ExternalFunction(f"{SCIPY_PREFIX}{library}_{name}", types.void(*[types.intp] * arguments))
 
 
 _dtrsm, _dpotrf, _dgemm = _fortran("blas", "dtrsm", 11), _fortran("lapack", "dpotrf", 5), _fortran("blas", "dgemm", 13)

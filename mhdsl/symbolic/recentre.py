@@ -23,6 +23,7 @@ from mhdsl.algebra.steps import Step
 from mhdsl.model.laws import REAL_LINE, Changed, Family, Law, Truncated
 from mhdsl.symbolic.blocks import Block
 from mhdsl.symbolic.joint import Joint, Term
+from mhdsl.target import shift_and_spread
 
 # A setting: at 0 the coordinates are those that `derive` prints.
 ENABLED = sympy.Dummy("recentred", real=True)
@@ -38,14 +39,6 @@ class Site:
     scale: Expr
     precision: Symbol
     centre: Symbol
-
-
-def shift_and_spread(
-    location: Any, scale: Any, precision: Any, centre: Any, half: Any = 0.5
-) -> tuple[Any, Any]:
-    """The mean and standard deviation of z, in SymPy or in NumPy."""
-    spread = (1 + precision * scale**2) ** -half
-    return scale * precision * (centre - location) / (1 + precision * scale**2), spread
 
 
 @dataclass(frozen=True)

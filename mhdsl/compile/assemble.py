@@ -1,0 +1,154 @@
+"""From a checked model to the compiler's product."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sympy import Expr, S, Symbol
+
+from mhdsl.algebra.indexed import Element
+from mhdsl.algebra.steps import Rows, Step
+from mhdsl.compile.loops import Lines
+from mhdsl.compile.memory import Memory
+from mhdsl.compile.product import DENSITY_FUNCTION, Product, proposal_function
+from mhdsl.compile.program import Probe, Program
+from mhdsl.compile.proposals import ProposalWriter
+from mhdsl.compile.refit import Refit
+from mhdsl.compile.starts import Starts
+from mhdsl.compile.walls import has_walls
+from mhdsl.compile.workspace import Workspace
+from mhdsl.machine.loading import Code, host_stamp
+from mhdsl.machine.store import Entry, model_folder, sources_stamp
+from mhdsl.model.scope import located
+from mhdsl.symbolic.outline import Outline
+from mhdsl.symbolic.discrete import summed_out
+from mhdsl.symbolic.inline import Inliner, inlined
+from mhdsl.symbolic.joint import Joint
+from mhdsl.symbolic.recentre import ENABLED, Site, recentred
+from mhdsl.tails.concavity import is_log_concave
+from mhdsl.target import Floats
+
+
+class Assembly:
+    """A model's generated source and data. Writing them needs no Numba."""
+
+    def __init__(self, plain: Joint, outline: Outline, collapse: bool = True) -> None:
+        changed, self.sites = recentred(plain)
+        self.joint = summed_out(inlined(changed)) if self.sites else outline.joint
+        self.workspace = Workspace(self.joint.evaluator)
+        self.memory = memory = Memory(self.workspace)
+        for array in (ENABLED, *(a for site in self.sites for a in (site.precision, site.centre))) * bool(self.sites):
+            memory.allocate(array, "settings")
+        self.density = program = Program(self.joint, self.workspace, memory, collapse)
+        program.add_terms(self.joint.terms)
+        self.outline = outline
+        arrays = {name: self._shown(*what) for name, what in outline.shown.items()}
+        probes = self._probes(self.sites)
+        lines = program.source(DENSITY_FUNCTION, list(arrays.values()), probes)
+        offsets = {name: memory.place(array).offset for name, array in arrays.items()}
+        self.values = {n: slice(offsets[n], offsets[n] + memory.size(array)) for n, array in arrays.items()}
+        self.refit = self._refit(self.sites) if probes else None
+
+        self.programs, self.proposals = [program], []
+        for number, proposal in enumerate(self.joint.model.proposals):
+            with located(proposal.span):
+                writer = ProposalWriter(self.joint, proposal, memory)
+                own, coordinates = writer.write(proposal_function(number))
+            lines += own
+            self.programs += writer.programs
+            self.proposals.append((proposal.variable.name, coordinates))
+        self.operations = sorted({name for program in self.programs for name in program.writer.operations})
+        self.source = "\n".join([*self._imports(), *lines, ""])
+
+    def _shown(self, array: Symbol, places: Any) -> Symbol:
+        """A copy in scratch, unless the array is there already."""
+        program, workspace = self.density, self.workspace
+        shape = workspace.evaluator.shape(array)
+        if places is None and array not in self.memory.places:
+            program.need([array])
+            return array
+        loops = workspace.loops(*(shape if places is None else [len(places)]))
+        at: Sequence[Expr] = Rows(loops).indices
+        if places is not None:
+            columns = np.unravel_index(places, shape) if shape else ()
+            at = [Element(workspace.column(column + 1, integer=True), *at) for column in columns]
+        copy = workspace.temporary([loop.high for loop in loops])
+        program.add(Step(copy, Rows(loops).indices, Rows(loops), Element(array, *at)))
+        return copy
+
+    def _at_site(self, site: Site, body: Expr) -> Step | None:
+        return self.workspace.rectangular(Step(site.printed, site.block.indices, site.block.rows, body))
+
+    def _probes(self, sites: Sequence[Site]) -> list[Probe]:
+        """All sites' x, then their adjoints, their locations and their scales."""
+        probes: list[list[Probe]] = [[], [], [], []]
+        inline = Inliner(self.joint) if sites else S
+        for site in sites:
+            steps = [self._at_site(site, inline(body)) for body in (site.location, site.scale)]
+            for number, step in enumerate(filter(None, steps)):
+                self.density.need([step.left, step.body])
+                loops = step.rows.loops
+                probes[number].append(Probe(step.left, loops, adjoint=bool(number)))
+                probes[2 + number].append(Probe(self.density.lowering.stored(step.body, loops), loops))
+        return [probe for kind in probes for probe in kind]
+
+    def _refit(self, sites: Sequence[Site]) -> Refit:
+        columns: list[list[Any]] = [[], [], []]
+        for site in sites:
+            if (step := self._at_site(site, S.Zero)) is not None:
+                for column, array in zip(columns[1:], (site.precision, site.centre), strict=True):
+                    column.append(self.memory.offsets(Element(array, *step.indices), step.rows.loops))
+                columns[0].append(self.density.starts[site.block] + np.arange(len(columns[1][-1])))
+        coordinates, precisions, centres = map(np.concatenate, columns)
+        return Refit(coordinates, precisions, centres, self.memory.place(self.density.probed).offset)
+
+    def _imports(self) -> Lines:
+        kernels = {kernel for program in self.programs for kernel in program.writer.printer.kernels}
+        kernels |= {*self.operations, *["choices.clamp"] * self.memory.clamps}
+        imports = ("from mhdsl.numerics.{} import {}".format(*kernel.split(".")) for kernel in sorted(kernels))
+        return ["import math", "", *imports]
+
+    def product(self) -> Product:
+        exported = DENSITY_FUNCTION, *map(proposal_function, range(len(self.proposals)))
+        printed, coordinates = self.outline.joint, self.outline.coordinates
+        integers = sum(len(places) for block, places in coordinates.places.items() if block.integer)
+        settings = np.zeros(self.memory.used["settings"] + 1)
+        settings[0] = bool(self.sites)
+        product = Product(
+            self.source, _code(self.source, exported, tuple(self.operations)), self.memory.data(), settings,
+            coordinates.size - integers, integers, self.memory.used["scratch"] + 1, 10 + self.density.writer.cost,
+            self.values, np.empty((0, coordinates.size)), proposals=tuple(self.proposals), refit=self.refit,
+            collapses=tuple(self.density.notes), log_concave=not self.sites and is_log_concave(printed),
+        )  # fmt: skip
+        target = product.target()
+
+        def constrain(positions: Floats) -> dict[Symbol, Floats]:
+            return self.outline.parameters(product.shown(target, settings, positions), len(positions))
+
+        maker = Starts(coordinates, {site.block.draw for site in self.sites})
+        starts = maker.dispersed(constrain)
+        walls = _has_bounds(printed) or has_walls(replace(target, starts=starts))
+        return replace(product, starts=starts, mode_starts=maker.at_components(starts, constrain), has_walls=walls)
+
+
+def _has_bounds(joint: Joint) -> bool:
+    """Whether continuous coordinates have ends that no transform removes."""
+    continuous = {block.coordinate for block in joint.blocks if not block.integer}
+    bounds: Iterable[Expr] = (term.body for term in joint.terms if term.kind == "support")
+    return not continuous.isdisjoint(joint.ancestors(bounds))
+
+
+@functools.lru_cache(32)
+def _code(source: str, exported: tuple[str, ...], operations: tuple[str, ...]) -> Code:
+    """The source holds sizes but no data, so other data of the same shape usually finds it here."""
+
+    def build() -> Code:
+        from mhdsl.compile.native import build
+
+        return build(source, exported, operations)
+
+    return Entry(model_folder(), source, sources_stamp("numerics", "machine"), host_stamp()).remembered(build)

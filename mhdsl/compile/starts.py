@@ -1,0 +1,74 @@
+"""Dispersed starting positions: from the priors where they can be simulated, and otherwise near 0."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+from sympy import Symbol
+
+from mhdsl.model.checked import Draw
+from mhdsl.model.laws import Mixture
+from mhdsl.simulation.ancestral import can_simulate, simulate
+from mhdsl.symbolic.coordinates import Coordinates
+from mhdsl.target import Floats
+
+MOST_STARTS, FEWEST_STARTS, MOST_NUMBERS = 64, 8, 200_000
+HALF_WIDTH = 2.0
+STARTS_FOR_A_COMPONENT = 2
+
+
+class Starts:
+    """They are a property of the model: each run picks among them with its own seed."""
+
+    def __init__(self, coordinates: Coordinates, recentred: Collection[Draw]) -> None:
+        self.coordinates, self.model, self.recentred = coordinates, coordinates.joint.model, recentred
+        self.generator = np.random.default_rng(0)
+        blocks = coordinates.joint.blocks
+        self.has_integers = any(block.integer for block in blocks)
+        # Draws below a vague parent are wild. Whole numbers need them even so, to start inside their support.
+        self.simulated = [
+            draw
+            for draw in (self.model.priors if self.has_integers else (block.draw for block in blocks))
+            if can_simulate(draw) and (self.has_integers or self.model.evaluator.is_fixed(draw.law.dependencies))
+        ]
+
+    def dispersed(self, constrain: Callable[[Floats], dict[Symbol, Floats]]) -> Floats:
+        size = self.coordinates.size
+        count = min(MOST_STARTS, max(FEWEST_STARTS, MOST_NUMBERS // max(size, 1)))
+        box = self.generator.uniform(-HALF_WIDTH, HALF_WIDTH, (count, size))
+        for block, columns in self.coordinates.slices.items():
+            box[:, columns] = box[:, columns].round() if block.integer else box[:, columns]
+        return self._redrawn(box, constrain(box), {draw: draw for draw in self.simulated})
+
+    def at_components(self, starts: Floats, constrain: Callable[[Floats], dict[Symbol, Floats]]) -> Floats | None:
+        """Starts in each component of each prior that is a mixture, however small its weight."""
+        some = starts[:STARTS_FOR_A_COMPONENT]
+        found = [self._redrawn(some, constrain(some), choice) for choice in self._components()]
+        return np.concatenate(found) if found else None
+
+    def _components(self) -> Iterator[dict[Draw, Draw]]:
+        for draw in (block.draw for block in self.coordinates.joint.blocks):
+            for component in draw.law.components if isinstance(draw.law, Mixture) else ():
+                if can_simulate(alone := replace(draw, law=component)):
+                    yield {draw: alone}
+
+    @np.errstate(all="ignore")
+    def _redrawn(self, positions: Floats, parameters: dict[Symbol, Floats], draws: dict[Draw, Draw]) -> Floats:
+        if not draws:
+            return positions
+        count, evaluator = len(positions), self.model.evaluator
+        given = {symbol: values.copy() for symbol, values in parameters.items()}
+        for draw in draws:
+            if draw.variable.symbol in given:
+                grid = evaluator.grid(draw.element_rows)
+                places = grid.flat(evaluator.positions(draw.variable.symbol, draw.indices, grid))
+                given[draw.variable.symbol].reshape(count, -1)[:, places] = np.nan
+        simulation = simulate(self.model, list(draws.values()), count, self.generator, given)
+        changed = {draw.variable.symbol: simulation.array(draw.variable.symbol) for draw in draws}
+        drawn, result = self.coordinates.positions(parameters | changed, count), positions.copy()
+        for block, columns in self.coordinates.slices.items():
+            if block.draw in draws and block.draw not in self.recentred:
+                result[:, columns] = np.where(np.isfinite(drawn[:, columns]), drawn[:, columns], result[:, columns])
+        return result

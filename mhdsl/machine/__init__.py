@@ -1,0 +1,1 @@
+"""Machine code: built by Numba, kept on disk, and loaded without Numba."""

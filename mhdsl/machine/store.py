@@ -1,0 +1,98 @@
+"""Cache entries on disk. A missing, damaged or unwritable entry costs time, and nothing else."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import hmac
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import platformdirs
+
+Value = TypeVar("Value")
+
+MOST_BYTES = 256 << 20  # in a folder; past this, the older half goes
+SUFFIX = ".entry"
+_SEAL_LENGTH = 32
+_PACKAGE = Path(__file__).parents[1]
+
+
+def installation_folder() -> Path:
+    """For what every model shares."""
+    return platformdirs.user_cache_path("mhdsl") / "shared"
+
+
+def model_folder() -> Path:
+    chosen = os.environ.get("MHDSL_CACHE_DIR")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("mhdsl") / "models"
+
+
+@functools.cache
+def sources_stamp(*folders: str) -> str:
+    """Changes whenever the package's code in these folders does."""
+    digest = hashlib.sha256(sys.version.encode())
+    for folder in folders:
+        for parent, children, names in os.walk(_PACKAGE / folder):
+            children[:] = sorted(set(children) - {"__pycache__"})
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(os.path.join(parent, name), "rb") as file:
+                    digest.update(file.read())
+    return digest.hexdigest()
+
+
+class Entry:
+    """Masked with a stream drawn from its key, so it tells nothing to someone who lacks the key's parts."""
+
+    def __init__(self, folder: Path, *key: str | bytes | memoryview) -> None:
+        digest = hashlib.sha256()
+        for part in key:
+            digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
+        self._secret = digest.digest()
+        self.path = folder / (hashlib.sha256(self._secret).hexdigest()[:40] + SUFFIX)
+
+    def _seal(self, content: bytes) -> bytes:
+        return hmac.digest(self._secret, content, "sha256")
+
+    def _masked(self, content: bytes, seal: bytes) -> bytes:
+        stream = hashlib.shake_128(self._secret + seal).digest(len(content))
+        return (int.from_bytes(content) ^ int.from_bytes(stream)).to_bytes(len(content))
+
+    def read(self) -> Any:
+        """The value, or None."""
+        try:
+            stored = self.path.read_bytes()
+        except OSError:
+            return None
+        seal = stored[:_SEAL_LENGTH]
+        content = self._masked(stored[_SEAL_LENGTH:], seal)
+        return pickle.loads(content) if hmac.compare_digest(seal, self._seal(content)) else None
+
+    def write(self, value: object) -> None:
+        content = pickle.dumps(value)
+        seal, partial = self._seal(content), self.path.with_name(os.urandom(8).hex() + SUFFIX)
+        with suppress(OSError):
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                file.write(seal + self._masked(content, seal))
+            partial.replace(self.path)
+            _prune(self.path.parent)
+
+    def remembered(self, compute: Callable[[], Value]) -> Value:
+        value: Value | None = self.read()
+        if value is None:
+            self.write(value := compute())
+        return value
+
+
+def _prune(folder: Path) -> None:
+    with os.scandir(folder) as listing:
+        entries = [(file.stat(), file.path) for file in listing if file.name.endswith(SUFFIX)]
+    if sum(max(status.st_size, 1 << 17) for status, _ in entries) > MOST_BYTES:
+        for _, path in sorted(entries, key=lambda entry: entry[0].st_mtime)[: len(entries) // 2]:
+            os.unlink(path)

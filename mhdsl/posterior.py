@@ -1,0 +1,143 @@
+"""A model as a fit sees it: named draws from positions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mhdsl.results.posterior import Page, Quantity
+from mhdsl.sampling.run import Run
+from mhdsl.target import Floats
+
+if TYPE_CHECKING:
+    from sympy import Symbol
+
+    from mhdsl.api import Model
+
+Parameters = Mapping["Symbol", Floats]
+
+
+class ModelPosterior:
+    """Parameters come from the compiled code. Everything else runs the model's symbolic stages."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self._prepared = model, model.prepared
+        self._latest: tuple[Run, dict[str, Floats]] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ModelPosterior, (self.model,)
+
+    @property
+    def text(self) -> str:
+        return self.model.source.text
+
+    @property
+    def quantities(self) -> Mapping[str, Quantity]:
+        return self._prepared.quantities
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self._prepared.notes
+
+    def missing_moments(self) -> Mapping[str, int]:
+        return self._prepared.missing_moments
+
+    def has_mixture(self) -> bool:
+        return self._prepared.has_mixture
+
+    def coordinate_names(self) -> tuple[str, ...]:
+        return self.model.pipeline.outline.coordinate_names()
+
+    def _shown(self, run: Run) -> dict[str, Floats]:
+        if self._latest is None or self._latest[0] is not run:
+            rows = run.positions.reshape(-1, run.positions.shape[2])
+            self._latest = run, self._prepared.product.shown(self.model.target, run.settings, rows)
+        return self._latest[1]
+
+    def _in_blocks(self, run: Run, compute: Callable[[Parameters, int], Mapping[Any, Any]]) -> dict[Any, Any]:
+        """Arrays with a first axis of draws, computed a block at a time, as (chains, draws, ...)."""
+        pipeline, shown, total = self.model.pipeline, self._shown(run), int(np.prod(run.positions.shape[:2]))
+        results: dict[Any, Any] = {}
+        for block in pipeline.blocks_of_draws(total):
+            count = block.stop - block.start
+            parameters = pipeline.outline.parameters({name: rows[block] for name, rows in shown.items()}, count)
+            for name, values in compute(parameters, count).items():
+                if name not in results:
+                    results[name] = np.empty((total, *values.shape[1:]), values.dtype)
+                results[name][block] = values
+        return {name: v.reshape(*run.positions.shape[:2], *v.shape[1:]) for name, v in results.items()}
+
+    def draws(self, name: str, run: Run) -> NDArray[Any]:
+        quantity = self.quantities[name]
+        if name in self._prepared.product.values:
+            values = self._shown(run)[name].reshape(*run.positions.shape[:2], *quantity.shape)
+        else:
+            values = self._computed(name, run)
+        return values.astype(np.int64) if quantity.integer else values
+
+    def _computed(self, name: str, run: Run) -> NDArray[Any]:
+        pipeline = self.model.pipeline
+        symbol, evaluator = pipeline.outline.variables[name].symbol, pipeline.checked.evaluator
+        if evaluator.is_fixed(symbol):
+            return np.broadcast_to(evaluator.array(symbol), (*run.positions.shape[:2], *evaluator.shape(symbol)))
+        is_recovered = not pipeline.outline.summed.isdisjoint(pipeline.joint.ancestors([symbol]))
+        generator = np.random.default_rng([run.seed, 1])  # the same for every name, so that they agree
+
+        def compute(parameters: Parameters, count: int) -> dict[str, Floats]:
+            if is_recovered:
+                from mhdsl.simulation.recovery import recovered
+
+                known = pipeline.with_coordinates(parameters, count)
+                parameters = {**parameters, **recovered(pipeline.joint, known, generator)}
+            return {name: evaluator.branch(count, parameters).array(symbol)}
+
+        return np.asarray(self._in_blocks(run, compute)[name])
+
+    def observed(self, name: str) -> NDArray[Any]:
+        pipeline = self.model.pipeline
+        return pipeline.checked.evaluator.array(pipeline.outline.variables[name].symbol)
+
+    def log_likelihood(self, name: str, run: Run) -> NDArray[Any]:
+        from mhdsl.simulation.pointwise import log_likelihood
+
+        pipeline = self.model.pipeline
+
+        def compute(parameters: Parameters, count: int) -> dict[str, Floats]:
+            known = pipeline.with_coordinates(parameters, count)
+            return {name: log_likelihood(pipeline.checked, pipeline.joint, name, known)}
+
+        return np.asarray(self._in_blocks(run, compute)[name])
+
+    def predict(self, run: Run, seed: int | None) -> Mapping[str, NDArray[Any]]:
+        from mhdsl.simulation.pointwise import replicates
+
+        pipeline, generator = self.model.pipeline, np.random.default_rng(seed)
+
+        def compute(parameters: Parameters, count: int) -> Mapping[str, Floats]:
+            known = pipeline.with_coordinates(parameters, count)
+            return replicates(pipeline.checked, pipeline.joint, known, generator)
+
+        return self._in_blocks(run, compute)
+
+    def unconstrained(self, name: str, run: Run) -> tuple[str, NDArray[Any]]:
+        outline, values = self.model.pipeline.outline, self.draws(name, run)
+        variable, coordinates = outline.variables[name], outline.coordinates
+        blocks = [block for block in outline.joint.blocks if block.draw.variable.symbol == variable.symbol]
+        if all(block.coordinate == variable.symbol for block in blocks):
+            return name, values
+        columns = np.concatenate([np.arange(coordinates.size)[coordinates.slices[block]] for block in blocks])
+        order = columns[np.argsort(np.concatenate([coordinates.places[block] for block in blocks]))]
+        found = self._in_blocks(run, lambda known, count: {name: coordinates.positions(known, count)[:, order]})[name]
+        return outline.scale_name(blocks), found.reshape(values.shape) if found.size == values.size else found
+
+    def derivation(self, run: Run) -> Page:
+        from mhdsl.derivation.page import Derivation
+        from mhdsl.symbolic.recentre import recentred
+
+        pipeline, collapses = self.model.pipeline, self._prepared.product.collapses
+        sampled = [("Sampler", run.notes)] if run.notes else []
+        sites = recentred(pipeline.plain)[1]
+        return Derivation(pipeline.checked, run.morph, collapses=lambda: collapses, sampled=sampled, sites=sites)
