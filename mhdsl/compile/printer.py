@@ -74,7 +74,7 @@ class Printer(LambdaPrinter):  # type: ignore[misc]
         if power == -1:
             return f"(1.0 / {self._factor(base)})"
         if power == sympy.S.Half:
-            return f"math.sqrt({self._print(base)})"
+            return self.call("choices.sqrt", self._print(base))
         return f"math.pow({self._print(base)}, {self._print(power)})"
 
     def _function(self, node: Expr) -> str:

@@ -69,6 +69,7 @@ def c_module(
     )
     builder.ret_void() if is_void else builder.ret(value)
     module = llvm.parse_assembly(str(source))
+    result.library.finalize()
     module.link_in(result.library._final_module)
     module.get_function(result.fndesc.llvm_func_name).add_function_attribute("alwaysinline")
     _hide_all_but(module, [name])
@@ -99,7 +100,7 @@ def link(modules: Iterable[Module | bytes], exported: Collection[str]) -> Code:
     machine = target_machine()
     _optimise(whole, machine, level=3)
     declared = (value for value in (*whole.functions, *whole.global_variables) if value.is_declaration)
-    return Code(machine.emit_object(whole), tuple(value.name for value in declared))
+    return Code(machine.emit_object(whole), tuple(v.name for v in declared if not v.name.startswith("llvm.")))
 
 
 def _optimise(module: Module, machine: Any, level: int) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.numerics.inline import Value, equal, from_bits, select, to_bits, vectorisable
+from mhdsl.numerics.inline import Value, equal, from_bits, select, square_root, to_bits, vectorisable
 
 
 @vectorisable
@@ -46,6 +46,12 @@ def larger(left: Value, right: Value) -> Value:
 @vectorisable
 def smaller(left: Value, right: Value) -> Value:
     return -larger(-left, -right)
+
+
+@vectorisable
+def sqrt(value: Value) -> Value:
+    """libm's branches to set `errno`."""
+    return square_root(value)
 
 
 @vectorisable

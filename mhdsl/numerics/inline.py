@@ -84,7 +84,10 @@ class Traced:
         return self.emit("fneg", self.value, flags=_FLAGS)
 
     def __abs__(self) -> Traced:
-        return self.emit("call", self.builder.module.declare_intrinsic("llvm.fabs", [_DOUBLE]), [self.value])
+        return self.intrinsic("llvm.fabs")
+
+    def intrinsic(self, name: str) -> Traced:
+        return self.emit("call", self.builder.module.declare_intrinsic(name, [_DOUBLE]), [self.value])
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -102,6 +105,10 @@ def select(condition: Value, chosen: Value, otherwise: Value) -> Value:
 
 def equal(left: Value, right: Value) -> Value:
     return left.compare("==", right) if isinstance(left, Traced) else left == right
+
+
+def square_root(x: Value) -> Value:
+    return x.intrinsic("llvm.sqrt") if isinstance(x, Traced) else np.sqrt(x)
 
 
 def to_bits(x: Value) -> Value:
