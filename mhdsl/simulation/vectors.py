@@ -158,7 +158,8 @@ def sample_joint(sampler: Sampler, law: JointPart, grid: Grid) -> Floats:
         drawn = {target: sampler.sample(part, rows) for target, part in zip(targets, law.laws, strict=True)}
         rows = with_values(rows, drawn)
         values = [sampler.at(variable, rows) for variable in inverse]
-        rows, reached = with_values(rows, dict(zip(law.variables, values, strict=True))), np.True_
+        rows = with_values(rows, dict(zip(law.variables, values, strict=True)))
+        reached: Any = True
         for value, ends, form, target in zip(
             values, law.change.supports, law.expressions, targets, strict=True
         ):
