@@ -15,6 +15,7 @@ from mhdsl.errors import ModelError, did_you_mean
 from mhdsl.model.expressions import Elaborator
 from mhdsl.model.laws import Custom, Family, Law, Mixture, PointMass, Truncated
 from mhdsl.model.scope import Locals
+from mhdsl.plugins import discover
 from mhdsl.syntax import tree
 
 BUILT = {
@@ -44,6 +45,8 @@ class Laws:
 
 
 def is_distribution(name: str) -> bool:
+    if name not in REGISTRY and name not in BUILT:
+        discover()
     return name in REGISTRY or name in BUILT
 
 
@@ -54,7 +57,7 @@ def is_discrete(node: tree.Node) -> bool:
     name = node.function.name
     if name in ("Mixture", "Truncated"):
         return all(map(is_discrete, node.arguments[1:] if name == "Mixture" else node.arguments[:1]))
-    return name in REGISTRY and REGISTRY[name].discrete
+    return is_distribution(name) and name in REGISTRY and REGISTRY[name].discrete
 
 
 def laws_of(
@@ -69,13 +72,14 @@ def laws_of(
         )
         raise ModelError("a distribution is needed here", node.span, hint)
     name = node.function.name
-    if name in REGISTRY:
+    if is_distribution(name) and name in REGISTRY:
         return _family(elaborator, REGISTRY[name], node, local, left)
     if name not in BUILT:
         plain = name.replace("_", "").casefold()
         hint = (
             f"write `{ELSEWHERE[plain]}`" if plain in ELSEWHERE else did_you_mean(plain, [*REGISTRY, *BUILT])
         )
+        hint = "; ".join(discover()) or hint
         hint = hint or "write a density of your own with `Density(...)` or `LogDensity(...)`"
         raise ModelError(f"there is no distribution called `{name}`", node.function.span, hint)
     if name == "Mixture":

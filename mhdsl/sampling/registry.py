@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from mhdsl.errors import Error, did_you_mean
+from mhdsl.plugins import discover
 from mhdsl.sampling.kernels.hamiltonian import hamiltonian
 from mhdsl.sampling.kernels.nuts import no_u_turn
 from mhdsl.sampling.kernels.plugin import Propose, proposal_move
@@ -93,6 +94,7 @@ def kernel_names() -> list[str]:
     """Every kernel's name, those of installed plug-ins included."""
     from importlib.metadata import entry_points  # slow, and most runs never need it
 
+    discover()
     for plugin in entry_points(group=ENTRY_POINTS):
         provided = plugin.load()  # a module that calls `register`, or a proposal
         if callable(provided) and plugin.name not in _registered:
