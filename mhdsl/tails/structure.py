@@ -27,7 +27,9 @@ from mhdsl.algebra.indexed import (
 from mhdsl.algebra.logic import Larger, Smaller
 from mhdsl.algebra.operations import LowerSolve, Solve
 from mhdsl.algebra.primitive import Comparison, Equal, Less, LessEqual, Weighted, Where
-from mhdsl.algebra.special.incomplete import LogStudentCdf
+from mhdsl.algebra.special.incomplete import LogGammaP, LogGammaQ, LogStudentCdf
+from mhdsl.algebra.special.integrals import LogBesselI0
+from mhdsl.algebra.stable import stabilise
 from mhdsl.algebra.steps import Loop, Rows
 from mhdsl.evaluation.evaluator import NUMPY
 from mhdsl.symbolic.joint import Joint
@@ -81,7 +83,7 @@ class Structure:
     def __init__(self, joint: Joint, moving: Iterable[Symbol] | None = None) -> None:
         self.joint, self.evaluator = joint, joint.evaluator
         self.coordinates = set((block.coordinate for block in joint.blocks) if moving is None else moving)
-        self.moving = set(self.coordinates)
+        self.moving = self.coordinates | (self.evaluator.varying if moving is None else set())
         while reached := {s.array for s in joint.steps if not self.is_fixed(s.body)} - self.moving:
             self.moving |= reached
         # A recurrence is affine if assuming so bears itself out.
@@ -177,7 +179,34 @@ class Structure:
 
     def holds(self, condition: Expr, rows: Rows) -> bool:
         """Whether the condition is shown to hold whatever the coordinates are."""
+        if isinstance(condition, Less) and isinstance(condition.args[0], sympy.Abs):
+            gap, tolerance = condition.args[0].args[0], condition.args[1]
+            if tolerance.is_positive and (self._is_whole(1 + gap) or self._is_whole(1 - gap)):
+                return True
         return self.range(condition, rows).low > 0
+
+    def _is_whole(self, total: Expr) -> bool:
+        """Whether this is the sum of all the shares of a softmax, or of a simplex parameter."""
+        shares = []
+        for normaliser in total.atoms(LogSumExp):
+            body, index, low, high = normaliser.args
+            shares.append((sympy.exp(body - normaliser), index, low, high))
+        for block in self.joint.blocks:
+            if block.draw.structure == "simplex" and block.helper and len(block.indices) == 1:
+                index, low, high = block.draw.event[0]
+                shares.append((sympy.exp(Element(block.helper, index)), index, low, high))
+        for share, index, low, high in shares:
+            if isinstance(total, Total) and total.args[2:] == (low, high):
+                if _at(share, index, total.args[1]) == total.args[0]:
+                    return True
+            elif low.is_Integer and high.is_Integer:
+                if sympy.Add(*(_at(share, index, S(k)) for k in range(low, high + 1))) == total:
+                    return True
+        return False
+
+    def assume(self, node: Expr, rows: Rows, known: Range) -> None:
+        """Record a range that was found by other means."""
+        self._ranges[node, rows] = known
 
     def flaws(self, node: Expr, rows: Rows) -> set[str]:
         """Why it may not be finite and continuously differentiable: `kink`, `jump` or `singularity`."""
@@ -208,18 +237,16 @@ class Structure:
                 least = self.range(node.exp, rows).low if self.range(node.base, rows).low >= 0 else 0
                 yield from () if least > 1 else ("kink" if least > 0 else "singularity",)
         elif type(node) in _DEFINED_ABOVE:
-            if not self._exceeds(node.args[0], _DEFINED_ABOVE[type(node)], rows):
+            bounds = zip(node.args, _DEFINED_ABOVE[type(node)], strict=False)
+            if not all(self._exceeds(argument, bound, rows) for argument, bound in bounds):
                 yield "singularity"
         elif isinstance(node, special.Log1mExp):
             if not self._exceeds(-node.args[0], 0, rows):
                 yield "singularity"
-        elif not (node.is_Add or node.is_Mul or isinstance(node, _SMOOTH) or self._is_smooth_cdf(node)):
+        elif not (node.is_Add or node.is_Mul or isinstance(node, _SMOOTH)):
             yield "singularity"
 
-    def _is_smooth_cdf(self, node: Expr) -> bool:
-        return isinstance(node, LogStudentCdf) and self.is_fixed(node.args[0])
-
-    def _exceeds(self, node: Expr, bound: int, rows: Rows) -> bool:
+    def _exceeds(self, node: Expr, bound: float, rows: Rows) -> bool:
         if self.range(node, rows).low > bound:
             return True
         if len(symbols_of(node)) != 1 or self.degree(node) > 20:
@@ -229,10 +256,17 @@ class Structure:
         return bool(is_exact and polynomial.LC() > 0 and not polynomial.count_roots())
 
 
-_DEFINED_ABOVE = {
-    sympy.log: 0, special.Log1p: -1, special.InverseSoftplus: 0, special.LogGamma: 0, special.LogRising: 0,
+_DEFINED_ABOVE: dict[type, tuple[float, ...]] = {
+    sympy.log: (0,), special.Log1p: (-1,), special.InverseSoftplus: (0,), special.LogGamma: (0,),
+    special.LogRising: (0, -TINY), LogGammaP: (0, 0), LogGammaQ: (0, 0), LogStudentCdf: (0,),
 }  # fmt: skip
-_SMOOTH = (*INCREASING, *EVEN, sympy.sin, sympy.cos, Weighted, Reduction, Operand)
+_SMOOTH = (*INCREASING, *EVEN, sympy.sin, sympy.cos, LogBesselI0, Weighted, Reduction, Operand)
+
+
+def _at(share: Expr, index: Symbol, value: Expr) -> Expr:
+    """With the index given a value wherever it is free."""
+    closed = {part: part for part in share.atoms(LogSumExp) if index in part.bound}
+    return stabilise(share.xreplace({index: value, **closed}))
 
 
 def _combined(node: Expr, parts: list[Range]) -> Range:
