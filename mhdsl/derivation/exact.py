@@ -143,7 +143,9 @@ class Exact:
         self._spend(grid.size)
         columns = [grid.flat(grid.indices[index]).tolist() for index in rows.indices]
         for n in range(grid.size):
-            yield {index: Integer(int(column[n])) for index, column in zip(rows.indices, columns, strict=True)}
+            yield {
+                index: Integer(int(column[n])) for index, column in zip(rows.indices, columns, strict=True)
+            }
 
     def place(self, element: Expr, row: Row) -> Place:
         array, indices = array_and_indices(element)
@@ -161,7 +163,9 @@ class Exact:
             raise DataError(f"this needs data: `{lacking.args[0].name}` has no value") from None
 
     def _require_affordable(self) -> None:
-        sizes = (self._supplied(self._evaluator.grid, t.rows).size * size_of(t.body) for t in self.joint.terms)
+        sizes = (
+            self._supplied(self._evaluator.grid, t.rows).size * size_of(t.body) for t in self.joint.terms
+        )
         if sum(sizes) > 2 * MOST_OPERATIONS:  # about half of the nodes are leaves
             raise TooLarge(f"{MOST_OPERATIONS:,} operations")
 
@@ -310,4 +314,6 @@ def _pick(indices: list[Expr], shape: Any, entry: Any, chosen: tuple[int, ...] =
         return case(int(index)) if index.is_Integer and 1 <= index <= length else S.NaN
     if length > DEEPEST:
         raise TooLarge(f"{DEEPEST} values of an unknown index")
-    return reduce(lambda rest, k: Where(Equal(index, k), case(k), rest), range(length - 1, 0, -1), case(length))
+    return reduce(
+        lambda rest, k: Where(Equal(index, k), case(k), rest), range(length - 1, 0, -1), case(length)
+    )

@@ -1,0 +1,224 @@
+"""Full conditionals that are named distributions, read off the terms that mention a parameter."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import sympy
+from sympy import Expr, Mul, S, Symbol, log, oo
+
+from mhdsl.algebra.indexed import (
+    Element,
+    Node,
+    array_and_indices,
+    new_index,
+    parts_of,
+    rewrite,
+    size_of,
+    symbols_of,
+)
+from mhdsl.algebra.logic import Floor, Larger, Smaller
+from mhdsl.algebra.primitive import Comparison, Equal, Where
+from mhdsl.algebra.special import Magnitude
+from mhdsl.algebra.stable import stabilise
+from mhdsl.algebra.steps import Rows
+from mhdsl.derivation.gradient import Shares, gathered
+from mhdsl.derivation.plain import wall_condition
+from mhdsl.derivation.tidy import tidy
+from mhdsl.model.checked import Draw
+from mhdsl.model.laws import REAL_LINE, Interval, JointPart
+from mhdsl.symbolic.inline import inlined
+from mhdsl.symbolic.joint import Joint, Term
+from mhdsl.transforms.branch import at_most
+from mhdsl.transforms.scalar import default_transform
+
+LARGEST_TERM = 200  # nodes
+_LINEAR = (Node, Where)
+_KINKED = (Comparison, Floor, Larger, Smaller, Magnitude, sympy.Abs, sympy.sign)
+
+
+class Conditional(NamedTuple):
+    subject: Expr
+    family: str
+    arguments: dict[str, Expr]  # empty for a multivariate Normal, which is given by `natural`
+    truncated: bool = False
+    natural: tuple[tuple[Expr, ...], Expr, Expr] | None = None  # column indices, precision, precision × mean
+
+
+class _Form(NamedTuple):
+    family: str
+    support: Interval
+    statistics: tuple[Callable[[Expr], Expr], ...]  # the log density is linear in these
+    arguments: Callable[..., dict[str, Expr]]  # from their coefficients
+    power: int = 1  # of the parameter that has this distribution
+
+
+_HALF_LINE, _UNIT = (S.Zero, oo), (S.Zero, S.One)
+_DIRICHLET = _Form("Dirichlet", _UNIT, (log,), lambda a: {"alpha": a + 1})
+_FORMS = (
+    _Form("Beta", _UNIT, (log, lambda x: log(1 - x)), lambda a, b: {"alpha": a + 1, "beta": b + 1}),
+    _Form("Gamma", _HALF_LINE, (log, lambda x: x), lambda a, b: {"shape": a + 1, "rate": -b}),
+    _Form("InverseGamma", _HALF_LINE, (log, lambda x: 1 / x), lambda a, b: {"shape": -a - 1, "scale": -b}),
+    _Form(
+        "InverseGamma",
+        _HALF_LINE,
+        (log, lambda x: x**-2),
+        lambda a, b: {"shape": -(a + 1) / 2, "scale": -b},
+        2,
+    ),
+    _Form("Gamma", _HALF_LINE, (log, lambda x: x**2), lambda a, b: {"shape": (a + 1) / 2, "rate": -b}, 2),
+)
+
+
+def on_original_scale(joint: Joint) -> Joint:
+    """The density of the user's own variables, with named expressions written out."""
+    own = {step for block in joint.blocks for step in block.steps}
+    terms = tuple(
+        term
+        for term in joint.terms
+        if term.kind != "jacobian" and not (term.kind == "support" and term.draw and not term.draw.observed)
+    )
+    bare = replace(
+        joint, blocks=(), steps=tuple(step for step in joint.steps if step not in own), terms=terms
+    )
+    return inlined(bare)
+
+
+def conditionals(joint: Joint) -> dict[Draw, Conditional]:
+    """For each parameter that other statements inform, and whose conditional has a name."""
+    model = joint.model
+    if len(model.draws) + len(model.factors) < 2:
+        return {}
+    original = on_original_scale(joint)
+    mentions: dict[Symbol, list[Term]] = defaultdict(list)
+    for term in original.terms:
+        for symbol in symbols_of(term.body):
+            mentions[symbol].append(term)
+    draws: dict[Symbol, list[Draw]] = defaultdict(list)
+    for draw in model.priors:
+        draws[draw.variable.symbol].append(draw)
+    hidden = [step.left for step in original.steps if step.array in mentions]
+    ends = [end for draw in model.priors for end in draw.support]
+    # A parameter that acts through a recurrence, or that bounds another, has no such conditional.
+    excluded = original.ancestors([*hidden, *ends]) if hidden or any(map(symbols_of, ends)) else set()
+    found = {}
+    for symbol, own in draws.items():
+        draw, terms = own[-1], mentions[symbol]
+        if symbol in excluded or draw.law.discrete or isinstance(draw.law, JointPart):
+            continue
+        if any((d.support, d.structure) != (draw.support, draw.structure) for d in own):
+            continue
+        informed = any(term.draw not in own and wall_condition(term.body) is None for term in terms)
+        if informed and all(size_of(term.body) <= LARGEST_TERM for term in terms):
+            if conditional := _conditional(draw, terms):
+                found[draw] = conditional
+    return found
+
+
+def _replaced(body: Expr, array: Symbol, value: Callable[[Expr], Expr]) -> Expr:
+    """With each read of the array replaced."""
+    reads = [p for p in parts_of(body) if isinstance(p, Element) and p.args[0] == array] or [array]
+    return body.xreplace({read: value(read) for read in reads})
+
+
+def _is_idle(wall: Expr, draw: Draw) -> bool:
+    """Whether a condition holds, or fails, whatever the parameter is."""
+    array, free = draw.variable.symbol, sympy.Dummy(real=True)
+    inverse = default_transform(*draw.support).inverse
+
+    def unscaled(node: Expr) -> Expr:
+        if not (isinstance(node, Comparison) and node.args[0] == 0):
+            return node
+        return node.func(0, Mul(*(f for f in Mul.make_args(node.args[1]) if not f.is_positive)))
+
+    moved = _replaced(wall, array, lambda read: inverse(Element(free, *array_and_indices(read)[1])))
+    return free not in symbols_of(rewrite(stabilise(moved), unscaled))
+
+
+def _conditional(draw: Draw, terms: list[Term]) -> Conditional | None:
+    array, smooth = draw.variable.symbol, []
+    if draw.structure not in (None, "simplex"):
+        return None
+    for term in terms:
+        if (wall := wall_condition(term.body)) is None:
+            smooth.append((term.rows, tidy(term.body)))
+        elif not (draw.structure or _is_idle(wall, draw)):
+            return None
+    if any(isinstance(p, _KINKED) and array in symbols_of(p) for _, body in smooth for p in parts_of(body)):
+        return None
+    plain = all(index.is_Dummy for index in draw.indices)
+    at = tuple(new_index(index.name if plain else "j") for index in draw.indices)
+    low, high = draw.support
+    for form in (_DIRICHLET,) if draw.structure else _FORMS:
+        if at_most(form.support[0], low) and at_most(high, form.support[1]):
+            if (weights := _coefficients(form, draw, smooth, at)) is not None:
+                arguments = {name: tidy(value) for name, value in form.arguments(*weights).items()}
+                if not any(value.is_nonpositive for value in arguments.values()):
+                    subject = Element(array, *at) ** form.power
+                    return Conditional(subject, form.family, arguments, draw.support != form.support)
+    return None if draw.structure else _normal(draw, smooth, at)
+
+
+def _coefficients(
+    form: _Form, draw: Draw, terms: list[tuple[Rows, Expr]], at: tuple[Expr, ...]
+) -> list[Expr] | None:
+    """Of the form's statistics, if the log density is linear in them."""
+    array = draw.variable.symbol
+    stand_ins = [sympy.Dummy(real=True) for _ in form.statistics]
+    shares = Shares(stand_ins)
+    for rows, body in terms:
+        reads = [p for p in parts_of(body) if isinstance(p, Element) and p.args[0] == array] or [array]
+        body = body.xreplace(
+            {
+                statistic(read): Element(stand_in, *array_and_indices(read)[1])
+                for read in reads
+                for statistic, stand_in in zip(form.statistics, stand_ins, strict=True)
+            }
+        )
+        if array in symbols_of(body):
+            return None
+        shares.add(body, rows)
+    if any(symbols_of(share.weight) & set(stand_ins) for found in shares.of.values() for share in found):
+        return None
+    return [gathered(shares.of[stand_in], at, draw.variable.shape) for stand_in in stand_ins]
+
+
+def _normal(draw: Draw, terms: list[tuple[Rows, Expr]], at: tuple[Expr, ...]) -> Conditional | None:
+    """If the gradient is linear, h - Λ x, the conditional has precision Λ and mean Λ⁻¹ h."""
+    array, shape = draw.variable.symbol, draw.variable.shape
+    first, second = Shares([array]), Shares([array])
+    for rows, body in terms:
+        first.add(body, rows)
+    if any(
+        p.is_Function and not isinstance(p, _LINEAR) and array in symbols_of(p)
+        for s in first.of[array]
+        for p in parts_of(s.weight)
+    ):
+        return None
+    slope = gathered(first.of[array], at, shape)
+    second.add(slope, Rows(), S.NegativeOne)
+    shares = second.of[array]
+    if not shares or any(array in symbols_of(share.weight) for share in shares):
+        return None
+    shift = tidy(_replaced(slope, array, lambda _: S.Zero))
+    subject, truncated = Element(array, *at), draw.support != REAL_LINE
+
+    def is_own(index: Expr, own: Expr, condition: Expr) -> bool:
+        return bool(index == own or Equal(index, own) in Mul.make_args(condition))
+
+    if all(
+        is_own(i, own, share.rows.condition)
+        for share in shares
+        for i, own in zip(share.indices, at, strict=True)
+    ):
+        precision = gathered((share._replace(indices=()) for share in shares), (), ())
+        if precision.is_nonpositive:
+            return None
+        mean = Mul(shift, 1 / precision, evaluate=not shift.is_Add or precision == 1)
+        arguments = {"mean": mean, "precision": precision}
+        return Conditional(subject, "Normal", arguments, truncated, ((), precision, shift))
+    other = tuple(new_index("m") for _ in at)
+    return Conditional(subject, "MvNormal", {}, truncated, (other, gathered(shares, other, shape), shift))

@@ -1,0 +1,198 @@
+"""The chain rule over indices: derivatives as sums, whatever the sizes are."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import sympy
+from sympy import Add, Expr, Mul, S, Symbol, exp, log
+
+from mhdsl.algebra.array import Shape, identity
+from mhdsl.algebra.indexed import (
+    MEMO_SIZE,
+    Choose,
+    Element,
+    LogSumExp,
+    Operand,
+    Prod,
+    Reduction,
+    Total,
+    array_and_indices,
+    new_index,
+    symbols_of,
+)
+from mhdsl.algebra.operations import Cholesky, LowerSolve, Operation, Solve
+from mhdsl.algebra.primitive import Equal, LessEqual, Where
+from mhdsl.algebra.root import Root
+from mhdsl.algebra.special import LogAddExp, LogSubtractExp, Magnitude
+from mhdsl.algebra.steps import Loop, Rows, Step
+from mhdsl.derivation.nodes import CholeskySlope, LogDeterminant, Quadratic
+from mhdsl.derivation.tidy import FEW, summed, tidy
+
+
+class Share(NamedTuple):
+    """At each row, `weight` is added to the element with these indices."""
+
+    rows: Rows
+    indices: tuple[Expr, ...]
+    weight: Expr
+
+
+@lru_cache(MEMO_SIZE)
+def _twin(index: Symbol) -> Symbol:
+    """Another index, since a weight may hold the very sum that is being differentiated."""
+    return new_index(index.name)
+
+
+class Shares:
+    """What each read of an active array adds to that array's derivative."""
+
+    def __init__(self, active: Collection[Symbol]) -> None:
+        self.active = active
+        self.of: dict[Symbol, list[Share]] = defaultdict(list)
+
+    def _varies(self, node: Expr) -> bool:
+        return any(symbol in self.active for symbol in symbols_of(node))
+
+    def add(self, node: Expr, rows: Rows, weight: Expr = S.One) -> None:
+        """Differentiate the sum of weight × node over the rows, holding the weight fixed."""
+        if weight == 0 or rows.condition == 0 or not self._varies(node):
+            return
+        if node.is_Symbol or isinstance(node, Element):
+            array, indices = array_and_indices(node)
+            self.of[array].append(Share(rows, indices, weight))
+        elif isinstance(node, Where):
+            self.add(node.args[1], rows.where(node.args[0]), weight)
+            self.add(node.args[2], rows.where(1 - node.args[0]), weight)
+        elif isinstance(node, Choose):
+            for k, option in enumerate(node.args[1:], 1):
+                self.add(option, rows.where(Equal(node.args[0], k)), weight)
+        elif isinstance(node, Reduction):
+            self._reduction(node, rows, weight)
+        elif isinstance(node, Operation):
+            self._operation(node, rows, weight)
+        elif isinstance(node, Root):
+            level, increasing, unknown = node.args[:3]
+            slope = increasing.diff(unknown).xreplace({unknown: node})
+            drift = Shares(self.active)
+            drift.add(level - increasing, rows)
+            for array, shares in drift.of.items():
+                self.of[array] += [
+                    share._replace(weight=weight * share.weight.xreplace({unknown: node}) / slope)
+                    for share in shares
+                ]
+        else:
+            for k, argument in enumerate(node.args):
+                if self._varies(argument):
+                    self.add(argument, rows, Mul(weight, *_partial(node, k)))
+
+    def _reduction(self, node: Reduction, rows: Rows, weight: Expr) -> None:
+        body, index, low, high = node.args
+        own = _twin(index) if _twin(index) not in rows.indices else new_index(index.name)
+        body, rows = body.xreplace({index: own}), rows.within(Loop(own, low, high))
+        if isinstance(node, LogSumExp | Prod):
+            weight *= node / body if isinstance(node, Prod) else exp(body - node)
+        elif not isinstance(node, Total):
+            rows = rows.where(Equal(body, node))
+        self.add(body, rows, weight)
+
+    def _operation(self, node: Operation, rows: Rows, weight: Expr) -> None:
+        matrix, size = node.operands[0], node.operands[0].shape[0]
+        a, b = new_index("m"), new_index("n")
+        column, square = (rows.within(*(Loop(k, S.One, size) for k in at)) for at in ([a], [a, b]))
+        if isinstance(node, Cholesky):
+            self.add(matrix.at(a, b), square, weight * CholeskySlope(matrix, *node.indices, a, b))
+        elif isinstance(node, LogDeterminant):
+            self.add(matrix.at(a, b), square, weight * Solve(matrix, _identity(size), b, a))
+        elif isinstance(node, Quadratic):
+            first, second = (Solve(*node.operands, k, 1) for k in (a, b))
+            self.add(node.operands[1].at(a, S.One), column, 2 * weight * first)
+            self.add(matrix.at(a, b), square, -weight * first * second)
+        else:  # d(A⁻¹B) = A⁻¹ (dB - dA A⁻¹B)
+            i, j = node.indices
+            weight *= node.func(matrix, _identity(size), i, a)
+            self.add(node.operands[1].at(a, j), column, weight)
+            square = square.where(LessEqual(b, a)) if isinstance(node, LowerSolve) else square
+            self.add(matrix.at(a, b), square, -weight * node.func(*node.operands, b, j))
+
+
+@lru_cache(MEMO_SIZE)
+def _identity(size: Expr) -> Operand:
+    return identity(size).operand()
+
+
+def _partial(node: Expr, k: int) -> tuple[Expr, ...]:
+    """The factors of the derivative in argument k, counted from 0. Apart, no number is multiplied into a sum."""
+    if node.is_Add:
+        return ()
+    if node.is_Mul:
+        return (*node.args[:k], *node.args[k + 1 :])
+    if node.is_Pow:
+        return (node, log(node.base)) if k else (node.exp, node.base ** (node.exp - 1))
+    if isinstance(node, LogAddExp):
+        return exp(node.args[k]), Add(*map(exp, node.args)) ** -1
+    if isinstance(node, LogSubtractExp):
+        return S(-1) ** k, exp(node.args[k]), (exp(node.args[0]) - exp(node.args[1])) ** -1
+    if isinstance(node, sympy.Abs | Magnitude | sympy.sign):
+        return (S.Zero if isinstance(node, sympy.sign) else sympy.sign(node.args[0]),)
+    return (node.fdiff(k + 1),)
+
+
+def _solved(share: Share, target: Sequence[Expr], shape: Shape) -> tuple[Rows, Expr]:
+    """The rows at which a share goes to the target element, with a loop solved for wherever one can be."""
+    loops, condition, weight = list(share.rows.loops), share.rows.condition, share.weight
+    indices = list(share.indices)
+    for axis, (at, length) in enumerate(zip(target, shape, strict=True)):
+        for loop in loops:
+            rest = indices[axis] - loop.symbol
+            others = [other for other in loops if other is not loop]
+            bounds = any(loop.symbol in symbols_of(other.high - 2 * other.low) for other in others)
+            moving = any(other.symbol in symbols_of(rest) for other in others)
+            if loop.symbol in symbols_of(rest) or (bounds and moving):
+                continue
+            if not (loop.low - 1 + rest).is_nonpositive or at.is_Integer:
+                condition *= LessEqual(loop.low + rest, at)
+            if not (loop.high - length + rest).is_nonnegative:
+                condition *= LessEqual(at, loop.high + rest)
+            known = {loop.symbol: at - rest}
+            loops = [Loop(*(part.xreplace(known) for part in other)) for other in others]
+            condition, weight, *indices = (part.xreplace(known) for part in (condition, weight, *indices))
+            break
+        else:
+            condition *= Equal(indices[axis], at)
+    tests = (factor.base if factor.is_Pow else factor for factor in Mul.make_args(condition))
+    return Rows(tuple(loops), Mul(*tests)), weight
+
+
+def gathered(shares: Iterable[Share], target: Sequence[Expr], shape: Shape) -> Expr:
+    """The sum of the shares that go to one element."""
+    weights: dict[Rows, list[Expr]] = defaultdict(list)
+    for share in shares:
+        rows, weight = _solved(share, target, shape)
+        if rows.condition != 0:
+            weights[rows].append(weight)
+    return tidy(Add(*(summed(tidy(Add(*found)), rows) for rows, found in weights.items())))
+
+
+def _general_index(shares: Sequence[Share], axis: int) -> Symbol:
+    """A new index along an axis, named as the model names it."""
+    return new_index(next((s.indices[axis].name for s in reversed(shares) if s.indices[axis].is_Dummy), "j"))
+
+
+def gathered_steps(array: Symbol, shares: Sequence[Share], shape: Shape) -> Iterator[Step]:
+    """One step for the general element, or one for each of a few elements that are read singly."""
+    small = all(length.is_Integer for length in shape) and math.prod(shape) <= FEW
+    if small and any(share.indices and all(index.is_Integer for index in share.indices) for share in shares):
+        for at in itertools.product(*(map(S, range(1, length + 1)) for length in shape)):
+            yield Step(array, at, Rows(), gathered(shares, at, shape))
+    else:
+        at = tuple(
+            S.One if length == 1 else _general_index(shares, axis) for axis, length in enumerate(shape)
+        )
+        rows = Rows(tuple(Loop(k, S.One, length) for k, length in zip(at, shape, strict=True) if length != 1))
+        yield Step(array, at, rows, gathered(shares, at, shape))

@@ -1,0 +1,239 @@
+"""The worked page for a model: each statement's density and transform, then the log density and its gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import sympy
+from sympy import Add, Expr, S, Symbol
+
+from mhdsl.algebra.indexed import Element, size_of, symbols_of
+from mhdsl.algebra.primitive import LessEqual, Where
+from mhdsl.derivation.layout import Document, Section, listed, say
+from mhdsl.derivation.nodes import Holds, Signed
+from mhdsl.derivation.plain import wall_condition
+from mhdsl.derivation.statements import Statements, equation, neat, over_rows
+from mhdsl.derivation.tidy import collected, tidy
+from mhdsl.derivation.worked import Worked
+from mhdsl.model.checked import CheckedModel
+from mhdsl.symbolic.discrete import summed_out
+from mhdsl.symbolic.inline import inlined
+from mhdsl.symbolic.joint import Joint, joint_of
+
+if TYPE_CHECKING:
+    from mhdsl.derivation.exact import Exact
+    from mhdsl.sampling.morph import Morph
+    from mhdsl.symbolic.recentre import Site
+
+ONE_LINE = 40  # nodes in a log density that needs no line for each statement
+
+
+class Derivation(Document):
+    """`str` gives the page as text. `coordinates`, `log_density` and `log_jacobian` are plain SymPy."""
+
+    def __init__(
+        self,
+        model: CheckedModel,
+        morph: Morph | None = None,
+        *,
+        collapses: Callable[[], Sequence[str]] | None = None,
+        sampled: Sequence[tuple[str, Sequence[str]]] = (),
+        sites: Sequence[Site] = (),
+    ) -> None:
+        self._model, self._morph = model, morph
+        self._collapses, self._sampled, self._sites = collapses, sampled, sites
+
+    @cached_property
+    def _joint(self) -> Joint:
+        return joint_of(self._model)
+
+    @cached_property
+    def _worked(self) -> Worked:
+        return Worked(self._joint)
+
+    @cached_property
+    def _exact(self) -> Exact:
+        from mhdsl.derivation.exact import Exact
+
+        return Exact(summed_out(inlined(self._joint)))
+
+    @property
+    def coordinates(self) -> tuple[Symbol, ...]:
+        """One symbol for each coordinate, in the order that the model's density methods take them."""
+        return tuple(self._exact.coordinates)
+
+    @property
+    def log_density(self) -> Expr:
+        """In the coordinates, with the data written in, all constants and the Jacobian. Before any morph."""
+        return self._exact.plain_log_density
+
+    @property
+    def log_jacobian(self) -> Expr:
+        """The part of `log_density` that comes from the change to coordinates."""
+        return self._exact.plain_log_jacobian
+
+    def json(self) -> dict[str, Any]:
+        page = super().json()
+        for key, label in (("log_density", "log density"), ("gradient", "gradient")):
+            section = next(s for s in page["sections"] if s["lines"] and s["lines"][0]["label"] == label)
+            page[key] = section["lines"]
+        blocks = self._worked.joint.blocks
+        page["coordinates"] = list(dict.fromkeys(block.coordinate.name for block in blocks))
+        return page
+
+    def _names(self) -> Iterable[str]:
+        return self._worked.names
+
+    def _sections(self) -> list[Section]:
+        sections = [
+            self._data(),
+            *Statements(self._joint, self._worked).sections(),
+            *self._summed_out(),
+            self._log_density(),
+            self._gradient(),
+            self._sentences("How the data is collapsed", self._collapses() if self._collapses else ()),
+            *self._recentred(),
+            self._morphed(),
+            *(self._sentences(heading, sentences) for heading, sentences in self._sampled),
+        ]
+        return [section for section in sections if section.lines]
+
+    @staticmethod
+    def _sentences(heading: str, sentences: Iterable[str]) -> Section:
+        section = Section(heading)
+        for sentence in sentences:
+            section.tell("", sentence)
+        return section
+
+    def _data(self) -> Section:
+        model, section = self._model, Section("Data")
+        declared = [variable for variable in model.variables.values() if variable.role in ("data", "size")]
+        arrays = [Element(v.symbol, *v.shape) for v in declared if v.shape]
+        scalars = [v.symbol for v in declared if not v.shape]
+        if arrays:
+            section.add("", "{}", listed(arrays))
+        if scalars and model.dataset is None:
+            section.add(
+                "",
+                "{}  {}",
+                listed(scalars),
+                "not given, so left as " + ("symbols" if scalars[1:] else "a symbol"),
+            )
+        elif scalars:
+            values = (sympy.Float(float(model.evaluator.values[symbol])) for symbol in scalars)
+            section.add("", "{}", listed(map(say, ["{} = {}"] * len(scalars), scalars, values)))
+        for note in model.notes:
+            section.tell("", note)
+        return section
+
+    def _summed_out(self) -> Iterator[Section]:
+        for summed in self._worked.joint.summed:
+            unknown = summed.draws[0].variable.symbol
+            section = Section(f"{unknown.name} is summed out")
+            value = say("state k is the value {}", Symbol("k", integer=True) + summed.low - 1)
+            section.aside = value if summed.low != 1 else None
+            labels = iter(
+                ("each state", "each move", "forward") if summed.pair is not None else ("each state",)
+            )
+            previous = None
+            for step in self._worked.tables[unknown]:
+                section.add(
+                    next(labels) if step.array != previous else "",
+                    "{}",
+                    equation(step.left, step.body, step.rows),
+                )
+                previous = step.array
+            yield section
+
+    def _log_density(self) -> Section:
+        worked, section = self._worked, Section("", title="Log density")
+        totals = worked.totals or [S.Zero]
+        if sum(map(size_of, totals)) <= ONE_LINE:
+            totals = [collected(tidy(Add(*totals)), worked.varying)]
+        single = len(worked.slopes) == 1 and not worked.slopes[0].indices
+        section.add("log density", "{}" if single else "ℓ = {}", totals[0])
+        for total in totals[1:]:
+            section.add("", "{}{}", "" if single else "    ", Signed(total))
+        for k, step in enumerate(worked.parts):
+            section.add("" if k else "  where", "{}", equation(step.left, step.body, step.rows))
+        for k, wall in enumerate(worked.walls):
+            condition = Holds(tidy(wall_condition(wall.body)))
+            section.add("" if k else "  provided", "{}{}", condition, over_rows(wall.rows))
+        if worked.walls:
+            section.add("", "and -∞ elsewhere")
+        return section
+
+    def _gradient(self) -> Section:
+        slopes, section = self._worked.slopes, Section("", title="Gradient")
+        if len(slopes) == 1 and not slopes[0].indices:
+            section.add("gradient", "{}", slopes[0].body)
+        elif not slopes:
+            section.tell("gradient", "none: no coordinate is continuous")
+        else:
+            for k, step in enumerate(slopes):
+                section.add("" if k else "gradient", "{} = {}", step.left, step.body)
+        return section
+
+    def _recentred(self) -> Iterator[Section]:
+        if not self._sites:
+            return
+        from mhdsl.symbolic.recentre import shift_and_spread
+
+        for site in self._sites:
+            block, name = site.block, site.printed.name
+            section = Section(
+                f"{name} is recentred for sampling", aside=over_rows(block.rows) if block.rows.loops else None
+            )
+            printed, precision, centre = (
+                Element(a, *block.indices) for a in (site.printed, site.precision, site.centre)
+            )
+            m, s = map(self._worked.unused, "ms")
+            shift, spread = shift_and_spread(m, s, precision, centre, S.Half)
+            section.add("given", "{} = {},  {} = {}", m, neat(site.location), s, neat(site.scale))
+            if any(symbol.name == f"z_{name}" and symbol.is_Dummy for symbol in symbols_of(site.location)):
+                z = Element(Symbol(f"z_{name}"), *block.indices)
+                section.add("", "{} = {}", z, (printed - m) / s)
+            section.add("transform", "{} = {}", printed, m + s * shift + s * spread * block.element)
+            section.add("Jacobian", "|d{}/d{}| = {}", printed, block.element, s * spread)
+            section.add(
+                "",
+                "warm-up fits {} and {}; with the first at 0, this is plain non-centring",
+                precision,
+                centre,
+            )
+            yield section
+
+    def _morphed(self) -> Section:
+        section, morph = Section(f"Morph: {self._morph}"), self._morph
+        if morph is None or not (morph.is_polynomial or morph.is_exponential):
+            return section
+        from mhdsl.symbolic import radial
+
+        maps = radial.radial_maps(morph)
+        centre = morph.center if isinstance(morph.center, tuple) else (morph.center,)
+        at = listed(map(sympy.Float, centre[:12]))
+        section.add(
+            "transform",
+            "β = c + f(s) γ/s,  s = |γ|,  c = "
+            + ("{}" if len(centre) == 1 else "({})" if len(centre) <= 12 else "({}, …)"),
+            at,
+        )
+        section.add("", "β holds the k continuous coordinates above, and the sampler moves γ")
+        marks = ["₁", "₂"] if len(maps) == 2 else [""]
+        if len(maps) == 2:
+            section.add("", "f(s) = f₂(f₁(s))")
+        for mark, piece in zip(marks, maps, strict=True):
+            section.add(piece.name, f"f{mark}(s) = {{}}", _cases(piece, piece.inner.f, piece.outer.f))
+            slopes = _cases(piece, piece.inner.log_jacobian, piece.outer.log_jacobian)
+            section.add("Jacobian", f"log J{mark}(s) = {{}}", slopes)
+        total = "log J₁(s) + log J₂(f₁(s))" if len(maps) == 2 else "log J(s)"
+        section.add("morphed", f"ℓ(β) + {total}")
+        return section
+
+
+def _cases(radial: Any, inner: Expr, outer: Expr) -> Expr:
+    from mhdsl.symbolic.radial import s
+
+    return outer if radial.knot == 0 else Where(LessEqual(s, radial.knot), inner, outer)

@@ -1,0 +1,398 @@
+"""Expressions, in the order and with the brackets that a person would write."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+from enum import IntEnum
+
+import sympy
+from sympy import Add, Expr, Mul, S, Symbol
+
+from mhdsl.algebra.indexed import Choose, Element, Operand, Reduction, size_of, symbols_of
+from mhdsl.algebra.logic import Floor, Present, is_condition
+from mhdsl.algebra.operations import Cholesky
+from mhdsl.algebra.primitive import Comparison, Equal, Less, Where
+from mhdsl.derivation.nodes import GLOSSARY, Listed, Prime, Signed, Slope, is_index, named
+from mhdsl.derivation.notation import Text
+from mhdsl.derivation.products import antilog
+
+BREAK = "\n"  # a place where a line may be broken
+
+
+class Level(IntEnum):
+    """How tightly a piece holds together."""
+
+    SUM = 0
+    OPEN = 1  # takes in whatever factor follows it: `log x`, or a sum over an index
+    QUOTIENT = 2
+    PRODUCT = 3
+    POWER = 4
+    ATOM = 5
+
+
+Piece = tuple[str, Level]
+_CONSTANTS = {S.Pi: "π", S.Exp1: "e", S.Infinity: "∞", S.NegativeInfinity: "-∞"}
+_FUNCTIONS = {
+    "Sigmoid": "logit⁻¹", "Phi": "Φ", "Probit": "Φ⁻¹", "Erf": "erf", "Digamma": "ψ", "Larger": "max",
+    "Smaller": "min", "Polygamma": "polygamma",
+}  # fmt: skip
+_BRACKETS = {"Abs": "||", "Magnitude": "||", "Floor": "⌊⌋"}
+_REDUCTIONS = {"Total": "∑", "Prod": "∏", "Largest": "max", "Smallest": "min"}
+_RELATIONS = {"<": ("<", ">", "≥", "≤"), "<=": ("≤", "≥", ">", "<"), "==": ("=", "=", "≠", "≠")}
+# The derivative of a function of its own in one argument: the function's name, and which argument.
+_SLOPES = {
+    "LogGammaPSlope": ("P", "₁"), "LogGammaQSlope": ("Q", "₁"), "LogStudentCdfSlope": ("T", "₁"),
+    "LogBetaISlopeA": ("I", "₁"), "LogBetaISlopeB": ("I", "₂"), "ArcMeanCosine": ("Arc", "₁"),
+    "LogBetaBinomialCdfSlopeA": ("BetaBinomialCdf", "₃"), "LogBetaBinomialCdfSlopeB": ("BetaBinomialCdf", "₄"),
+}  # fmt: skip
+
+
+def _is_negative(term: Expr) -> bool:
+    first = Mul.make_args(term)[0]
+    return bool(first.is_Number and first.is_extended_negative)
+
+
+def _is_decimal(number: Expr) -> bool:
+    """Whether a fraction reads better as a decimal: 3/10 and 1/1000000 do, and 3/4 and 1/25 do not."""
+    ends = pow(10, number.q.bit_length(), number.q) == 0
+    return bool(ends and number.q % 5 == 0 and (number.p > 1 or str(number.q).rstrip("0") == "1"))
+
+
+def _signed(text: str) -> str:
+    return f"- {text[1:]}" if text.startswith("-") else f"+ {text}"
+
+
+def _rank(factor: Expr) -> tuple[int, int]:
+    """Numbers, sizes, variables, brackets and functions, and last whatever takes in the factor after it."""
+    base = factor.base if factor.is_Pow else factor
+    if isinstance(factor, Reduction) or antilog(factor) is not None:
+        return 7 + isinstance(factor, Reduction), 0
+    if all(symbol.is_integer and not is_index(symbol) for symbol in symbols_of(factor)):
+        return int(not base.is_number), 0
+    if base.is_Symbol or isinstance(base, Element | Prime):
+        return 6 if isinstance((base.args or [base])[0], Slope) else 2, len(symbols_of(base))
+    return 3 if base.is_Add else 4, 0
+
+
+def in_order(terms: Sequence[Expr]) -> list[Expr]:
+    """Short terms first and numbers last, but for `1 + f(x)`; and a positive term in front."""
+    ordered = sorted(terms, key=lambda term: (term.is_number, size_of(term.as_coeff_Mul()[1])))
+    if len(ordered) == 2 and ordered[1] == 1 and not ordered[0].is_Symbol and not ordered[0].is_integer:
+        ordered.reverse()
+    first = next((k for k, term in enumerate(ordered) if not _is_negative(term)), 0)
+    if not ordered[first].is_number or ordered[first].is_Number:
+        ordered.insert(0, ordered.pop(first))
+    return ordered
+
+
+class Printer:
+    def __init__(self, notation: Text, names: Iterable[str]) -> None:
+        self.notation, self.taken = notation, set(names)
+        self.used: dict[str, None] = {}  # entries of the glossary
+        self._indices: dict[Symbol, str] = {}
+        spelt: dict[str, list[str]] = {}
+        for name in self.taken:
+            spelt.setdefault(notation.name(name), []).append(name)
+        self._ambiguous = {name for alike in spelt.values() if len(alike) > 1 for name in alike}
+
+    @contextmanager
+    def naming(self, indices: Iterable[Symbol]) -> Iterator[None]:
+        """Give each index a name that means nothing else."""
+        outer = dict(self._indices)
+        for index in indices:
+            choices = itertools.chain([index.name], "ijkmnrsvw", (f"i{k}" for k in itertools.count(1)))
+            busy = self._indices.values()
+            self._indices[index] = next(c for c in choices if c not in self.taken and c not in busy)
+        yield
+        self._indices = outer
+
+    def __call__(self, node: Expr, level: Level = Level.SUM) -> str:
+        text, own = self._piece(node)
+        return text if own >= level else self.notation.group(text)
+
+    def breakable(self, node: Expr) -> str:
+        if isinstance(node, Signed):
+            return _signed(self.breakable(node.args[0]))
+        return self._sum(node.args, BREAK) if node.is_Add and not is_condition(node) else self(node)
+
+    def _piece(self, node: Expr) -> Piece:
+        kind, write = type(node).__name__, self.notation
+        if node in _CONSTANTS:
+            return write.signs(_CONSTANTS[node]), Level.SUM if _is_negative(node) else Level.ATOM
+        if node.is_Number:
+            return self._number(node)
+        if node.is_Symbol or isinstance(node, Element):
+            return self._read(*(node.args or (node,)))
+        if is_condition(node):
+            self.used["[…]"] = None
+            return write.group(self.condition(node), "[]"), Level.ATOM
+        if node.is_Add:
+            return self._sum(node.args), Level.SUM
+        if node.is_Mul or (node.is_Pow and node.exp.is_Number and node.exp.is_negative):
+            return self._product(Mul.make_args(node))
+        if node.is_Pow:
+            return self._power(*node.args)
+        if (inside := antilog(node)) is not None:
+            text, level = self._piece(inside)
+            bare = level == Level.OPEN or (level == Level.ATOM and not text.startswith(("(", "\\begin")))
+            return write.function("log") + (f" {text}" if bare else write.group(text)), Level.OPEN
+        if kind in _REDUCTIONS:
+            return self._reduction(node)
+        if kind in _BRACKETS:
+            return write.group(self(node.args[0]), _BRACKETS[kind]), Level.ATOM
+        if kind in _SLOPES:
+            name, which = _SLOPES[kind]
+            a, b, u, v = node.args if name == "I" else (S.One,) * 4
+            self.used["∂₁"] = None
+            call = self._call(name, (a, b, u / (u + v)) if name == "I" else node.args)[0]
+            return f"{write.signs(f'∂{which}log')} {call}", Level.OPEN
+        special: Callable[..., Piece] | None = getattr(
+            self, f"_{re.sub('(?<=.)(?=[A-Z])', '_', kind).lower()}_node", None
+        )
+        return special(*node.args) if special else self._call(_FUNCTIONS.get(kind, kind), node.args)
+
+    def _number(self, number: Expr) -> Piece:
+        if _is_negative(number):
+            return f"-{self._number(-number)[0]}", Level.SUM
+        if number.is_Rational and number.q > 1 and not _is_decimal(number):
+            return self.notation.fraction(str(number.p), str(number.q)), Level.QUOTIENT
+        if not number.is_finite:
+            return self.notation.words("undefined"), Level.ATOM
+        if number.is_Rational:
+            places = next(k for k in itertools.count() if 10**k % number.q == 0)
+            text = f"{number.p * 10**places // number.q}e-{places}"
+        else:
+            text = str(sympy.Float(number, min(15, max(1, round(number._prec * 0.30103) - 1))))
+        value = Decimal(text)
+        digits = "".join(map(str, value.as_tuple().digits)).rstrip("0")
+        if -5 < value.adjusted() < len(digits) + 5 or not value:
+            return re.sub(r"(\.\d*[1-9])0+$|\.0*$", r"\1", f"{value:f}"), Level.ATOM
+        return self.notation.scientific(
+            f"{digits[0]}.{digits[1:]}".rstrip("."), value.adjusted()
+        ), Level.PRODUCT
+
+    def _read(self, array: Symbol, *indices: Expr) -> Piece:
+        write = self.notation
+        if isinstance(array, Slope):
+            below = write.signs("∂") + self._read(array.of, *indices)[0]
+            whole = write.fractions_group
+            return write.fraction(write.signs("∂ℓ"), below).replace(
+                " / ", "/"
+            ), Level.PRODUCT if whole else Level.OPEN
+        name = self._indices.get(array, array.name)
+        text = write.literal(name) if name in self._ambiguous else write.name(name)
+        if not (
+            name.isidentifier() or name.startswith(('"', ":"))
+        ):  # an expression of data, as it was written
+            text = write.group(text)
+        return write.element(text, [self(index) for index in indices]) if indices else text, Level.ATOM
+
+    def _sum(self, terms: Sequence[Expr], space: str = " ") -> str:
+        first, *others = (self._piece(term) for term in in_order(terms))
+        return space.join([first[0], *(_signed(text) for text, _ in others)])
+
+    def _factors(self, factors: Sequence[Expr], last_is_open: bool) -> Piece:
+        texts, level = [], Level.ATOM
+        for k, factor in enumerate(factors, 1):
+            text, level = self._piece(factor)
+            if level == Level.OPEN and not (last_is_open and k == len(factors)):
+                inside, name = antilog(factor), self.notation.function("log")
+                text = (
+                    self.notation.group(text) if inside is None else name + self.notation.group(self(inside))
+                )
+                level = Level.ATOM
+            elif level in (Level.SUM, Level.QUOTIENT) and not (
+                len(factors) == 1 and self.notation.fractions_group
+            ):
+                text, level = self.notation.group(text), Level.ATOM
+            texts.append(text)
+        return self.notation.product(texts or ["1"]), min(level, Level.PRODUCT if len(texts) > 1 else level)
+
+    def _product(self, factors: Sequence[Expr]) -> Piece:
+        write = self.notation
+        coefficient = Mul(*(factor for factor in factors if factor.is_Number))
+        others = sorted((factor for factor in factors if not factor.is_Number), key=_rank)
+        for k, factor in enumerate(others):
+            if factor.is_Add and all(map(_is_negative, factor.args)):
+                coefficient, others[k] = -coefficient, -factor
+        sign, size = "-" * _is_negative(coefficient), abs(coefficient)
+        if conditions := [factor for factor in others if isinstance(factor, Comparison | Present)]:
+            others = [Mul(*conditions), *(factor for factor in others if factor not in conditions)]
+        inverted = [f for f in others if f.is_Pow and f.exp.is_Number and f.exp.is_negative]
+        above = [factor for factor in others if factor not in inverted]
+        below = [f.base if f.exp == -1 else sympy.Pow(f.base, -f.exp, evaluate=False) for f in inverted]
+        decimal = not size.is_Rational or (
+            size.p > 1 and size.q % 5 == 0 and size.q > 25 * (size.q % 10 > 0) and _is_decimal(size)
+        )
+        top, bottom = (size, S.One) if decimal else (S(size.p), S(size.q))
+        above, below = [top] * (top != 1) + above, [bottom] * (bottom != 1) + below
+        if not below:
+            text, level = self._factors(above, True)
+            if level == Level.SUM:
+                text = write.group(text)
+        else:
+            tail = (
+                [above.pop()]
+                if above
+                and self._is_open(above[-1])
+                and (isinstance(above[-1], Reduction) or len(above) == 1 or not inverted)
+                else []
+            )
+            (over, _), (under, level) = (
+                self._factors(side, write.fractions_group) for side in (above, below)
+            )
+            whole = write.fractions_group
+            text = write.fraction(over, under if whole or level >= Level.POWER else write.group(under))
+            level = Level.PRODUCT if whole else Level.QUOTIENT
+            if tail:
+                text, level = write.product([text if whole else write.group(text), self(tail[0])]), Level.OPEN
+        return sign + text, Level.SUM if sign else level
+
+    @staticmethod
+    def _is_open(factor: Expr) -> bool:
+        return isinstance(factor, Reduction) or antilog(factor) is not None
+
+    def _power(self, base: Expr, exponent: Expr) -> Piece:
+        if exponent == S.Half:
+            return self.notation.root(
+                self(base), base.is_Atom and not base.is_Rational or base.is_Integer
+            ), Level.POWER
+        text, level = self._piece(exponent)
+        return self.notation.power(self(base, Level.ATOM), text, level == Level.ATOM), Level.POWER
+
+    def _call(self, name: str, arguments: Sequence[Expr]) -> Piece:
+        if name in GLOSSARY:
+            self.used[name] = None
+        return self.notation.function(name) + self.notation.group(", ".join(map(self, arguments))), Level.ATOM
+
+    def _reduction(self, node: Reduction) -> Piece:
+        body, index, low, high = node.args
+        condition = S.One
+        if isinstance(body, Where) and body.args[2] == node.identity:
+            condition, body = body.args[:2]
+        ends = self(low), self(high)
+        with self.naming([index]):
+            only = "" if condition == 1 else self.condition(condition)
+            sign = self.notation.over(_REDUCTIONS[type(node).__name__], self(index), *ends, only)
+            return f"{sign} {self(body, Level.OPEN)}", Level.OPEN
+
+    def condition(self, node: Expr, holds: bool = True) -> str:
+        write = self.notation
+        if node.is_Add and is_condition(node):
+            return self.condition(1 - node, not holds)
+        if isinstance(node, Present):
+            return self(node.args[0]) + write.signs(" is observed" if holds else " is missing")
+        either = isinstance(node, Less) and node.args[0] == 0 and node.args[1].is_Add
+        if node.is_Mul or (either and all(map(is_condition, node.args[1].args))):
+            parts = node.args if node.is_Mul else node.args[1].args
+            word = write.signs(" and " if node.is_Mul == holds else " or ")
+            texts = (self.condition(part, holds) for part in parts)
+            return word.join(write.group(t) if " or " in t or " and " in t else t for t in texts)
+        if not isinstance(node, Comparison):
+            return self.condition(Equal(node, 0, evaluate=False), not holds)
+        left, right = node.args
+        if isinstance(node, Equal) and left == Floor(right):
+            return self(right) + write.signs(" is whole" if holds else " is not whole")
+        if left == 0 and right.is_Add:
+            left = -Add(*(term for term in right.args if _is_negative(term)))
+            right += left
+        swapped = left.is_number
+        sign = write.signs(_RELATIONS[node.sign][swapped + 2 * (not holds)])
+        return f" {sign} ".join(map(self, (right, left) if swapped else (left, right)))
+
+    def _holds_node(self, condition: Expr) -> Piece:
+        return self.condition(condition), Level.SUM
+
+    def _prime_node(self, element: Expr) -> Piece:
+        array, *indices = element.args or (element,)
+        text = self(array) + self.notation.signs("′").rstrip()
+        return self.notation.element(text, list(map(self, indices))) if indices else text, Level.ATOM
+
+    def _named_node(self, name: Symbol, *arguments: Expr) -> Piece:
+        return (
+            self._call(name.name, arguments) if arguments else (self.notation.function(name.name), Level.ATOM)
+        )
+
+    def _where_node(self, condition: Expr, chosen: Expr, otherwise: Expr) -> Piece:
+        if otherwise == 0:
+            indicator, (text, level) = self(condition), self._piece(chosen)
+            sign = "-" * (text.startswith("-") and not chosen.is_Add)
+            text = self.notation.group(text) if chosen.is_Add else text.removeprefix(sign)
+            level = (
+                Level.SUM
+                if sign
+                else Level.PRODUCT
+                if chosen.is_Add
+                else min(max(level, Level.OPEN), Level.PRODUCT)
+            )
+            return sign + (indicator if text == "1" else self.notation.product([indicator, text])), level
+        return self.notation.cases(self(chosen), self.condition(condition), self(otherwise)), Level.ATOM
+
+    def _listed_node(self, *items: Expr) -> Piece:
+        return self.notation.group(", ".join(map(self, items)), "[]"), Level.ATOM
+
+    def _choose_node(self, index: Expr, *options: Expr) -> Piece:
+        indices = [index]
+        if all(isinstance(option, Choose) for option in options) and len({o.args[0] for o in options}) == 1:
+            indices.append(options[0].args[0])
+            options = tuple(Listed(*option.args[1:]) for option in options)
+        return self.notation.element(self._listed_node(*options)[0], list(map(self, indices))), Level.ATOM
+
+    def _root_node(self, level: Expr, increasing: Expr, unknown: Symbol, *_: Expr) -> Piece:
+        self.used["root"] = None
+        t = sympy.Dummy("t", real=True)
+        with self.naming([t]):
+            equation = f"{self(t)}: {self(increasing.xreplace({unknown: t}))} = {self(level)}"
+        return self.notation.function("root") + self.notation.group(equation), Level.ATOM
+
+    def _operand_node(self, body: Expr, *axes: Expr) -> Piece:
+        """A vector or matrix under its own name if it has one, and otherwise by its general element."""
+        bound = tuple(index for index, length in zip(axes[::2], axes[1::2], strict=True) if length != 1)
+
+        def whole(node: Expr) -> Expr:
+            if isinstance(node, Element) and node.args[-len(bound) :] == bound:
+                lead = node.args[1 : -len(bound)]
+                return Element(node.args[0], *lead, *[Symbol(":")] * len(bound) * bool(lead))
+            if isinstance(node, Choose) and node.args[0] in bound:
+                return Listed(*map(whole, node.args[1:]))
+            return (
+                named("chol", node.args[0]) if isinstance(node, Cholesky) and node.indices == bound else node
+            )
+
+        # Only multiples of single arrays: a product of two would read as a matrix product.
+        total = Add(*(c * whole(rest) for c, rest in (term.as_coeff_Mul() for term in Add.make_args(body))))
+        if symbols_of(total).isdisjoint(bound):
+            return self._piece(total)
+        if bound and body in (Equal(*bound[:1], bound[-1]), Where(Equal(bound[0], bound[-1]), 1, 0)):
+            return self.notation.literal("I"), Level.ATOM
+        with self.naming(bound):
+            inside = self.notation.group(self(body), "[]")
+            return f"{inside}_{{{', '.join(map(self, bound))}}}", Level.ATOM
+
+    def _inverse(self, matrix: Operand) -> str:
+        return self.notation.power(self(matrix, Level.ATOM), "-1", True)
+
+    def _cholesky_node(self, matrix: Operand, *at: Expr) -> Piece:
+        return self.notation.element(self._call("chol", [matrix])[0], list(map(self, at))), Level.ATOM
+
+    def _cholesky_slope_node(self, matrix: Operand, *at: Expr) -> Piece:
+        entry = self.notation.element(self(matrix, Level.ATOM), list(map(self, at[2:])))
+        d = self.notation.signs("∂")
+        return self.notation.fraction(d + self._cholesky_node(matrix, *at[:2])[0], d + entry), Level.QUOTIENT
+
+    def _solve_node(self, matrix: Operand, right: Operand, *at: Expr) -> Piece:
+        write, known = self.notation, self(right, Level.ATOM)
+        solution = self._inverse(matrix) + ("" if known == write.literal("I") else f" {known}")
+        indices = at[:1] if right.shape[1] == 1 else at
+        return write.element(write.group(solution), list(map(self, indices))), Level.ATOM
+
+    _lower_solve_node = _solve_node
+
+    def _quadratic_node(self, matrix: Operand, column: Operand) -> Piece:
+        vector = self(column, Level.ATOM)
+        row = f"{{{vector}}}" if self.notation.fractions_group else vector
+        return f"{row}{self.notation.signs('ᵀ')} {self._inverse(matrix)} {vector}", Level.PRODUCT

@@ -1,0 +1,121 @@
+"""From a log density to the density as a textbook writes it. The results are unevaluated, for printing."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import lru_cache
+
+import sympy
+from sympy import Add, Expr, Mul, Pow, S, exp, log, oo
+
+from mhdsl.algebra.indexed import MEMO_SIZE, LogSumExp, Prod, Total, parts_of, size_of
+from mhdsl.algebra.primitive import Where
+from mhdsl.algebra.special import Phi
+from mhdsl.derivation.nodes import LogDeterminant, named
+
+LONGEST_NUMBER = 64  # bits; a larger power stays a power
+LONGEST_EXPONENT = 16  # nodes
+
+
+def _plus(*terms: Expr) -> Expr:
+    flat = [part for term in terms for part in Add.make_args(term) if part != 0]
+    return Add(*flat) if all(term.is_Number for term in flat) else Add(*flat, evaluate=False)
+
+
+def _minus(first: Expr, second: Expr) -> Expr:
+    coefficient, rest = second.as_coeff_Mul()
+    factors = [f for f in Mul.make_args(rest) if f != 1]
+    return _plus(S(first), Mul(-coefficient, *factors, evaluate=False))
+
+
+def _choice(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr | None:
+    if not any(part == -oo or antilog(part) is not None for b in (chosen, otherwise) for part in parts_of(b)):
+        return None
+    return Where(condition, exponential(chosen), exponential(otherwise))
+
+
+# What each logarithmic node is the logarithm of, by the name of its class.
+_ANTILOGS: dict[str, Callable[..., Expr | None]] = {
+    "log": lambda x: x,
+    "Log1p": lambda x: 1 + x,
+    "Log1pSquare": lambda x: 1 + x**2,
+    "Softplus": lambda x: _plus(S.One, exponential(x)),
+    "InverseSoftplus": lambda x: _plus(exponential(x), S.NegativeOne),
+    "LogSoftplus": lambda x: log(_plus(S.One, exponential(x)), evaluate=False),
+    "Log1mExp": lambda x: _minus(S.One, exponential(x)),
+    "Log1mExpExp": lambda x: _minus(S.One, exp(-exp(x))),
+    "LogAddExp": lambda a, b: _plus(exponential(a), exponential(b)),
+    "LogSubtractExp": lambda a, b: _minus(exponential(a), exponential(b)),
+    LogSumExp.__name__: lambda body, *loop: Total(exponential(body), *loop),
+    LogDeterminant.__name__: lambda matrix: named("det", matrix),
+    "LogPhi": Phi,
+    "LogGamma": lambda x: named("Γ", x),
+    "LogGammaP": lambda *arguments: named("P", *arguments),
+    "LogGammaQ": lambda *arguments: named("Q", *arguments),
+    "LogBetaI": lambda a, b, u, v: named("I", a, b, u / (u + v)),
+    "LogStudentCdf": lambda df, z: S.Half + sympy.atan(z) / S.Pi if df == 1 else named("T", df, z),
+    "LogSkewNormalCdf": lambda *arguments: named("SkewCdf", *arguments),
+    "LogBetaBinomialCdf": lambda *arguments: named("BetaBinomialCdf", *arguments),
+    "LogBesselI0": lambda x: named("I₀", x),
+    "LogArc": lambda *arguments: named("Arc", *arguments),
+}
+
+
+@lru_cache(MEMO_SIZE)
+def antilog(node: Expr) -> Expr | None:
+    """What the node is the logarithm of, if it is one."""
+    rule = _ANTILOGS.get(type(node).__name__)
+    return rule(*node.args) if rule else None
+
+
+def _as_base(factor: Expr) -> Expr | None:
+    if isinstance(factor, Where):
+        return _choice(*factor.args)
+    if isinstance(factor, Total) and all(_as_power(term) for term in Add.make_args(factor.args[0])):
+        return Prod(exponential(factor.args[0]), *factor.args[1:])
+    return antilog(factor)
+
+
+def _as_power(term: Expr) -> tuple[Expr, Expr] | None:
+    """The base and exponent of exp(term)."""
+    factors = Mul.make_args(term)
+    bases = [(factor, base) for factor in factors if (base := _as_base(factor)) is not None]
+    if len(bases) != 1:
+        return None
+    exponent = Mul(*(factor for factor in factors if factor is not bases[0][0]))
+    short = size_of(exponent) <= LONGEST_EXPONENT and not exponent.has(exp, log)
+    return (bases[0][1], exponent) if short else None
+
+
+def is_short_power(base: Expr, exponent: Expr) -> bool:
+    """Whether this power of a fraction is a fraction that is worth writing out."""
+    if not (base.is_Rational and exponent.is_Integer and base != 0):
+        return False
+    return bool(max(abs(base.p), base.q).bit_length() * abs(exponent) <= LONGEST_NUMBER)
+
+
+@lru_cache(MEMO_SIZE)
+def exponential(total: Expr) -> Expr:
+    """exp(total), with each logarithm in it turned into a factor."""
+    if total.is_infinite:
+        return exp(total)
+    powers: dict[Expr, Expr] = defaultdict(lambda: S.Zero)
+    rest = []
+    for term in Add.make_args(total):
+        if power := _as_power(term):
+            powers[power[0]] += power[1]
+        elif term != 0:
+            rest.append(term)
+    coefficient, factors = S.One, []
+    for base, exponent in powers.items():
+        if is_short_power(base, exponent) and is_short_power(coefficient * base**exponent, S.One):
+            coefficient *= base**exponent
+        elif exponent == 1 and base.is_Mul:
+            coefficient *= Mul(*(factor for factor in base.args if factor.is_Rational))
+            factors += [factor for factor in base.args if not factor.is_Rational]
+        elif exponent != 0:
+            factors.append(base if exponent == 1 else Pow(base, exponent, evaluate=False))
+    if rest:
+        factors.append(exp(Add(*rest), evaluate=False))
+    return Mul(*([coefficient] if coefficient != 1 else []), *factors, evaluate=False)

@@ -1,0 +1,280 @@
+"""Rewrites that make a formula shorter to read. Each is an identity on the model's support."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache
+from typing import Any
+
+import sympy
+from sympy import Add, Expr, Mul, S, exp, log, oo
+
+from mhdsl.algebra.indexed import MEMO_SIZE, Choose, Element, Operand, Total, parts_of, size_of, symbols_of
+from mhdsl.algebra.logic import Present, is_condition
+from mhdsl.algebra.operations import Cholesky, LowerSolve, Solve
+from mhdsl.algebra.primitive import Equal, Less, Where
+from mhdsl.algebra.special import Digamma, LogGamma, LogSubtractExp, Phi, Softplus
+from mhdsl.algebra.steps import Rows
+from mhdsl.derivation.nodes import LogDeterminant, Quadratic, is_index
+from mhdsl.derivation.products import is_short_power
+
+FEW = 12  # terms that are worth rearranging, or writing out one by one
+
+
+@lru_cache(MEMO_SIZE)
+def tidy(expression: Expr) -> Expr:
+    if not expression.args:
+        return expression
+    arguments = tuple(map(tidy, expression.args))
+    node = expression if arguments == expression.args else expression.func(*arguments)
+    rule = _RULES.get(type(node).__name__)
+    rewritten = rule(*node.args) if rule else None
+    return node if rewritten is None else rewritten
+
+
+def _factored(matrix: Operand) -> Operand | None:
+    """A, if the matrix is its Cholesky factor."""
+    body = matrix.args[0]
+    return body.args[0] if isinstance(body, Cholesky) and body.indices == matrix.bound else None
+
+
+def _matrix_form(body: Expr, index: Expr) -> Expr | None:
+    """The determinant, quadratic form or trace that a sum over a Cholesky factor computes."""
+    if (
+        isinstance(body, log)
+        and isinstance(body.args[0], Cholesky)
+        and body.args[0].indices == (index, index)
+    ):
+        return LogDeterminant(body.args[0].args[0]) / 2
+    square = body.args[0] if isinstance(body, Total) else body
+    if square.is_Pow and square.exp == 2 and isinstance(square.base, LowerSolve):
+        (lower, right), at = square.base.operands, square.base.indices
+        if (matrix := _factored(lower)) is not None and at == (index, 1) and square is body:
+            return Quadratic(matrix, right)
+        if matrix is not None and (top := _factored(right)) is not None and at == (index, body.args[1]):
+            return Total(Solve(matrix, top, index, index), index, 1, top.shape[0])
+    return None
+
+
+def _total(body: Expr, index: Expr, low: Expr, high: Expr) -> Expr | None:
+    if low == 1 and (form := _matrix_form(body, index)) is not None:
+        operands = (part for part in parts_of(body) if isinstance(part, Operand))
+        if all(index not in symbols_of(o) and o.shape[0] == high for o in operands):
+            return form
+    if low.is_Integer and high.is_Integer and high - low < FEW:
+        picked = any(isinstance(part, Choose) and part.args[0] == index for part in parts_of(body))
+        if (picked or symbols_of(body) == {index}) and size_of(body) < 50:
+            return tidy(Add(*(body.xreplace({index: S(k)}) for k in range(low, high + 1))))
+    if index not in symbols_of(body) and not any(map(is_index, symbols_of(high - low))):
+        return (high - low + 1) * body
+    return None
+
+
+def _where(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr | None:
+    if condition == Present(chosen) and otherwise == -oo:  # guards against NaN
+        return chosen
+    if isinstance(condition, Less) and condition.args[1] == -log(2) and isinstance(chosen, LogSubtractExp):
+        return chosen  # both branches are the probability of one interval
+    return (
+        Where(1 - condition, otherwise, 0)
+        if chosen == 0 and is_condition(condition) and otherwise != -oo
+        else None
+    )
+
+
+def _less(left: Expr, right: Expr) -> Expr | None:
+    if isinstance(right, sympy.Float):  # stands for infinity
+        return S.One
+    return right if left == 0 and is_condition(right) else None
+
+
+def _power(base: Expr, exponent: Expr) -> Expr | None:
+    """(y/5 - m/5)² is (y - m)²/25."""
+    if base.is_Add and exponent == 2:
+        sizes = [abs(term.as_coeff_Mul()[0]) for term in base.args if not term.is_number]
+        if sizes and sizes[0] != 1 and sizes[0].is_Rational and sizes.count(sizes[0]) == len(sizes):
+            return Add(*(term / sizes[0] for term in base.args)) ** 2 * sizes[0] ** 2
+    return None
+
+
+def _log_gamma(x: Expr) -> Expr | None:
+    if x.is_Integer and 0 < x < 20:
+        return log(sympy.factorial(x - 1))
+    if (x - 1).is_positive and isinstance((x - 1).as_coeff_Mul()[1], exp):  # undo the guard against underflow
+        size, growth = (x - 1).as_coeff_Mul()
+        return LogGamma(x - 1) + log(size) + growth.args[0]
+    return (
+        tidy(log(sympy.gamma(x) / sympy.sqrt(S.Pi)) + log(S.Pi) / 2)
+        if x.is_Rational and x.q == 2 and 0 < x < 10
+        else None
+    )
+
+
+def _distributed(term: Expr) -> Expr:
+    factors = Mul.make_args(term)
+    sums = [factor for factor in factors if factor.is_Add]
+    if not sums or len(factors) == 1:
+        return term
+    rest = Mul(*(factor for factor in factors if factor is not sums[0]))
+    return Add(*(rest * part for part in sums[0].args))
+
+
+def _one_softplus(terms: tuple[Expr, ...]) -> Expr:
+    """a softplus(-x) + b softplus(x) = (a + b) softplus(x) - a x."""
+    weights: dict[Expr, Expr] = defaultdict(lambda: S.Zero)
+    for term in terms:
+        found = [factor for factor in Mul.make_args(term) if isinstance(factor, Softplus)]
+        key = found[0] if len(found) == 1 else S.One
+        weights[key] += term / key
+    for key in [key for key in weights if key != 1]:
+        x = key.args[0]
+        if x.could_extract_minus_sign() and Softplus(-x) in weights:
+            weight = weights.pop(key)
+            weights[Softplus(-x)] += weight
+            weights[S.One] -= weight * Add(*(-part for part in Add.make_args(x)))
+    return Add(*(weight * key for key, weight in weights.items()))
+
+
+def _sum(*terms: Expr) -> Expr:
+    total = Add(*terms, evaluate=False)
+    if len(terms) <= FEW and size_of(total) < 400 and not is_condition(total):
+        if sum(term.has(Softplus) for term in terms) > 1:
+            total = _one_softplus(terms)
+        for term in Add.make_args(total):  # (a - 1) x + x = a x
+            if (spread := _distributed(term)) is not term and term in Add.make_args(total):
+                total = min(total, total - term + spread, key=_length)
+    numbers = [term for term in Add.make_args(total) if _as_square_and_pi(term) is not None]
+    if len(numbers) > 1 or (numbers and numbers[0].as_coeff_Mul()[1].args[0] not in (2, 2 * S.Pi, S.Pi)):
+        squares, powers = zip(*map(_as_square_and_pi, numbers), strict=True)
+        if is_short_power(Mul(*squares), S.One):
+            return Add(
+                *(t for t in Add.make_args(total) if t not in numbers), _logarithm(Mul(*squares), sum(powers))
+            )
+    return total
+
+
+@lru_cache(MEMO_SIZE)
+def _as_square_and_pi(term: Expr) -> Any:
+    """(s, c) if the term is log(√s π^c) for a short fraction s."""
+    size, rest = term.as_coeff_Mul()
+    if not (isinstance(rest, log) and rest.is_number):
+        return None
+    square, power = S.One, S.Zero
+    for base, exponent in (factor.as_base_exp() for factor in Mul.make_args(rest.args[0])):
+        if base == S.Pi and exponent.is_Rational:
+            power += size * exponent
+        elif is_short_power(base, 2 * size * exponent) and base > 0:
+            square *= base ** (2 * size * exponent)
+        else:
+            return None
+    return square, power
+
+
+def _logarithm(square: Expr, power: Expr) -> Expr:
+    """log(√square π^power), with 2π together if that is shorter."""
+
+    def form(base: Expr, square: Expr) -> tuple[tuple[bool, int], Expr]:
+        whole, root = sympy.sqrt(square).as_coeff_Mul()
+        inside = root**2
+        if whole.q % inside == 0:  # 1/√3, not √3/3
+            whole, inside = whole * inside, 1 / inside
+        logs = (log(x) if x >= 1 else -log(1 / x) for x in (whole, inside))
+        return (root != 1, whole.p * whole.q), next(logs) + next(logs) / 2 + power * log(base)
+
+    forms = [form(S.Pi, square)]
+    if is_short_power(S(2), 2 * power):
+        forms.append(form(2 * S.Pi, square / 2 ** (2 * power)))
+    return min(forms, key=lambda found: found[0])[1]
+
+
+def collected(total: Expr, varying: Collection[Expr]) -> Expr:
+    """With the terms that differ only in a fixed factor added up: k x + 2x is (k + 2) x."""
+    weights: dict[Expr, list[Expr]] = defaultdict(list)
+    for term in Add.make_args(total):
+        factors = Mul.make_args(term)
+        key = [f for f in factors if isinstance(f, log | Total) or any(s in varying for s in symbols_of(f))]
+        weights[Mul(*key)].append(Mul(*(factor for factor in factors if factor not in key)))
+    return Add(*(Add(*found) * key for key, found in weights.items()))
+
+
+def _length(total: Expr) -> int:
+    return sum(size_of(term) for term in Add.make_args(total))
+
+
+_RULES: dict[str, Callable[..., Expr | None]] = {
+    "Add": _sum,
+    "Pow": _power,
+    "Total": _total,
+    "Where": _where,
+    "Less": _less,
+    "LessEqual": lambda left, right: S.Zero if isinstance(right, sympy.Float) else None,
+    "Choose": lambda index, *options: options[0] if len(set(options)) == 1 else None,
+    "Weighted": lambda weight, value: weight * value,
+    "Difference": lambda a, b: a - b,
+    "Expm1": lambda x: exp(x) - 1,
+    "Log1p": lambda x: log(1 + x),
+    "Log1pSquare": lambda x: log(1 + tidy(x**2)),
+    "OverOnePlusSquare": lambda x: x / (1 + x**2),
+    "InverseMills": lambda x: exp(-(x**2) / 2) / sympy.sqrt(2 * S.Pi) / Phi(x),
+    "LogGamma": _log_gamma,
+    "LogRising": lambda x, n: tidy(LogGamma(x + n) - LogGamma(x)),
+    "DigammaStep": lambda x, n: Digamma(x + n) - Digamma(x),
+}
+
+
+def _common_factor(terms: list[Expr]) -> Expr:
+    """The sum of the terms, with what they all share in front."""
+    if not 1 < len(terms) <= FEW:
+        return Add(*terms)
+    shared = Mul(*set.intersection(*(set(Mul.make_args(term.as_coeff_Mul()[1])) for term in terms)))
+    sizes = {abs(term.as_coeff_Mul()[0]) for term in terms}
+    size = sizes.pop() if len(sizes) == 1 and shared != 1 else S.One
+    return Mul(size, shared, Add(*(term / shared / size for term in terms)))
+
+
+def summed(body: Expr, rows: Rows) -> Expr:
+    """The sum of the body over the rows, with whatever does not vary taken out of it."""
+    indices = frozenset(rows.indices)
+    tests = Mul.make_args(rows.condition)
+    outer = Mul(*(test for test in tests if symbols_of(test).isdisjoint(indices)))
+    groups: dict[Expr, list[Expr]] = defaultdict(list)
+    for term in Add.make_args(body) if indices else ():
+        size, rest = term.as_coeff_Mul()
+        fixed = Mul(*(factor for factor in Mul.make_args(rest) if symbols_of(factor).isdisjoint(indices)))
+        varying = Mul(*(f for f in Mul.make_args(rest) if not symbols_of(f).isdisjoint(indices)))
+        groups[fixed].append(size * varying)
+    sums = []
+    for fixed, terms in groups.items():
+        for part in _apart(terms):
+            size, inner = _common_factor(part).as_coeff_Mul()
+            sums.append(
+                size
+                * fixed
+                * _nested(inner, rows, [t for t in tests if not symbols_of(t).isdisjoint(indices)])
+            )
+    return Where(outer, Add(*sums) if indices else body, 0)
+
+
+def _apart(terms: list[Expr]) -> Iterable[list[Expr]]:
+    return filter(
+        None, ([term for term in terms if term.is_number == constant] for constant in (False, True))
+    )
+
+
+def _nested(body: Expr, rows: Rows, tests: list[Expr]) -> Expr:
+    for loop in reversed(rows.loops):
+        own = [test for test in tests if loop.symbol in symbols_of(test)]
+        tests = [test for test in tests if test not in own]
+        equal = (test.args[::side] for test in own if isinstance(test, Equal) for side in (1, -1))
+        known = {
+            read: value for read, value in equal if loop.symbol not in symbols_of(value) and read.is_integer
+        }
+        value = known.get(loop.symbol)
+        if value is not None and (value - loop.low).is_nonnegative and (loop.high - value).is_nonnegative:
+            body = Where(Mul(*own), body, 0).xreplace({loop.symbol: value})
+            continue
+        body = Where(Mul(*own), body.xreplace({r: v for r, v in known.items() if isinstance(r, Element)}), 0)
+        counted = _total(body, *loop) if loop.symbol not in symbols_of(body) else None
+        body = Total(body, *loop) if counted is None else counted
+    return body

@@ -1,0 +1,220 @@
+"""The compiled joint density, rearranged to be read: names are kept, long parts get names, and sums are pulled apart.
+
+Everything here is steps and sums that an Evaluator can compute, so the page can be checked by its numbers.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import sympy
+from sympy import Add, Expr, S, Symbol
+
+from mhdsl.algebra.array import over
+from mhdsl.algebra.graphs import components
+from mhdsl.algebra.indexed import Element, LogSumExp, Node, new_index, parts_of, size_of, symbols_of
+from mhdsl.algebra.operations import Forward
+from mhdsl.algebra.primitive import Where
+from mhdsl.algebra.root import Root
+from mhdsl.algebra.special import LogAddExp
+from mhdsl.algebra.steps import Loop, Rows, Step
+from mhdsl.derivation.gradient import Share, Shares, gathered_steps
+from mhdsl.derivation.nodes import Slope
+from mhdsl.derivation.plain import wall_condition
+from mhdsl.derivation.tidy import collected, summed, tidy
+from mhdsl.errors import Span
+from mhdsl.symbolic.discrete import summed_out
+from mhdsl.symbolic.inline import inlined
+from mhdsl.symbolic.joint import Joint, Term
+
+LONG_PART = 24  # nodes; a longer sum inside a function would be repeated in every derivative
+
+
+def _kept_by_name(joint: Joint) -> set[Symbol]:
+    """Arrays that read better by name. Those that hide a discrete unknown must be inlined to sum it out."""
+    steps, evaluator = joint.evaluator.steps, joint.evaluator
+    discrete = {block.coordinate for block in joint.blocks if block.integer}
+
+    def inputs(array: Symbol) -> list[Symbol]:
+        return [symbol for step in steps.get(array, ()) for symbol in symbols_of(step.body)]
+
+    for group in components([step.array for step in joint.steps] if discrete else [], inputs):
+        if any(symbol in discrete for array in group for symbol in inputs(array)):
+            discrete.update(group)
+    kept = {step.array for step in joint.model.definitions}
+    for block in joint.blocks:
+        draw = block.draw
+        if draw.structure in ("ordered", "sum_to_zero", "ordered simplex") or any(
+            s.body.has(Root) for s in block.steps
+        ):
+            kept.add(draw.variable.symbol)
+        if not evaluator.is_fixed(sympy.Tuple(*draw.support)):
+            kept.add(draw.variable.symbol)
+    return kept - discrete
+
+
+class Worked:
+    def __init__(self, joint: Joint) -> None:
+        """`joint` is in the user's own variables."""
+        self.joint = summed_out(inlined(replace(joint, stored=joint.stored | _kept_by_name(joint))))
+        self.shapes = dict(self.joint.evaluator.shapes)
+        self.varying = set(self.joint.evaluator.varying)
+        self.names = {*joint.model.variables, *(symbol.name for symbol in self.shapes)}
+        self._numbers = itertools.count(1)
+        self._roots = {
+            step.body: step.left
+            for step in self.joint.steps
+            if step.body.has(Root) and step.array in self.joint.stored
+        }
+        self.parts: list[Step] = []  # long parts of the terms, under new names
+        self.tables: dict[Symbol, list[Step]] = defaultdict(list)  # for each unknown that is summed out
+        self.summed_reads = {unknown.draws[0].variable.symbol for unknown in self.joint.summed}
+        self._renamed: dict[Symbol, Symbol] = {}
+        for summed_unknown in self.joint.summed:
+            self._tabulate(
+                summed_unknown.draws[0].variable.symbol, summed_unknown.single, summed_unknown.pair
+            )
+        self.walls = [term for term in self.joint.terms if wall_condition(term.body) is not None]
+        self.terms = self._merged([term for term in self.joint.terms if wall_condition(term.body) is None])
+
+    def unused(self, name: str) -> Symbol:
+        """A symbol for the page's own use."""
+        choices = itertools.chain([name], (f"{name}_{k}" for k in itertools.count()))
+        return Symbol(next(choice for choice in choices if choice not in self.names), real=True)
+
+    def _new_array(self, name: str, shape: tuple[Expr, ...]) -> Symbol:
+        array = self.unused(name)
+        self.names.add(array.name)
+        self.varying.add(array)
+        self.shapes[array] = shape
+        return array
+
+    def _tabulate(self, unknown: Symbol, *tables: Symbol | None) -> None:
+        for letter, table in zip("ab", tables, strict=True):
+            if table is not None:
+                self._renamed[table] = self._new_array(f"{letter}_{unknown.name}", self.shapes[table])
+                steps = (step for step in self.joint.steps if step.array == table)
+                shares = [
+                    Share(step.rows, step.indices, self._readable(step.body, step.rows)) for step in steps
+                ]
+                self.tables[unknown] += gathered_steps(self._renamed[table], shares, self.shapes[table])
+
+    def _forward(self, term: Term) -> Expr:
+        """The forward algorithm, as the recurrence that it is."""
+        assert term.draw is not None
+        unknown = term.draw.variable.symbol
+        single, pair = (tidy(operand).xreplace(self._renamed) for operand in term.body.operands)
+        (length, states), outer = single.shape, term.rows.indices
+        alpha = self._new_array(f"forward_{unknown.name}", (states, *self.shapes[unknown]))
+        k, t = new_index("k"), new_index("t")
+        rows = term.rows.within(Loop(k, S.One, states))
+        when = S.One if pair.shape[0] == 1 else t
+        arriving = over(states, lambda j: Element(alpha, j, *outer, t - 1) + pair.at(when, j, k), LogSumExp)
+        self.tables[unknown] += [
+            Step(alpha, (k, *outer, S.One), rows, single.at(S.One, k)),
+            Step(alpha, (k, *outer, t), rows.within(Loop(t, S(2), length)), single.at(t, k) + arriving),
+        ]
+        return over(states, lambda j: Element(alpha, j, *outer, length), LogSumExp)
+
+    def _merged(self, terms: list[Term]) -> list[Term]:
+        """One term for each statement and set of rows."""
+        groups: dict[tuple[int, Rows], list[Term]] = defaultdict(list)
+        for term in terms:
+            body = self._forward(term) if isinstance(term.body, Forward) else term.body
+            groups[term.span.start, term.rows].append(replace(term, body=body))
+        return [
+            replace(found[0], body=self._readable(Add(*(term.body for term in found)), rows))
+            for (_, rows), found in groups.items()
+        ]
+
+    def without_roots(self, body: Expr) -> Expr:
+        """With a variable that has no closed form in its coordinate under its own name."""
+        return body.xreplace(self._roots)
+
+    def _readable(self, body: Expr, rows: Rows) -> Expr:
+        body = tidy(self.without_roots(body).xreplace(self._renamed))
+        return self._with_named_parts(body, rows) if Rows(rows.loops).rectangular else body
+
+    def _with_named_parts(self, body: Expr, rows: Rows) -> Expr:
+        done: dict[Expr, Expr] = {}
+
+        def is_long(node: Expr, parent: Expr) -> bool:
+            if isinstance(parent, LogAddExp):
+                return size_of(node) > LONG_PART // 2 and not isinstance(node, LogAddExp)
+            if not node.is_Add or parent.is_Add or size_of(node) <= LONG_PART:
+                return False
+            reads = {p for p in parts_of(node) if isinstance(p, Element) and p.args[0] in self.varying}
+            return max(len(reads), len(symbols_of(node) & self.varying)) > 2
+
+        def visit(node: Expr, parent: Expr) -> Expr:
+            if size_of(node) <= LONG_PART // 2 or symbols_of(node).isdisjoint(self.varying):
+                return node
+            if node not in done:
+                closed = isinstance(node, Node | Where | Root)
+                short = node if closed else node.func(*(visit(part, node) for part in node.args))
+                done[node] = self._name(short, rows) if node is not body and is_long(short, parent) else short
+            return done[node]
+
+        return visit(body, S.Zero)
+
+    def _name(self, part: Expr, rows: Rows) -> Expr:
+        array = self._new_array(f"r{next(self._numbers)}", tuple(loop.high for loop in rows.loops))
+        self.parts.append(Step(array, rows.indices, rows, part))
+        return self.parts[-1].left
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        own = [
+            step.with_body(tidy(step.body)) for step in self.joint.steps if step.array not in self._renamed
+        ]
+        return [*own, *self.parts, *(step for steps in self.tables.values() for step in steps)]
+
+    @cached_property
+    def totals(self) -> list[Expr]:
+        """The log density: a sum for each statement, and then whatever no coordinate changes."""
+        by_statement: dict[Span, list[Expr]] = defaultdict(list)
+        constants = []
+        for term in self.terms:
+            for part in Add.make_args(term.body):
+                if symbols_of(part).isdisjoint(self.varying):
+                    constants.append(summed(part, term.rows))
+            varying = (p for p in Add.make_args(term.body) if not symbols_of(p).isdisjoint(self.varying))
+            by_statement[term.span].append(summed(Add(*varying), term.rows))
+        totals = (tidy(Add(*parts)) for parts in (*by_statement.values(), constants))
+        return [collected(total, self.varying) for total in totals if total != 0]
+
+    @cached_property
+    def slopes(self) -> list[Step]:
+        """The derivative in each array on the way back from the terms, and then in each coordinate."""
+        varying = self.varying | {Slope.along(array) for array in self.varying}
+        return [step.with_body(collected(step.body, varying)) for step in self._slopes()]
+
+    def _slopes(self) -> Iterator[Step]:
+        steps: dict[Symbol, list[Step]] = defaultdict(list)
+        for step in self.steps:
+            steps[step.array].append(step)
+        coordinates = dict.fromkeys(block.coordinate for block in self.joint.blocks if not block.integer)
+
+        def inputs(expressions: list[Expr]) -> list[Symbol]:
+            found = {symbol for expression in expressions for symbol in symbols_of(expression) & self.varying}
+            return sorted(found, key=lambda symbol: symbol.name)
+
+        def reads(array: Symbol) -> list[Symbol]:
+            return inputs([step.body for step in steps[array]])
+
+        active: dict[Symbol, None] = {}
+        for group in components(inputs([term.body for term in self.terms]), reads):
+            if any(array in coordinates or any(s in active for s in reads(array)) for array in group):
+                active |= dict.fromkeys(array for array in group if not array.is_integer)
+        shares = Shares(active)
+        for term in self.terms:
+            shares.add(term.body, term.rows)
+        for array in active:
+            for step in steps[array]:
+                shares.add(step.body, step.rows, Element(Slope.along(array), *step.indices))
+        for array in [*(a for a in reversed(active) if a not in coordinates), *coordinates]:
+            yield from gathered_steps(Slope.along(array), shares.of[array], self.shapes[array])
