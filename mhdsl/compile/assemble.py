@@ -61,7 +61,6 @@ class Assembly:
             lines += own
             self.programs += writer.programs
             self.proposals.append((proposal.variable.name, coordinates))
-        self.operations = sorted({name for program in self.programs for name in program.writer.operations})
         self.source = "\n".join([*self._imports(), *lines, ""])
 
     def _shown(self, array: Symbol, places: Any) -> Symbol:
@@ -108,7 +107,7 @@ class Assembly:
 
     def _imports(self) -> Lines:
         kernels = {kernel for program in self.programs for kernel in program.writer.printer.kernels}
-        kernels |= {*self.operations, *["choices.clamp"] * self.memory.clamps}
+        kernels |= {"choices.clamp"} if self.memory.clamps else set()
         imports = ("from mhdsl.numerics.{} import {}".format(*kernel.split(".")) for kernel in sorted(kernels))
         return ["import math", "", *imports]
 
@@ -119,7 +118,7 @@ class Assembly:
         settings = np.zeros(self.memory.used["settings"] + 1)
         settings[0] = bool(self.sites)
         product = Product(
-            self.source, _code(self.source, exported, tuple(self.operations)), self.memory.data(), settings,
+            self.source, _code(self.source, exported), self.memory.data(), settings,
             coordinates.size - integers, integers, self.memory.used["scratch"] + 1, 10 + self.density.writer.cost,
             self.values, np.empty((0, coordinates.size)), proposals=tuple(self.proposals), refit=self.refit,
             collapses=tuple(self.density.notes), log_concave=not self.sites and is_log_concave(printed),
@@ -143,12 +142,12 @@ def _has_bounds(joint: Joint) -> bool:
 
 
 @functools.lru_cache(32)
-def _code(source: str, exported: tuple[str, ...], operations: tuple[str, ...]) -> Code:
+def _code(source: str, exported: tuple[str, ...]) -> Code:
     """The source holds sizes but no data, so other data of the same shape usually finds it here."""
 
     def build() -> Code:
         from mhdsl.compile.native import build
 
-        return build(source, exported, operations)
+        return build(source, exported)
 
     return Entry(model_folder(), source, sources_stamp("numerics", "machine"), host_stamp()).remembered(build)

@@ -45,7 +45,6 @@ class LoopWriter:
     def __init__(self, memory: Memory) -> None:
         self.memory, self.printer = memory, Printer()
         self.cost = 0.0
-        self.operations: set[str] = set()
         self._tapes: dict[Step, tuple[Tape, Expr]] = {}
 
     def term(self, step: Step, with_gradient: bool) -> Lines:
@@ -212,10 +211,9 @@ class LoopWriter:
         first, last = node.operands[0].shape, node.operands[-1].shape
         sizes = (*first, last[0] if len(last) == 3 else last[-1])
         name = node.kernel + "_adjoint" * backwards
-        self.operations.add(name)
         self.cost += row_count(batch) * (20 + 0.3 * float(np.prod(sizes)) * (1 + backwards))
         arguments = ["scratch", *(operands * 2)[:2], start(step.left, len(node.shape)), memory.adjoint_shift, *sizes]
-        return self._nest(batch, ([], [f"{name.partition('.')[2]}({', '.join(map(str, arguments))})"], []), False)
+        return self._nest(batch, ([], [self.printer.call(name, *map(str, arguments))], []), False)
 
 
 def _is_steady(read: Expr, loops: Loops, recurring: frozenset[Symbol]) -> bool:

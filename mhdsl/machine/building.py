@@ -37,7 +37,7 @@ class _Unfinished(codegen.JITCodeLibrary):
 @global_compiler_lock
 def translate(function: Callable[..., Any], arguments: Any, returns: Any = None, **options: Any) -> Any:
     """Numba's result, whose library holds plain LLVM IR."""
-    cpu: Any = registry.cpu_target
+    cpu: Any = options.pop("target", registry.cpu_target)
     flags: Any = compiler.Flags()
     pipeline = options.pop("pipeline", compiler.Compiler)
     cpu.options.parse_as_flags(flags, OPTIONS | options)
@@ -82,14 +82,13 @@ def _hide_all_but(module: Module, names: Collection[str]) -> None:
             value.linkage = "internal"
 
 
-def inlinable(module: Module) -> bytes:
-    """Bitcode whose functions are compiled into each caller, where their sizes are constants."""
-    for function in module.functions:
+def bitcode(module: Module, inlined: bool) -> bytes:
+    """For linking later. `inlined` functions are compiled into each caller, where sizes are constants."""
+    for function in module.functions if inlined else ():
         if not function.is_declaration and not any(b"noinline" in text for text in function.attributes):
             function.add_function_attribute("alwaysinline")
     _optimise(module, target_machine(), level=1)
-    bitcode: bytes = module.as_bitcode()
-    return bitcode
+    return bytes(module.as_bitcode())
 
 
 def link(modules: Iterable[Module | bytes], exported: Collection[str]) -> Code:

@@ -166,4 +166,5 @@ def vectorisable(formula: Callable[..., Value]) -> Callable[..., Value]:
 
     infer_global(call, types.Function(Typing))
     lower_builtin(call, *doubles)(lambda _, builder, __, arguments: _emit_call(builder, formula, arguments))
+    vars(call)["is_vectorisable"] = True
     return call

@@ -1,0 +1,61 @@
+"""Numba cut down to loops over doubles. Loading its support for arrays, text and lists takes 0.4 seconds."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from numba import types
+from numba.core import compiler, cpu, typed_passes, untyped_passes
+from numba.core.compiler_machinery import PassManager
+from numba.core.typing import context, mathdecl
+from numba.cpython import mathimpl, numbers  # noqa: F401  (importing registers them)
+from numba.extending import intrinsic
+
+
+class _Typing(context.BaseContext):
+    def load_additional_registries(self) -> None:
+        self.install_registry(mathdecl.registry)
+
+
+class _Lowering(cpu.CPUContext):
+    def load_additional_registries(self) -> None:
+        self.install_registry(mathimpl.registry)
+
+
+class _Target:
+    options = cpu.CPUTargetOptions
+
+    @cached_property
+    def typing_context(self) -> Any:
+        return _Typing()
+
+    @cached_property
+    def target_context(self) -> Any:
+        return _Lowering(self.typing_context, "cpu")
+
+
+class _Pipeline(compiler.CompilerBase):
+    """No rewrites, and no single assignment: each variable keeps one type."""
+
+    def define_pipelines(self) -> list[Any]:
+        passes = PassManager("lean")
+        for step in (
+            untyped_passes.TranslateByteCode,
+            untyped_passes.FixupArgs,
+            untyped_passes.IRProcessing,
+            typed_passes.NopythonTypeInference,
+            typed_passes.NativeLowering,
+            typed_passes.NoPythonBackend,
+        ):
+            passes.add_pass(step)
+        passes.finalize()
+        return [passes]
+
+
+def _truncate(_: Any, value: Any) -> Any:
+    return types.int64(types.float64), lambda own, builder, _, values: own.cast(builder, *values, value, types.int64)
+
+
+BUILT_INS = {"int": intrinsic(_truncate)}  # Numba's own `int` would load all the rest
+LEAN: dict[str, Any] = {"target": _Target(), "pipeline": _Pipeline, "_nrt": False}  # options for `translate`
