@@ -5,12 +5,13 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import compiler, cpu, typed_passes, untyped_passes
 from numba.core.compiler_machinery import PassManager
 from numba.core.typing import context, mathdecl
 from numba.cpython import mathimpl, numbers  # noqa: F401  (importing registers them)
-from numba.extending import intrinsic
+from numba.extending import lower_builtin, type_callable
 
 
 class _Typing(context.BaseContext):
@@ -53,9 +54,12 @@ class _Pipeline(compiler.CompilerBase):
         return [passes]
 
 
-def _truncate(_: Any, value: Any) -> Any:
-    return types.int64(types.float64), lambda own, builder, _, values: own.cast(builder, *values, value, types.int64)
+def _whole(value: float) -> int:
+    return int(value)
 
 
-BUILT_INS = {"int": intrinsic(_truncate)}  # Numba's own `int` would load all the rest
+type_callable(_whole)(lambda _: lambda value: types.int64)
+lower_builtin(_whole, types.float64)(lambda _, builder, __, values: builder.fptosi(*values, ir.IntType(64)))
+
+BUILT_INS = {"int": _whole}  # Numba's own `int` would load all the rest
 LEAN: dict[str, Any] = {"target": _Target(), "pipeline": _Pipeline, "_nrt": False}  # options for `translate`
