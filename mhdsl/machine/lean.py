@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from functools import cached_property
 from typing import Any
 
@@ -9,12 +10,18 @@ from llvmlite import ir
 from numba import types
 from numba.core import compiler, cpu, typed_passes, untyped_passes
 from numba.core.compiler_machinery import PassManager
-from numba.core.typing import context, mathdecl
+from numba.core.typing import context, mathdecl, templates
 from numba.cpython import mathimpl, numbers  # noqa: F401  (importing registers them)
 from numba.extending import lower_builtin, type_callable
 
+_FUNCTIONS: Any = copy.copy(templates.builtin_registry)  # shares the lists that new functions join
+_FUNCTIONS.attributes = []
+
 
 class _Typing(context.BaseContext):
+    def install_registry(self, registry: Any) -> None:
+        super().install_registry(_FUNCTIONS if registry is templates.builtin_registry else registry)
+
     def load_additional_registries(self) -> None:
         self.install_registry(mathdecl.registry)
 
@@ -22,6 +29,9 @@ class _Typing(context.BaseContext):
 class _Lowering(cpu.CPUContext):
     def load_additional_registries(self) -> None:
         self.install_registry(mathimpl.registry)
+
+    def post_lowering(self, mod: Any, library: Any) -> None:
+        """Nothing allocates, so Numba's run-time library is not linked."""
 
 
 class _Target:
