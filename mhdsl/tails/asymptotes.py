@@ -12,8 +12,8 @@ from sympy import Expr, S, exp, log, pi
 
 from mhdsl.algebra import special
 from mhdsl.algebra.indexed import Choose
-from mhdsl.algebra.logic import Larger, Smaller
-from mhdsl.algebra.primitive import Comparison, Primitive, Weighted, Where
+from mhdsl.algebra.logic import Larger, Present, Smaller
+from mhdsl.algebra.primitive import Comparison, Less, Primitive, Weighted, Where
 from mhdsl.algebra.special.incomplete import LogGammaP, LogGammaQ, LogStudentCdf, log_student_density
 from mhdsl.algebra.special.integrals import LogBesselI0
 from mhdsl.evaluation.evaluator import NUMPY
@@ -34,6 +34,7 @@ def _templates() -> dict[type, tuple[Any, Any, Any]]:
     gamma_head = a * log(z) - special.LogGamma(a + 1)
     gamma_tail = (a - 1) * log(z) - z - special.LogGamma(a)
     student_tail = log_student_density(a, z) + log(special.Magnitude(z) / a)
+    rising_head = Where(Less(0, a), log(z) + special.LogGamma(a), Where(a, S.NaN, 0))
     return {
         special.Softplus: (exp(z), None, z),
         special.Sigmoid: (exp(z), None, S.One),
@@ -48,7 +49,7 @@ def _templates() -> dict[type, tuple[Any, Any, Any]]:
         special.LogPhi: (log_tail, None, -exp(log_tail)),
         special.Erf: (-S.One, 2 * z / sympy.sqrt(pi), S.One),
         special.LogGamma: (None, -log(z), (z - S.Half) * log(z) - z + log(2 * pi) / 2),
-        special.LogRising: (None, None, a * log(z)),  # here z is the first argument
+        special.LogRising: (None, rising_head, a * log(z)),  # here z is the first argument
         LogGammaP: (None, gamma_head, -exp(gamma_tail)),
         LogGammaQ: (None, -exp(gamma_head), gamma_tail),
         LogStudentCdf: (student_tail, None, -exp(student_tail)),
@@ -98,6 +99,8 @@ def _applied(node: Expr, parts: list[Growth]) -> Growth:
         return growth.larger(*parts)
     if isinstance(node, Smaller):
         return growth.negative(growth.larger(*map(growth.negative, parts)))
+    if isinstance(node, Present):
+        return choose(np.isnan(first[..., 0]), UNKNOWN, growth.constant(1.0))
     if isinstance(node, Where):
         return growth.by_sign(first, parts[1], parts[2], parts[1])
     if isinstance(node, Choose):

@@ -26,12 +26,12 @@ from mhdsl.symbolic.discrete import summed_out
 from mhdsl.symbolic.inline import inlined
 from mhdsl.symbolic.joint import Joint, joint_of
 from mhdsl.tails.growth import LOG
-from mhdsl.tails.rays import Rays, diverges
+from mhdsl.tails.rays import Rays, can_follow, diverges
 from mhdsl.tails.structure import Structure
 from mhdsl.target import Floats
 
 # Rays times rows. A parameter that more rows bear on almost always has its moments, and is not examined.
-MOST_ROWS, MOST_ROWS_IF_LIKELY = 2_000, 50_000
+MOST_ROWS, MOST_ROWS_IF_LIKELY = 1_000, 50_000
 LARGEST_EXPRESSION = 16  # elements
 
 
@@ -157,6 +157,8 @@ class _Search:
                 joint, (b.coordinate for b, is_own in zip(joint.blocks, own, strict=True) if is_own)
             )
             moved = [joint.evaluator.grid(t.rows).size for t in joint.terms if not structure.is_fixed(t.body)]
+            if not can_follow(structure):
+                continue
             for allowance, directions in self._directions(np.repeat(own, sizes)):
                 if len(directions) * (sum(moved) + len(orders)) > allowance:
                     break

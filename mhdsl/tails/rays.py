@@ -9,7 +9,17 @@ import numpy as np
 import sympy
 from sympy import Expr, Symbol
 
-from mhdsl.algebra.indexed import Element, Largest, LogSumExp, Prod, Reduction, Total, array_and_indices
+from mhdsl.algebra.indexed import (
+    Element,
+    Largest,
+    LogSumExp,
+    Prod,
+    Reduction,
+    Total,
+    array_and_indices,
+    parts_of,
+    symbols_of,
+)
 from mhdsl.algebra.operations import Operation
 from mhdsl.algebra.root import Root
 from mhdsl.algebra.steps import Rows, Step
@@ -45,9 +55,31 @@ def evaluator_at(joint: Joint, points: Floats) -> Evaluator:
     return evaluator
 
 
+def coordinate_names(joint: Joint) -> list[str]:
+    names = []
+    for block in joint.blocks:
+        grid, name = joint.evaluator.grid(block.rows), block.coordinate.name
+        places = [
+            grid.flat(joint.evaluator.at(index, grid)).astype(int).astype(str) for index in block.indices
+        ]
+        names += [f"{name}[{', '.join(at)}]" for at in zip(*places, strict=True)] if places else [name]
+    return names
+
+
 def slopes(start: Any, end: Any) -> Floats:
     """Of an affine expression, from its values a stride apart."""
     return np.where(start == end, 0.0, (end - start) / STRIDE)
+
+
+def can_follow(structure: Structure) -> bool:
+    """False if rays would be slow and tell nothing: for a long recurrence, or a matrix that moves."""
+    joint = structure.joint
+    for step in joint.steps:
+        if step.array in structure.moving and step.array in symbols_of(step.body):
+            if joint.evaluator.grid(step.rows).size > DEEPEST:
+                return False
+    parts = (part for term in joint.terms for part in parts_of(term.body))
+    return not any(isinstance(part, Operation) and structure.degree(part) > 1 for part in parts)
 
 
 class Rays:

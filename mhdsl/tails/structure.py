@@ -24,7 +24,7 @@ from mhdsl.algebra.indexed import (
     array_and_indices,
     symbols_of,
 )
-from mhdsl.algebra.logic import Larger, Smaller
+from mhdsl.algebra.logic import Larger, Present, Smaller
 from mhdsl.algebra.operations import LowerSolve, Solve
 from mhdsl.algebra.primitive import Comparison, Equal, Less, LessEqual, Weighted, Where
 from mhdsl.algebra.special.incomplete import LogGammaP, LogGammaQ, LogStudentCdf
@@ -216,6 +216,9 @@ class Structure:
         if node.is_Symbol or isinstance(node, Element):
             for found in self.of_steps(array_and_indices(node)[0], self.flaws, set()):
                 yield from found
+            return
+        if isinstance(node, Where) and node.args[0] == Present(node.args[1]):
+            yield from self.flaws(node.args[1], rows)
             return
         if isinstance(node, Reduction):
             parts = [(node.args[0], inside(node, rows))]

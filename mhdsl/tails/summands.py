@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from sympy import Add, Expr, Mul, S
 
-from mhdsl.algebra.indexed import Total, symbols_of
+from mhdsl.algebra.indexed import Total, array_and_indices, symbols_of
 from mhdsl.algebra.primitive import Equal, Weighted, Where
 from mhdsl.algebra.steps import Rows
 from mhdsl.tails.structure import Structure, branches, inside
@@ -58,6 +58,8 @@ def split(structure: Structure, node: Expr, rows: Rows, weight: Expr = S.One) ->
         yield from split(structure, value, rows.where(1 - Equal(factor, 0)), weight * factor)
     elif structure.degree(node) <= 1:
         yield Summand(rows, weight, node)
+    elif (body := _definition(structure, node)) is not None:
+        yield from split(structure, body, rows, weight)
     elif isinstance(node, Total):
         yield from split(structure, node.args[0], inside(node, rows), weight)
     elif structure.is_choice(node):
@@ -65,3 +67,12 @@ def split(structure: Structure, node: Expr, rows: Rows, weight: Expr = S.One) ->
             yield from split(structure, option, taken, weight)
     elif not (is_wall(node) and structure.holds(node.args[0], rows)):
         yield Summand(rows, weight, node)
+
+
+def _definition(structure: Structure, node: Expr) -> Expr | None:
+    """What an element stands for, if one formula gives its whole array."""
+    array, indices = array_and_indices(node)
+    steps = structure.evaluator.steps.get(array, ())
+    if len(steps) != 1 or not steps[0].whole or array in structure.joint.ancestors([steps[0].body]):
+        return None
+    return steps[0].body.xreplace(dict(zip(steps[0].indices, indices, strict=True)))
