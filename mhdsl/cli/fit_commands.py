@@ -68,9 +68,12 @@ def predict(
     """Simulate data from the prior or from a fit."""
     file = None if out is None else arguments.destination(out, [".csv"], [path, *data, *new, fit_path or ""])
     fit = None if fit_path is None else _load(fit_path)
+    if fit is None and not new:  # the prior needs no responses, which loading the data would ask for
+        data, new = (), data
     model = arguments.load_model(path, data)
     seed = arguments.announced_seed(seed)
     predictions = model.predict(fit=fit, data=list(new) or None, draws=draws, seed=seed)
+    tell_each("note", predictions.notes)
     table = predictions.summary(*names, full=full)
     if as_json:
         show_json({"seed": seed, "summary": table.to_dict()})

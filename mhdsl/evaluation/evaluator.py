@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Set
 from functools import reduce
 from typing import Any
 
@@ -53,6 +53,17 @@ class Evaluator:
         copy.values = ChainMap(dict(values or {}), self.values)
         copy.steps, copy.shapes, copy.varying = dict(self.steps), dict(self.shapes), set(self.varying)
         copy.draws, copy._grids = draws, self._grids
+        return copy
+
+    def forgetting(self, arrays: Set[Symbol]) -> Evaluator:
+        """A copy in which these arrays, and all that are computed from them, are unknown."""
+        copy, stale = self.branch(), set(arrays)
+        steps = [step for found in self.steps.values() for step in found]
+        while more := {step.array for step in steps if symbols_of(step.body) & stale} - stale:
+            stale |= more
+        copy.varying |= stale
+        copy.values = {array: values for array, values in self.values.items() if array not in stale}
+        copy.steps = {array: found for array, found in self.steps.items() if array not in arrays}
         return copy
 
     def define(self, step: Step) -> None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import sympy
-from sympy import Symbol
+from sympy import Expr, Symbol
 
 from mhdsl.algebra.graphs import components
 from mhdsl.algebra.indexed import new_index
@@ -28,15 +28,22 @@ from mhdsl.syntax import tree
 
 
 def check_model(
-    source: Source, statements: Sequence[tree.Statement], dataset: Dataset | None, predicting: bool = False
+    source: Source,
+    statements: Sequence[tree.Statement],
+    dataset: Dataset | None,
+    predicting: bool = False,
+    reduction: Callable[[CheckedModel, Expr], Expr] | None = None,
 ) -> CheckedModel:
-    """When `predicting`, missing responses stay observations, to be simulated."""
+    """When `predicting`, missing responses stay observations, and `reduction` may replace each `mean(x)`."""
     if not any(isinstance(statement, tree.Draw) for statement in statements):
         raise ModelError(
             f"{source.name} has no `~` statement", hint="a model is as short as `theta ~ Gamma(3, 2)`"
         )
-    model = _Builder(source, statements, dataset).build(predicting)
-    audit(model, predicting)
+    builder = _Builder(source, statements, dataset)
+    builder.scope.reduction = reduction or builder.scope.reduction
+    model = builder.build(predicting)
+    unknown = {draw.variable.symbol for draw in model.likelihoods if predicting}
+    audit(replace(model, evaluator=model.evaluator.forgetting(unknown)) if unknown else model, predicting)
     return model if predicting else with_implied_bounds(model)
 
 

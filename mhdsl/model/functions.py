@@ -125,7 +125,7 @@ def call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
     reduced = _reducer(elaborator, node, local)
     statistic = {"mean": _mean, "sd": _sd}.get(name, lambda r: r(REDUCTIONS[name], lambda x: x))
     shape, at = reduced
-    return Array(shape, lambda *indices: statistic(at(indices)))
+    return Array(shape, lambda *indices: scope.reduction(scope.model, statistic(at(indices))))
 
 
 def _require_count(node: tree.Call, count: int) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -46,6 +46,7 @@ class Scope:
         self.stated_labels: dict[str, tuple[Label, ...]] = {}
         self.work = 0  # nodes elaborated, which bounds the expansion of functions
         self.depth = 0  # of calls to the model's own functions
+        self.reduction: Callable[[CheckedModel, Expr], Expr] = lambda _, same: same
         self._label_values: dict[str, Symbol] = {}
 
     def declare(self, variable: Variable, varies: bool = False) -> Variable:

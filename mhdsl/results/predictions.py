@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
@@ -19,8 +19,10 @@ from mhdsl.results.writing import check_destination, write_csv
 class Predictions(Tabular):
     """Each quantity's draws, as (draws, *shape) or (chains, draws, *shape)."""
 
-    def __init__(self, quantities: Mapping[str, Quantity], draws: Mapping[str, NDArray[Any]]) -> None:
-        self.quantities, self._draws = quantities, draws
+    def __init__(
+        self, quantities: Mapping[str, Quantity], draws: Mapping[str, NDArray[Any]], notes: Sequence[str] = ()
+    ) -> None:
+        self.quantities, self._draws, self.notes = quantities, draws, list(notes)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self._draws:
@@ -42,7 +44,8 @@ class Predictions(Tabular):
         return Summary(sections, ESTIMATES, full)
 
     def table(self) -> Table:
-        return self.summary().table()
+        table = self.summary().table()
+        return Table(table.header, table.rows, [*table.notes, *self.notes])
 
     def save(self, path: str | PathLike[str], *names: str) -> None:
         """Write a CSV file with a row for each draw."""

@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 from sympy import Symbol
 
-from mhdsl.algebra.indexed import array_and_indices, symbols_of
+from mhdsl.algebra.indexed import array_and_indices
 from mhdsl.algebra.steps import Step
 from mhdsl.evaluation.evaluator import Evaluator
 from mhdsl.evaluation.grid import DRAW, Grid
@@ -47,16 +47,12 @@ def simulate(
     is whatever depends on it. Data that is not given is simulated afresh wherever a statement covers it.
     """
     base = model.evaluator
-    evaluator = base.branch(count)
-    chosen = [draw for draw in model.draws if draw in draws]
+    chosen = sorted(draws, key=lambda draw: draw.span.start)
     observed = {draw.variable.symbol for draw in chosen if draw.observed} - base.varying
+    evaluator = base.forgetting(observed).branch(count)
     for symbol in dict.fromkeys(draw.variable.symbol for draw in chosen):
         start = given.get(symbol, _inputs(base, symbol, chosen) if symbol in observed else np.nan)
         evaluator.initial[symbol] = np.full((count, *base.shape(symbol)), start, float)
-    stale = _downstream(base, observed)
-    evaluator.varying |= stale
-    evaluator.values = {symbol: values for symbol, values in base.values.items() if symbol not in stale}
-    evaluator.steps = {symbol: steps for symbol, steps in evaluator.steps.items() if symbol not in observed}
     for symbol in {*given, *(draw.variable.symbol for draw in model.priors)} - evaluator.initial.keys():
         values = given[symbol] if symbol in given else np.full((count, *base.shape(symbol)), np.nan)
         place = evaluator.initial if symbol in evaluator.steps else evaluator.values
@@ -80,13 +76,6 @@ def _inputs(evaluator: Evaluator, symbol: Symbol, draws: list[Draw]) -> Floats:
             grid = evaluator.grid(draw.element_rows)
             values.flat[grid.flat(evaluator.positions(symbol, draw.indices, grid))] = np.nan
     return values
-
-
-def _downstream(evaluator: Evaluator, symbols: set[Symbol]) -> set[Symbol]:
-    found, steps = set(symbols), [step for steps in evaluator.steps.values() for step in steps]
-    while more := {step.array for step in steps if symbols_of(step.body) & found} - found:
-        found |= more
-    return found
 
 
 def _step(draw: Draw, narrowed: bool) -> Step:

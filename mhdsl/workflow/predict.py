@@ -1,0 +1,207 @@
+"""Prior and posterior predictions, for the fitted data or for new rows and groups."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sympy import Symbol
+
+from mhdsl.algebra.indexed import symbols_of
+from mhdsl.errors import DataError, Error, Source
+from mhdsl.model.build import check_model
+from mhdsl.model.checked import CheckedModel, Draw, Variable
+from mhdsl.results.fit import Fit
+from mhdsl.results.naming import element_name, listed
+from mhdsl.results.posterior import Quantity
+from mhdsl.results.predictions import Predictions
+from mhdsl.simulation.ancestral import can_simulate, simulate
+from mhdsl.simulation.blocks import in_blocks
+from mhdsl.simulation.laws import Floats
+from mhdsl.simulation.pointwise import redrawn
+from mhdsl.simulation.recovery import recovered
+from mhdsl.symbolic.outline import axes_of
+from mhdsl.workflow import generative
+from mhdsl.workflow.fitted import Fitted, padded, sizes_in
+
+if TYPE_CHECKING:
+    from mhdsl.api import Model
+
+MOST_VALUES = 500_000_000  # over all draws
+MOST_EXPRESSION_VALUES = 50_000_000  # a larger named expression is left out
+SAME_DATA = (
+    "load the model with the data that was fitted (`--data`), and give new rows apart (`--new`, `data=`)"
+)
+
+
+def predict(
+    model: Model, fit: Fit | None = None, data: object = None, draws: int = 1000, seed: int | None = None
+) -> Predictions:
+    """Each observed variable, each parameter that had to be simulated, and the named expressions."""
+    count = generative.require_count("draws", draws, 1)
+    generator = np.random.default_rng(generative.chosen_seed(seed))
+    model = model if fit is None else _fitted_model(model, fit)
+    dataset = generative.bind_inputs(model, data)
+    unfitted = model.dataset is None
+    fitted = Fitted(
+        check_model(model.source, model.statements, dataset, True) if unfitted else model.checked, dataset
+    )
+    new = check_model(
+        model.source, fitted.statements(tuple(model.statements)), dataset, True, fitted.reduction
+    )
+    responses = [draw for draw in new.likelihoods if can_simulate(draw)] or new.likelihoods
+    given: dict[Symbol, Any] = {}
+    if fit is None:
+        generative.refuse_factors(new, "prior prediction")
+    else:
+        given = _carried_over(fitted, new, _posterior(model, fit, count, generator))
+    priors = [draw for draw in new.priors if _has_gaps(new, draw, given.get(draw.variable.symbol))]
+    generative.require_generative(new, [*priors, *responses], "prediction")
+    quantities = _quantities(new, responses, priors if responses else new.priors, count)
+    inputs = {} if fit is None else _inputs(fitted, new, given)
+
+    def block(size: int, known: dict[Symbol, Floats]) -> dict[Symbol, Floats]:
+        evaluator = simulate(new, [*priors, *responses], size, generator, inputs | known)
+        found = {variable.symbol: evaluator.array(variable.symbol) for variable in quantities}
+        again = [draw for draw in responses if draw.variable.symbol in inputs]
+        for symbol, values in redrawn(evaluator, again, generator).items():
+            found[symbol] = np.where(np.isnan(inputs[symbol]), found[symbol], values)
+        return {symbol: values for symbol, values in found.items() if symbol in evaluator.varying}
+
+    arrays = in_blocks(block, new, given, count)
+    results = {q.name: _finished(v, q, arrays[v.symbol]) for v, q in quantities.items() if v.symbol in arrays}
+    notes = [note for note in dataset.notes if data is not None]
+    if skipped := [draw.variable.name for draw in new.likelihoods if draw not in responses]:
+        notes.append(f"{listed(skipped)} cannot be simulated, since the density is taken as given.")
+    return Predictions({q.name: q for q in quantities.values()}, results, notes)
+
+
+def _fitted_model(model: Model, fit: Fit) -> Model:
+    """The model with the data of the fit."""
+    if not isinstance(fit, Fit):
+        raise Error(
+            f"`fit` must be a fit, not {type(fit).__name__}", hint="`mhdsl.load_fit` opens a saved one"
+        )
+    if not fit.draws:
+        raise Error("the fit has no draws to predict from")
+    if _meaning(Source(fit.posterior.text)) != _meaning(model.source):
+        raise Error(f"this fit is of another model than {model.source.name}", hint="sample this model first")
+    if live := getattr(fit.posterior, "model", None):
+        return live  # type: ignore[no-any-return]
+    if model.dataset is None:
+        raise DataError("a saved fit does not hold its predictors", hint=SAME_DATA)
+    outline = model.pipeline.outline
+    for name, quantity in fit.posterior.quantities.items():
+        same = outline.quantities.get(name) == quantity
+        if same and quantity.role == "observed":
+            values = model.checked.evaluator.array(outline.variables[name].symbol)
+            same = np.allclose(values, fit.posterior.observed(name), 1e-9, 0, equal_nan=True)
+        if not same:
+            raise DataError(f"this fit is of other data: `{name}` differs", hint=SAME_DATA)
+    return model
+
+
+def _meaning(source: Source) -> list[str]:
+    """The words and signs of a model, without its comments and layout."""
+    tokens = re.findall(r'"[^"\n]*"|#.*|\w+|\S', source.text)
+    return [token for token in tokens if not token.startswith("#")]
+
+
+def _posterior(model: Model, fit: Fit, count: int, generator: np.random.Generator) -> dict[str, Floats]:
+    """Every unknown, at draws that are spread evenly through the fit."""
+    pipeline, total = model.pipeline, fit.chains * fit.draws
+    chosen = np.divmod(np.arange(count) * total // count, fit.draws)
+    shown = {name: fit[name][chosen].reshape(count, -1).astype(float) for name in fit.parameters}
+    parameters = pipeline.outline.parameters(shown, count)
+    if pipeline.joint.summed:
+        parameters |= recovered(pipeline.joint, pipeline.with_coordinates(parameters, count), generator)
+    return {symbol.name: values for symbol, values in parameters.items()}
+
+
+def _carried_over(fitted: Fitted, new: CheckedModel, posterior: dict[str, Floats]) -> dict[Symbol, Floats]:
+    """The fit's draws of the elements that mean the same in the new data, and NaN for the others."""
+    given = {}
+    for name, values in posterior.items():
+        variable = new.variables[name]
+        sizes, shape = sizes_in(variable.shape), new.evaluator.shape(variable.symbol)
+        if variable.role == "data" and sizes & fitted.replaced:
+            continue  # the gaps that were imputed are in other rows
+        if renewed := sorted(sizes & fitted.replaced & fitted.rows):
+            _refuse_tied(new, variable, renewed[0])
+        elif changed := sorted(sizes & fitted.replaced & fitted.resized):
+            old, now = fitted.old.sizes[changed[0]], fitted.new.sizes[changed[0]]
+            raise DataError(
+                f"`{name}` was fitted with `{changed[0]}` = {old}, but now it is {now}", variable.span
+            )
+        else:
+            given[variable.symbol] = padded(values, (len(values), *shape))
+    return given
+
+
+def _refuse_tied(model: CheckedModel, variable: Variable, size: str) -> None:
+    """New rows get new values of a parameter, unless it is a series or a process that runs through them."""
+    draws = [draw for draw in model.priors if draw.variable == variable]
+    ends = (loop.high for draw in draws if draw.law.shape for loop in draw.event)
+    read = generative.ancestors(model, (draw.law.dependencies for draw in draws), through_laws=True)
+    if size in sizes_in(ends) or variable.symbol in read:
+        raise DataError(
+            f"the elements of `{variable.name}` depend on each other along `{size}`, "
+            "and the new data does not begin with the fitted rows",
+            draws[-1].span,
+            "append the new rows to the fitted ones, and leave their responses empty",
+        )
+
+
+def _has_gaps(model: CheckedModel, draw: Draw, values: Floats | None) -> bool:
+    grid = model.evaluator.grid(draw.element_rows)
+    places = grid.flat(model.evaluator.positions(draw.variable.symbol, draw.indices, grid))
+    return values is None or bool(np.isnan(values[0].ravel()[places]).any())
+
+
+def _inputs(fitted: Fitted, new: CheckedModel, given: dict[Symbol, Floats]) -> dict[Symbol, Floats]:
+    """Known values of the responses that the model also reads: a series goes on from these."""
+    bodies = [*(draw.law.dependencies for draw in new.draws), *(step.body for step in new.definitions)]
+    read, inputs = set().union(*map(symbols_of, bodies)), {}
+    for variable in dict.fromkeys(draw.variable for draw in new.likelihoods):
+        if variable.symbol in read or any(d.event for d in new.likelihoods if d.variable == variable):
+            values = new.evaluator.array(variable.symbol)
+            old = fitted.old.values.get(variable.name)
+            if old is not None and np.isnan(values).all() and not sizes_in(variable.shape) & fitted.replaced:
+                values = padded(old, values.shape)
+            inputs[variable.symbol] = values
+            if variable.symbol in given:  # with its gaps imputed
+                given[variable.symbol] = np.where(np.isnan(values), given[variable.symbol], values)
+    return inputs
+
+
+def _quantities(
+    model: CheckedModel, responses: list[Draw], priors: list[Draw], count: int
+) -> dict[Variable, Quantity]:
+    def quantity(variable: Variable, role: Any, integer: bool) -> Quantity:
+        return Quantity(variable.name, role, axes_of(variable, model), integer)
+
+    found = {draw.variable: quantity(draw.variable, "observed", draw.law.discrete) for draw in responses}
+    found |= {draw.variable: quantity(draw.variable, "parameter", draw.law.discrete) for draw in priors}
+    if (values := count * sum(q.size for q in found.values())) > MOST_VALUES:
+        hint = f"ask for at most {math.floor(count * MOST_VALUES / values):,} draws"
+        raise Error(f"the predictions would hold {values:,} numbers, which is too many", hint=hint)
+    for variable in model.variables.values():
+        if variable.role == "expression" and variable not in found:
+            expression = quantity(variable, "expression", False)
+            if count * expression.size <= MOST_EXPRESSION_VALUES:
+                found[variable] = expression
+    return found
+
+
+def _finished(variable: Variable, quantity: Quantity, values: Floats) -> Any:
+    unknown = np.flatnonzero(np.isnan(values).all(0))
+    if quantity.role == "observed" and unknown.size:
+        raise DataError(
+            f"`{element_name(quantity, int(unknown[0]))}` cannot be predicted: "
+            "no statement gives it, or its statement reads a missing value or has an invalid argument",
+            variable.span,
+            "to forecast a series, keep its past values in the data and leave the future ones empty",
+        )
+    return values.astype(np.int64) if quantity.integer and np.all(np.abs(values) < 2**53) else values
