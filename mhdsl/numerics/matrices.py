@@ -81,8 +81,9 @@ def _add_product(scratch: Memory, places: Any, sizes: Any, transposed: Any, sign
     (a, b, out), (rows, inner, columns) = places, sizes
     a_width, b_width = rows if transposed[0] else inner, inner if transposed[1] else columns
     if rows * inner * columns >= 4096:
-        letters = (_TRANSPOSED if transposed[1] else _PLAIN, _TRANSPOSED if transposed[0] else _PLAIN)
-        words, at = _words((*letters, columns, rows, inner, _ONE if sign > 0 else _MINUS_ONE, b_width, a_width, _ONE))
+        b_form, a_form = _TRANSPOSED if transposed[1] else _PLAIN, _TRANSPOSED if transposed[0] else _PLAIN
+        factor = _ONE if sign > 0 else _MINUS_ONE
+        words, at = _words((b_form, a_form, columns, rows, inner, factor, b_width, a_width, _ONE))
         first, second, result = _address(scratch, b), _address(scratch, a), _address(scratch, out)
         _dgemm(at, at + 8, at + 16, at + 24, at + 32, at + 40, first, at + 48, second, at + 56, at + 64, result, at + 16)
         return int(words[0])
