@@ -238,4 +238,4 @@ def morphed(target: Target, morph: Morph, scale: Floats | None = None) -> Morphe
         "recentring": None,
         "explain": explain and (lambda gamma: explain(maps.to_original(gamma[None])[0][0])),
     }
-    return MorphedTarget(**vars(maps.wrapped) | changes | {"morph": morph, "scale": scale, "maps": maps})
+    return MorphedTarget(**vars(maps.wrapped) | changes, morph=morph, scale=scale, maps=maps)

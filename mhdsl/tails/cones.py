@@ -71,7 +71,7 @@ def reach(linear: Floats, pieces: list[Floats], walls: Floats) -> float:
     units[units == 0] = 1.0
     linear, pieces, walls = linear / units, [options / units for options in pieces], walls / units
     walls = walls / np.abs(walls).max(axis=1, keepdims=True, initial=0)
-    middle, columns, lows, highs, sums = linear.copy(), [], [], [], []
+    middle, columns, lows, highs, sums, firsts = linear.copy(), [], [], [], [], [np.zeros(0)]
     for options in pieces:
         count, width, _ = options.shape
         middle += options.mean(axis=1).sum(axis=0)
@@ -79,12 +79,12 @@ def reach(linear: Floats, pieces: list[Floats], walls: Floats) -> float:
         columns.append((options[:, 1:] - options[:, :1]).reshape(-1, len(linear)))
         lows.append(np.full(count * (width - 1), -1 / width))
         highs.append(np.full(count * (width - 1), 1 - 1 / width))
-        sums.append(sparse.kron(sparse.eye(count), np.ones((1, width - 1))).tocsr()[: count * (width > 2)])
+        limited = count if width > 2 else 0  # with two options, the bounds see to the first's share
+        sums.append(sparse.kron(sparse.eye(count), np.ones((1, width - 1))).tocsr()[:limited])
+        firsts.append(np.full(limited, 1 / width))
     size = 1 / max(np.abs(walls).sum(axis=0).max(), 1)
     middle -= size * walls.sum(axis=0)
-    given = np.concatenate(
-        [np.full(block.shape[0], 1 / o.shape[1]) for block, o in zip(sums, pieces, strict=True)] or [[]]
-    )
+    given = np.concatenate(firsts)
     top = np.vstack([*columns, -size * walls, middle]).T
     scales = np.abs(top).max(axis=1, keepdims=True)
     shares = sparse.block_diag([*sums, sparse.csr_matrix((0, len(walls) + 1))])

@@ -64,8 +64,14 @@ def _narrow(forms: Forms, leaf: Expr, rows: Rows, found: Range) -> None:
     forms.structure.assume(leaf, rows, Range(max(known.low, found.low), min(known.high, found.high)))
 
 
-def all_elliptical(terms: list[Elliptical], dimension: int) -> Tails | None:
+def all_elliptical(forms: Forms, summands: list[Summand]) -> Tails | None:
     """The verdict if every term has a definite Q. Each Q is then within constant factors of |x|²."""
+    dimension, atoms = forms.dimension, [summand.atom for summand in summands]
+    if any(forms.structure.degree(atom) <= 2 or len(forms.leaves(atom, 1) or ()) == 1 for atom in atoms):
+        return None
+    terms = [term for summand in summands if (term := as_elliptical(forms, summand))]
+    if not terms or len(terms) < len(summands):
+        return None
     series = np.concatenate([term.series for term in terms])
     slot, first = growth.leading(series)
     # Different forms have different contours, so only powers of them may offset each other.

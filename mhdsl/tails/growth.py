@@ -20,6 +20,7 @@ SERIES, LOG, SIGN, CONSTANT = slice(0, 4), slice(4, 8), 8, 9
 ROUNDING = 1e-12  # a sum this much smaller than its terms has cancelled
 UNKNOWN: Growth = np.array([np.nan] * 9 + [0.0])
 _SLOTS = np.arange(4)
+_FLIP: Floats = np.array([-1.0] * 4 + [1.0] * 4 + [-1.0, 1.0])
 
 
 def series_of(*coefficients: Any) -> Floats:
@@ -107,7 +108,7 @@ def varying(growth: Growth) -> Growth:
 
 
 def negative(growth: Growth) -> Growth:
-    return growth * np.array([-1.0] * 4 + [1.0] * 4 + [-1.0, 1.0])
+    return growth * _FLIP
 
 
 def add(a: Growth, b: Growth) -> Growth:

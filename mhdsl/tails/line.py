@@ -79,7 +79,7 @@ def on_a_line(structure: Structure) -> Tails:
         return improper(steps)
     kind = min((end.kind for end in ends), key=HEAVIEST_FIRST.index)
     if not is_regular:
-        gap = "The theorems need a density that is positive and finite on the whole line, and that is not shown."
+        gap = "The theorems need π to be positive and finite on the whole line, and that is not shown."
         return Tails(kind, (*steps, gap))
     steps.append("In one dimension, a density that keeps falling meets the curvature condition.")
     if any(end.slope == 0 and not end.power < -1 for end in ends):

@@ -74,10 +74,9 @@ def slopes(start: Any, end: Any) -> Floats:
 def can_follow(structure: Structure) -> bool:
     """False if rays would be slow and tell nothing: for a long recurrence, or a matrix that moves."""
     joint = structure.joint
-    for step in joint.steps:
-        if step.array in structure.moving and step.array in symbols_of(step.body):
-            if joint.evaluator.grid(step.rows).size > DEEPEST:
-                return False
+    recurrences = (step for step in joint.steps if step.array in structure.moving & symbols_of(step.body))
+    if any(joint.evaluator.grid(step.rows).size > DEEPEST for step in recurrences):
+        return False
     parts = (part for term in joint.terms for part in parts_of(term.body))
     return not any(isinstance(part, Operation) and structure.degree(part) > 1 for part in parts)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from mhdsl.tails import cones
 from mhdsl.tails.concavity import is_log_concave
-from mhdsl.tails.elliptical import all_elliptical, as_elliptical
+from mhdsl.tails.elliptical import all_elliptical
 from mhdsl.tails.forms import Forms
 from mhdsl.tails.ridges import Shape, ShapeReader
 from mhdsl.tails.structure import Structure
@@ -24,14 +24,8 @@ _FLAWS = {
 
 def in_space(structure: Structure) -> Tails:
     forms, parts = Forms(structure), summands(structure)
-    round_terms = []
-    for part in parts:
-        if structure.degree(part.atom) <= 2 or len(forms.leaves(part.atom, 1) or ()) == 1:
-            break
-        round_terms.append(as_elliptical(forms, part))
-    if parts and len(terms := [term for term in round_terms if term]) == len(parts):
-        if verdict := all_elliptical(terms, forms.dimension):
-            return verdict
+    if verdict := all_elliptical(forms, parts):
+        return verdict
     shape = ShapeReader(forms, parts).shape
     if "singularity" in shape.flaws or "jump" in shape.flaws:
         raise Unsettled(_FLAWS[max(shape.flaws - {"kink"})])

@@ -42,7 +42,8 @@ POSITIVE = (sympy.exp, special.Softplus, special.Sigmoid, special.Phi)
 NEGATIVE = (special.LogPhi, special.Log1mExpExp)
 INCREASING = (
     *POSITIVE, *NEGATIVE, sympy.log, sympy.atan, sympy.sinh, sympy.tanh, sympy.asinh, special.Log1p,
-    special.Expm1, special.Erf, special.LogSoftplus, special.InverseSoftplus, special.LogAddExp, Larger, Smaller,
+    special.Expm1, special.Erf, special.LogSoftplus, special.InverseSoftplus, special.LogAddExp,
+    Larger, Smaller,
 )  # fmt: skip
 EVEN = (sympy.Abs, special.Magnitude, sympy.cosh, special.Log1pSquare)  # and increasing from 0
 
@@ -195,14 +196,7 @@ class Structure:
             if block.draw.structure == "simplex" and block.helper and len(block.indices) == 1:
                 index, low, high = block.draw.event[0]
                 shares.append((sympy.exp(Element(block.helper, index)), index, low, high))
-        for share, index, low, high in shares:
-            if isinstance(total, Total) and total.args[2:] == (low, high):
-                if _at(share, index, total.args[1]) == total.args[0]:
-                    return True
-            elif low.is_Integer and high.is_Integer:
-                if sympy.Add(*(_at(share, index, S(k)) for k in range(low, high + 1))) == total:
-                    return True
-        return False
+        return any(_is_sum_of(total, *share) for share in shares)
 
     def assume(self, node: Expr, rows: Rows, known: Range) -> None:
         """Record a range that was found by other means."""
@@ -214,7 +208,7 @@ class Structure:
 
     def _flaws(self, node: Expr, rows: Rows) -> Iterator[str]:
         if node.is_Symbol or isinstance(node, Element):
-            for found in self.of_steps(array_and_indices(node)[0], self.flaws, set()):
+            for found in self.of_steps(array_and_indices(node)[0], self.flaws, set[str]()):
                 yield from found
             return
         if isinstance(node, Where) and node.args[0] == Present(node.args[1]):
@@ -264,6 +258,13 @@ _DEFINED_ABOVE: dict[type, tuple[float, ...]] = {
     special.LogRising: (0, -TINY), LogGammaP: (0, 0), LogGammaQ: (0, 0), LogStudentCdf: (0,),
 }  # fmt: skip
 _SMOOTH = (*INCREASING, *EVEN, sympy.sin, sympy.cos, LogBesselI0, Weighted, Reduction, Operand)
+
+
+def _is_sum_of(total: Expr, share: Expr, index: Symbol, low: Expr, high: Expr) -> bool:
+    if isinstance(total, Total):
+        return bool(total.args[2:] == (low, high) and total.args[0] == _at(share, index, total.args[1]))
+    positions = range(low, high + 1) if low.is_Integer and high.is_Integer else ()
+    return bool(total == sympy.Add(*(_at(share, index, S(k)) for k in positions)))
 
 
 def _at(share: Expr, index: Symbol, value: Expr) -> Expr:

@@ -17,7 +17,7 @@ THEOREMS: dict[Kind, str] = {
     "exponential": "Johnson and Geyer's Theorems 2 and 4, then 1",
     "sub-exponential": "Johnson and Geyer's Theorems 3 and 5, then 2, 4 and 1",
 }
-WIDTH = 88
+WIDTH, LEFT = 88, 'style="text-align:left"'
 
 
 class Unsettled(Exception):
@@ -71,7 +71,7 @@ class Tails:
 
     def _repr_html_(self) -> str:
         rows = "".join(
-            f'<tr><th style="text-align:left">{label}</th><td style="text-align:left">{html.escape(text)}</td></tr>'
+            f"<tr><th {LEFT}>{label}</th><td {LEFT}>{html.escape(text)}</td></tr>"
             for label, text in self._findings()
         )
         return f"<table>{rows}</table><ol>{''.join(f'<li>{html.escape(s)}</li>' for s in self.steps)}</ol>"
