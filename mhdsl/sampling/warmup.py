@@ -258,7 +258,9 @@ class WarmUp:
             name == "auto" and is_stuck and ensemble.target.size <= MOST_FOR_TEMPERING
         ):
             covered = [ensemble.positions, draws.positions.reshape(-1, ensemble.target.size)]
-            covered += [] if self.atlas is None else [self.atlas.peaks]
+            if self.atlas is not None:
+                covered.append(self.atlas.peaks)
+                ensemble.use_frame(self.atlas.frames[0])  # the one that jumps leave the chains in
             rungs = install_ladder(ensemble, np.concatenate(covered), self.outset.landmarks)
             self.tuning = replace(self.tuning, rungs=rungs)
 

@@ -90,6 +90,11 @@ def test_no_chain_is_stranded_in_a_negligible_mode(targets):
         assert result.modes is None
 
 
+def test_tempering_and_jumps_together_keep_the_shape_of_each_mode(targets, assert_mean):
+    result = run(targets.mixture(0.3, 8, 1, 1), kernel="tempering")
+    assert_mean(np.minimum(result.positions**2, (result.positions - 8) ** 2) > 1, 0.3173105)
+
+
 def test_modes_with_no_gradient_are_tempered(targets, assert_mean):
     result = run(replace(targets.mixture(0.3, 20, 1, 1), has_gradient=False))
     assert result.kernel == "tempering"

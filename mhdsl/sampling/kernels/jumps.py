@@ -106,3 +106,7 @@ def among_modes(chain: Chain) -> None:
     mode = _draw_mode(chain)
     _move_within(chain, mode)
     _jump(chain, mode)
+    # Other moves, and the tempered replicas, need a frame that does not depend on where the chain is.
+    _use_frame(chain, 0)
+    _whiten(chain, 0, chain.current.position, chain.current.whitened)
+    pull_back(chain, chain.current)
