@@ -9,26 +9,23 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NoReturn
 
-import numba
 import numpy as np
 import sympy
-from numba.core.errors import NumbaError
-from numba.extending import is_jitted
 from numpy.typing import ArrayLike, NDArray
 
 from mhdsl.algebra.primitive import plain
 from mhdsl.compile.morph import morphed
 from mhdsl.errors import Error, did_you_mean
+from mhdsl.machine.loading import Code
 from mhdsl.results.fit import Fit
 from mhdsl.results.posterior import Axis, Quantity
 from mhdsl.results.progress import progress_bar
 from mhdsl.results.verdict import shortfall
 from mhdsl.sampling import chains, evaluate
 from mhdsl.sampling.limits import finite_array
-from mhdsl.sampling.native.inlining import OPTIONS, compiled
-from mhdsl.sampling.native.machine import DENSITY_SIGNATURE, Doubles, call_model, shifted
+from mhdsl.sampling.native.entries import installed
 from mhdsl.sampling.run import Options, Run
-from mhdsl.target import GRADIENT, VALUES, Compiled, Floats, Target
+from mhdsl.target import GRADIENT, Compiled, Floats, Target
 from mhdsl.transforms.scalar import Transform, default_transform
 
 Support = str | tuple[float, float]
@@ -79,59 +76,30 @@ def _transform(low: Any, high: Any) -> Transform:
 
 @functools.cache
 def _transformed_density() -> Compiled:
-    """Wraps a density of θ. Its data: the count, that density's address, and each element's bounds."""
-
-    def derived(low: float, high: float) -> Any:
+    def derived(low: float, high: float) -> tuple[Any, ...]:
         transform = _transform(low, high)
         theta, log_jacobian = transform.inverse(_X), transform.log_jacobian(_X)
         results = tuple(1.0 * plain(e) for e in (theta, theta.diff(_X), log_jacobian, log_jacobian.diff(_X)))
-        results = tuple(sympy.Float(e) if e.is_number else e for e in results)
-        return compiled(sympy.lambdify((_X, _LOW, _HIGH), results, "math"))
+        return tuple(sympy.Float(e) if e.is_number else e for e in results)
 
-    real, above, below, between = (derived(*bounds) for bounds in SUPPORTS.values())
+    def build() -> Code:
+        from mhdsl.compile.foreign import transformed_density
 
-    def density(
-        x: Doubles, gradient: Doubles, data: Doubles, settings: Doubles, theta: Doubles, mode: int
-    ) -> float:
-        count, total = int(data[0]), 0.0
-        slopes, changes = shifted(theta, count), shifted(theta, 2 * count)
-        for i in range(count):
-            low, high = data[2 + 2 * i], data[3 + 2 * i]
-            if low > -math.inf:
-                results = between(x[i], low, high) if high < math.inf else above(x[i], low, high)
-            else:
-                results = below(x[i], low, high) if high < math.inf else real(x[i], low, high)
-            theta[i], slopes[i], log_jacobian, changes[i] = results
-            total += log_jacobian if low < theta[i] < high else -math.inf  # rounding can reach a bound
-        if mode == VALUES or total == -math.inf:
-            return total
-        total += call_model(int(data[1]), theta, gradient, data, settings, theta, mode)
-        if mode == GRADIENT:
-            for i in range(count):
-                gradient[i] = gradient[i] * slopes[i] + changes[i]
-        return total
+        return transformed_density(
+            "transformed", [derived(*ends) for ends in SUPPORTS.values()], (_X, _LOW, _HIGH)
+        )
 
-    result: Compiled = numba.cfunc(DENSITY_SIGNATURE, **OPTIONS)(density)
-    return result
+    return installed("transformed", build, "external.py", "compile/foreign.py", "transforms/scalar.py")
 
 
-def _from_numba(log_density: Any, gradient: Any, count: int, is_scalar: bool) -> Compiled:
-    argument = numba.njit((lambda theta: theta[0]) if is_scalar else (lambda theta: theta.copy()))
-    slope = gradient or numba.njit(lambda _: 0.0)
+def _is_jitted(function: Any) -> bool:
+    return type(function).__module__.startswith("numba.") and hasattr(function, "py_func")
 
-    def density(theta: Any, out: Any, _data: Any, _settings: Any, _scratch: Any, mode: int) -> float:
-        try:  # a C function would swallow the exception and return 0
-            if mode == GRADIENT:
-                numba.carray(out, count)[:] = slope(argument(numba.carray(theta, count)))
-            return float(log_density(argument(numba.carray(theta, count))))
-        except Exception:
-            return math.nan
 
-    try:
-        result: Compiled = numba.cfunc(DENSITY_SIGNATURE, error_model="numpy")(density)
-    except NumbaError as error:
-        raise Error(f"Numba cannot call the log density or its gradient:\n{error}") from error
-    return result
+def _from_numba(*arguments: Any) -> Compiled:
+    from mhdsl.compile.foreign import from_numba
+
+    return from_numba(*arguments)
 
 
 class _FromPython:
@@ -209,7 +177,7 @@ class _Density:
         self._name, self._shape, self._bounds = name, theta.shape, _bounds(support, count)
         self._check(log_density, gradient, theta)
         self.start = np.array([float(x) for _, x, _ in self._derived(theta.ravel().tolist())])
-        self.is_compiled = is_jitted(log_density) and (gradient is None or is_jitted(gradient))
+        self.is_compiled = _is_jitted(log_density) and (gradient is None or _is_jitted(gradient))
         make = _from_numba if self.is_compiled else _FromPython
         self._inner: Any = make(log_density, gradient, count, theta.ndim == 0)
         offsets = np.random.default_rng(0).standard_normal((STARTS, count))

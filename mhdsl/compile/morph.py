@@ -2,38 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import math
-import os
-import sys
-import zlib
 from dataclasses import replace
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
-import platformdirs
-from numba import types
 
 from mhdsl.errors import Error
+from mhdsl.machine.loading import Code, Function
 from mhdsl.sampling import evaluate
 from mhdsl.sampling.morph import Morph, MorphedTarget
-from mhdsl.sampling.native.inlining import compiled
-from mhdsl.sampling.native.machine import (
-    DENSITY_SIGNATURE,
-    POINTER,
-    Doubles,
-    Struct,
-    c_function,
-    call_model,
-    pointer,
-    shifted,
-    struct,
-)
-from mhdsl.sampling.native.vectors import combine, copy, dot, set_scaled
-from mhdsl.target import GRADIENT, VALUES, Floats, Target
+from mhdsl.sampling.native.entries import installed
+from mhdsl.sampling.native.layout import Doubles, Struct, pointer, struct
+from mhdsl.target import Floats, Target
 
 # Further modes of the morphed density.
 PLACE = 3  # leave β in `gradient`, and return the log Jacobian
@@ -62,124 +43,22 @@ class Wrapping(Struct):
     log_volume: float
 
 
-@compiled
-def _radial(wrapping: Wrapping, radius: float, work: Doubles) -> tuple[float, float, float, float]:
-    """For the composed map: f / s, f', the log Jacobian, and its derivative by the chain rule."""
-    ratio, slope, log_jacobian, change = 1.0, 1.0, wrapping.log_volume, 0.0
-    results = shifted(work, 5)
-    work[1], work[2], work[3], work[4] = wrapping.dimension, wrapping.b, wrapping.r, wrapping.p
-    for address in (wrapping.polynomial, wrapping.exponential):
-        if address:
-            work[0] = ratio * radius
-            call_model(address, work, results, work, work, work, 0)
-            change += slope * results[3]
-            ratio, slope, log_jacobian = ratio * results[0], slope * results[1], log_jacobian + results[2]
-    return ratio, slope, log_jacobian, change
-
-
-@compiled
-def _inverse(wrapping: Wrapping, image: float, work: Doubles) -> float:
-    """By bisection, down to neighbouring doubles. Overflow counts as too far."""
-    low, high = 0.0, 1.0
-    while high * _radial(wrapping, high, work)[0] < image:
-        low, high = high, 2 * high
-    while image > 0.0:
-        middle = (low + high) / 2
-        if middle in (low, high):
-            break
-        if middle * _radial(wrapping, middle, work)[0] <= image:
-            low = middle
-        else:
-            high = middle
-    return low
-
-
-@compiled
-def _scale(wrapping: Wrapping, out: Doubles, matrix: Doubles, values: Doubles) -> None:
-    if wrapping.dense:
-        combine(out, matrix, values, wrapping.dimension)
-    else:
-        for i in range(wrapping.dimension):
-            out[i] = matrix[i] * values[i]
-
-
-def _density(
-    gamma: Doubles, gradient: Doubles, wrapping: Wrapping, settings: Doubles, scratch: Doubles, mode: int
-) -> float:
-    size, dimension = wrapping.size, wrapping.dimension
-    beta = shifted(scratch, wrapping.scratch_size)
-    work = shifted(beta, size)
-    if mode == INVERT:
-        return _inverse(wrapping, gamma[0], work)
-    radius = math.sqrt(dot(gamma, gamma, dimension))
-    ratio, slope, log_jacobian, change = _radial(wrapping, radius, shifted(work, size))
-    copy(beta, gamma, size)
-    _scale(wrapping, beta, wrapping.columns, gamma)
-    extent = 0.0
-    for i in range(dimension):
-        beta[i] = wrapping.center[i] + ratio * beta[i]
-        extent += abs(beta[i])
-    if mode == PLACE:
-        copy(gradient, beta, size)
-        return log_jacobian
-    if mode != VALUES and not extent + log_jacobian < math.inf:
-        return -math.inf  # overflow
-    density = call_model(wrapping.density, beta, gradient, wrapping.data, settings, scratch, mode)
-    if mode == GRADIENT:
-        # Along γ the map stretches by f', and across it by f / s.
-        _scale(wrapping, work, wrapping.rows, gradient)
-        set_scaled(gradient, ratio, work, dimension)
-        if radius > 0.0:
-            outward = (slope - ratio) * dot(gamma, work, dimension) / radius + change
-            for i in range(dimension):
-                gradient[i] += outward * gamma[i] / radius
-    return density + log_jacobian
-
-
-def _radial_module() -> ModuleType:
-    """The generated radial functions. They are kept in a file, so that later runs need no SymPy."""
-    derivation = Path(__file__).parents[1] / "symbolic" / "radial.py"
-    name = f"mhdsl_radial_{zlib.crc32(derivation.read_bytes()):08x}"
-    path = platformdirs.user_cache_path("mhdsl") / f"{name}.py"
-    try:
-        source = path.read_text(encoding="utf-8")
-    except (OSError, UnicodeError):
-        source = ""
-    body, _, checksum = source.rpartition("# ")
-    if not body or checksum != f"{zlib.crc32(body.encode())}\n":
-        from mhdsl.symbolic.radial import numeric_source
-
-        body = numeric_source()
-        _save(path, f"{body}# {zlib.crc32(body.encode())}\n")
-    module = sys.modules[name] = ModuleType(name)
-    exec(compile(body, str(path), "exec"), vars(module))
-    return module
-
-
-def _save(path: Path, text: str) -> None:
-    partial = path.with_suffix(f".{os.getpid()}.partial")
-    with contextlib.suppress(OSError):  # then the next run derives it again
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(path)
-
-
 @functools.cache
-def _machine_code() -> tuple[Any, Any, Any]:
-    """The morphed density, and the polynomial and exponential radial functions."""
-    module = _radial_module()
-    wrapped = types.float64(POINTER, POINTER, Wrapping.record, POINTER, POINTER, types.int64)
-    polynomial, exponential = (
-        c_function(f, DENSITY_SIGNATURE) for f in (module.polynomial, module.exponential)
-    )
-    return c_function(_density, wrapped), polynomial, exponential
+def _function(name: str) -> Function:
+    """The morphed density, or a radial function."""
+
+    def build() -> Code:
+        from mhdsl.compile.morphed_density import build
+
+        return build(name)
+
+    return installed(name, build, "compile/morph.py", "compile/morphed_density.py", "symbolic/radial.py")
 
 
 class _Maps:
     """The morphed density's code and data, and the maps between γ and β."""
 
     def __init__(self, target: Target, morph: Morph, scale: Floats) -> None:
-        density, polynomial, exponential = _machine_code()
         self._original, self._center = target, morph.center_in(target.dimension)
         self._scale, self._transposed = np.array(scale, order="C"), np.array(scale.T, order="C")
         wrapping = Wrapping(
@@ -188,8 +67,8 @@ class _Maps:
             scratch_size=target.scratch_size,
             size=target.size,
             dimension=target.dimension,
-            polynomial=polynomial.address if morph.is_polynomial else 0,
-            exponential=exponential.address if morph.is_exponential else 0,
+            polynomial=_function("polynomial").address if morph.is_polynomial else 0,
+            exponential=_function("exponential").address if morph.is_exponential else 0,
             b=morph.b or 0,
             r=morph.r or 0,
             p=morph.p or 0,
@@ -201,7 +80,7 @@ class _Maps:
         )
         data = np.frombuffer(bytes(wrapping)).copy()
         scratch_size = target.scratch_size + 2 * target.size + RADIAL_WORK
-        self.wrapped = replace(target, density=density, data=data, scratch_size=scratch_size)
+        self.wrapped = replace(target, density=_function("morphed"), data=data, scratch_size=scratch_size)
 
     def to_original(self, gammas: Floats) -> tuple[Floats, Floats]:
         wrapped = self.wrapped

@@ -35,9 +35,11 @@ def model_folder() -> Path:
 
 @functools.cache
 def sources_stamp(*folders: str) -> str:
-    """Changes whenever the package's code in these folders does."""
+    """Changes whenever the package's code in these folders or files does."""
     digest = hashlib.sha256(sys.version.encode())
     for folder in folders:
+        if folder.endswith(".py"):
+            digest.update((_PACKAGE / folder).read_bytes())
         for parent, children, names in os.walk(_PACKAGE / folder):
             children[:] = sorted(set(children) - {"__pycache__"})
             for name in sorted(name for name in names if name.endswith(".py")):

@@ -16,7 +16,7 @@ from mhdsl.sampling.checkpoint import Checkpoint
 from mhdsl.sampling.ensemble import Draws, Ensemble
 from mhdsl.sampling.frames import DenseFrame, Frame, ScaledFrame
 from mhdsl.sampling.morph import Morph
-from mhdsl.sampling.native.machine import announcing
+from mhdsl.sampling.native.entries import announcing
 from mhdsl.sampling.native.state import DIMINISHING, FROZEN
 from mhdsl.sampling.run import COMPILING, Options, Progress, Run, Shortfall
 from mhdsl.sampling.starts import Outset, at_positions, find_outset, require_finite

@@ -11,10 +11,10 @@ from mhdsl.sampling import evaluate
 from mhdsl.sampling.ensemble import Ensemble
 from mhdsl.sampling.fitting import fit_frame
 from mhdsl.sampling.frames import DenseFrame
-from mhdsl.sampling.kernels.jumps import DEGREES_OF_FREEDOM
 from mhdsl.sampling.modes import Mode
-from mhdsl.sampling.native.machine import Entry, pointer
-from mhdsl.sampling.native.state import DIAL, Chain, Ladder, Modes
+from mhdsl.sampling.native.entries import Entry
+from mhdsl.sampling.native.layout import pointer
+from mhdsl.sampling.native.state import CLAIM_DEGREES, DIAL, Ladder, Modes
 from mhdsl.target import Floats
 
 REAL_SHARE = 0.01  # a lighter mode is sampled but not reported
@@ -34,8 +34,8 @@ class Atlas:
     def _owners(self, positions: Floats) -> NDArray[np.intp]:
         claims = []
         for frame, share in zip(self.frames, self._proposed_shares, strict=True):
-            distances = np.log1p((frame.whiten(positions) ** 2).sum(1) / DEGREES_OF_FREEDOM)
-            power = (DEGREES_OF_FREEDOM + positions.shape[1]) / 2
+            distances = np.log1p((frame.whiten(positions) ** 2).sum(1) / CLAIM_DEGREES)
+            power = (CLAIM_DEGREES + positions.shape[1]) / 2
             claims.append(math.log(share) - frame.log_volume - power * distances)
         owners: NDArray[np.intp] = np.argmax(claims, axis=0)
         return owners
@@ -53,7 +53,7 @@ class Atlas:
             own = owners == k
             self.frames[k] = fit_frame(self.frames[k], positions[own], gradients[own], "full").as_dense()
 
-    def install(self, ensemble: Ensemble, move: Entry[Chain]) -> None:
+    def install(self, ensemble: Ensemble, move: Entry) -> None:
         frames: list[DenseFrame] = self.frames
         arrays = {
             "centers": [frame.center for frame in frames],

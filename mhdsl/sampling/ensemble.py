@@ -11,10 +11,8 @@ import numpy as np
 
 from mhdsl.sampling.evaluate import describe
 from mhdsl.sampling.frames import Frame, unit_frame
-from mhdsl.sampling.kernels.walks import integer_sweep, user_proposals
-from mhdsl.sampling.native.climb import climb
-from mhdsl.sampling.native.driver import advance
-from mhdsl.sampling.native.machine import Entry, pointer
+from mhdsl.sampling.native.entries import Entry, advance, climb, integer_sweep, user_proposals
+from mhdsl.sampling.native.layout import pointer
 from mhdsl.sampling.native.state import DIAL, STATISTICS, WORK_VECTORS, Chain, Point, Random
 from mhdsl.sampling.workers import Workers
 from mhdsl.target import Floats, Target
@@ -87,7 +85,7 @@ class Ensemble:
         self.order = np.arange(target.size)
         self.free_count = target.dimension
         self.free: Any = slice(target.dimension)  # indexes the last axis of positions
-        self.held_moves: list[Entry[Chain]] = []
+        self.held_moves: list[Entry] = []
         if target.proposals:
             proposed = np.concatenate([proposal.coordinates for proposal in target.proposals])
             others = np.setdiff1d(self.order, proposed)
@@ -151,7 +149,7 @@ class Ensemble:
         for chain in self.chains:
             chain.current.known = 0
 
-    def use_moves(self, moves: Sequence[Entry[Chain]]) -> None:
+    def use_moves(self, moves: Sequence[Entry]) -> None:
         """These follow the held coordinates' moves, and the last of all gives the acceptance rate."""
         addresses = np.array([move.address for move in (*self.held_moves, *moves)], np.int64)
         self.set(moves=self.keep("moves", addresses), move_count=len(addresses))
@@ -186,7 +184,7 @@ class Ensemble:
             chain.statistics = statistics + 8 * k * draws.planned
             chain.statistics_stride, chain.keeps_gradients = count * draws.planned, gradients != 0
             chain.thin, chain.adaptation, chain.row = thin, adaptation, draws.done
-        advance.load()
+        advance.address  # noqa: B018  (compiling must not be timed)
         while draws.done < draws.planned:
             seconds = self._seconds_per_transition * thin * count
             block = min(max(int(BLOCK_SECONDS / seconds), 1), draws.planned - draws.done)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mhdsl.sampling.native.driver import evaluate_rows
-from mhdsl.sampling.native.machine import pointer
+from mhdsl.sampling.native.entries import evaluate_rows
+from mhdsl.sampling.native.layout import pointer
 from mhdsl.sampling.native.state import Batch, Model
 from mhdsl.target import DENSITY, GRADIENT, VALUES, Floats, Target
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mhdsl.sampling.native.machine import pointer
+from mhdsl.sampling.native.layout import pointer
 from mhdsl.sampling.native.state import Map
 from mhdsl.target import Floats
 

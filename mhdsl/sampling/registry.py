@@ -5,18 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from mhdsl.errors import Error, did_you_mean
 from mhdsl.plugins import discover
-from mhdsl.sampling.kernels.hamiltonian import hamiltonian
-from mhdsl.sampling.kernels.nuts import no_u_turn
-from mhdsl.sampling.kernels.plugin import Propose, proposal_move
-from mhdsl.sampling.kernels.walks import independence, random_walk
-from mhdsl.sampling.native.machine import Entry
-from mhdsl.sampling.native.random import normal, uniform
-from mhdsl.sampling.native.state import Chain
+from mhdsl.sampling.native.entries import Entry, hamiltonian, independence, no_u_turn, random_walk
 
-__all__ = ["Kernel", "kernel_named", "kernel_names", "normal", "register", "uniform"]
+if TYPE_CHECKING:
+    from mhdsl.sampling.kernels.plugin import Propose
 
 ENTRY_POINTS = "mhdsl.kernels"
 SLOWEST_PACE = 200
@@ -27,7 +23,7 @@ class Kernel:
     """A move, and what warm-up must know to tune it. The functions take the number of coordinates."""
 
     name: str
-    move: Entry[Chain]
+    move: Entry
     aim: Callable[[int], float] | None  # the acceptance rate to tune the step for; None if it has no step
     first_step: Callable[[int], float]
     pace: Callable[[int], int] = lambda _: 1  # transitions that make a fairly new draw
@@ -35,7 +31,7 @@ class Kernel:
     needs_gradient: bool = False
     has_length: bool = False  # of a trajectory, which warm-up sets
     statistics: tuple[str, ...] = ()  # beyond those that every kernel has
-    companion: Entry[Chain] | None = None  # an untuned move made before each step
+    companion: Entry | None = None  # an untuned move made before each step
 
 
 RANDOM_WALK = Kernel(
@@ -74,6 +70,15 @@ _BUILT_IN = {kernel.name: kernel for kernel in (RANDOM_WALK, MALA, HMC, NUTS, TE
 _registered: dict[str, Kernel] = {}
 
 
+def __getattr__(name: str) -> Any:
+    """`normal` and `uniform`, for plug-ins. They import Numba, so they wait to be asked for."""
+    if name not in ("normal", "uniform"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from mhdsl.sampling.native import random
+
+    return getattr(random, name)
+
+
 def register(name: str, propose: Propose, acceptance: float | None = None) -> None:
     """Add a Metropolis-Hastings kernel.
 
@@ -82,12 +87,14 @@ def register(name: str, propose: Propose, acceptance: float | None = None) -> No
     `normal(random)` and `uniform(random)`. Warm-up centres and scales the coordinates so that the target is
     roughly standard normal, and tunes `step` for the `acceptance` rate; with none, `step` is 1.
     """
+    from mhdsl.sampling.kernels.plugin import PluginMove
+
     if name == "auto" or name in _BUILT_IN:
         raise Error(f"`{name}` is a built-in kernel, and cannot be replaced")
     if acceptance is not None and not 0 < acceptance < 1:
         raise Error(f"`acceptance` must lie between 0 and 1, not {acceptance!r}")
     aim = None if acceptance is None else lambda _: acceptance
-    _registered[name] = Kernel(name, proposal_move(name, propose), aim, lambda _: 1.0, RANDOM_WALK.pace)
+    _registered[name] = Kernel(name, PluginMove(name, propose), aim, lambda _: 1.0, RANDOM_WALK.pace)
 
 
 def kernel_names() -> list[str]:

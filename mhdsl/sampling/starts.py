@@ -12,8 +12,8 @@ from mhdsl.sampling import evaluate
 from mhdsl.sampling.ensemble import Draws, Ensemble
 from mhdsl.sampling.fitting import ALWAYS_DENSE, fit_frame
 from mhdsl.sampling.frames import Frame, ScaledFrame, diagonal_of, unit_frame
-from mhdsl.sampling.kernels.walks import scouting_sweep
 from mhdsl.sampling.modes import Mode, find_modes
+from mhdsl.sampling.native.entries import scouting_sweep
 from mhdsl.sampling.native.state import WARMING
 from mhdsl.target import Floats, Target
 

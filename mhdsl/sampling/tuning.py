@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 from mhdsl.sampling.crossing import Atlas
 from mhdsl.sampling.ensemble import Ensemble
-from mhdsl.sampling.kernels.jumps import among_modes
-from mhdsl.sampling.kernels.tempering import temper
+from mhdsl.sampling.native.entries import among_modes, temper
 from mhdsl.sampling.native.state import MAX_DEPTH
 from mhdsl.sampling.registry import HMC, TEMPERING, Kernel
 

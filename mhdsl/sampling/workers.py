@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import numpy as np
 
-from mhdsl.sampling.native.machine import Entry
+from mhdsl.sampling.native.entries import Entry
 from mhdsl.sampling.native.state import Chain
 
 WORTH_A_THREAD = 6e-4  # seconds
@@ -29,9 +29,9 @@ class Workers:
         self.stop = np.zeros(1, np.int64)  # compiled code gives up when this is set
         self._pool: ThreadPoolExecutor | None = None
 
-    def each(self, function: Entry[Chain], chains: Sequence[Chain], seconds: float) -> None:
+    def each(self, function: Entry, chains: Sequence[Chain], seconds: float) -> None:
         """Call the function on every chain, which is expected to take this long in all."""
-        function.load()
+        function.address  # noqa: B018  (compiled on this thread, which hears Ctrl-C)
         waiting = iter(chains)
         takes_part = seconds < LONGEST_BLIND_SPELL
         helpers = min(self.threads, len(chains)) - takes_part if seconds > WORTH_A_THREAD else 0
@@ -56,6 +56,6 @@ class Workers:
             self._pool = None
 
 
-def _drain(function: Entry[Chain], waiting: Iterator[Chain]) -> None:
+def _drain(function: Entry, waiting: Iterator[Chain]) -> None:
     for chain in waiting:
         function(chain)

@@ -8,8 +8,8 @@ import numba
 import numpy as np
 import pytest
 
+from mhdsl.machine.building import DENSITY_SIGNATURE
 from mhdsl.results.diagnostics import estimate
-from mhdsl.sampling.native.machine import DENSITY_SIGNATURE
 from mhdsl.target import Proposal, Target
 
 NORMAL, SKEWED, FUNNEL, STUDENT, MIXTURE, SEPARABLE, BOXED, COUNTS, SWITCH, GROUPS = range(10)

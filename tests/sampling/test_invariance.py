@@ -1,21 +1,21 @@
 """Exact draws in, the same distribution out; and not so once a line of the kernel's source is broken."""
 
+import importlib
 import inspect
-import sys
 
-import numba
 import numpy as np
 import pytest
 from scipy import stats
 
+from mhdsl.machine.loading import Library
 from mhdsl.sampling import evaluate, registry
 from mhdsl.sampling.crossing import Atlas, install_ladder
 from mhdsl.sampling.ensemble import Draws, Ensemble
 from mhdsl.sampling.frames import DenseFrame, ScaledFrame
-from mhdsl.sampling.kernels import hamiltonian, jumps, nuts, tempering, walks
 from mhdsl.sampling.modes import Mode
-from mhdsl.sampling.native.inlining import OPTIONS
-from mhdsl.sampling.native.state import FROZEN, Chain
+from mhdsl.sampling.native import entries
+from mhdsl.sampling.native.lowering import object_code
+from mhdsl.sampling.native.state import FROZEN
 from mhdsl.sampling.workers import Workers
 
 CHAINS, COUNT, TRANSITIONS = 500, 40_000, 4
@@ -26,11 +26,11 @@ LOW_RANK = ScaledFrame(np.zeros(2), np.array([0.5, 0.7]), np.array([[0.6, 0.8]])
 
 
 def broken(move, right, wrong):
-    source = inspect.getsource(sys.modules[move.function.__module__])
+    source = inspect.getsource(importlib.import_module(move.module))
     assert source.count(right) == 1
     namespace = {"__name__": __name__}
     exec(source.replace(right, wrong), namespace)
-    return numba.cfunc(numba.void(Chain.record), **OPTIONS)(namespace[move.function.__name__].function)
+    return Library(object_code("broken", namespace[move.name])).function("broken")
 
 
 def p_value(target, move, frame=DENSE, step=0.8, prepare=lambda ensemble: None, **fields):
@@ -79,7 +79,7 @@ def between_modes(targets, move):
     frames = DENSE, DenseFrame(np.full(2, 2.0), 0.4 * np.eye(2), 2.5 * np.eye(2))
     atlas = Atlas([Mode(frame, 0.0, 0.0, np.empty(0), 0.0) for frame in frames])
     target = targets.mixture(0.3, 2.0, 0.6, 2, 2 * COUNT)
-    return p_value(target, move, prepare=lambda ensemble: atlas.install(ensemble, walks.random_walk))
+    return p_value(target, move, prepare=lambda ensemble: atlas.install(ensemble, entries.random_walk))
 
 
 def on_ladder(targets, move):
@@ -103,31 +103,31 @@ def on_ladder(targets, move):
 MOMENTA = "(start + chain.current.density) - (end + chain.candidate.density)"
 CASES = {
     "random walk": (
-        walks.random_walk,
+        entries.random_walk,
         on_skewed(),
         "[0] * normal(chain.random)\n",
         "[0] * normal(chain.random) + 0.1\n",
     ),
-    "independence": (walks.independence, on_skewed(), "math.log(ratio)", "0.0"),
-    "integers": (walks.integer_sweep, on_counts, "< 0.5 else -jump", "< 0.6 else -jump"),
-    "user's proposal": (walks.user_proposals, with_proposal, "(chain, log_hastings)", "(chain, 0.0)"),
-    "mala": (hamiltonian.hamiltonian, on_skewed(frame=LOW_RANK), MOMENTA, "0.0"),
-    "hmc": (hamiltonian.hamiltonian, on_skewed(length=2.0), MOMENTA, "0.0"),
-    "refined hmc": (hamiltonian.hamiltonian, on_funnel, "while steps < used", "while steps < 0"),
+    "independence": (entries.independence, on_skewed(), "math.log(ratio)", "0.0"),
+    "integers": (entries.integer_sweep, on_counts, "< 0.5 else -jump", "< 0.6 else -jump"),
+    "user's proposal": (entries.user_proposals, with_proposal, "(chain, log_hastings)", "(chain, 0.0)"),
+    "mala": (entries.hamiltonian, on_skewed(frame=LOW_RANK), MOMENTA, "0.0"),
+    "hmc": (entries.hamiltonian, on_skewed(length=2.0), MOMENTA, "0.0"),
+    "refined hmc": (entries.hamiltonian, on_funnel, "while steps < used", "while steps < 0"),
     "nuts": (
-        nuts.no_u_turn,
+        entries.no_u_turn,
         on_skewed(step=0.7),
         "log_weight if log_weight < LARGEST_LOG_WEIGHT else",
         "0.0 *",
     ),
-    "mode jumps": (jumps.among_modes, between_modes, "log_jacobian + log_choice", "log_choice"),
+    "mode jumps": (entries.among_modes, between_modes, "log_jacobian + log_choice", "log_choice"),
     "moves within modes": (
-        jumps.among_modes,
+        entries.among_modes,
         between_modes,
         "accepts(chain, log_ratio)",
         "accepts(chain, 0.0)",
     ),
-    "tempering": (tempering.temper, on_ladder, "* gain", "* 0.0"),
+    "tempering": (entries.temper, on_ladder, "* gain", "* 0.0"),
 }
 
 

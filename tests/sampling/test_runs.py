@@ -3,6 +3,7 @@
 import _thread
 import ctypes
 import math
+import os
 import subprocess
 import sys
 import threading
@@ -16,6 +17,7 @@ from scipy import stats
 from mhdsl.errors import Error, ModelError
 from mhdsl.sampling import ensemble, evaluate, limits, registry, workers
 from mhdsl.sampling.chains import sample
+from mhdsl.sampling.native.lowering import numba_type
 from mhdsl.sampling.native.random import normal, uniform
 from mhdsl.sampling.native.state import Random
 from mhdsl.sampling.run import Options
@@ -41,14 +43,23 @@ def interrupt_after(draws):
     return progress
 
 
-def test_the_samplers_import_no_sympy_and_a_morph_no_numba():
-    code = "import sys, mhdsl.sampling.run; assert 'numba' not in sys.modules\n"
-    code += "import mhdsl.sampling.chains; assert not {'sympy', 'lark'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_a_second_run_imports_neither_numba_nor_sympy(tmp_path):
+    code = """
+import sys, mhdsl
+model = mhdsl.parse("x ~ Gamma(3, 2)")
+for morph in ("auto", mhdsl.Morph(b=1)):
+    assert model.sample(seed=1, morph=morph).ok
+print(sorted({"numba", "sympy"} & set(sys.modules)))
+"""
+    environment = os.environ | {"MHDSL_CACHE_DIR": str(tmp_path)}
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) for _ in range(2)
+    )
+    assert (first.strip(), second.strip()) == ("['numba', 'sympy']", "[]")
 
 
 def test_the_generator_is_xoshiro_and_its_normals_are_normal():
-    @numba.cfunc(numba.void(Random.record, numba.types.CPointer(numba.float64), numba.int64))
+    @numba.cfunc(numba.void(numba_type("Random"), numba.types.CPointer(numba.float64), numba.int64))
     def fill(random, out, count):
         for i in range(count):
             out[i] = uniform(random) if i < 2 else normal(random)

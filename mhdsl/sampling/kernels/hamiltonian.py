@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.sampling.native.inlining import compiled
-from mhdsl.sampling.native.machine import Doubles, entry
+from mhdsl.machine.inlining import compiled
+from mhdsl.sampling.native.layout import Doubles
 from mhdsl.sampling.native.points import copy_point, evaluate, metropolis, place, probability, require, vector
 from mhdsl.sampling.native.random import fill_normal, uniform
 from mhdsl.sampling.native.state import Chain, Point
@@ -108,7 +108,6 @@ def _trajectory(chain: Chain, length: float, steps: int) -> None:
     chain.diverging = 1
 
 
-@entry(Chain)
 def hamiltonian(chain: Chain) -> None:
     """HMC with a jittered length. With no length it takes one step, which is MALA."""
     step = chain.dial[0]

@@ -8,15 +8,14 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.sampling.native.inlining import compiled
-from mhdsl.sampling.native.machine import Doubles, call_entry, entry, shifted
+from mhdsl.machine.inlining import compiled
+from mhdsl.sampling.native.layout import Doubles
+from mhdsl.sampling.native.lowering import call_entry, shifted
 from mhdsl.sampling.native.points import accepts, evaluate, metropolis, place, pull_back, vector
 from mhdsl.sampling.native.random import uniform
-from mhdsl.sampling.native.state import WORK_VECTORS, Chain
+from mhdsl.sampling.native.state import CLAIM_DEGREES, WORK_VECTORS, Chain
 from mhdsl.sampling.native.vectors import add_scaled, combine, copy, dot
 from mhdsl.target import DENSITY
-
-DEGREES_OF_FREEDOM = 8.0
 
 
 @compiled
@@ -31,9 +30,9 @@ def _whiten(chain: Chain, mode: int, position: Doubles, out: Doubles) -> None:
 def _log_claim(chain: Chain, mode: int, position: Doubles) -> float:
     whitened = chain.work
     _whiten(chain, mode, position, whitened)
-    distance = math.log1p(dot(whitened, whitened, chain.free) / DEGREES_OF_FREEDOM)
+    distance = math.log1p(dot(whitened, whitened, chain.free) / CLAIM_DEGREES)
     log_height = math.log(chain.modes.shares[mode]) - chain.modes.log_volumes[mode]
-    return log_height - 0.5 * (DEGREES_OF_FREEDOM + chain.free) * distance
+    return log_height - 0.5 * (CLAIM_DEGREES + chain.free) * distance
 
 
 @compiled
@@ -101,7 +100,6 @@ def _jump(chain: Chain, mode: int) -> None:
     metropolis(chain, log_jacobian + log_choice)
 
 
-@entry(Chain)
 def among_modes(chain: Chain) -> None:
     mode = _draw_mode(chain)
     _move_within(chain, mode)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
+from mhdsl.machine.inlining import compiled, reordered
 from mhdsl.sampling.kernels.hamiltonian import draw_momentum, hit_wall, leapfrog, shears
-from mhdsl.sampling.native.inlining import compiled, reordered
-from mhdsl.sampling.native.machine import Doubles, entry
+from mhdsl.sampling.native.layout import Doubles
 from mhdsl.sampling.native.points import copy_point, vector
 from mhdsl.sampling.native.random import uniform
 from mhdsl.sampling.native.state import Chain, Point
@@ -66,7 +66,6 @@ def _extend(chain: Chain, end: Point, momentum: Doubles, step: float, leaves: in
     return total, leaves
 
 
-@entry(Chain)
 def no_u_turn(chain: Chain) -> None:
     # Each end's momentum points away from the other end, so that both are integrated forwards.
     end, momentum = chain.candidate, chain.work

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
+from mhdsl.machine.inlining import compiled
 from mhdsl.sampling.kernels.walks import integer_jump
-from mhdsl.sampling.native.inlining import compiled
-from mhdsl.sampling.native.machine import Doubles, entry, shifted
+from mhdsl.sampling.native.layout import Doubles
+from mhdsl.sampling.native.lowering import shifted
 from mhdsl.sampling.native.points import accepts, evaluate, place, probability, tune
 from mhdsl.sampling.native.random import normal, uniform
 from mhdsl.sampling.native.state import DIAL, WARMING, Chain, Point
@@ -86,7 +87,6 @@ def _swap(chain: Chain, rung: int) -> bool:
     return True
 
 
-@entry(Chain)
 def temper(chain: Chain) -> None:
     current, size, own = chain.current, chain.model.size, chain.ladder.replicas
     copy(own, current.whitened, chain.free)

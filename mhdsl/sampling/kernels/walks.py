@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.sampling.native.inlining import compiled
-from mhdsl.sampling.native.machine import call_model, entry, shifted
+from mhdsl.machine.inlining import compiled
+from mhdsl.sampling.native.lowering import call_model, shifted
 from mhdsl.sampling.native.points import copy_point, evaluate, metropolis, try_whitened, tune
 from mhdsl.sampling.native.random import fill_normal, normal, uniform
 from mhdsl.sampling.native.state import DIAL, WARMING, Chain
@@ -19,14 +19,12 @@ LONG_JUMP_RATE = 0.25
 LONGEST_INTEGER_STEP = 1e15  # doubles hold whole numbers exactly a little beyond this
 
 
-@entry(Chain)
 def random_walk(chain: Chain) -> None:
     for i in range(chain.free):
         chain.candidate.whitened[i] = chain.current.whitened[i] + chain.dial[0] * normal(chain.random)
     chain.acceptance = try_whitened(chain, 0.0, DENSITY)
 
 
-@entry(Chain)
 def independence(chain: Chain) -> None:
     """Propose from the Student t that the frame describes, wherever the chain is."""
     free, old, new = chain.free, chain.current.whitened, chain.candidate.whitened
@@ -56,7 +54,6 @@ def _try_coordinate(chain: Chain, coordinate: int, change: float) -> float:
     return metropolis(chain, 0.0)
 
 
-@entry(Chain)
 def integer_sweep(chain: Chain) -> None:
     """A step for each integer in turn. Some are long, since neighbouring categories need not be alike."""
     model, total = chain.model, 0.0
@@ -75,7 +72,6 @@ def integer_sweep(chain: Chain) -> None:
     chain.acceptance = total / chain.swept
 
 
-@entry(Chain)
 def scouting_sweep(chain: Chain) -> None:
     """A step for each free coordinate in turn, which finds scales however unlike they are.
 
@@ -88,7 +84,6 @@ def scouting_sweep(chain: Chain) -> None:
         chain.coordinate_dials[DIAL * coordinate] *= math.exp(1.5 * error)
 
 
-@entry(Chain)
 def user_proposals(chain: Chain) -> None:
     model, candidate, first, total = chain.model, chain.candidate, chain.free, 0.0
     for k in range(chain.proposal_count):

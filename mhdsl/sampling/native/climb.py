@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.sampling.native.inlining import compiled
-from mhdsl.sampling.native.machine import Doubles, entry
+from mhdsl.machine.inlining import compiled
+from mhdsl.sampling.native.layout import Doubles
 from mhdsl.sampling.native.points import copy_point, evaluate, place, require, vector
 from mhdsl.sampling.native.state import Chain
 from mhdsl.sampling.native.vectors import add_scaled, copy, dot, set_scaled
@@ -60,7 +60,6 @@ def _search_line(chain: Chain, direction: Doubles, slope: float) -> bool:
     return found
 
 
-@entry(Chain)
 def climb(chain: Chain) -> None:
     """Take the current point uphill, for at most `iterations` steps."""
     current, free, direction = chain.current, chain.free, chain.work

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.sampling.native.inlining import compiled
-from mhdsl.sampling.native.machine import call_entry, call_model, entry, shifted
+from mhdsl.machine.inlining import compiled
+from mhdsl.sampling.native.lowering import call_entry, call_model, shifted
 from mhdsl.sampling.native.points import require, tune
 from mhdsl.sampling.native.state import FROZEN, WARMING, Batch, Chain
 from mhdsl.sampling.native.vectors import copy
@@ -44,7 +44,6 @@ def _record(chain: Chain, acceptance: float) -> None:
     out[7 * stride] = chain.depth
 
 
-@entry(Chain)
 def advance(chain: Chain) -> None:
     """Make the draws up to `last_row`."""
     while chain.row < chain.last_row:
@@ -65,7 +64,6 @@ def advance(chain: Chain) -> None:
         chain.row += 1
 
 
-@entry(Batch)
 def evaluate_rows(batch: Batch) -> None:
     model = batch.model
     for row in range(batch.rows):

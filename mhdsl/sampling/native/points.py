@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.sampling.native.inlining import compiled
-from mhdsl.sampling.native.machine import Doubles, call_model, shifted
+from mhdsl.machine.inlining import compiled
+from mhdsl.sampling.native.layout import Doubles
+from mhdsl.sampling.native.lowering import call_model, shifted
 from mhdsl.sampling.native.random import uniform
 from mhdsl.sampling.native.state import Chain, Point
 from mhdsl.sampling.native.vectors import add_scaled, combine, copy, dot

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mhdsl.sampling.native.inlining import compiled
-from mhdsl.sampling.native.machine import Doubles
+from mhdsl.machine.inlining import compiled
+from mhdsl.sampling.native.layout import Doubles
 from mhdsl.sampling.native.state import Random
 from mhdsl.target import Floats
 

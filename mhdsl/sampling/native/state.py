@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mhdsl.sampling.native.machine import Bits, Doubles, Integers, Struct, struct
+from mhdsl.sampling.native.layout import Bits, Doubles, Integers, Struct, struct
 
 # The statistics of a draw, in the order in which they are stored.
 STATISTICS = (
@@ -20,6 +20,7 @@ WORK_VECTORS = 2 * MAX_DEPTH + 4
 # A dial is an adapted step: its size, how often its error has changed sign, and the last error.
 DIAL = 3
 FROZEN, WARMING, DIMINISHING = range(3)
+CLAIM_DEGREES = 8.0  # of freedom, of the Student t with which a mode claims a position
 
 
 @struct

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from mhdsl.sampling.native.inlining import compiled, reordered
-from mhdsl.sampling.native.machine import Doubles, shifted
+from mhdsl.machine.inlining import compiled, reordered
+from mhdsl.sampling.native.layout import Doubles
+from mhdsl.sampling.native.lowering import shifted
 
 
 @compiled

@@ -1,0 +1,94 @@
+"""The compiled functions by name. Numba and a function's module are imported only to build it.
+
+Each is a C function of one structure. A call then costs a microsecond and releases the GIL,
+and moves call each other by address, so that only those in use are ever compiled.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from mhdsl.machine import store
+from mhdsl.machine.loading import Code, Function, Library, host_stamp
+from mhdsl.sampling.native.layout import Struct
+
+SOURCES = "sampling/native", "sampling/kernels", "machine"
+_PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_announcements: ContextVar[list[Callable[[], None]] | None] = ContextVar("announcements", default=None)
+_lock = threading.RLock()
+
+
+@contextmanager
+def announcing(announce: Callable[[], None]) -> Iterator[None]:
+    """Within this, call `announce` the first time that code must be compiled because no cache has it."""
+    token = _announcements.set([announce])
+    try:
+        yield
+    finally:
+        _announcements.reset(token)
+
+
+def installed(name: str, build: Callable[[], Code], *sources: str) -> Function:
+    """A function that every model shares, built once for each version of the samplers and these sources."""
+
+    def announce_and_build() -> Code:
+        if pending := _announcements.get():
+            pending.pop()()
+        return build()
+
+    stamp = store.sources_stamp(*SOURCES, *sources)
+    with _lock:
+        code = store.Entry(store.installation_folder(), name, stamp, host_stamp()).remembered(
+            announce_and_build
+        )
+        return Library(code).function(name)
+
+
+class Entry:
+    """A function of a module in `mhdsl.sampling`, compiled or loaded when it is first needed."""
+
+    def __init__(self, module: str, name: str) -> None:
+        self.module, self.name = f"mhdsl.sampling.{module}", name
+        self._loaded: Any = None
+
+    def _build(self) -> Code:
+        from mhdsl.sampling.native.lowering import object_code
+
+        return object_code(self.name, getattr(importlib.import_module(self.module), self.name))
+
+    def _load(self) -> Any:
+        return installed(self.name, self._build)
+
+    @functools.cached_property
+    def address(self) -> int:
+        with _lock:  # a second copy would free the first, which another thread may be running
+            self._loaded = self._loaded or self._load()
+        return int(self._loaded.address)
+
+    @functools.cached_property
+    def function(self) -> Callable[[int], None]:
+        return _PROTOTYPE(self.address)
+
+    def __call__(self, argument: Struct) -> None:
+        self.function(ctypes.addressof(argument))
+
+
+advance = Entry("native.driver", "advance")
+evaluate_rows = Entry("native.driver", "evaluate_rows")
+climb = Entry("native.climb", "climb")
+random_walk = Entry("kernels.walks", "random_walk")
+independence = Entry("kernels.walks", "independence")
+integer_sweep = Entry("kernels.walks", "integer_sweep")
+scouting_sweep = Entry("kernels.walks", "scouting_sweep")
+user_proposals = Entry("kernels.walks", "user_proposals")
+hamiltonian = Entry("kernels.hamiltonian", "hamiltonian")
+no_u_turn = Entry("kernels.nuts", "no_u_turn")
+among_modes = Entry("kernels.jumps", "among_modes")
+temper = Entry("kernels.tempering", "temper")
