@@ -36,8 +36,8 @@ from mhdsl.target import Floats
 class Assembly:
     """A model's generated source and data. Writing them needs no Numba."""
 
-    def __init__(self, plain: Joint, outline: Outline, collapse: bool = True) -> None:
-        changed, self.sites = recentred(plain)
+    def __init__(self, plain: Joint, outline: Outline, collapse: bool = True, recentre: bool = True) -> None:
+        changed, self.sites = recentred(plain) if recentre else (plain, [])
         self.joint = summed_out(inlined(changed)) if self.sites else outline.joint
         self.workspace = Workspace(self.joint.evaluator)
         self.memory = memory = Memory(self.workspace)

@@ -27,13 +27,13 @@ def plot(fit: Fit, names: Sequence[str]) -> Figure:
     figure, grid = pyplot.subplots(len(rows), len(rows[0]), figsize=size, squeeze=False, layout="constrained")
     for number, (panels, row) in enumerate(zip(rows, grid, strict=True)):
         for panel, axes in zip(panels, row, strict=True):
-            _draw(panel, axes)
+            draw_panel(panel, axes)
             if number == 0:
                 axes.set_title(panel.title, fontsize="medium")
     return figure
 
 
-def _draw(panel: Panel, axes: Axes) -> None:
+def draw_panel(panel: Panel, axes: Axes) -> None:
     for mark in panel.marks:
         if mark.kind == "area":
             axes.fill_between(mark.x, mark.y, color=mark.colour, alpha=mark.opacity, linewidth=0)
