@@ -9,6 +9,9 @@ import sympy
 from sympy import Expr, S
 
 
+_EXTRA_BITS = (40, 400, 4000)
+
+
 class Primitive(sympy.Function):  # type: ignore[misc]
     """A real function that declares its derivative (`fdiff`) and how each back end computes it."""
 
@@ -28,7 +31,16 @@ class Primitive(sympy.Function):  # type: ignore[misc]
         raise NotImplementedError
 
     def _eval_evalf(self, precision: int) -> Expr | None:
-        return self.definition(*self.args)._eval_evalf(precision)
+        formula = self.definition(*self.args)
+        value = formula._eval_evalf(precision)
+        # A definition may cancel, as log(1 + exp(-800)) does: add bits until two answers agree.
+        for extra in _EXTRA_BITS if value is not None and value.is_Number and formula != 0 else ():
+            rough, value = value, formula._eval_evalf(precision + extra)
+            if value is None or (
+                value.is_Float and value != 0 and abs(rough / value - 1) * 2**precision < 16
+            ):
+                break
+        return value and value._eval_evalf(precision)
 
 
 def plain(expression: Expr) -> Expr:
@@ -92,7 +104,7 @@ class Where(Primitive):
 
     @classmethod
     def eval(cls, condition: Expr, chosen: Expr, otherwise: Expr) -> Expr | None:
-        if condition.is_number:
+        if condition.is_number and condition.is_zero is not None:
             return otherwise if condition.is_zero else chosen
         return chosen if chosen == otherwise else None
 
@@ -138,7 +150,9 @@ class Weighted(Primitive):
 
     @staticmethod
     def definition(*arguments: Any) -> Expr:
-        weight, value = arguments
+        weight, value = map(S, arguments)
+        if weight.is_integer or value.has(S.NegativeInfinity):
+            return sympy.Piecewise((0, sympy.Eq(weight, 0)), (weight * value, True))
         return weight * value
 
     on_arrays = staticmethod(lambda weight, value: np.where(weight == 0, 0.0, weight * value))

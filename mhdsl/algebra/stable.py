@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from sympy import Add, Expr, Mul, Pow, S, exp, log
 
-from mhdsl.algebra.primitive import Comparison, Weighted, Where
+from mhdsl.algebra.primitive import Comparison, Less, Weighted, Where
 from mhdsl.algebra.special import (
     Expm1,
     InverseSoftplus,
@@ -106,7 +106,20 @@ def _log_power(base: Expr, exponent: Expr) -> Expr:
     return log(base**exponent)
 
 
+def _as_ratio(total: Expr) -> Expr | None:
+    """1 - a/(a + b) = b/(a + b), where that shows it to be positive."""
+    constant, share = total.as_coeff_Add()
+    for factor in Mul.make_args(share) if constant == 1 else ():
+        if factor.is_Pow and factor.exp == -1 and factor.base.is_Add and _positive(factor.base):
+            rest = factor.base + share / factor
+            if _positive(rest):
+                return rest * factor
+    return None
+
+
 def _log_sum(total: Expr) -> Expr:
+    if (ratio := _as_ratio(total)) is not None:
+        return _log(ratio)
     exponentials, others = _split(total.args, _positive_exponential)
     rest = Add(*others)
     if exponentials and (rest == 0 or _positive(rest)):
@@ -228,6 +241,7 @@ def _weighted(node: Expr) -> Expr:
 _LOGARITHMS: dict[type, Callable[[Expr], Expr]] = {Phi: LogPhi, Softplus: LogSoftplus, Expm1: InverseSoftplus}
 _RULES: dict[type, Callable[[Expr], Expr]] = {
     log: lambda node: _log(node.args[0]),
+    Less: lambda node: S.One if node.args[0] == 0 and _as_ratio(node.args[1]) is not None else node,
     Log1p: _log1p,
     Log1pSquare: _log1p_square,
     Log1mExp: lambda node: _log1m_exp(node.args[0]),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,9 +22,28 @@ from mhdsl.syntax import tree
 MOST_NODES = 300_000  # in all, with every function expanded
 LARGEST_EXPRESSION = 20_000
 MOST_BITS = 4096  # in an exact number
+
+
+def _less(left: Expr, right: Expr) -> Expr:
+    """SymPy takes data to be finite, so `x < inf` is decided against the largest double instead."""
+    if (right == S.Infinity) == (left == S.NegativeInfinity):
+        return Less(left, right)
+    return LessEqual(left, sys.float_info.max) if right.is_infinite else LessEqual(-sys.float_info.max, right)
+
+
+def _equal(left: Expr, right: Expr) -> Expr:
+    if left.is_infinite or right.is_infinite:
+        return 1 - _less(left, right) - _less(right, left)
+    return Equal(left, right)
+
+
+def _at_most(left: Expr, right: Expr) -> Expr:
+    return 1 - _less(right, left) if left.is_infinite or right.is_infinite else LessEqual(left, right)
+
+
 COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
-    "==": Equal, "!=": lambda a, b: 1 - Equal(a, b), "<": Less, "<=": LessEqual,
-    ">": lambda a, b: Less(b, a), ">=": lambda a, b: LessEqual(b, a),
+    "==": _equal, "!=": lambda a, b: 1 - _equal(a, b), "<": _less, "<=": _at_most,
+    ">": lambda a, b: _less(b, a), ">=": lambda a, b: _at_most(b, a),
 }  # fmt: skip
 
 

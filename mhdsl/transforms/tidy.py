@@ -57,6 +57,11 @@ def slope_of(expression: Expr) -> Expr:
 
 def _shorter_factored(factor: Expr) -> Expr:
     """A sum is put over one denominator only if its terms might cancel, or that makes it a plain product."""
+    if factor.is_Pow and factor.base.is_Add and len(roots := factor.atoms(Root)) == 1:
+        # 1/(1 + 1/t) as t/(t + 1), whose logarithm has a derivative that does not overflow at a tiny root.
+        root, t = roots.pop(), sympy.Dummy()
+        top, bottom = factor.base.xreplace({root: t}).as_numer_denom()
+        return (top**factor.exp / bottom**factor.exp).xreplace({t: root}) if factor.exp.is_Integer else factor
     if not factor.is_Add:
         return factor
     product = factored(factor)

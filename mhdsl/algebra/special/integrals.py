@@ -68,7 +68,9 @@ class LogSkewNormalCdf(Iterative):
     def definition(*arguments: Any) -> Expr:
         z, shape = arguments
         t = Dummy("t", real=True)
-        return log(Integral(exp(plain(log_skew_normal_density(t, shape))), (t, -oo, z)))
+        # Owen's integral over the angle: a finite range, and no cancellation in the light tail.
+        tail = Integral(exp(-(z**2) / (2 * cos(t) ** 2)), (t, sympy.atan(shape), pi / 2)) / pi
+        return log(tail + sympy.Piecewise((sympy.erf(z / sympy.sqrt(2)), S(z) > 0), (0, True)))
 
     @classmethod
     def eval(cls, z: Expr, shape: Expr) -> Expr | None:
