@@ -85,7 +85,6 @@ class Exact:
         self._measures: dict[Expr, tuple[int, int]] = {}
         self._operations = self._chain = 0
         self._elements: dict[Place, Expr] = {}
-        self._require_affordable()
         self.coordinates: list[Symbol] = []
         self.blocks: list[Block] = []  # of each coordinate
         for block in joint.blocks:
@@ -98,6 +97,7 @@ class Exact:
 
     @cached_property
     def terms(self) -> list[TermRow]:
+        self.require_affordable()
         found, nodes = [], 0
         for term in self.joint.terms:
             for row in self.rows(term.rows):
@@ -162,7 +162,7 @@ class Exact:
         except NotSupplied as lacking:
             raise DataError(f"this needs data: `{lacking.args[0].name}` has no value") from None
 
-    def _require_affordable(self) -> None:
+    def require_affordable(self) -> None:
         sizes = (
             self._supplied(self._evaluator.grid, t.rows).size * size_of(t.body) for t in self.joint.terms
         )

@@ -155,10 +155,12 @@ def _solved(share: Share, target: Sequence[Expr], shape: Shape) -> tuple[Rows, E
             moving = any(other.symbol in symbols_of(rest) for other in others)
             if loop.symbol in symbols_of(rest) or (bounds and moving):
                 continue
-            if not (loop.low - 1 + rest).is_nonpositive or at.is_Integer:
-                condition *= LessEqual(loop.low + rest, at)
-            if not (loop.high - length + rest).is_nonnegative:
-                condition *= LessEqual(at, loop.high + rest)
+            first, last = loop.low + rest, loop.high + rest
+            if first == last:
+                condition *= Equal(at, first)
+            else:
+                condition *= 1 if (first - 1).is_nonpositive else LessEqual(first, at)
+                condition *= 1 if (last - length).is_nonnegative else LessEqual(at, last)
             known = {loop.symbol: at - rest}
             loops = [Loop(*(part.xreplace(known) for part in other)) for other in others]
             condition, weight, *indices = (part.xreplace(known) for part in (condition, weight, *indices))

@@ -14,7 +14,7 @@ from mhdsl.algebra.primitive import LessEqual, Where
 from mhdsl.derivation.layout import Document, Section, listed, say
 from mhdsl.derivation.nodes import Holds, Signed
 from mhdsl.derivation.plain import wall_condition
-from mhdsl.derivation.statements import Statements, equation, neat, over_rows
+from mhdsl.derivation.statements import Statements, equation, neat, over_rows, qualified
 from mhdsl.derivation.tidy import collected, tidy
 from mhdsl.derivation.worked import Worked
 from mhdsl.model.checked import CheckedModel
@@ -125,7 +125,8 @@ class Derivation(Document):
             values = (sympy.Float(float(model.evaluator.values[symbol])) for symbol in scalars)
             section.add("", "{}", listed(map(say, ["{} = {}"] * len(scalars), scalars, values)))
         for note in model.notes:
-            section.tell("", note)
+            if "normaliser" not in note:  # those are shown with their statements
+                section.tell("", note)
         return section
 
     def _summed_out(self) -> Iterator[Section]:
@@ -152,15 +153,14 @@ class Derivation(Document):
         totals = worked.totals or [S.Zero]
         if sum(map(size_of, totals)) <= ONE_LINE:
             totals = [collected(tidy(Add(*totals)), worked.varying)]
-        single = len(worked.slopes) == 1 and not worked.slopes[0].indices
+        single = len(totals) == len(worked.slopes) == 1 and not worked.slopes[0].indices
         section.add("log density", "{}" if single else "ℓ = {}", totals[0])
         for total in totals[1:]:
-            section.add("", "{}{}", "" if single else "    ", Signed(total))
+            section.add("", "{}{}", "    ", Signed(total))
         for k, step in enumerate(worked.parts):
             section.add("" if k else "  where", "{}", equation(step.left, step.body, step.rows))
-        for k, wall in enumerate(worked.walls):
-            condition = Holds(tidy(wall_condition(wall.body)))
-            section.add("" if k else "  provided", "{}{}", condition, over_rows(wall.rows))
+        for k, (condition, rows) in enumerate(worked.walls):
+            section.add("" if k else "  provided", "{}", qualified(Holds(condition), rows))
         if worked.walls:
             section.add("", "and -∞ elsewhere")
         return section

@@ -18,7 +18,7 @@ from mhdsl.algebra.operations import Cholesky
 from mhdsl.algebra.primitive import Comparison, Equal, Less, Where
 from mhdsl.derivation.nodes import GLOSSARY, Listed, Prime, Signed, Slope, is_index, named
 from mhdsl.derivation.notation import Text
-from mhdsl.derivation.products import antilog
+from mhdsl.derivation.products import antilog, exponential, textbook_factors
 
 BREAK = "\n"  # a place where a line may be broken
 
@@ -81,10 +81,14 @@ def _rank(factor: Expr) -> tuple[int, int]:
 def in_order(terms: Sequence[Expr]) -> list[Expr]:
     """Short terms first and numbers last, but for `1 + f(x)`; and a positive term in front."""
     ordered = sorted(terms, key=lambda term: (term.is_number, size_of(term.as_coeff_Mul()[1])))
-    if len(ordered) == 2 and ordered[1] == 1 and not ordered[0].is_Symbol and not ordered[0].is_integer:
+    if (
+        len(ordered) == 2
+        and ordered[1] == 1
+        and not (ordered[0].is_Symbol or isinstance(ordered[0], Element) or ordered[0].is_integer)
+    ):
         ordered.reverse()
     first = next((k for k, term in enumerate(ordered) if not _is_negative(term)), 0)
-    if not ordered[first].is_number or ordered[first].is_Number:
+    if not ordered[first].is_number or ordered[first].is_Atom:
         ordered.insert(0, ordered.pop(first))
     return ordered
 
@@ -132,8 +136,10 @@ class Printer:
             return write.group(self.condition(node), "[]"), Level.ATOM
         if node.is_Add:
             return self._sum(node.args), Level.SUM
+        if isinstance(node, sympy.exp) and (form := exponential(node.args[0])) != node:
+            return self._piece(form)
         if node.is_Mul or (node.is_Pow and node.exp.is_Number and node.exp.is_negative):
-            return self._product(Mul.make_args(node))
+            return self._product(textbook_factors(node))
         if node.is_Pow:
             return self._power(*node.args)
         if (inside := antilog(node)) is not None:
@@ -226,7 +232,7 @@ class Printer:
         above = [factor for factor in others if factor not in inverted]
         below = [f.base if f.exp == -1 else sympy.Pow(f.base, -f.exp, evaluate=False) for f in inverted]
         decimal = not size.is_Rational or (
-            size.p > 1 and size.q % 5 == 0 and size.q > 25 * (size.q % 10 > 0) and _is_decimal(size)
+            _is_decimal(size) and (size.q > 10**4 or (size.p > 1 and size.q % 10 == 0))
         )
         top, bottom = (size, S.One) if decimal else (S(size.p), S(size.q))
         above, below = [top] * (top != 1) + above, [bottom] * (bottom != 1) + below
@@ -284,6 +290,11 @@ class Printer:
         write = self.notation
         if node.is_Add and is_condition(node):
             return self.condition(1 - node, not holds)
+        if node.is_Add and all(map(is_condition, Add.make_args(1 - node))):  # none of several
+            return self.condition(Less(0, 1 - node, evaluate=False), not holds)
+        if isinstance(node, Where) and holds:
+            chosen, otherwise = (write.words("true") if b == 1 else self.condition(b) for b in node.args[1:])
+            return write.cases(chosen, self.condition(node.args[0]), otherwise)
         if isinstance(node, Present):
             return self(node.args[0]) + write.signs(" is observed" if holds else " is missing")
         either = isinstance(node, Less) and node.args[0] == 0 and node.args[1].is_Add

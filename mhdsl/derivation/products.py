@@ -119,3 +119,17 @@ def exponential(total: Expr) -> Expr:
     if rest:
         factors.append(exp(Add(*rest), evaluate=False))
     return Mul(*([coefficient] if coefficient != 1 else []), *factors, evaluate=False)
+
+
+def textbook_factors(product: Expr) -> list[Expr]:
+    """The factors of a product, with its exponentials as one and √2 √π as √(2π)."""
+    factors = list(Mul.make_args(product))
+    powers = [factor for factor in factors if isinstance(factor, exp)]
+    if powers:
+        merged = exponential(Add(*(power.args[0] for power in powers)))
+        factors = [*(factor for factor in factors if factor not in powers), *Mul.make_args(merged)]
+    for exponent in (S.Half, -S.Half):
+        if sympy.sqrt(2) in factors and S.Pi**exponent in factors:
+            rest = (factor for factor in factors if factor not in (sympy.sqrt(2), S.Pi**exponent))
+            return [2 ** (S.Half - exponent), Pow(2 * S.Pi, exponent, evaluate=False), *rest]
+    return factors

@@ -6,13 +6,14 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import sympy
 from sympy import Add, Expr, S, Symbol, oo
 
-from mhdsl.algebra.indexed import Element, parts_of, size_of, symbols_of
+from mhdsl.algebra.indexed import Element, Operand, parts_of, size_of, symbols_of
 from mhdsl.algebra.primitive import Equal
 from mhdsl.algebra.root import Root
 from mhdsl.algebra.stable import stabilise
@@ -34,7 +35,7 @@ from mhdsl.symbolic.blocks import Block
 from mhdsl.symbolic.joint import Joint, Term
 
 MOST_GIVEN = 6  # names to the right of a bar
-SHORT, LONGEST_CONDITIONAL = 22, 250  # nodes
+SHORT, LONGEST_CONDITIONAL = 30, 250  # nodes
 _SPACES = {
     "simplex": "on the simplex", "ordered simplex": "increasing, on the simplex", "sum_to_zero": "summing to zero",
     "correlation": "a correlation matrix", "covariance": "positive definite", "counts": "counts with a given total",
@@ -68,13 +69,19 @@ def _end(end: Expr) -> Phrase:
     return say("({})" if end.is_Add else "{}", end)
 
 
+def qualified(statement: Expr, rows: Rows) -> Phrase:
+    """With the rows that it holds for. A loop of one pass is written in."""
+    for loop in rows.loops:
+        if loop.low == loop.high:
+            known = {loop.symbol: loop.low}
+            others = (Loop(*(end.xreplace(known) for end in other)) for other in rows.loops if other != loop)
+            return qualified(statement.xreplace(known), Rows(tuple(others), rows.condition.xreplace(known)))
+    sides = statement.args if isinstance(statement, sympy.Tuple) else [statement]
+    return say("{}{}", listed(map(tidy, sides), " = "), over_rows(rows))
+
+
 def equation(left: Expr, right: Expr, rows: Rows) -> Phrase:
-    single = {loop.symbol: loop.low for loop in rows.loops if loop.low == loop.high}
-    loops = (
-        Loop(*(end.xreplace(single) for end in loop)) for loop in rows.loops if loop.symbol not in single
-    )
-    rest = Rows(tuple(loops), rows.condition.xreplace(single))
-    return say("{} = {}{}", left.xreplace(single), tidy(right.xreplace(single)), over_rows(rest))
+    return qualified(sympy.Tuple(left, right), rows)
 
 
 def _interval(low: Expr, high: Expr, discrete: bool) -> Phrase:
@@ -116,7 +123,7 @@ class Statements:
                 definitions.add("", "{}", equation(first.left, first.body, first.rows))
                 continue
             definitions = None
-            section = Section(heading(first.span))
+            section = Section("propose " * isinstance(first, Proposal) + heading(first.span))
             if isinstance(first, Draw):
                 self._draws(section, items)
             elif isinstance(first, Proposal):
@@ -143,15 +150,6 @@ class Statements:
         self._density(section, draw, draws, [term for term in terms if term.draw is draw])
         if priors and len(priors) < len(draws) and not isinstance(draw.law, JointPart):
             section.tell("missing", "the values that were not observed are unknowns")
-        walls = (
-            t
-            for t in self._transformed[draw.span]
-            if t.draw is draw and (t.kind == "argument" or draw.observed)
-        )
-        for term in walls:
-            if (condition := wall_condition(term.body)) is not None:
-                own = Rows(term.rows.loops[len(draw.law_rows.loops) :] if term.kind == "argument" else ())
-                section.add("requires", "{}{}", Holds(tidy(condition)), over_rows(own))
         for prior in priors:
             block = self._blocks[prior]
             if block.transform is None and block.steps:
@@ -180,11 +178,12 @@ class Statements:
         for part in parts_of(body):
             if isinstance(part, Element) and part.args[0] in self.worked.varying and part not in subjects:
                 whole = not symbols_of(part) <= symbols_of(body)
-                if not (whole and part.args[0] in own):
+                if not (part.args[0] in own and (whole or isinstance(subjects[0], Operand))):
                     reads[part.args[0] if whole else part] = None
                 inner.add(part.args[0])
             elif part in self.worked.varying and part not in inner | own and not self.worked.shapes[part]:
                 reads[part] = None
+        reads = {read: None for read in reads if not (read.args and read.args[0] in reads)}
         given: list[Any] = sorted(reads, key=lambda read: self._order.get((read.args or [read])[0], 0))
         if sum(map(size_of, given)) > 3 * MOST_GIVEN // 2:
             given = list(dict.fromkeys(r if symbols_of(r) & own else (r.args or [r])[0] for r in given))
@@ -218,8 +217,15 @@ class Statements:
             section.add("left side", "g = ({})", listed(tidy(e.xreplace(actual)) for e in law.expressions))
             determinant = exponential(neat(law.change.log_determinant.xreplace(actual)))
             section.add("determinant", "|det ∂g/∂({})| = {}", listed(subjects), determinant)
-        kernel, normaliser = neat(kernel), neat(normaliser)
         head = self._head(subjects, kernel + normaliser)
+        # Within its support, a variable has a sign that its symbol may not declare.
+        unsigned = (d.variable.symbol for d in draws if d.support[0].is_nonnegative and not d.observed)
+        signs = {
+            s: sympy.Dummy(s.name, positive=True) for s in unsigned if not (s.is_positive or s.is_integer)
+        }
+        whole = Term("density", draw.law_rows, kernel, draw.span, draw)
+        kernel = self.worked.settled(whole, stabilise(kernel.xreplace(signs)))
+        normaliser = self.worked.settled(replace(whole, kind="normaliser"), stabilise(normaliser))
         label = "likelihood" if draw.observed else "probability" if law.discrete else "density"
         if normaliser == 0:
             section.add(label, "{} = {}", head, exponential(kernel))
@@ -256,7 +262,7 @@ class Statements:
                 "censored",
                 "P({}) = {}{}",
                 event,
-                exponential(neat(term.body)),
+                exponential(self.worked.settled(term, stabilise(term.body))),
                 over_rows(Rows((), part.condition)),
             )
 
@@ -309,7 +315,8 @@ class Statements:
             lead = at[:-1] if family == "Dirichlet" else ()
             subject = Element(subject.args[0], *lead, *[Symbol(":")] * bool(lead))
         below: list[Phrase] = []
-        if natural is not None and (family == "MvNormal" or sum(map(size_of, natural[1:])) > SHORT):
+        formulas = list(arguments.values())
+        if natural is not None and (family == "MvNormal" or sum(map(size_of, formulas)) > SHORT):
             (other, precision, shift), (q, h) = natural, map(self.worked.unused, "Qh")
             mean = say("{}⁻¹ {}", q, h) if other else h / q
             named = say("({}={}, {}={})", "mean", mean, "precision", q)
@@ -321,12 +328,14 @@ class Statements:
         elif family == "Dirichlet":
             alpha = self.worked.unused("alpha")
             named, below = say("({})", alpha), [say("{} = {}", Element(alpha, at[-1]), arguments["alpha"])]
-        elif sum(map(size_of, arguments.values())) > SHORT:
+        elif sum(map(size_of, formulas)) > SHORT:
             named = say("({})", listed(arguments))
             below = [say("{} = {}", name, value) for name, value in arguments.items()]
         else:
             named = say("({})", listed(say("{}={}", name, value) for name, value in arguments.items()))
-        if sum(size_of(value) for line in below for value in line.expressions()) > LONGEST_CONDITIONAL:
+        if sum(size_of(value) for line in below for value in line.expressions()) > LONGEST_CONDITIONAL or (
+            family == "MvNormal" and len(at) > 1
+        ):
             named, below = say(""), []
         bounded = ", truncated to the support" if truncated else ""
         section.add("conditional", "{} | rest ~ {}{}{}", subject, family, named, bounded)

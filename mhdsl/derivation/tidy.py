@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 import sympy
 from sympy import Add, Expr, Mul, S, exp, log, oo
 
-from mhdsl.algebra.indexed import MEMO_SIZE, Choose, Element, Operand, Total, parts_of, size_of, symbols_of
+from mhdsl.algebra.indexed import (
+    MEMO_SIZE,
+    Choose,
+    Element,
+    Operand,
+    Total,
+    new_index,
+    parts_of,
+    size_of,
+    symbols_of,
+)
 from mhdsl.algebra.logic import Present, is_condition
 from mhdsl.algebra.operations import Cholesky, LowerSolve, Solve
 from mhdsl.algebra.primitive import Equal, Less, Where
@@ -18,6 +28,7 @@ from mhdsl.algebra.special import Digamma, LogGamma, LogSubtractExp, Phi, Softpl
 from mhdsl.algebra.steps import Rows
 from mhdsl.derivation.nodes import LogDeterminant, Quadratic, is_index
 from mhdsl.derivation.products import is_short_power
+from mhdsl.model.requirements import SUM_TOLERANCE
 
 FEW = 12  # terms that are worth rearranging, or writing out one by one
 
@@ -57,7 +68,7 @@ def _matrix_form(body: Expr, index: Expr) -> Expr | None:
     return None
 
 
-def _total(body: Expr, index: Expr, low: Expr, high: Expr) -> Expr | None:
+def _total(body: Expr, index: Expr, low: Expr, high: Expr) -> Expr:
     if low == 1 and (form := _matrix_form(body, index)) is not None:
         operands = (part for part in parts_of(body) if isinstance(part, Operand))
         if all(index not in symbols_of(o) and o.shape[0] == high for o in operands):
@@ -68,7 +79,43 @@ def _total(body: Expr, index: Expr, low: Expr, high: Expr) -> Expr | None:
             return tidy(Add(*(body.xreplace({index: S(k)}) for k in range(low, high + 1))))
     if index not in symbols_of(body) and not any(map(is_index, symbols_of(high - low))):
         return (high - low + 1) * body
-    return None
+    guarded = isinstance(body, Where) and body.args[2] == 0
+    condition, term = body.args[:2] if guarded else (S.One, body)
+    size = -S.One if all(part.as_coeff_Mul()[0] < 0 for part in Add.make_args(term)) else S.One
+    (own,) = _standard([index], body)
+    return size * Total(Where(condition, size * term, 0).xreplace({index: own}), own, low, high)
+
+
+@lru_cache(MEMO_SIZE)
+def _height(node: Expr) -> int:
+    return max(map(_height, node.args), default=0) + isinstance(node, Total | Operand)
+
+
+@cache
+def _index(name: str, height: int, axis: int) -> Expr:
+    return new_index(name)
+
+
+def _standard(indices: Sequence[Expr], body: Expr) -> list[Expr]:
+    """Bound indices that depend only on their names and depth, so that equal sums are seen to be equal."""
+    standard = [_index(index.name, _height(body), axis) for axis, index in enumerate(indices)]
+    return standard if not body.has(*standard) else list(indices)
+
+
+def _operand(body: Expr, *axes: Expr) -> Expr:
+    renamed = dict(zip(axes[::2], _standard(axes[::2], body), strict=True))
+    return Operand(body, *axes).xreplace(renamed)
+
+
+def _product(*factors: Expr) -> Expr | None:
+    """(x/4 - 1/4) / (5/4 - x/4) is (x - 1) / (5 - x)."""
+    found = []
+    for base, exponent in (factor.as_base_exp() for factor in factors):
+        sizes = {abs(term.as_coeff_Mul()[0]) for term in base.args if base.is_Add and not term.is_number}
+        size = sizes.pop() if len(sizes) == 1 else S.One
+        whole = exponent in (1, -1) and size.is_Rational and (base.as_coeff_Add()[0] / size).is_Integer
+        found += [size**exponent, (base / size) ** exponent] if whole and size != 1 else [base**exponent]
+    return Mul(*found) if len(found) > len(factors) else None
 
 
 def _where(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr | None:
@@ -83,8 +130,13 @@ def _where(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr | None:
     )
 
 
+def _is_huge(end: Expr) -> bool:
+    return bool(end.is_Float and end == 1e308)
+
+
 def _less(left: Expr, right: Expr) -> Expr | None:
-    if isinstance(right, sympy.Float):  # stands for infinity
+    # The first stands for infinity, and the second for "the probabilities sum to 1".
+    if _is_huge(right) or (right == SUM_TOLERANCE and isinstance(left, sympy.Abs)):
         return S.One
     return right if left == 0 and is_condition(right) else None
 
@@ -145,7 +197,7 @@ def _sum(*terms: Expr) -> Expr:
             if (spread := _distributed(term)) is not term and term in Add.make_args(total):
                 total = min(total, total - term + spread, key=_length)
     numbers = [term for term in Add.make_args(total) if _as_square_and_pi(term) is not None]
-    if len(numbers) > 1 or (numbers and numbers[0].as_coeff_Mul()[1].args[0] not in (2, 2 * S.Pi, S.Pi)):
+    if len(numbers) > 1 or (numbers and numbers[0].as_coeff_Mul()[1].args[0] not in (2 * S.Pi, S.Pi)):
         squares, powers = zip(*map(_as_square_and_pi, numbers), strict=True)
         if is_short_power(Mul(*squares), S.One):
             return Add(
@@ -204,11 +256,14 @@ def _length(total: Expr) -> int:
 
 _RULES: dict[str, Callable[..., Expr | None]] = {
     "Add": _sum,
+    "Mul": _product,
+    "Operand": _operand,
+    "Solve": lambda matrix, right, *at: S.Zero if right.args[0] == 0 else None,
     "Pow": _power,
     "Total": _total,
     "Where": _where,
     "Less": _less,
-    "LessEqual": lambda left, right: S.Zero if isinstance(right, sympy.Float) else None,
+    "LessEqual": lambda left, right: S.Zero if _is_huge(-right) else None,
     "Choose": lambda index, *options: options[0] if len(set(options)) == 1 else None,
     "Weighted": lambda weight, value: weight * value,
     "Difference": lambda a, b: a - b,
@@ -253,7 +308,7 @@ def summed(body: Expr, rows: Rows) -> Expr:
                 * fixed
                 * _nested(inner, rows, [t for t in tests if not symbols_of(t).isdisjoint(indices)])
             )
-    return Where(outer, Add(*sums) if indices else body, 0)
+    return tidy(Where(outer, Add(*sums) if indices else body, 0))
 
 
 def _apart(terms: list[Expr]) -> Iterable[list[Expr]]:
@@ -275,6 +330,5 @@ def _nested(body: Expr, rows: Rows, tests: list[Expr]) -> Expr:
             body = Where(Mul(*own), body, 0).xreplace({loop.symbol: value})
             continue
         body = Where(Mul(*own), body.xreplace({r: v for r, v in known.items() if isinstance(r, Element)}), 0)
-        counted = _total(body, *loop) if loop.symbol not in symbols_of(body) else None
-        body = Total(body, *loop) if counted is None else counted
+        body = _total(body, *loop) if loop.symbol not in symbols_of(body) else Total(body, *loop)
     return body

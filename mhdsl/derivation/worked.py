@@ -16,16 +16,29 @@ from sympy import Add, Expr, S, Symbol
 
 from mhdsl.algebra.array import over
 from mhdsl.algebra.graphs import components
-from mhdsl.algebra.indexed import Element, LogSumExp, Node, new_index, parts_of, size_of, symbols_of
-from mhdsl.algebra.operations import Forward
-from mhdsl.algebra.primitive import Where
+from mhdsl.algebra.indexed import (
+    Choose,
+    Element,
+    LogSumExp,
+    Node,
+    Operand,
+    new_index,
+    parts_of,
+    rewrite,
+    size_of,
+    symbols_of,
+)
+from mhdsl.algebra.operations import Cholesky, Forward
+from mhdsl.algebra.primitive import Comparison, Where
 from mhdsl.algebra.root import Root
 from mhdsl.algebra.special import LogAddExp
 from mhdsl.algebra.steps import Loop, Rows, Step
 from mhdsl.derivation.gradient import Share, Shares, gathered_steps
-from mhdsl.derivation.nodes import Slope
+from mhdsl.derivation.nodes import Slope, is_index
 from mhdsl.derivation.plain import wall_condition
 from mhdsl.derivation.tidy import collected, summed, tidy
+from mhdsl.algebra.logic import Floor
+from mhdsl.model.laws import Mixture
 from mhdsl.errors import Span
 from mhdsl.symbolic.discrete import summed_out
 from mhdsl.symbolic.inline import inlined
@@ -78,7 +91,6 @@ class Worked:
             self._tabulate(
                 summed_unknown.draws[0].variable.symbol, summed_unknown.single, summed_unknown.pair
             )
-        self.walls = [term for term in self.joint.terms if wall_condition(term.body) is not None]
         self.terms = self._merged([term for term in self.joint.terms if wall_condition(term.body) is None])
 
     def unused(self, name: str) -> Symbol:
@@ -124,7 +136,7 @@ class Worked:
         """One term for each statement and set of rows."""
         groups: dict[tuple[int, Rows], list[Term]] = defaultdict(list)
         for term in terms:
-            body = self._forward(term) if isinstance(term.body, Forward) else term.body
+            body = self._forward(term) if isinstance(term.body, Forward) else self.settled(term, term.body)
             groups[term.span.start, term.rows].append(replace(term, body=body))
         return [
             replace(found[0], body=self._readable(Add(*(term.body for term in found)), rows))
@@ -135,9 +147,43 @@ class Worked:
         """With a variable that has no closed form in its coordinate under its own name."""
         return body.xreplace(self._roots)
 
+    def settled(self, term: Term, body: Expr) -> Expr:
+        """Without the cases of a distribution's formula that this data never meets."""
+        model, body = self.joint.model, tidy(body)
+        mixture = term.draw is not None and isinstance(term.draw.law, Mixture)
+        if model.dataset is None or not (mixture or term.kind in ("censored", "normaliser")):
+            return body
+        grid, known = model.evaluator.grid(term.rows), {}
+        for test in (part for part in parts_of(body) if isinstance(part, Comparison)):
+            simple = all(isinstance(p, Comparison | Floor | Element) for p in parts_of(test) if p.is_Function)
+            if simple and all(
+                s in term.rows.indices or s in model.evaluator.values for s in symbols_of(test)
+            ):
+                verdicts = model.evaluator.at(test, grid)
+                known |= {test: S(value) for value in (0, 1) if grid.size and (verdicts == value).all()}
+        return tidy(body.xreplace(known))
+
     def _readable(self, body: Expr, rows: Rows) -> Expr:
         body = tidy(self.without_roots(body).xreplace(self._renamed))
-        return self._with_named_parts(body, rows) if Rows(rows.loops).rectangular else body
+        if not Rows(rows.loops).rectangular:
+            return body
+        return self._with_named_parts(self._with_named_matrices(body, rows), rows)
+
+    def _with_named_matrices(self, body: Expr, rows: Rows) -> Expr:
+        def named(node: Expr) -> Expr:
+            if not (isinstance(node, Operand) and len(node.shape) == 2 and node.shape[1] != 1):
+                return node
+            entry, free = node.args[0], set(filter(is_index, symbols_of(node)))
+            if (
+                entry.is_Atom
+                or isinstance(entry, Element | Choose | Cholesky | Where)
+                or free - set(rows.indices)
+            ):
+                return node
+            loops = (Loop(index, S.One, length) for index, length in zip(node.bound, node.shape, strict=True))
+            return Operand(self._name(entry, (rows if free else Rows()).within(*loops), "M"), *node.args[1:])
+
+        return rewrite(body, named)
 
     def _with_named_parts(self, body: Expr, rows: Rows) -> Expr:
         done: dict[Expr, Expr] = {}
@@ -161,10 +207,23 @@ class Worked:
 
         return visit(body, S.Zero)
 
-    def _name(self, part: Expr, rows: Rows) -> Expr:
-        array = self._new_array(f"r{next(self._numbers)}", tuple(loop.high for loop in rows.loops))
+    def _name(self, part: Expr, rows: Rows, letter: str = "r") -> Expr:
+        array = self._new_array(f"{letter}{next(self._numbers)}", tuple(loop.high for loop in rows.loops))
         self.parts.append(Step(array, rows.indices, rows, part))
         return self.parts[-1].left
+
+    @cached_property
+    def walls(self) -> list[tuple[Expr, Rows]]:
+        """The conditions outside which the density is zero, each once."""
+        found = {}
+        for term in self.joint.terms:
+            if (condition := wall_condition(tidy(term.body))) is not None:
+                used = symbols_of(
+                    sympy.Tuple(condition, term.rows.condition, *(loop[1:] for loop in term.rows.loops))
+                )
+                loops = tuple(loop for loop in term.rows.loops if loop.symbol in used)
+                found[condition, Rows(loops, term.rows.condition)] = None
+        return list(found)
 
     @cached_property
     def steps(self) -> list[Step]:
