@@ -1,0 +1,131 @@
+"""Simulation-based calibration: a value drawn from the prior ranks uniformly among its posterior's draws."""
+
+from __future__ import annotations
+
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mhdsl.api import Model
+from mhdsl.data.dataset import Dataset
+from mhdsl.errors import Error, ModelError, Source
+from mhdsl.model.build import check_model
+from mhdsl.model.checked import CheckedModel
+from mhdsl.results.fit import Fit
+from mhdsl.results.naming import element_names
+from mhdsl.simulation.ancestral import simulate
+from mhdsl.simulation.pointwise import log_likelihood
+from mhdsl.syntax.parser import parse
+from mhdsl.target import Floats
+from mhdsl.workflow import generative
+from mhdsl.workflow.many import run_all, seeds_from
+from mhdsl.workflow.ranks import Calibration
+
+KEPT = 99  # draws of each fit; the diagnostics ask for an ESS of 400, so these are close to independent
+FEWEST_RUNS = 10
+LIKELIHOOD = "log likelihood"
+
+
+class Outcome(NamedTuple):
+    ranks: dict[str, float]  # in (0, 1); empty if there was no fit
+    trouble: str | None = None
+
+
+class _Simulated(Model):
+    def _cache_entry(self) -> None:
+        """No later run will have this data."""
+
+
+def calibrate(
+    model: Model,
+    runs: int = 200,
+    seed: int | None = None,
+    executor: Executor | None = None,
+    data: object = None,
+    progress: bool = True,
+    **options: Any,
+) -> Calibration:
+    """Fit `runs` data sets simulated from the priors. `data` gives predictors only. Options go to `Model.sample`."""
+    runs, seed = generative.require_count("runs", runs, FEWEST_RUNS), generative.chosen_seed(seed)
+    dataset = generative.bind_inputs(model, data)
+    checked = check_model(model.source, model.statements, dataset, predicting=True)
+    _require_calibratable(checked)
+    jobs = [(model.source, dataset, each, options) for each in seeds_from(seed, runs)]
+    outcomes = run_all(_run, jobs, executor, progress)
+    fitted = [outcome.ranks for outcome in outcomes if outcome.ranks]
+    if not fitted:
+        raise Error(f"none of the simulated data sets could be fitted. The first gave: {outcomes[0].trouble}")
+    ranks = {name: np.array([found[name] for found in fitted]) for name in fitted[0]}
+    return Calibration(ranks, runs, seed, [outcome.trouble for outcome in outcomes if outcome.trouble])
+
+
+def _require_calibratable(model: CheckedModel) -> None:
+    generative.refuse_factors(model, "calibration")
+    generative.require_generative(model, model.draws, "calibration")
+    responses = {draw.variable.symbol for draw in model.likelihoods}
+    for draw in model.draws:
+        reason = None
+        if draw.censored:
+            reason = "the model does not say which rows would be censored"
+        elif draw.observed and draw.variable.role != "data":
+            reason = f"`{draw.variable.name}` is computed from the data, which cannot be worked back from it"
+        elif responses & generative.ancestors(model, [generative.layout(draw)]):
+            reason = "the rows of this statement depend on the response"
+        if reason:
+            raise ModelError(f"calibration cannot simulate this statement: {reason}", draw.span)
+    try:
+        simulate(model, model.draws, 1, np.random.default_rng(0), {})
+    except ModelError as error:  # such as a prior that reads the response
+        raise ModelError(f"calibration cannot simulate the data: {error.message}", error.span) from None
+
+
+def _run(source: Source, inputs: Dataset, seed: int, options: dict[str, Any]) -> Outcome:
+    generator, statements = np.random.default_rng([seed, 0]), parse(source)
+    recipe = check_model(source, statements, inputs, predicting=True)
+    evaluator = simulate(recipe, recipe.draws, 1, generator, {})
+    truth = {draw.variable.name: evaluator.array(draw.variable.symbol) for draw in recipe.draws}
+    data = {draw.variable.name: truth[draw.variable.name][0, ...] for draw in recipe.likelihoods}
+    try:
+        if not all(np.isfinite(values).all() for values in truth.values()):
+            raise Error("the priors gave values that are not finite")
+        model = _Simulated(source, statements, replace(inputs, values=inputs.values | data))
+        fit = model.sample(seed=seed, progress=False, **options)
+    except Error as error:
+        return Outcome({}, error.message)
+    if fit.run.interrupted:
+        raise KeyboardInterrupt
+    return Outcome(_ranks(model, fit, truth, generator), next(iter(fit.problems), None))
+
+
+def _ranks(
+    model: Model, fit: Fit, truth: dict[str, Floats], generator: np.random.Generator
+) -> dict[str, float]:
+    total, pipeline = fit.chains * fit.draws, model.pipeline
+    count = min(KEPT, total)
+    kept = np.divmod(np.arange(count) * total // count, fit.draws)
+    arrays = {name: np.concatenate([truth[name], fit[name][kept]]) for name in fit.parameters}
+    columns = {
+        element: column
+        for name, values in arrays.items()
+        for element, column in zip(
+            element_names(fit.quantity(name)), values.reshape(count + 1, -1).T, strict=True
+        )
+    }
+    # A posterior that ignored the data would rank every parameter uniformly, but not the likelihood.
+    if observed := dict.fromkeys(draw.variable.name for draw in model.checked.likelihoods):
+        parameters = {model.checked.variables[name].symbol: values for name, values in arrays.items()}
+        with np.errstate(all="ignore"):
+            known = pipeline.with_coordinates(parameters, count + 1)
+            with suppress(Error):  # some models have no likelihood for single observations
+                terms = (log_likelihood(model.checked, model.joint, name, known) for name in observed)
+                columns[LIKELIHOOD] = sum(term.sum(1) for term in terms)
+    return {name: _rank(column[0], column[1:], generator) for name, column in columns.items()}
+
+
+def _rank(true: float, draws: Floats, generator: np.random.Generator) -> float:
+    """Spread at random over its step, and over any ties, so that it is exactly uniform on (0, 1)."""
+    tied = np.isclose(draws, true, rtol=1e-13, atol=0)
+    return float(np.sum((draws < true) & ~tied) + generator.random() * (tied.sum() + 1)) / (len(draws) + 1)

@@ -1,0 +1,145 @@
+"""The highest point of a model's density, on the scale of its variables or of its coordinates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mhdsl.compile.assemble import Assembly
+from mhdsl.errors import Error, ModelError, did_you_mean
+from mhdsl.results.naming import UnknownName, element_names, listed
+from mhdsl.results.posterior import Quantity
+from mhdsl.results.table import Table, Tabular
+from mhdsl.simulation.ancestral import can_simulate, simulate
+from mhdsl.symbolic.discrete import summed_out
+from mhdsl.symbolic.inline import inlined
+from mhdsl.symbolic.outline import Outline
+from mhdsl.target import Floats, Target
+from mhdsl.workflow.ascent import Ascent
+from mhdsl.workflow.generative import chosen_seed
+
+if TYPE_CHECKING:
+    from mhdsl.api import Model
+
+SCALES = {
+    "original": "The mode on the original scale: the density of the variables as written, with no Jacobian.",
+    "coordinates": "The mode in the coordinates, Jacobians included, shown in the variables as written.",
+}
+STARTS, MOST_SHOWN = 8, 60
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Mode(Tabular, Mapping[str, Any]):
+    """Each parameter's value, by name."""
+
+    parameters: dict[Quantity, Any]
+    scale: str
+    position: Floats  # in the coordinates
+    log_density: float  # on this scale
+    notes: tuple[str, ...]
+
+    def __getitem__(self, name: str) -> Any:
+        for quantity, values in self.parameters.items():
+            if quantity.name == name:
+                return values
+        raise UnknownName.among(name, self, "the mode")
+
+    def __iter__(self) -> Iterator[str]:
+        return (quantity.name for quantity in self.parameters)
+
+    def __len__(self) -> int:
+        return len(self.parameters)
+
+    def table(self) -> Table:
+        rows = []
+        for quantity, values in self.parameters.items():
+            shown = zip(element_names(quantity), np.ravel(values)[:MOST_SHOWN], strict=False)
+            rows += [[name, f"{value:.6g}"] for name, value in shown]
+            rows += [[f"and {quantity.size - MOST_SHOWN:,} more"]] * (quantity.size > MOST_SHOWN)
+        return Table(
+            ["", "mode"], rows, [SCALES[self.scale], f"Log density {self.log_density:.6g}.", *self.notes]
+        )
+
+
+def mode(model: Model, scale: str = "original", seed: int | None = None) -> Mode:
+    """The best of several climbs, which raises `ModelError` unless it ends at a single highest point."""
+    if not isinstance(scale, str) or scale not in SCALES:
+        raise Error(
+            f'`scale` is "original" or "coordinates", not {scale!r}', hint=did_you_mean(str(scale), SCALES)
+        )
+    generator, pipeline = np.random.default_rng(chosen_seed(seed)), model.pipeline
+    model._require_data()
+    pipeline.require_samplable()
+    for block in (block for block in model.joint.blocks if block.integer):
+        message = (
+            f"`{block.draw.variable.name}` is a whole number that cannot be summed out, so it has no slope"
+        )
+        raise ModelError(f"{message} to climb to a mode", block.draw.span, "sample the model instead")
+    target = _target(model, scale)
+    ascent = Ascent(target)
+    suggested = () if target.mode_starts is None else target.mode_starts
+    starts = [start for start in generator.permutation(target.starts) if np.isfinite(ascent.height(start))]
+    if not starts:
+        raise model._explain(target.starts[0])
+    position, settled = ascent.highest([*starts[:STARTS], *_from_priors(model, generator), *suggested])
+    edges = _edges(model, ascent, position, settled, scale)
+    names, outline = pipeline.outline.coordinate_names(), pipeline.outline
+    notes = [f"The density is highest at the edge of the support of {listed([names[j] for j in edges])}."]
+    summed = [f"`{s.draws[0].variable.name}` is summed out." for s in model.joint.summed]
+    shown = model.program.shown(model.target, np.zeros_like(model.target.settings), position[None])
+    values = {
+        q: shown[n].reshape(q.shape)[()] for n, q in outline.quantities.items() if q.role == "parameter"
+    }
+    return Mode(values, scale, position, ascent.height(position), (*notes * bool(edges), *summed))
+
+
+@np.errstate(all="ignore")
+def _from_priors(model: Model, generator: np.random.Generator) -> Floats:
+    """These reach modes that a sampler's cautious starts would not. A coordinate with no prior starts at 0."""
+    priors = [draw for draw in model.checked.priors if can_simulate(draw)]
+    evaluator = simulate(model.checked, priors, STARTS, generator, {})
+    unknown = {d.variable.symbol: evaluator.array(d.variable.symbol) for d in model.checked.priors}
+    return np.nan_to_num(model.pipeline.outline.coordinates.positions(unknown, STARTS), posinf=0, neginf=0)
+
+
+def _target(model: Model, scale: str) -> Target:
+    plain = model.pipeline.plain
+    terms = tuple(term for term in plain.terms if term.kind != "jacobian")
+    if scale == "coordinates" or len(terms) == len(plain.terms):
+        return model.target
+    plain = replace(plain, terms=terms)
+    return Assembly(plain, Outline(summed_out(inlined(plain))), recentre=False).product().target()
+
+
+def _edges(model: Model, ascent: Ascent, position: Floats, settled: bool, scale: str) -> list[int]:
+    """The coordinates whose variables have reached a bound. Raises if the point is no mode at all."""
+    names, target = model.pipeline.outline.coordinate_names(), model.target
+
+    def refusal(reason: str, columns: Any, hint: str) -> ModelError:
+        where = "on the original scale" if scale == "original" else "in the coordinates"
+        culprits = listed([names[j] for j in columns])
+        return ModelError(f"there is no mode {where}: {reason.format(culprits)}", hint=hint)
+
+    def variables(point: Floats) -> Floats:
+        shown = model.program.shown(target, np.zeros_like(target.settings), point[None])
+        return np.concatenate([shown[n][0] for n, q in model.quantities.items() if q.role == "parameter"])
+
+    widths = ascent.widths(position)
+    if not settled or np.any(widths < 1e-11 * np.abs(position)) or widths.min() < 1e-100:
+        hint = "a scale that can shrink to 0 does this, as in most hierarchical models; "
+        hint += 'try `scale="coordinates"`, or sample' if scale == "original" else "sample the model instead"
+        raise refusal("the density keeps rising along {}", ascent.escaping(position), hint)
+    edges, improper = [], "the data do not determine it: give it a proper prior"
+    for j, direction in ascent.open_axes(position):
+        beyond = position + 30 * direction
+        if ascent.height(beyond) > ascent.height(position) + 1e-3:
+            raise refusal("the density rises without limit along {}", [j], 'try `scale="coordinates"`')
+        if not np.allclose(variables(beyond), variables(position), 1e-4, 1e-4):
+            raise refusal("the density never falls along {}", [j], improper)
+        edges.append(j)
+    if ridge := ascent.ridge(position, widths, edges):
+        raise refusal("the density does not fall as {} move together", ridge, improper)
+    return edges

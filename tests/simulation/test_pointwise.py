@@ -1,0 +1,102 @@
+"""Pointwise likelihoods, replicates and recovered classes against SciPy and against enumeration."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import mhdsl
+from mhdsl.simulation import blocks
+from mhdsl.simulation.pointwise import log_likelihood, replicates
+from mhdsl.simulation.recovery import recovered
+
+Y = np.array([0.4, 2.5, 1.1, 3.0])
+COUNT = 4000
+
+
+def at(text, data, count=2, **values):
+    model = mhdsl.parse(text, data)
+    given = {model.checked.variables[n].symbol: np.repeat([v], count, 0) for n, v in values.items()}
+    return model.checked, model.joint, model.pipeline.with_coordinates(given, count)
+
+
+def pointwise(text, data, **values):
+    checked, joint, parameters = at(text, data, **values)
+    return log_likelihood(checked, joint, "y", parameters)[1]
+
+
+def test_censoring_truncation_gaps_and_several_statements(monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK", 1)
+    text = """data y[N]
+    s ~ Exponential(1)
+    y[i] ~ Normal(1, s) positive right_censored if i == 4 for i in 3:N
+    log(y[1:2]) ~ Normal(0, s)"""
+    cut = stats.truncnorm(-0.5, np.inf, 1, 2)
+    expected = [*stats.lognorm(2).logpdf(Y[:2]), cut.logsf(3.0), cut.logpdf(0.7)]
+    assert pointwise(text, {"y": [*Y[:2], None, 3.0, 0.7]}, s=2.0) == pytest.approx(expected)
+
+
+def test_a_vector_is_one_observation():
+    text = "data y[N, K]\nm ~ Normal(0, 1)\ny[i, :] ~ MvNormal(m, [[2, 1], [1, 2]]) for i in 1:N"
+    expected = stats.multivariate_normal([1, 1], [[2, 1], [1, 2]]).logpdf(Y.reshape(2, 2))
+    assert pointwise(text, {"y": Y.reshape(2, 2)}, m=1.0) == pytest.approx(expected)
+
+
+def markov_prior(z):
+    return 0.5 * np.prod([[0.8, 0.2, 0.3, 0.7][2 * a + b] for a, b in itertools.pairwise(z)])
+
+
+# The statements, the number of unknowns, their prior, and which of them each observation reads.
+CLASSES = {
+    "independent": (
+        "z[1:N] ~ Bernoulli(0.3)\nc = z",
+        4,
+        lambda z: stats.bernoulli(0.3).pmf(z).prod(),
+        [0, 1, 2, 3],
+    ),
+    "shared": (
+        "z[1:2] ~ Bernoulli(0.3)\nc = z[g]",
+        2,
+        lambda z: stats.bernoulli(0.3).pmf(z).prod(),
+        [0, 0, 0, 1],
+    ),
+    "chain": (
+        "z[1] ~ Bernoulli(0.5)\nz[t] ~ Bernoulli(0.2 + 0.5 * z[t-1]) for t in 2:N\nc = z",
+        4,
+        markov_prior,
+        [0, 1, 2, 3],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_summed_out_classes_against_enumeration(name):
+    statements, size, prior, read = CLASSES[name]
+    text = f"data y[N], g[N] in 2\nm ~ Normal(0, 1)\n{statements}\ny ~ Normal(m * c, 1)"
+    checked, joint, parameters = at(text, {"y": Y, "g": [1, 1, 1, 2]}, COUNT, m=2.0)
+    states = np.array(list(itertools.product([0, 1], repeat=size)))
+    terms = stats.norm.pdf(Y, 2 * states[:, read])
+    weights = np.array([prior(z) for z in states]) * terms.prod(1)
+    left_out = np.log(weights.sum() / (weights[:, None] / terms).sum(0))
+    assert log_likelihood(checked, joint, "y", parameters)[0] == pytest.approx(left_out)
+
+    generator, expected = np.random.default_rng(1), COUNT * weights / weights.sum()
+    (z,) = recovered(joint, parameters, generator).values()
+    counts = (z[:, None] == states).all(-1).sum(0)
+    assert np.all(np.abs(counts - expected) < 4.5 * np.sqrt(expected) + 2)
+    means = replicates(checked, joint, parameters, generator)["y"].mean(0)
+    assert means == pytest.approx(2 * expected @ states[:, read] / COUNT, abs=4.5 * np.sqrt(2 / COUNT))
+
+
+def test_an_observation_that_rules_a_class_out():
+    text = "data y[N]\np ~ Beta(1, 1)\nz ~ Bernoulli(0.5)\ny ~ Bernoulli(z * p)"
+    assert np.exp(pointwise(text, {"y": [1, 0]}, p=0.6)) == pytest.approx([0.6 * 0.4 / 1.4, 0.4])
+
+
+def test_replicates_read_the_observed_past():
+    text = "data y[T], w\nr ~ Normal(0, 1)\ny[t] ~ Normal(r * y[t-1], 1) for t in 2:T\nw ~ LogDensity(-(w - r)^2)"
+    found = replicates(*at(text, {"y": Y, "w": 1}, COUNT, r=2.0), np.random.default_rng(1))
+    assert list(found) == ["y"]
+    assert np.all(found["y"][:, 0] == Y[0])
+    assert stats.kstest((found["y"][:, 1:] - 2 * Y[:-1]).ravel(), "norm").pvalue > 1e-4
