@@ -19,6 +19,17 @@ _FUNCTIONS.attributes = []
 
 
 class _Typing(context.BaseContext):
+    def __init__(self) -> None:
+        super().__init__()
+        self._resolved: dict[Any, Any] = {}
+
+    def resolve_function_type(self, func: Any, args: Any, kws: Any) -> Any:
+        """The same few calls come up thousands of times."""
+        key = func, tuple(map(types.unliteral, args))
+        if key not in self._resolved:
+            self._resolved[key] = super().resolve_function_type(*key, kws)
+        return self._resolved[key]
+
     def install_registry(self, registry: Any) -> None:
         super().install_registry(_FUNCTIONS if registry is templates.builtin_registry else registry)
 
