@@ -15,6 +15,7 @@ from mhdsl.sampling.warmup import WarmUp
 from mhdsl.target import Floats
 
 RUNAWAY = 1e100
+MOST_SHOWN = 4  # coordinates of a morph's centre
 COMMON_STATISTICS = ("lp", "acceptance_rate", "diverging", "n_steps", "n_invalid", "step_size")
 TYPES = {"diverging": np.bool_, "n_steps": np.int64, "n_invalid": np.int64, "tree_depth": np.int64}
 
@@ -53,10 +54,11 @@ def describe_run(warm: WarmUp, draws: Draws, thin: int, seed: int, seconds: dict
 def _notes(warm: WarmUp, thin: int, statistics: dict[str, NDArray[np.generic]]) -> Iterator[str]:
     target, tuning = warm.ensemble.target, warm.tuning
     if isinstance(target, MorphedTarget):
-        reason = "" if target.scale is None else " to lighten its tails, centred and scaled in warm-up"
+        reason = "" if target.scale is None else f" to lighten its tails, {_placing(target, target.scale)}"
         yield f"The target was morphed ({target.morph or 'shifted'}){reason}."
     if warm.atlas is not None and warm.atlas.real_peaks is not None:
-        yield f"{len(warm.atlas.real_peaks)} separate modes were found, and the chains jump between them."
+        modes = "modes of the morphed density" if isinstance(target, MorphedTarget) else "modes"
+        yield f"{len(warm.atlas.real_peaks)} separate {modes} were found, and the chains jump between them."
     if tuning.rungs:
         reason = "" if warm.options.kernel == "tempering" else "The chains stayed apart in warm-up. "
         yield f"{reason}Each chain was tempered over {tuning.rungs} rungs."
@@ -66,6 +68,14 @@ def _notes(warm: WarmUp, thin: int, statistics: dict[str, NDArray[np.generic]]) 
         yield f"One step in {thin} was kept, as successive steps are much alike."
     if invalid := np.sum(statistics["n_invalid"]):
         yield f"Proposals rejected because the density there was NaN or infinite: {invalid:,}."
+
+
+def _placing(target: MorphedTarget, scale: Floats) -> str:
+    if target.dimension > MOST_SHOWN:
+        return "centred and scaled in warm-up"
+    widths = scale if scale.ndim == 1 else np.linalg.norm(scale, axis=1)
+    center, width = (", ".join(f"{x:.4g}" for x in row) for row in (target.morph.center, widths))
+    return f"with centre ({center}) and scale ({width}) from warm-up"
 
 
 def _problems(warm: WarmUp, draws: Draws, positions: Floats) -> Iterator[tuple[int | None, str]]:

@@ -11,7 +11,7 @@ from mhdsl.sampling.morph import Morph
 
 Kind = Literal["super-exponential", "exponential", "sub-exponential", "unknown"]
 HEAVIEST_FIRST: tuple[Kind, ...] = ("unknown", "sub-exponential", "exponential", "super-exponential")
-MORPHS: dict[Kind, Morph] = {"exponential": Morph(r=0, p=3), "sub-exponential": Morph(b=1, r=0, p=3)}
+MORPHS: dict[Kind, Morph] = {"exponential": Morph(r=1, p=3), "sub-exponential": Morph(b=1, r=1, p=3)}
 THEOREMS: dict[Kind, str] = {
     "super-exponential": "Johnson and Geyer's Theorem 1",
     "exponential": "Johnson and Geyer's Theorems 2 and 4, then 1",

@@ -1,0 +1,63 @@
+"""The arithmetic of growth, against mpmath far out."""
+
+import math
+
+import mpmath
+import numpy as np
+import pytest
+import sympy
+from sympy import exp, log, sqrt
+
+from mhdsl.algebra import special
+from mhdsl.algebra.logic import Larger
+from mhdsl.algebra.special.incomplete import LogGammaP, LogGammaQ, LogStudentCdf
+from mhdsl.algebra.special.integrals import LogBesselI0
+from mhdsl.derivation.plain import plain_sympy
+from mhdsl.tails import growth
+from mhdsl.tails.asymptotes import of_formula
+
+t = sympy.Symbol("t", real=True)
+FAR, DIGITS = 400, 400  # enough digits for 1 + exp(-2 FAR)
+UNARY = [
+    special.Softplus, special.Sigmoid, special.LogSoftplus, special.Log1pSquare, special.LogPhi, special.Erf,
+    sympy.atan, sympy.asinh, sympy.tanh,
+]  # fmt: skip
+
+
+def series_of(formula):
+    with np.errstate(all="ignore"):
+        return of_formula(formula, {t: growth.line(0.0, 1.0)}.get)[growth.SERIES]
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        *(function(argument) for function in UNARY for argument in (2 * t, -2 * t, 1 / t)),
+        log(special.Sigmoid(3 - t)) + log(special.Phi(-t)),
+        log(special.Softplus(1 - t)),
+        log(special.Expm1(2 * t)) + log(special.Expm1(exp(-t))),
+        special.Log1p(3 * t**2) + special.Log1mExp(-1 / t) + special.InverseSoftplus(1 / t),
+        special.Log1mExpExp(-t) + special.LogGamma(exp(-t)),
+        special.LogRising(t, 2) + 2 * special.LogRising(1 / t, 3),
+        special.LogAddExp(t + log(t), t + log(3 * t)),
+        LogGammaP(3, exp(-t)) + LogGammaQ(3, t),
+        LogStudentCdf(3, -t),
+        LogBesselI0(t),
+        log(sympy.cosh(2 * t) + 5 * exp(t)) + log(sympy.sinh(t)),
+        log(sqrt(t) / (1 + t**3)),
+        Larger(t, 2 * t - 5) + exp(t) * special.Log1p(3 * exp(-t)),
+    ],
+    ids=str,
+)
+def test_a_series_gives_the_value_far_out(formula):
+    with mpmath.workdps(DIGITS):
+        exact = float(sympy.lambdify(t, plain_sympy(formula), "mpmath")(mpmath.mpf(FAR)))
+    assert series_of(formula) @ [FAR**2, FAR, math.log(FAR), 1] == pytest.approx(
+        exact, abs=5 / FAR
+    )  # the next terms go as 1/t
+
+
+def test_what_cancels_is_unknown_and_not_zero():
+    assert np.isnan(series_of(exp(t) - special.Expm1(t))[0])
+    assert np.isnan(series_of(log(special.Softplus(t) - t))).all()
+    assert np.isnan(series_of(sympy.sin(t))[3])

@@ -1,0 +1,193 @@
+"""Verdicts against tails that were worked out by hand."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mhdsl
+
+SUPER, EXPONENTIAL, SUB = "super-exponential", "exponential", "sub-exponential"
+EXAMPLES = Path(__file__).parents[2] / "examples" / "tails"
+PLANE = "x ~ Flat()\ny ~ Flat()\nfactor "
+X = np.column_stack((np.ones(8), [-3, -2, -1, -0.5, 0.5, 1, 2, 3]))
+MIXED, SEPARATED, COUNTS = [0, 1, 0, 0, 1, 1, 0, 1], [0, 0, 0, 0, 1, 1, 1, 1], [1, 2, 1, 3, 1, 2, 3, 3]
+
+
+def regression(prior, likelihood, y, design=X):
+    return mhdsl.parse(
+        f"data X[N, K], y[N]\nb[1:K] ~ {prior}\ny ~ {likelihood}", data={"X": design, "y": y}
+    ).tails()
+
+
+def maps_of(tails):
+    return (False, False) if tails.morph is None else (tails.morph.is_polynomial, tails.morph.is_exponential)
+
+
+def assert_proved(tails, kind):
+    assert (tails.kind, tails.proved, tails.numerical) == (kind, True, False)
+    assert maps_of(tails) == (kind != SUPER, kind == SUB)
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "finding"),
+    [
+        ("x ~ Normal(0, 1)", SUPER, "-∞"),
+        ("x ~ LogNormal(0, 1)", SUPER, "-∞"),
+        ("x ~ SkewNormal(0, 1, 2)", SUPER, "-∞"),
+        ("x ~ Beta(3, 2) via probit", SUPER, "-∞"),
+        ("x ~ LogDensity(x^2 - x^4)", SUPER, "-∞"),
+        ("x ~ LogDensity(-abs(x)^1.5)", SUPER, "-∞"),
+        ("x ~ Density(exp(-x^2) * (2 + sin(x)))", SUPER, "-∞"),
+        ("z ~ Bernoulli(0.3)\nx ~ Normal(3 * z, 1)", SUPER, "-∞"),
+        ("theta ~ Gamma(3, 2)", EXPONENTIAL, "tends to -3."),
+        ("x ~ Gamma(3, 2) via softplus", EXPONENTIAL, "tends to -2."),
+        ("x ~ Beta(0.5, 0.25)", EXPONENTIAL, "tends to -0.25."),
+        ("x ~ HalfCauchy(2)", EXPONENTIAL, "tends to -1."),
+        ("x ~ Pareto(1, 3)", EXPONENTIAL, "tends to -3."),
+        ("x ~ Laplace(0, 2)", EXPONENTIAL, "tends to -0.5."),
+        ("x ~ LogDensity(-sqrt(1 + 4 * x^2))", EXPONENTIAL, "tends to -2."),
+        ("x ~ StudentT(3, 0, 1)", SUB, "|x|^-4."),
+        ("x ~ Density(1 / (1 + x + x^2))", SUB, "|x|^-2."),
+        ("x ~ Mixture([0.99, 0.01], Normal(0, 1), Cauchy(3, 1))", SUB, "|x|^-2."),
+        ("t ~ Gamma(3, 2) via t - 1/t", SUB, "|x|^-4."),
+        ("x ~ LogDensity(-(1 + x^2)^(1/4))", SUB, "faster than any power"),
+        ("x ~ LogDensity(-log(1 + x^2)^2)", SUB, "faster than any power"),
+        ("x[1:3] ~ MvNormal(0, precision=[[2, 1, 0], [1, 2, 0], [0, 0, 1]])", SUPER, "curvature"),
+        ("x[1:4] ~ Normal(0, 1) sum_to_zero", SUPER, "concave"),
+        (PLANE + "3 * x * y - x^4 - y^4", SUPER, "cone"),
+        (PLANE + "-(sqrt(x^2 + y^2) - 3)^2", SUPER, "ellipsoids"),
+        (PLANE + "log(exp(-x^2 - 9 * y^2) + exp(-9 * x^2 - y^2))", SUPER, "curvature"),
+        (PLANE + "-sqrt(1 + x^2 + 2 * y^2)", EXPONENTIAL, "ellipsoids"),
+        ("p[1:3] ~ Dirichlet([1, 0.2, 3])", EXPONENTIAL, "bounded"),
+        ("a ~ Beta(0.5, 0.5)\nb ~ Beta(2, 3)", EXPONENTIAL, "bounded"),
+        ("a ~ Gamma(0.001, 1)\nb ~ Gamma(100000, 1)", EXPONENTIAL, "cone"),
+        ("x[1:2] ~ Flat()\nfactor -3 * log(1 + (x - 1) @ solve([[2, 1], [1, 1]], x - 1))", SUB, "|x|^-6."),
+    ],
+)
+def test_proved_tails(text, kind, finding):
+    tails = mhdsl.parse(text).tails()
+    assert_proved(tails, kind)
+    assert finding in tails.reason
+
+
+@pytest.mark.parametrize(
+    ("prior", "likelihood", "y", "kind"),
+    [
+        ("Flat()", "Bernoulli(inv_logit(X @ b))", MIXED, EXPONENTIAL),
+        ("Cauchy(0, 1)", "Bernoulli(inv_logit(X @ b))", MIXED, EXPONENTIAL),
+        ("Normal(0, 9)", "Bernoulli(inv_logit(X @ b))", SEPARATED, SUPER),
+        ("Flat()", "Bernoulli(Phi(X @ b))", MIXED, SUPER),
+        ("Flat()", "NegativeBinomial(exp(X @ b), 3)", COUNTS, EXPONENTIAL),
+        ("Normal(0, 9)", "Poisson(exp(X @ b))", COUNTS, SUPER),
+        ("Cauchy(0, 1)", "Normal(X @ b, 1)", COUNTS, SUPER),
+        ("Normal(0, 9)", "StudentT(3, X @ b, 1)", COUNTS, SUPER),
+    ],
+)
+def test_regressions(prior, likelihood, y, kind):
+    assert_proved(regression(prior, likelihood, y), kind)
+    assert_proved(regression(prior, likelihood, y, X * [1e-6, 1e7]), kind)
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.mh")), ids=lambda path: path.stem)
+def test_each_example_has_the_verdict_that_it_states(path):
+    data = [other for other in EXAMPLES.glob(f"{path.stem}.*") if other != path]
+    stated = path.read_text(encoding="utf-8").removeprefix("# Tails: ").partition(",")[0]
+    assert_proved(mhdsl.load(path, data=data or None).tails(), stated)
+
+
+def test_the_data_decide_whether_a_flat_prior_is_proper():
+    logistic = "Bernoulli(inv_logit(X @ b))"
+    tied = np.vstack((X, [1, 0], [1, 0]))
+    for tails in (
+        regression("Flat()", logistic, SEPARATED),
+        regression("Flat()", logistic, [*SEPARATED, 0, 1], tied),
+        regression("Flat()", logistic, MIXED, X[:, [0, 1, 1]]),
+        regression("Flat()", "Bernoulli(Phi(X @ b))", SEPARATED),
+        regression("Flat()", "Poisson(exp(X @ b))", [0] * 7 + [4]),
+    ):
+        assert tails.improper
+        assert not tails.proved
+    heavy = regression("Cauchy(0, 1)", logistic, SEPARATED)
+    assert (heavy.kind, heavy.improper, heavy.proved) == (SUB, False, False)
+
+
+def test_propriety_agrees_with_the_overlap_of_the_two_classes():
+    generator = np.random.default_rng(0)
+    for _ in range(25):
+        x, y = generator.integers(-3, 4, 5), generator.integers(0, 2, 5)
+        overlaps = all(x[y == k].max(initial=-9) > x[y != k].min(initial=9) for k in (0, 1))
+        tails = regression("Flat()", "Bernoulli(inv_logit(X @ b))", y, np.column_stack((np.ones(5), x)))
+        assert (tails.proved, tails.improper) == (overlaps, not overlaps)
+
+
+@pytest.mark.parametrize(("baseline", "columns", "is_proper"), [("[0], ", 2, True), ("", 3, False)])
+def test_a_softmax_needs_a_baseline(baseline, columns, is_proper):
+    text = f"""data X[N, K], y[N]
+    B[1:K, 1:{columns}] ~ Flat()
+    y[i] ~ Categorical(softmax(concat({baseline}X[i, :] @ B))) for i in 1:N"""
+    tails = mhdsl.parse(text, data={"X": X, "y": COUNTS}).tails()
+    assert (tails.proved, tails.improper) == (is_proper, not is_proper)
+
+
+@pytest.mark.parametrize(
+    "text", ["x ~ Density(1 / sqrt(1 + x^2))", "x ~ LogDensity(-softplus(x))", PLANE + "-log(1 + x^2 + y^2)"]
+)
+def test_improper_densities(text):
+    tails = mhdsl.parse(text).tails()
+    assert (tails.improper, tails.proved, tails.morph) == (True, False, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("x[1:2] ~ StudentT(3, 0, 1)", SUB),
+        ("x ~ Normal(0, 1)\ny ~ Cauchy(0, 1)", SUB),
+        ("x ~ Gamma(3, 2) via identity", EXPONENTIAL),
+        ("x ~ Density(x^2 * exp(-x^2))", SUPER),
+        ("k ~ Poisson(3)", "unknown"),
+        ("data y[N]\nm ~ Flat()\ny ~ Cauchy(m, 1)", "unknown"),
+    ],
+)
+def test_what_the_theorems_do_not_cover(text, kind):
+    tails = mhdsl.parse(text).tails()
+    assert (tails.kind, tails.proved, tails.improper, tails.morph) == (kind, False, False, None)
+
+
+def test_evidence_is_labelled_and_proves_nothing():
+    cauchy = "data y[N]\nm ~ Flat()\nlog(s) ~ Flat()\ny ~ Cauchy(m, s)"
+    for model, kind, finding in (
+        (mhdsl.parse("v ~ Normal(0, 3)\nx ~ Normal(0, exp(v / 2))"), "unknown", "can be positive"),
+        (mhdsl.parse(cauchy, data={"y": [-1.5, 0.2, 0.9, 7, 3.3, -0.4]}), SUB, "distance^-12"),
+        (mhdsl.parse("t ~ Gamma(3, 2) via t + log(t)"), EXPONENTIAL, "rate of 2"),
+    ):
+        tails = model.tails()
+        assert (tails.kind, tails.proved, tails.numerical) == (kind, False, True)
+        assert "numerical evidence" in str(tails)
+        assert finding in tails.reason
+
+
+def test_curvature_fails_where_a_fast_tail_meets_a_slow_one():
+    model = mhdsl.parse("x[1:2] ~ Gamma(1, 1)")
+    assert model.tails().curvature is False
+    point = np.array([-1e8, np.log(1e8)])
+    gradient = model.log_density_and_gradient(point)[1]
+    assert abs(point @ gradient) < 1e-6 * np.linalg.norm(point) * np.linalg.norm(gradient)
+
+
+def test_no_morph_is_advised_where_it_would_stall_the_walk():
+    model = mhdsl.parse("x ~ Normal(0, 1)\nt ~ Gamma(2, 1)")
+    tails = model.tails()
+    assert (tails.kind, tails.proved, tails.morph) == (EXPONENTIAL, True, None)
+    morphed, start = model.morphed(mhdsl.Morph(p=3)), np.array([0.0, -1000.0])
+    steps = np.random.default_rng(0).standard_normal((500, 2))
+    gains = np.array([morphed.log_density(start + step) for step in steps]) - morphed.log_density(start)
+    assert np.mean(gains > -5) < 0.02
+
+
+def test_the_report_shows_every_step():
+    tails = mhdsl.parse("x ~ StudentT(3, 0, 1)").tails()
+    assert "sub-exponentially light" in str(tails)
+    assert tails.theorem in str(tails)
+    assert " ".join(tails.steps[-1].split()) in " ".join(str(tails).split())
+    assert tails._repr_html_().count("<li>") == len(tails.steps)
