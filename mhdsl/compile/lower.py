@@ -91,6 +91,8 @@ class Lowering:
     def _lower(self, node: Expr, loops: Loops) -> Expr:
         if self.is_fixed(node) or is_read(node) or isinstance(node, Operation):
             return self._parts(node, loops)
+        if node.is_Add and node.could_extract_minus_sign():  # so that f(x) and g(-x) share x
+            return -self.lower(-node, loops)
         used = [loop for loop in loops if loop.symbol in symbols_of(node)]
         if len(used) < len(loops) and (not used or is_costly(node)):
             return self.stored(node, loops)

@@ -8,7 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import compiler, cpu, typed_passes, untyped_passes
+from numba.core import compiler, cpu, fastmathpass, typed_passes, untyped_passes
 from numba.core.compiler_machinery import PassManager
 from numba.core.typing import context, mathdecl, templates
 from numba.cpython import mathimpl, numbers  # noqa: F401  (importing registers them)
@@ -43,6 +43,7 @@ class _Lowering(cpu.CPUContext):
 
     def post_lowering(self, mod: Any, library: Any) -> None:
         """Nothing allocates, so Numba's run-time library is not linked."""
+        fastmathpass.rewrite_module(mod, self.fastmath)
 
 
 class _Target:
