@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -83,8 +83,8 @@ class Acceptance(Document):
         logs = [self._logs[k] for k in which]
         return -oo if -oo in logs else reduced(sympy.Add(*logs))
 
-    def _names(self) -> Iterable[str]:
-        return self._move.model.variables
+    def _shapes(self) -> Mapping[str, Sequence[Expr]]:
+        return {name: variable.shape for name, variable in self._move.model.variables.items()}
 
     def _sections(self) -> list[Section]:
         result = Section("", title="Result")

@@ -112,9 +112,9 @@ def conditionals(joint: Joint) -> dict[Draw, Conditional]:
         if any((d.support, d.structure) != (draw.support, draw.structure) for d in own):
             continue
         informed = any(term.draw not in own and wall_condition(term.body) is None for term in terms)
-        if informed and all(size_of(term.body) <= LARGEST_TERM for term in terms):
-            if conditional := _conditional(draw, terms):
-                found[draw] = conditional
+        small = all(size_of(term.body) <= LARGEST_TERM for term in terms)
+        if informed and small and (conditional := _conditional(draw, terms)):
+            found[draw] = conditional
     return found
 
 
@@ -153,12 +153,12 @@ def _conditional(draw: Draw, terms: list[Term]) -> Conditional | None:
     at = tuple(new_index(index.name if plain else "j") for index in draw.indices)
     low, high = draw.support
     for form in (_DIRICHLET,) if draw.structure else _FORMS:
-        if at_most(form.support[0], low) and at_most(high, form.support[1]):
-            if (weights := _coefficients(form, draw, smooth, at)) is not None:
-                arguments = {name: tidy(value) for name, value in form.arguments(*weights).items()}
-                if not any(value.is_nonpositive for value in arguments.values()):
-                    subject = Element(array, *at) ** form.power
-                    return Conditional(subject, form.family, arguments, draw.support != form.support)
+        fits = at_most(form.support[0], low) and at_most(high, form.support[1])
+        if fits and (weights := _coefficients(form, draw, smooth, at)) is not None:
+            arguments = {name: tidy(value) for name, value in form.arguments(*weights).items()}
+            if not any(value.is_nonpositive for value in arguments.values()):
+                subject = Element(array, *at) ** form.power
+                return Conditional(subject, form.family, arguments, draw.support != form.support)
     return None if draw.structure else _normal(draw, smooth, at)
 
 

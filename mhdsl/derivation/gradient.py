@@ -127,7 +127,7 @@ def _identity(size: Expr) -> Operand:
 
 
 def _partial(node: Expr, k: int) -> tuple[Expr, ...]:
-    """The factors of the derivative in argument k, counted from 0. Apart, no number is multiplied into a sum."""
+    """The derivative in argument k (from 0), as factors, so that no number is multiplied into a sum."""
     if node.is_Add:
         return ()
     if node.is_Mul:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -132,12 +132,12 @@ def _wrapped(text: str, width: int, hang: int) -> Iterator[str]:
 
 
 class Document:
-    """Subclasses give the sections, and the names that the user's model has taken."""
+    """Subclasses give the sections, and the shape of each name that is taken."""
 
     def _sections(self) -> list[Section]:
         raise NotImplementedError
 
-    def _names(self) -> Iterable[str]:
+    def _shapes(self) -> Mapping[str, Sequence[Expr]]:
         raise NotImplementedError
 
     @cached_property
@@ -146,7 +146,7 @@ class Document:
 
     def _set(self, notation: Text) -> list[tuple[Section, str, list[str]]]:
         """Each section with its aside and its lines written out, and then the glossary."""
-        printer = Printer(notation, self._names())
+        printer = Printer(notation, self._shapes())
 
         def written(content: Phrase | str | None) -> str:
             if not isinstance(content, Phrase):

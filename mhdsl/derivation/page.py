@@ -1,8 +1,8 @@
-"""The worked page for a model: each statement's density and transform, then the log density and its gradient."""
+"""A model's worked page: each statement's density and transform, then the log density and gradient."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,14 +13,15 @@ from mhdsl.algebra.indexed import Element, size_of, symbols_of
 from mhdsl.algebra.primitive import LessEqual, Where
 from mhdsl.derivation.layout import Document, Section, listed, say
 from mhdsl.derivation.nodes import Holds, Signed
-from mhdsl.derivation.plain import wall_condition
-from mhdsl.derivation.statements import Statements, equation, neat, over_rows, qualified
-from mhdsl.derivation.tidy import collected, tidy
+from mhdsl.derivation.phrases import equation, over_rows, qualified
+from mhdsl.derivation.statements import Statements
+from mhdsl.derivation.tidy import collected, neat, tidy
 from mhdsl.derivation.worked import Worked
 from mhdsl.model.checked import CheckedModel
 from mhdsl.symbolic.discrete import summed_out
 from mhdsl.symbolic.inline import inlined
 from mhdsl.symbolic.joint import Joint, joint_of
+from mhdsl.target import shift_and_spread
 
 if TYPE_CHECKING:
     from mhdsl.derivation.exact import Exact
@@ -83,8 +84,8 @@ class Derivation(Document):
         page["coordinates"] = list(dict.fromkeys(block.coordinate.name for block in blocks))
         return page
 
-    def _names(self) -> Iterable[str]:
-        return self._worked.names
+    def _shapes(self) -> Mapping[str, Sequence[Expr]]:
+        return {array.name: shape for array, shape in self._worked.shapes.items()}
 
     def _sections(self) -> list[Section]:
         sections = [
@@ -177,10 +178,6 @@ class Derivation(Document):
         return section
 
     def _recentred(self) -> Iterator[Section]:
-        if not self._sites:
-            return
-        from mhdsl.symbolic.recentre import shift_and_spread
-
         for site in self._sites:
             block, name = site.block, site.printed.name
             section = Section(

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from decimal import Decimal
 from enum import IntEnum
 
 import sympy
-from sympy import Add, Expr, Mul, S, Symbol
+from sympy import Add, Expr, S, Symbol
 
-from mhdsl.algebra.indexed import Choose, Element, Operand, Reduction, size_of, symbols_of
+from mhdsl.algebra.indexed import Choose, Element, Operand, Reduction, symbols_of
 from mhdsl.algebra.logic import Floor, Present, is_condition
 from mhdsl.algebra.operations import Cholesky
 from mhdsl.algebra.primitive import Comparison, Equal, Less, Where
-from mhdsl.derivation.nodes import GLOSSARY, Listed, Prime, Signed, Slope, is_index, named
+from mhdsl.derivation.nodes import GLOSSARY, Listed, Signed, Slope, named
 from mhdsl.derivation.notation import Text
-from mhdsl.derivation.products import antilog, exponential, textbook_factors
+from mhdsl.derivation.ordering import as_fraction, in_order, is_negative, numeral
+from mhdsl.derivation.products import antilog, exponential
 
 BREAK = "\n"  # a place where a line may be broken
 
@@ -47,55 +47,19 @@ _RELATIONS = {"<": ("<", ">", "≥", "≤"), "<=": ("≤", "≥", ">", "<"), "==
 _SLOPES = {
     "LogGammaPSlope": ("P", "₁"), "LogGammaQSlope": ("Q", "₁"), "LogStudentCdfSlope": ("T", "₁"),
     "LogBetaISlopeA": ("I", "₁"), "LogBetaISlopeB": ("I", "₂"), "ArcMeanCosine": ("Arc", "₁"),
-    "LogBetaBinomialCdfSlopeA": ("BetaBinomialCdf", "₃"), "LogBetaBinomialCdfSlopeB": ("BetaBinomialCdf", "₄"),
+    "LogBetaBinomialCdfSlopeA": ("BetaBinomialCdf", "₃"),
+    "LogBetaBinomialCdfSlopeB": ("BetaBinomialCdf", "₄"),
 }  # fmt: skip
-
-
-def _is_negative(term: Expr) -> bool:
-    first = Mul.make_args(term)[0]
-    return bool(first.is_Number and first.is_extended_negative)
-
-
-def _is_decimal(number: Expr) -> bool:
-    """Whether a fraction reads better as a decimal: 3/10 and 1/1000000 do, and 3/4 and 1/25 do not."""
-    ends = pow(10, number.q.bit_length(), number.q) == 0
-    return bool(ends and number.q % 5 == 0 and (number.p > 1 or str(number.q).rstrip("0") == "1"))
 
 
 def _signed(text: str) -> str:
     return f"- {text[1:]}" if text.startswith("-") else f"+ {text}"
 
 
-def _rank(factor: Expr) -> tuple[int, int]:
-    """Numbers, sizes, variables, brackets and functions, and last whatever takes in the factor after it."""
-    base = factor.base if factor.is_Pow else factor
-    if isinstance(factor, Reduction) or antilog(factor) is not None:
-        return 7 + isinstance(factor, Reduction), 0
-    if all(symbol.is_integer and not is_index(symbol) for symbol in symbols_of(factor)):
-        return int(not base.is_number), 0
-    if base.is_Symbol or isinstance(base, Element | Prime):
-        return 6 if isinstance((base.args or [base])[0], Slope) else 2, len(symbols_of(base))
-    return 3 if base.is_Add else 4, 0
-
-
-def in_order(terms: Sequence[Expr]) -> list[Expr]:
-    """Short terms first and numbers last, but for `1 + f(x)`; and a positive term in front."""
-    ordered = sorted(terms, key=lambda term: (term.is_number, size_of(term.as_coeff_Mul()[1])))
-    if (
-        len(ordered) == 2
-        and ordered[1] == 1
-        and not (ordered[0].is_Symbol or isinstance(ordered[0], Element) or ordered[0].is_integer)
-    ):
-        ordered.reverse()
-    first = next((k for k, term in enumerate(ordered) if not _is_negative(term)), 0)
-    if not ordered[first].is_number or ordered[first].is_Atom:
-        ordered.insert(0, ordered.pop(first))
-    return ordered
-
-
 class Printer:
-    def __init__(self, notation: Text, names: Iterable[str]) -> None:
-        self.notation, self.taken = notation, set(names)
+    def __init__(self, notation: Text, shapes: Mapping[str, Sequence[Expr]]) -> None:
+        """`shapes` has every name that is taken."""
+        self.notation, self.taken = notation, shapes
         self.used: dict[str, None] = {}  # entries of the glossary
         self._indices: dict[Symbol, str] = {}
         spelt: dict[str, list[str]] = {}
@@ -126,9 +90,11 @@ class Printer:
     def _piece(self, node: Expr) -> Piece:
         kind, write = type(node).__name__, self.notation
         if node in _CONSTANTS:
-            return write.signs(_CONSTANTS[node]), Level.SUM if _is_negative(node) else Level.ATOM
+            return write.signs(_CONSTANTS[node]), Level.SUM if is_negative(node) else Level.ATOM
         if node.is_Number:
-            return self._number(node)
+            text = numeral(node, write)
+            simple = Level.ATOM if re.fullmatch(r"[\d.]+", text) else Level.QUOTIENT
+            return text, Level.SUM if is_negative(node) else simple
         if node.is_Symbol or isinstance(node, Element):
             return self._read(*(node.args or (node,)))
         if is_condition(node):
@@ -139,7 +105,7 @@ class Printer:
         if isinstance(node, sympy.exp) and (form := exponential(node.args[0])) != node:
             return self._piece(form)
         if node.is_Mul or (node.is_Pow and node.exp.is_Number and node.exp.is_negative):
-            return self._product(textbook_factors(node))
+            return self._product(node)
         if node.is_Pow:
             return self._power(*node.args)
         if (inside := antilog(node)) is not None:
@@ -156,44 +122,19 @@ class Printer:
             self.used["∂₁"] = None
             call = self._call(name, (a, b, u / (u + v)) if name == "I" else node.args)[0]
             return f"{write.signs(f'∂{which}log')} {call}", Level.OPEN
-        special: Callable[..., Piece] | None = getattr(
-            self, f"_{re.sub('(?<=.)(?=[A-Z])', '_', kind).lower()}_node", None
-        )
+        method = re.sub("(?=[A-Z])", "_", kind).lower() + "_node"
+        special: Callable[..., Piece] | None = getattr(self, method, None)
         return special(*node.args) if special else self._call(_FUNCTIONS.get(kind, kind), node.args)
-
-    def _number(self, number: Expr) -> Piece:
-        if _is_negative(number):
-            return f"-{self._number(-number)[0]}", Level.SUM
-        if number.is_Rational and number.q > 1 and not _is_decimal(number):
-            return self.notation.fraction(str(number.p), str(number.q)), Level.QUOTIENT
-        if not number.is_finite:
-            return self.notation.words("undefined"), Level.ATOM
-        if number.is_Rational:
-            places = next(k for k in itertools.count() if 10**k % number.q == 0)
-            text = f"{number.p * 10**places // number.q}e-{places}"
-        else:
-            text = str(sympy.Float(number, min(15, max(1, round(number._prec * 0.30103) - 1))))
-        value = Decimal(text)
-        digits = "".join(map(str, value.as_tuple().digits)).rstrip("0")
-        if -5 < value.adjusted() < len(digits) + 5 or not value:
-            return re.sub(r"(\.\d*[1-9])0+$|\.0*$", r"\1", f"{value:f}"), Level.ATOM
-        return self.notation.scientific(
-            f"{digits[0]}.{digits[1:]}".rstrip("."), value.adjusted()
-        ), Level.PRODUCT
 
     def _read(self, array: Symbol, *indices: Expr) -> Piece:
         write = self.notation
         if isinstance(array, Slope):
             below = write.signs("∂") + self._read(array.of, *indices)[0]
-            whole = write.fractions_group
-            return write.fraction(write.signs("∂ℓ"), below).replace(
-                " / ", "/"
-            ), Level.PRODUCT if whole else Level.OPEN
+            text = write.fraction(write.signs("∂ℓ"), below).replace(" / ", "/")
+            return text, Level.PRODUCT if write.fractions_group else Level.OPEN
         name = self._indices.get(array, array.name)
         text = write.literal(name) if name in self._ambiguous else write.name(name)
-        if not (
-            name.isidentifier() or name.startswith(('"', ":"))
-        ):  # an expression of data, as it was written
+        if not re.fullmatch(r'\w+|".*"|:', name):  # an expression of data, as it was written
             text = write.group(text)
         return write.element(text, [self(index) for index in indices]) if indices else text, Level.ATOM
 
@@ -202,71 +143,38 @@ class Printer:
         return space.join([first[0], *(_signed(text) for text, _ in others)])
 
     def _factors(self, factors: Sequence[Expr], last_is_open: bool) -> Piece:
-        texts, level = [], Level.ATOM
+        write, texts, level = self.notation, [], Level.ATOM
+        alone = len(factors) == 1 and write.fractions_group
         for k, factor in enumerate(factors, 1):
             text, level = self._piece(factor)
             if level == Level.OPEN and not (last_is_open and k == len(factors)):
-                inside, name = antilog(factor), self.notation.function("log")
-                text = (
-                    self.notation.group(text) if inside is None else name + self.notation.group(self(inside))
+                inside = antilog(factor)
+                text, level = (
+                    (write.group(text), Level.ATOM) if inside is None else self._call("log", [inside])
                 )
-                level = Level.ATOM
-            elif level in (Level.SUM, Level.QUOTIENT) and not (
-                len(factors) == 1 and self.notation.fractions_group
-            ):
-                text, level = self.notation.group(text), Level.ATOM
+            elif level in (Level.SUM, Level.QUOTIENT) and not alone:
+                text, level = write.group(text), Level.ATOM
             texts.append(text)
-        return self.notation.product(texts or ["1"]), min(level, Level.PRODUCT if len(texts) > 1 else level)
+        return write.product(texts or ["1"]), min(level, Level.PRODUCT) if len(texts) > 1 else level
 
-    def _product(self, factors: Sequence[Expr]) -> Piece:
-        write = self.notation
-        coefficient = Mul(*(factor for factor in factors if factor.is_Number))
-        others = sorted((factor for factor in factors if not factor.is_Number), key=_rank)
-        for k, factor in enumerate(others):
-            if factor.is_Add and all(map(_is_negative, factor.args)):
-                coefficient, others[k] = -coefficient, -factor
-        sign, size = "-" * _is_negative(coefficient), abs(coefficient)
-        if conditions := [factor for factor in others if isinstance(factor, Comparison | Present)]:
-            others = [Mul(*conditions), *(factor for factor in others if factor not in conditions)]
-        inverted = [f for f in others if f.is_Pow and f.exp.is_Number and f.exp.is_negative]
-        above = [factor for factor in others if factor not in inverted]
-        below = [f.base if f.exp == -1 else sympy.Pow(f.base, -f.exp, evaluate=False) for f in inverted]
-        decimal = not size.is_Rational or (
-            _is_decimal(size) and (size.q > 10**4 or (size.p > 1 and size.q % 10 == 0))
-        )
-        top, bottom = (size, S.One) if decimal else (S(size.p), S(size.q))
-        above, below = [top] * (top != 1) + above, [bottom] * (bottom != 1) + below
-        if not below:
-            text, level = self._factors(above, True)
-            if level == Level.SUM:
-                text = write.group(text)
-        else:
-            tail = (
-                [above.pop()]
-                if above
-                and self._is_open(above[-1])
-                and (isinstance(above[-1], Reduction) or len(above) == 1 or not inverted)
-                else []
-            )
-            (over, _), (under, level) = (
-                self._factors(side, write.fractions_group) for side in (above, below)
-            )
-            whole = write.fractions_group
+    def _product(self, product: Expr) -> Piece:
+        write, whole = self.notation, self.notation.fractions_group
+        sign, above, below, last = as_fraction(product)
+        if below:
+            (over, _), (under, level) = (self._factors(side, whole) for side in (above, below))
             text = write.fraction(over, under if whole or level >= Level.POWER else write.group(under))
             level = Level.PRODUCT if whole else Level.QUOTIENT
-            if tail:
-                text, level = write.product([text if whole else write.group(text), self(tail[0])]), Level.OPEN
+            if last is not None:
+                text, level = write.product([text if whole else write.group(text), self(last)]), Level.OPEN
+        else:
+            text, level = self._factors(above, True)
+            text = write.group(text) if level == Level.SUM else text
         return sign + text, Level.SUM if sign else level
-
-    @staticmethod
-    def _is_open(factor: Expr) -> bool:
-        return isinstance(factor, Reduction) or antilog(factor) is not None
 
     def _power(self, base: Expr, exponent: Expr) -> Piece:
         if exponent == S.Half:
-            return self.notation.root(
-                self(base), base.is_Atom and not base.is_Rational or base.is_Integer
-            ), Level.POWER
+            text, level = self._piece(base)
+            return self.notation.root(text, base.is_Atom and level == Level.ATOM), Level.POWER
         text, level = self._piece(exponent)
         return self.notation.power(self(base, Level.ATOM), text, level == Level.ATOM), Level.POWER
 
@@ -309,7 +217,7 @@ class Printer:
         if isinstance(node, Equal) and left == Floor(right):
             return self(right) + write.signs(" is whole" if holds else " is not whole")
         if left == 0 and right.is_Add:
-            left = -Add(*(term for term in right.args if _is_negative(term)))
+            left = -Add(*(term for term in right.args if is_negative(term)))
             right += left
         swapped = left.is_number
         sign = write.signs(_RELATIONS[node.sign][swapped + 2 * (not holds)])
@@ -333,14 +241,9 @@ class Printer:
             indicator, (text, level) = self(condition), self._piece(chosen)
             sign = "-" * (text.startswith("-") and not chosen.is_Add)
             text = self.notation.group(text) if chosen.is_Add else text.removeprefix(sign)
-            level = (
-                Level.SUM
-                if sign
-                else Level.PRODUCT
-                if chosen.is_Add
-                else min(max(level, Level.OPEN), Level.PRODUCT)
-            )
-            return sign + (indicator if text == "1" else self.notation.product([indicator, text])), level
+            level = Level.PRODUCT if chosen.is_Add else min(max(level, Level.OPEN), Level.PRODUCT)
+            text = indicator if text == "1" else self.notation.product([indicator, text])
+            return sign + text, Level.SUM if sign else level
         return self.notation.cases(self(chosen), self.condition(condition), self(otherwise)), Level.ATOM
 
     def _listed_node(self, *items: Expr) -> Piece:
@@ -366,8 +269,10 @@ class Printer:
 
         def whole(node: Expr) -> Expr:
             if isinstance(node, Element) and node.args[-len(bound) :] == bound:
-                lead = node.args[1 : -len(bound)]
-                return Element(node.args[0], *lead, *[Symbol(":")] * len(bound) * bool(lead))
+                array, *lead = node.args[: -len(bound)]
+                full = self.taken.get(array.name, ())[len(lead) :]
+                if not any((a - b).is_nonzero for a, b in zip(full, axes[1::2], strict=False)):
+                    return Element(array, *lead, *[Symbol(":")] * len(bound) * bool(lead))
             if isinstance(node, Choose) and node.args[0] in bound:
                 return Listed(*map(whole, node.args[1:]))
             return (

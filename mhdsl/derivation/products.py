@@ -95,7 +95,6 @@ def is_short_power(base: Expr, exponent: Expr) -> bool:
     return bool(max(abs(base.p), base.q).bit_length() * abs(exponent) <= LONGEST_NUMBER)
 
 
-@lru_cache(MEMO_SIZE)
 def exponential(total: Expr) -> Expr:
     """exp(total), with each logarithm in it turned into a factor."""
     if total.is_infinite:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -25,6 +25,7 @@ from mhdsl.algebra.logic import Present, is_condition
 from mhdsl.algebra.operations import Cholesky, LowerSolve, Solve
 from mhdsl.algebra.primitive import Equal, Less, Where
 from mhdsl.algebra.special import Digamma, LogGamma, LogSubtractExp, Phi, Softplus
+from mhdsl.algebra.stable import stabilise
 from mhdsl.algebra.steps import Rows
 from mhdsl.derivation.nodes import LogDeterminant, Quadratic, is_index
 from mhdsl.derivation.products import is_short_power
@@ -42,6 +43,10 @@ def tidy(expression: Expr) -> Expr:
     rule = _RULES.get(type(node).__name__)
     rewritten = rule(*node.args) if rule else None
     return node if rewritten is None else rewritten
+
+
+def neat(expression: Expr) -> Expr:
+    return tidy(stabilise(S(expression)))
 
 
 def _factored(matrix: Operand) -> Operand | None:
@@ -254,7 +259,7 @@ def _length(total: Expr) -> int:
     return sum(size_of(term) for term in Add.make_args(total))
 
 
-_RULES: dict[str, Callable[..., Expr | None]] = {
+_RULES: dict[str, Any] = {
     "Add": _sum,
     "Mul": _product,
     "Operand": _operand,

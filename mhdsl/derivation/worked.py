@@ -1,6 +1,6 @@
-"""The compiled joint density, rearranged to be read: names are kept, long parts get names, and sums are pulled apart.
+"""The joint density, rearranged to be read: names are kept, long parts get names, and sums come apart.
 
-Everything here is steps and sums that an Evaluator can compute, so the page can be checked by its numbers.
+It is all steps and sums that an Evaluator can compute, so the page can be checked by its numbers.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ from mhdsl.algebra.indexed import (
     size_of,
     symbols_of,
 )
+from mhdsl.algebra.logic import Floor
 from mhdsl.algebra.operations import Cholesky, Forward
 from mhdsl.algebra.primitive import Comparison, Where
 from mhdsl.algebra.root import Root
@@ -37,9 +38,8 @@ from mhdsl.derivation.gradient import Share, Shares, gathered_steps
 from mhdsl.derivation.nodes import Slope, is_index
 from mhdsl.derivation.plain import wall_condition
 from mhdsl.derivation.tidy import collected, summed, tidy
-from mhdsl.algebra.logic import Floor
-from mhdsl.model.laws import Mixture
 from mhdsl.errors import Span
+from mhdsl.model.laws import Mixture
 from mhdsl.symbolic.discrete import summed_out
 from mhdsl.symbolic.inline import inlined
 from mhdsl.symbolic.joint import Joint, Term
@@ -77,15 +77,13 @@ class Worked:
         self.shapes = dict(self.joint.evaluator.shapes)
         self.varying = set(self.joint.evaluator.varying)
         self.names = {*joint.model.variables, *(symbol.name for symbol in self.shapes)}
+        self.order = {variable.symbol: variable.span.start for variable in joint.model.variables.values()}
         self._numbers = itertools.count(1)
         self._roots = {
-            step.body: step.left
-            for step in self.joint.steps
-            if step.body.has(Root) and step.array in self.joint.stored
+            step.body: step.left for step in (*joint.steps, *self.joint.steps) if step.body.has(Root)
         }
         self.parts: list[Step] = []  # long parts of the terms, under new names
         self.tables: dict[Symbol, list[Step]] = defaultdict(list)  # for each unknown that is summed out
-        self.summed_reads = {unknown.draws[0].variable.symbol for unknown in self.joint.summed}
         self._renamed: dict[Symbol, Symbol] = {}
         for summed_unknown in self.joint.summed:
             self._tabulate(
@@ -160,7 +158,8 @@ class Worked:
                 s in term.rows.indices or s in model.evaluator.values for s in symbols_of(test)
             ):
                 verdicts = model.evaluator.at(test, grid)
-                known |= {test: S(value) for value in (0, 1) if grid.size and (verdicts == value).all()}
+                if grid.size and verdicts.min() == verdicts.max():
+                    known[test] = S(int(verdicts.min()))
         return tidy(body.xreplace(known))
 
     def _readable(self, body: Expr, rows: Rows) -> Expr:
@@ -215,7 +214,7 @@ class Worked:
     @cached_property
     def walls(self) -> list[tuple[Expr, Rows]]:
         """The conditions outside which the density is zero, each once."""
-        found = {}
+        found: dict[tuple[Expr, Rows], None] = {}
         for term in self.joint.terms:
             if (condition := wall_condition(tidy(term.body))) is not None:
                 used = symbols_of(
@@ -250,7 +249,7 @@ class Worked:
     def slopes(self) -> list[Step]:
         """The derivative in each array on the way back from the terms, and then in each coordinate."""
         varying = self.varying | {Slope.along(array) for array in self.varying}
-        return [step.with_body(collected(step.body, varying)) for step in self._slopes()]
+        return [step.with_body(collected(self.without_roots(step.body), varying)) for step in self._slopes()]
 
     def _slopes(self) -> Iterator[Step]:
         steps: dict[Symbol, list[Step]] = defaultdict(list)

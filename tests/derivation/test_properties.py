@@ -1,4 +1,4 @@
-"""Distributions × constraints × transforms: each is a density, round-trips, and compiles to what is printed."""
+"""Distributions × constraints × transforms: each is a density, round-trips, and compiles as printed."""
 
 import itertools
 import math
@@ -20,14 +20,14 @@ FAMILIES = {
     "Normal(0.5, 2)": (-INF, INF), "StudentT(3, -1, 2)": (-INF, INF), "Cauchy(0, 1)": (-INF, INF),
     "Laplace(0.25, 1)": (-INF, INF), "Logistic(1, 0.5)": (-INF, INF), "Gumbel(0, 2)": (-INF, INF),
     "SkewNormal(0, 1, 2)": (-INF, INF), "HalfNormal(2)": (0, INF), "HalfStudentT(4, 1)": (0, INF),
-    "HalfCauchy(5)": (0, INF), "LogNormal(0, 1)": (0, INF), "Exponential(2)": (0, INF), "Gamma(0.5, 2)": (0, INF),
-    "ChiSquared(3)": (0, INF), "InverseGamma(3, 2)": (0, INF), "Weibull(1.5, 2)": (0, INF),
-    "Pareto(0.5, 2)": (0.5, INF), "Beta(0.7, 3)": (0, 1), "Uniform(-1, 3)": (-1, 3),
+    "HalfCauchy(5)": (0, INF), "LogNormal(0, 1)": (0, INF), "Exponential(2)": (0, INF),
+    "Gamma(0.5, 2)": (0, INF), "ChiSquared(3)": (0, INF), "InverseGamma(3, 2)": (0, INF),
+    "Weibull(1.5, 2)": (0, INF), "Pareto(0.5, 2)": (0.5, INF), "Beta(0.7, 3)": (0, 1), "Uniform(-1, 3)": (-1, 3),
     "VonMises(1, 2)": (-math.pi, math.pi), "Mixture([0.3, 0.7], Normal(-2, 1), Normal(2, 1))": (-INF, INF),
 }  # fmt: skip
 CONSTRAINTS = {
-    "": (-INF, INF), "positive": (0, INF), "negative": (-INF, 0), "unit": (0, 1), "in (0.75, inf)": (0.75, INF),
-    "in (-inf, 2)": (-INF, 2), "in (0.25, 2.5)": (0.25, 2.5),
+    "": (-INF, INF), "positive": (0, INF), "negative": (-INF, 0), "unit": (0, 1),
+    "in (0.75, inf)": (0.75, INF), "in (-inf, 2)": (-INF, 2), "in (0.25, 2.5)": (0.25, 2.5),
 }  # fmt: skip
 # Each transform, and the supports that it suits.
 TRANSFORMS = {

@@ -1,0 +1,128 @@
+"""The lines that give a statement's density, on the user's own scale."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import sympy
+from sympy import Add, Expr, oo
+
+from mhdsl.algebra.indexed import Element, Operand, array_and_indices, parts_of, size_of, symbols_of
+from mhdsl.algebra.stable import stabilise
+from mhdsl.algebra.steps import Rows
+from mhdsl.derivation.layout import Phrase, Section, listed, say
+from mhdsl.derivation.nodes import Prime
+from mhdsl.derivation.phrases import interval, over_rows
+from mhdsl.derivation.products import exponential
+from mhdsl.derivation.tidy import neat, tidy
+from mhdsl.derivation.worked import Worked
+from mhdsl.model.checked import Draw, Proposal
+from mhdsl.model.laws import Changed, JointPart, Truncated
+from mhdsl.symbolic.joint import Term
+
+MOST_GIVEN = 6  # names to the right of a bar
+LONGEST_GIVEN = 9  # nodes, past which arrays are named without their indices
+LONGEST_EXPANDED = 200  # nodes
+
+
+def head(worked: Worked, subjects: Sequence[Expr], body: Expr) -> Phrase:
+    """f(x | whatever else varies), in the order of the model's text."""
+    own = {s for subject in subjects for s in symbols_of(subject) if s in worked.varying}
+    reads: dict[Expr, None] = {}
+    for part in parts_of(body):
+        array, indices = array_and_indices(part)
+        if array in worked.varying and part not in subjects and (indices or not worked.shapes[array]):
+            whole = not symbols_of(part) <= symbols_of(body)  # it is summed over
+            if not (array in own and (whole or isinstance(subjects[0], Operand))):
+                reads[array if whole else part] = None
+    given = [read for read in reads if not (read.args and read.args[0] in reads)]
+    if sum(map(size_of, given)) > LONGEST_GIVEN:
+        arrays = (array_and_indices(read)[0] for read in given)
+        given = list(dict.fromkeys(r if a in own else a for r, a in zip(given, arrays, strict=True)))
+    given.sort(key=lambda read: worked.order.get(array_and_indices(read)[0], 0))
+    if not given:
+        return say("f({})", listed(subjects))
+    return say("f({} | {})", listed(subjects), listed(given) if len(given) <= MOST_GIVEN else say("…"))
+
+
+def add_density(section: Section, worked: Worked, draws: list[Draw], terms: list[Term]) -> None:
+    """`terms` are those of the first draw; the others are the rest of a joint statement."""
+    draw = draws[0]
+    subjects = [draw.subject.operand()] if draw.law.shape else [each.element for each in draws]
+    _add_left_side(section, draw, subjects)
+    kernel, normaliser = (
+        Add(*(term.body for term in terms if term.kind == "density")),
+        draw.law.log_normaliser,
+    )
+    left = head(worked, subjects, kernel + normaliser)
+    # Within its support, a variable has a sign that its symbol may not declare.
+    signed = (d.variable.symbol for d in draws if d.support[0].is_nonnegative and not d.observed)
+    signs = {s: sympy.Dummy(s.name, positive=True) for s in signed if not (s.is_positive or s.is_integer)}
+    term = Term("density", draw.law_rows, kernel, draw.span, draw)
+    kernel = worked.settled(term, stabilise(kernel.xreplace(signs)))
+    normaliser = worked.settled(replace(term, kind="normaliser"), stabilise(normaliser))
+    label = "likelihood" if draw.observed else "probability" if draw.law.discrete else "density"
+    if normaliser == 0:
+        remark = say(",  which is not normalised" if draw.law.name == "Flat" else "")
+        section.add(label, "{} = {}{}", left, exponential(kernel), remark)
+    else:
+        z = worked.unused("Z")
+        section.add(label, "{} = {}", left, exponential(kernel - sympy.log(z)))
+        section.add("normaliser", "{} = {}", z, exponential(tidy(-normaliser)))
+    _add_constraint(section, draw)
+    for part in draw.censored:
+        low, high = map(tidy, part.interval)
+        event = say("{} ≤ Y ≤ {}", low, high)
+        event = say("Y ≥ {}", low) if high == oo else say("Y ≤ {}", high) if low == -oo else event
+        rows = draw.law_rows.where(part.condition)
+        for term in (term for term in terms if term.kind == "censored" and term.rows == rows):
+            mass = exponential(worked.settled(term, stabilise(term.body)))
+            section.add("censored", "P({}) = {}{}", event, mass, over_rows(Rows((), part.condition)))
+
+
+def _add_left_side(section: Section, draw: Draw, subjects: list[Expr]) -> None:
+    law, x = draw.law, draw.element
+    if isinstance(law, Changed):
+        slope = exponential(neat(law.log_slope(x)))
+        section.add("left side", "g = {},  |∂g/∂{}| = {}", tidy(law.mapped(x)), x, slope)
+    elif isinstance(law, JointPart):
+        actual = dict(zip(law.variables, law.elements, strict=True))
+        section.add("left side", "g = ({})", listed(tidy(e.xreplace(actual)) for e in law.expressions))
+        determinant = exponential(neat(law.change.log_determinant.xreplace(actual)))
+        section.add("determinant", "|det ∂g/∂({})| = {}", listed(subjects), determinant)
+
+
+def _add_constraint(section: Section, draw: Draw) -> None:
+    if draw.structure_normaliser != 0:
+        factor = exponential(neat(draw.structure_normaliser))
+        section.add("normaliser", "the constraint multiplies the density by {}", factor)
+    if draw.drops_constant:
+        section.tell("normaliser", "a constant factor has no closed form, and is dropped")
+    laws = draw.law.all_laws()
+    if not draw.structure and any(isinstance(law, Truncated) and law.restricted for law in laws):
+        section.tell("normaliser", "left out, since the statement says `restricted`")
+
+
+def add_proposal(section: Section, worked: Worked, proposal: Proposal) -> None:
+    law, symbol = proposal.law, proposal.variable.symbol
+    here = Element(symbol, *proposal.indices)
+    there = sympy.Dummy(**here.assumptions0)
+    if law.support[0].is_nonnegative and not law.discrete:
+        there = sympy.Dummy(positive=True)
+    forward = neat(law.log_density(there))
+    # In the reverse move, named expressions of the parameter have their proposed values too.
+    moved = {s for s in symbols_of(forward) - {symbol} if symbol in worked.joint.ancestors([s])}
+    reads = (p for p in parts_of(forward) if (isinstance(p, Element) or p.is_Symbol))
+    swap = {read: Prime(read) for read in reads if array_and_indices(read)[0] in moved}
+    ratio = neat(forward.xreplace(swap | {here: there, there: here}) - forward)
+    if size_of(ratio) < LONGEST_EXPANDED:
+        squares = {p: sympy.expand(p) for p in parts_of(ratio) if p.is_Pow and p.exp == 2}
+        ratio = min(ratio, neat(sympy.expand_mul(ratio.xreplace(squares))), key=size_of)
+    prime = Prime(here)
+    density, hastings = (exponential(logs.xreplace({there: prime})) for logs in (forward, ratio))
+    section.aside = interval(*law.support, law.discrete)
+    section.add("density", "q({} | {}) = {}", prime, here, density)
+    section.add("Hastings", "q({} | {}) / q({} | {}) = {}", here, prime, prime, here, hastings)
+    if symbols_of(sympy.Tuple(*law.support)) & (moved | {symbol}):
+        section.tell("", "or 0 if the reverse move is outside the proposal's support, which rejects the move")
