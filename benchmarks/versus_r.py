@@ -29,7 +29,8 @@ seconds <- system.time(out <- {call})
 writeBin(c(seconds[["user.self"]] + seconds[["sys.self"]], out$batch), commandArgs(TRUE)[1])
 """
 R_GAMMA = f"metrop(function(x) 3 * x - 2 * exp(x), 0, {STEPS}, scale = {GAMMA_SCALE})"
-R_T = f"morph.metrop(function(x) -2 * log1p(x^2 / 3), 0, {MORPHED_R_STEPS}, scale = {T_SCALE}, morph = morph(b = 1))"
+R_T = f"""morph.metrop(
+    function(x) -2 * log1p(x^2 / 3), 0, {MORPHED_R_STEPS}, scale = {T_SCALE}, morph = morph(b = 1))"""
 
 
 class Timed(NamedTuple):

@@ -143,7 +143,9 @@ class ShapeReader:
         """Parallel hinges add, as a Beta's and its Jacobian's do."""
         if self._hinges:
             axes, weights = (np.concatenate(part) for part in zip(*self._hinges, strict=True))
-            _, first, groups = np.unique(axes.round(13) + 0.0, axis=0, return_index=True, return_inverse=True)
+            mantissas, exponents = np.frexp(axes)
+            keys = np.ldexp(mantissas.round(13), exponents) + 0.0
+            _, first, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
             sums, sizes = (np.bincount(groups.ravel(), w, len(first)) for w in (weights, np.abs(weights)))
             kept = np.abs(sums) > NEGLIGIBLE * sizes
             axes, sums = axes[first[kept]], sums[kept]

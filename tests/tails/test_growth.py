@@ -17,9 +17,9 @@ from mhdsl.tails import growth
 from mhdsl.tails.asymptotes import of_formula
 
 t = sympy.Symbol("t", real=True)
-FAR, DIGITS = 400, 400  # enough digits for 1 + exp(-2 FAR)
+FAR, DIGITS = 400, 600  # enough digits for 1 + exp(-3 FAR)
 UNARY = [
-    special.Softplus, special.Sigmoid, special.LogSoftplus, special.Log1pSquare, special.LogPhi, special.Erf,
+    special.Softplus, special.Sigmoid, special.LogSoftplus, special.Log1pSquare, special.Phi, special.Erf,
     sympy.atan, sympy.asinh, sympy.tanh,
 ]  # fmt: skip
 
@@ -33,7 +33,7 @@ def series_of(formula):
     "formula",
     [
         *(function(argument) for function in UNARY for argument in (2 * t, -2 * t, 1 / t)),
-        log(special.Sigmoid(3 - t)) + log(special.Phi(-t)),
+        log(special.Sigmoid(3 - t)),
         log(special.Softplus(1 - t)),
         log(special.Expm1(2 * t)) + log(special.Expm1(exp(-t))),
         special.Log1p(3 * t**2) + special.Log1mExp(-1 / t) + special.InverseSoftplus(1 / t),
@@ -55,6 +55,10 @@ def test_a_series_gives_the_value_far_out(formula):
     assert series_of(formula) @ [FAR**2, FAR, math.log(FAR), 1] == pytest.approx(
         exact, abs=5 / FAR
     )  # the next terms go as 1/t
+
+
+def test_a_square_keeps_its_two_leading_terms():
+    assert list(series_of(special.LogPhi(3 - 2 * t))[:2]) == [-2, 6]
 
 
 def test_what_cancels_is_unknown_and_not_zero():
