@@ -41,6 +41,11 @@ def size_of(expression: Expr) -> int:
     return 1 + sum(map(size_of, expression.args))
 
 
+@lru_cache(MEMO_SIZE)
+def depth_of(expression: Expr) -> int:
+    return 1 + max(map(depth_of, expression.args), default=0)
+
+
 def parts_of(expression: Expr) -> Iterator[Expr]:
     """Each distinct subexpression once, in a fixed order."""
     seen, waiting = set(), [expression]

@@ -45,12 +45,14 @@ class Evaluator:
         self.draws: int | None = None
         self.sources: dict[Step, Callable[[Evaluator, Grid], Any]] = {}  # used in place of a step's body
         self.initial: dict[Symbol, Any] = {}  # what an array holds before its steps run
+        self.partial: frozenset[Symbol] = frozenset()  # given to `branch` in part; their steps write the rest
         self._grids: dict[Rows, Grid] = {}
 
     def branch(self, draws: int | None = None, values: Mapping[Symbol, Any] | None = None) -> Evaluator:
         """A copy whose additions leave this one alone."""
         copy = Evaluator()
-        copy.values = ChainMap(dict(values or {}), self.values)
+        copy.values = ChainMap({a: v for a, v in (values or {}).items() if a not in self.partial}, self.values)
+        copy.initial, copy.partial = {a: v for a, v in (values or {}).items() if a in self.partial}, self.partial
         copy.steps, copy.shapes, copy.varying = dict(self.steps), dict(self.shapes), set(self.varying)
         copy.draws, copy._grids = draws, self._grids
         return copy
@@ -96,16 +98,19 @@ class Evaluator:
                 if symbols_of(sympy.Tuple(low, high)).isdisjoint(grid.indices):
                     grid = grid.inside(index, self.integer(low), self.integer(high))
                     continue
+                if rows.condition != 1 and symbols_of(rows.condition) & set(rows.indices) <= grid.indices.keys():
+                    grid = self._chosen(grid, rows.condition)  # the other rows may have no ends
                 first = grid.flat(self.whole(low, grid))
                 counts = np.maximum(grid.flat(self.whole(high, grid)) - first + 1, 0)
                 require_few(counts.sum())
                 parents = np.repeat(np.arange(grid.size), counts.astype(np.intp))
                 grid = grid.take(parents)
                 grid.indices[index] = np.arange(len(parents)) + (first + counts - np.cumsum(counts))[parents]
-            if rows.condition != 1:
-                grid = grid.take(np.flatnonzero(grid.flat(self.at(rows.condition, grid))))
-            self._grids[rows] = grid
+            self._grids[rows] = grid if rows.condition == 1 else self._chosen(grid, rows.condition)
         return Grid(self._grids[rows].indices, self._grids[rows].shape)
+
+    def _chosen(self, grid: Grid, condition: Expr) -> Grid:
+        return grid.take(np.flatnonzero(grid.flat(self.at(condition, grid))))
 
     def positions(self, array: Symbol, indices: Iterable[Expr], grid: Grid) -> Any:
         """Where elements lie in the flattened array, or -1 if outside it."""

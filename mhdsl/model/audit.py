@@ -91,7 +91,7 @@ def _check_coverage(model: CheckedModel) -> None:
                     if counts.max(initial=0) > 1:
                         element = _element(array, counts.argmax(), shape)
                         raise ModelError(f"`{element}` is given more than once", hint=USE_FACTOR)
-            if complete and not counts.all():
+            if complete and not counts.all() and not array.is_Dummy:
                 _refuse_gap(model, array, _element(array, counts.argmin(), shape))
             if not complete and counts.sum() < (present := np.isfinite(evaluator.array(array)).sum()):
                 model.notes.append(

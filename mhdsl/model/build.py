@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import sympy
 from sympy import Expr, Symbol
 
+from mhdsl.algebra.array import Diagonal, Shape
 from mhdsl.algebra.graphs import components
 from mhdsl.algebra.indexed import new_index
 from mhdsl.algebra.steps import Step
 from mhdsl.data.dataset import Dataset, Label
-from mhdsl.errors import DataError, ModelError, Source
+from mhdsl.errors import DataError, ModelError, Source, Span
 from mhdsl.model import functions, missing
 from mhdsl.model.audit import audit
 from mhdsl.model.checked import CheckedModel, Factor, Variable
@@ -21,8 +21,8 @@ from mhdsl.model.draws import DrawReader, parameter_symbol
 from mhdsl.model.expressions import Elaborator
 from mhdsl.model.implied import with_implied_bounds
 from mhdsl.model.law_calls import is_discrete
-from mhdsl.model.left_sides import cover, cover_reference, shape_covering
-from mhdsl.model.names import USE_FACTOR, Giving, Names, name_of, nodes_in
+from mhdsl.model.left_sides import Covered, cover, cover_reference, shape_covering
+from mhdsl.model.names import USE_FACTOR, Giving, Names, Reference, name_of, nodes_in
 from mhdsl.model.scope import Scope, located
 from mhdsl.syntax import tree
 
@@ -36,9 +36,8 @@ def check_model(
 ) -> CheckedModel:
     """When `predicting`, missing responses stay observations, and `reduction` may replace each `mean(x)`."""
     if not any(isinstance(statement, tree.Draw) for statement in statements):
-        raise ModelError(
-            f"{source.name} has no `~` statement", hint="a model is as short as `theta ~ Gamma(3, 2)`"
-        )
+        span = statements[-1].span if statements else Span(source, 0, 0)
+        raise ModelError("the model has no `~` statement", span, "a model is as short as `theta ~ Gamma(3, 2)`")
     builder = _Builder(source, statements, dataset)
     builder.scope.reduction = reduction or builder.scope.reduction
     model = builder.build(predicting)
@@ -64,16 +63,16 @@ class _Builder:
             n for item in items for n in nodes_in((item.shape, item.group)) if isinstance(n, tree.Name)
         ):
             if size.name not in scope.variables:
-                variable = scope.declare(
-                    Variable(Symbol(size.name, integer=True, positive=True), (), "size", size.span)
-                )
+                sign = "nonnegative" if dataset and dataset.sizes[size.name] == 0 else "positive"
+                symbol = Symbol(size.name, integer=True, **{sign: True})
+                variable = scope.declare(Variable(symbol, (), "size", size.span))
                 if dataset is not None:
                     scope.evaluator.values[variable.symbol] = np.array(float(dataset.sizes[size.name]))
         for item in items:
             name, earlier = item.name.name, scope.variables.get(item.name.name)
             if earlier is not None and (earlier.role == "data" or item.shape):
                 role = "declared twice" if earlier.role == "data" else "both an array and a size"
-                raise ModelError(f"`{name}` is {role}", item.name.span)
+                raise ModelError(f"`{name}` is {role}", item.name.span, "rename one")
             if earlier is None:
                 symbol = Symbol(name, integer=True) if item.group else Symbol(name, real=True)
                 shape = tuple(self.elaborator.end(length, {}) for length in item.shape)
@@ -81,8 +80,10 @@ class _Builder:
                 scope.declare(Variable(symbol, shape, "data", item.name.span, group))
                 if dataset is not None:
                     scope.evaluator.values[symbol] = dataset.values[name]
+                if group and group not in scope.labels.sizes:
+                    scope.labels.sizes.append(group)
                 if group and item.labels:
-                    scope.stated_labels[group] = tuple(map(_label, item.labels))
+                    scope.labels.stated[group] = tuple(map(_label, item.labels))
 
     def build(self, predicting: bool) -> CheckedModel:
         self._refuse_undeclared_columns()
@@ -149,9 +150,9 @@ class _Builder:
                 raise ModelError(
                     f"there is a cycle: {cycle}", names.givers[name][0].span, "nothing may depend on itself"
                 )
-            self._give(names.givers[name][0], len(group) == 1, varies)
+            self._give(names.givers[name][0], len(group) == 1)
         for giver in givers:
-            self._give(giver, len(givers) == 1 and not set(group) & set(names.needs(group[0])), varies)
+            self._give(giver, len(givers) == 1 and not set(group) & set(names.needs(group[0])))
 
     def _declare_if_indexed(self, name: str, varies: bool) -> None:
         givers = self.names.givers[name]
@@ -161,27 +162,46 @@ class _Builder:
             raise ModelError(f"`{name}` is already given on line {first.line}", second, USE_FACTOR)
         if isinstance(targets[0], tree.Name):
             return
-        covers = []
-        for giver, target in zip(givers, targets, strict=True):
-            with located(giver.span):
-                rows, local = self.elaborator.rows(giver.over, {})
-                covers.append((cover_reference(self.elaborator, target, rows, local, None), target.span))
         draws = [giver for giver in givers if isinstance(giver, tree.Draw)]
         symbol = parameter_symbol(name, bool(draws) and all(is_discrete(draw.right) for draw in draws))
-        role = "parameter" if draws else "expression"
         with located(targets[0].span):
-            self.scope.declare(
-                Variable(symbol, shape_covering(self.scope, covers), role, targets[0].span), varies
-            )
+            shape = self._shape(list(zip(givers, targets, strict=True)))
+            self.scope.declare(Variable(symbol, shape, "parameter" if draws else "expression", targets[0].span), varies)
 
-    def _give(self, statement: Giving, alone: bool, varies: bool) -> None:
+    def _shape(self, parts: list[tuple[Giving, Reference]]) -> Shape:
+        """`b[1, :]` and `b["low"]` take their meaning from the statements that write their ranges out."""
+        indices = [target.indices if isinstance(target, tree.Index) else () for _, target in parts]
+        for own, (_, target) in zip(indices, parts, strict=True):
+            if len(own) != len(indices[0]):
+                message = f"`{target.span.text}` and `{parts[0][1].span.text}` differ in their number of indices"
+                raise ModelError(message, target.span, "write `:` for a whole axis")
+
+        def covered(giver: Giving, target: Reference, lengths: Sequence[Expr | None]) -> Covered:
+            with located(giver.span):
+                return cover_reference(self.elaborator, target, *self.elaborator.rows(giver.over, {}), lengths)
+
+        unknown, later = [None] * len(indices[0]), [any(map(_needs_length, own)) for own in indices]
+        covers = [covered(*part, unknown) for part, waits in zip(parts, later, strict=True) if not waits]
+        known = shape_covering(self.scope, covers) or unknown
+        for part, own, waits in zip(parts, indices, later, strict=True):
+            lengths = [length if _needs_length(index) else None for index, length in zip(own, known, strict=True)]
+            covers += [covered(*part, lengths)] if waits else []
+        shape = shape_covering(self.scope, covers)
+        owners = (
+            next((self.scope.labels.owner(index.value) for index in axis if isinstance(index, tree.Text)), None)
+            for axis in zip(*indices, strict=True)
+        )
+        sizes = (self.scope.variables.get(owner or "") for owner in owners)
+        return tuple(size.symbol if size else length for size, length in zip(sizes, shape, strict=True))
+
+    def _give(self, statement: Giving, alone: bool) -> None:
         if id(statement) in self.done:
             return
         self.done.add(id(statement))
         targets = self.names.targets[id(statement)]
         with located(statement.span):
             if isinstance(statement, tree.Define):
-                self._define(statement, varies)
+                self._define(statement, alone)
                 return
             reader = DrawReader(self.elaborator, statement)
             reader.declare_whole(targets)
@@ -195,7 +215,7 @@ class _Builder:
             else:
                 self.model.draws.append(reader.parameter(targets[0], alone))
 
-    def _define(self, statement: tree.Define, varies: bool) -> None:
+    def _define(self, statement: tree.Define, alone: bool) -> None:
         scope, left = self.scope, statement.left
         rows, local = self.elaborator.rows(statement.over, {})
         scope.require_fixed(rows.condition, "the condition of a `for`", statement.span)
@@ -208,11 +228,14 @@ class _Builder:
             symbol = Symbol(left.name, real=True, **facts)
             variable = Variable(symbol, value.shape, "expression", left.span, value.labelled)
             scope.declare(variable, not scope.evaluator.is_fixed(body))
+            scope.written[left.name] = statement.right
+            scope.diagonal.update([left.name] if isinstance(value, Diagonal) else [])
         else:
-            value, variable = (
-                self.elaborator.value(statement.right, local),
-                scope.variables[name_of(left) or ""],
-            )
+            value, variable = self.elaborator.raw(statement.right, local), scope.variables[name_of(left) or ""]
+            if alone and value.labelled:
+                variable = scope.declare(replace(variable, labelled=value.labelled))
+            else:
+                value = self.elaborator.numbers(value, statement.right.span)
         covered = cover_reference(self.elaborator, left, rows, local, variable.shape)
         body = covered.element(value, scope, statement.right.span, left.span)
         scope.define(Step(variable.symbol, covered.indices, covered.rows, body, statement.span))
@@ -223,6 +246,10 @@ class _Builder:
         terms = self.elaborator.value(statement.body, local)
         covered = cover(self.scope, rows, terms.shape, lambda *at: at)
         self.model.factors.append(Factor(statement.span, covered.rows, terms.at(*covered.positions)))
+
+
+def _needs_length(index: tree.Node) -> bool:
+    return isinstance(index, tree.Text) or (isinstance(index, tree.Range) and index.high is None)
 
 
 def _label(node: tree.Node) -> Label:

@@ -13,6 +13,7 @@ from mhdsl.algebra.special import LogGamma
 from mhdsl.errors import ModelError
 from mhdsl.model.checked import Draw
 from mhdsl.model.expressions import Elaborator
+from mhdsl.model.law_calls import end_of
 from mhdsl.model.laws import REAL_LINE, Family, Interval, JointPart, Law, Truncated, intersect
 from mhdsl.model.left_sides import Covered
 from mhdsl.model.scope import Locals, Scope
@@ -34,8 +35,8 @@ def bounds_of(
     for constraint in statement.constraints:
         if constraint.bounds is not None:
             low, high = (
-                covered.element(elaborator.value(end, local), elaborator.scope, end.span, statement.left.span)
-                for end in constraint.bounds
+                covered.element(end_of(elaborator, end, local, side), elaborator.scope, end.span, statement.left.span)
+                for side, end in enumerate(constraint.bounds)
             )
             bounds = intersect(bounds, (low, high))
         bounds = intersect(bounds, named.get(constraint.kind, REAL_LINE))
@@ -50,7 +51,8 @@ def bounded(law: Law, bounds: Interval, restricted: bool) -> Law:
     truncated = Truncated(law, bounds, restricted)
     low, high = truncated.support
     if (high - low + int(law.discrete)).is_extended_nonpositive:
-        raise ModelError(f"{law.name} has no support within these constraints")
+        hint = f"its support runs from {law.support[0]} to {law.support[1]}".replace("oo", "inf")
+        raise ModelError(f"{law.name} has no support within these constraints", hint=hint)
     return law if truncated.support == law.support else truncated
 
 
@@ -58,11 +60,11 @@ def structure_of(statement: tree.Draw, law: Law) -> str | None:
     kinds = {c.kind for c in statement.constraints if c.kind in STRUCTURES} | ({law.structure} - {None})
     structure = " ".join(sorted(map(str, kinds)))
     if len(kinds) > 1 and structure != "ordered simplex":
-        raise ModelError(
-            f"{' and '.join(f'`{kind}`' for kind in sorted(map(str, kinds)))} cannot be combined"
-        )
+        listed = " and ".join(f"`{kind}`" for kind in sorted(map(str, kinds)))
+        raise ModelError(f"{listed} cannot be combined", hint="keep one, and compute the rest with `=`")
     if law.discrete and structure in STRUCTURES:
-        raise ModelError(f"`{structure}` is for continuous distributions, which {law.name} is not")
+        hint = "bound each element by the one before it: `k[2] ~ ... in (k[1] + 1, inf)`"
+        raise ModelError(f"`{structure}` is for continuous distributions, which {law.name} is not", hint=hint)
     return structure or None
 
 
@@ -122,6 +124,6 @@ def normalised(draw: Draw, scope: Scope, restricted: bool) -> Draw:
     if parameters:
         raise ModelError(
             f"the normaliser of this constraint has no closed form, and depends on `{parameters[0]}`",
-            hint="add `restricted` to leave the normaliser out, as Stan does; that changes the prior of the arguments",
+            hint="add `restricted` to leave it out, as Stan does; that changes the prior of the arguments",
         )
     return replace(draw, structure_normaliser=known, drops_constant=bool(unknown))

@@ -5,23 +5,24 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
 import sympy
 from sympy import Expr, S, Symbol, oo
 
 from mhdsl.algebra.array import Array, scalar
-from mhdsl.algebra.indexed import Element, Reduction, array_and_indices, parts_of, symbols_of
+from mhdsl.algebra.indexed import Element, array_and_indices, symbols_of
 from mhdsl.algebra.steps import Rows, Step
 from mhdsl.errors import ModelError, did_you_mean
 from mhdsl.model import constraints
+from mhdsl.model.changes import changed, data_in, latest
 from mhdsl.model.checked import Censored, Draw, Proposal, Variable
 from mhdsl.model.expressions import Elaborator, truth
-from mhdsl.model.law_calls import Laws, is_discrete, laws_of
-from mhdsl.model.laws import REAL_LINE, Changed, Interval, JointPart, Law, PointMass
-from mhdsl.model.left_sides import Covered, cover, cover_reference
+from mhdsl.model.law_calls import Laws, end_of, is_discrete, laws_of
+from mhdsl.model.laws import REAL_LINE, Interval, JointPart, Law, PointMass
+from mhdsl.model.left_sides import Covered, cover, cover_reference, shape_covering
 from mhdsl.model.names import USE_FACTOR, Reference, has_density, name_of, references
 from mhdsl.syntax import tree
-from mhdsl.transforms.scalar import Transform, from_expression, named_transform
+from mhdsl.transforms.branch import shown_interval
+from mhdsl.transforms.scalar import Transform, from_expression, may_be_infinite, named_transform
 
 
 def parameter_symbol(name: str, discrete: bool, support: Interval = REAL_LINE) -> Symbol:
@@ -50,11 +51,10 @@ class DrawReader:
         split, left = len(covered.shape) - len(laws.event), self.statement.left.span
         if split < len(laws.shape):
             gives = self.scope.describe(laws.shape + laws.event)
-            message = (
-                f"`{left.text}` has {self.scope.describe(covered.shape)}, but its distribution has {gives}"
-            )
+            message = f"`{left.text}` {self.scope.describe(covered.shape)}, but its distribution {gives}"
             hint = "on the left, brackets hold indices: a vector of J elements is `a[1:J]`"
-            raise ModelError(message.replace("has a single", "is a single"), written.span, hint)
+            hint = "index its arguments as the left side is indexed" if self.rows.loops and laws.shape else hint
+            raise ModelError(message, written.span, hint)
         self.scope.common_shape([(covered.shape[split:], left), (laws.event, written.span)])
         self.scope.common_shape([(covered.shape[:split], left), (laws.shape, written.span)])
         return laws.at(*covered.positions[: len(laws.shape)])
@@ -98,15 +98,15 @@ class DrawReader:
             hint = "for a spike and slab, multiply a Bernoulli indicator by a continuous effect"
             raise ModelError("a point mass is for observations only", self.statement.right.span, hint)
         if self.statement.censoring and not self.scope.is_data(variable.name):
-            raise ModelError("only observations can be censored", self.statement.censoring[0].span)
+            hint = "bound a parameter with `in (low, high)`"
+            raise ModelError("only observations can be censored", self.statement.censoring[0].span, hint)
         return replace(draw, via=self._via(draw, covered))
 
     def observation(self) -> Draw:
         left = self.statement.left
         if self.statement.via is not None:
-            raise ModelError(
-                "`via` is for parameters: observations have no coordinates", self.statement.via.span
-            )
+            hint = "to model data on another scale, write `log(y) ~ ...`"
+            raise ModelError("`via` is for parameters, not for observations", self.statement.via.span, hint)
         if isinstance(left, tree.Tuple):
             raise ModelError("a joint statement needs new variables", left.span, USE_FACTOR)
         if isinstance(left, tree.Name | tree.Index) and self._plain:
@@ -117,37 +117,27 @@ class DrawReader:
         values = self.elaborator.value(left, self.local)
         covered = cover(self.scope, self.rows, values.shape, lambda *at: at)
         expression = values.at(*covered.positions)
-        data = self._data_in(expression, covered.rows)
-        fixed = self.scope.evaluator.is_fixed(expression)
-        if len(data) == 1 and not is_discrete(self.statement.right):
-            array, indices = array_and_indices(data[0])
+        data = data_in(expression, covered.rows, self.scope.evaluator)
+        fixed, discrete = self.scope.evaluator.is_fixed(expression), is_discrete(self.statement.right)
+        last = latest(data) if len(data) > 1 and not fixed else None
+        if (len(data) == 1 or last is not None) and not discrete:
+            array, indices = array_and_indices(data[last or 0])
             if array.name in self.scope.variables:
                 return self._finish(self.scope.variables[array.name], replace(covered, indices=indices), True)
+        if not fixed and len(data) > 1:
+            hint = "keep the response on the left, as in `y ~ Normal(b * x, s)`"
+            raise ModelError("the left side has several columns of data, so it has no Jacobian", left.span, hint)
         if not fixed:
-            reason = "more than one column of data" if len(data) > 1 else "no new variable"
-            raise ModelError(f"the left side has {reason}, so it has no Jacobian", left.span, USE_FACTOR)
+            raise ModelError("the left side has no new variable, so it has no Jacobian", left.span, USE_FACTOR)
+        if len(data) > 1 and not discrete:
+            self.scope.model.notes.append(f"`{left.span.text}` is taken as the observation, with no Jacobian.")
         return self._finish(*self._computed(expression, covered), observed=True, direct=True)
-
-    def _data_in(self, expression: Expr, rows: Rows) -> list[Expr]:
-        """The observations that an expression transforms: not its constants, and not what it sums over."""
-        sums = {part: S.One for part in parts_of(expression) if isinstance(part, Reduction)}
-        inner = {
-            p for e in parts_of(expression) if isinstance(e, Element) for a in e.args for p in parts_of(a)
-        }
-        inner |= {p for total in sums for p in parts_of(total) if not symbols_of(p) <= symbols_of(total)}
-        reads = (
-            p for p in parts_of(expression) if (isinstance(p, Element) or p.is_Symbol) and p not in inner
-        )
-        data = [r for r in reads if self.scope.evaluator.is_fixed(r) and r not in rows.indices]
-        return [r for r in data if not symbols_of(r).isdisjoint(rows.indices)] if rows.loops else data
 
     def _computed(self, expression: Expr, covered: Covered) -> tuple[Variable, Covered]:
         """A variable for a left side that is computed from data."""
         span, loops = self.statement.left.span, covered.rows.loops
-        if not covered.rows.rectangular:
-            raise ModelError("name this expression of data with `=` first", span)
-        shape = tuple(loop.high - loop.low + 1 for loop in loops)
         indices = tuple(loop.symbol - loop.low + 1 for loop in loops)
+        shape = shape_covering(self.scope, [replace(covered, indices=indices)])
         variable = self.scope.declare(Variable(sympy.Dummy(span.text, real=True), shape, "expression", span))
         self.scope.define(Step(variable.symbol, indices, covered.rows, expression, span))
         return variable, replace(covered, indices=indices)
@@ -159,15 +149,18 @@ class DrawReader:
         law = self._law(self._laws(covered, subject if plain else None), covered, statement.right)
         bounds = constraints.bounds_of(self.elaborator, statement, self.local, covered, law.discrete)
         structure = constraints.structure_of(statement, law)
+        if observed and bounds == REAL_LINE and not statement.censoring:
+            law = law.at_any_angle()
         if plain:
             on_simplex = "simplex" in (structure or "")
             law = constraints.bounded(law, bounds, self.restricted or (on_simplex and not law.shape))
         else:
-            law = self._changed(law, self._element(statement.left, covered), element, bounds, observed)
+            law = self._changed(law, covered, element, bounds)
         axes = len(law.shape) or int(structure is not None)
         loops = covered.rows.loops
         if len(loops) < axes or (axes and not Rows(loops[-axes:]).rectangular):
-            raise ModelError(f"`{structure}` is for a vector, such as `x[1:K]`", statement.left.span)
+            hint = "write its range on the left, as in `x[1:K]`"
+            raise ModelError(f"`{structure or law.name}` is for a whole vector", statement.left.span, hint)
         event = loops[len(loops) - axes :]
         if any(loop.symbol in symbols_of(covered.rows.condition) for loop in event):
             raise ModelError(f"`{structure}` needs a whole range, with no `if`", statement.span)
@@ -188,36 +181,16 @@ class DrawReader:
         else:
             fits = draw.structure in (None, "counts") or draw.support == REAL_LINE
         if not fits and not draw.observed:
-            raise ModelError(f"`{draw.structure}` cannot be combined with the bounds ({low}, {high})")
+            message = f"`{draw.structure}` cannot be combined with the bounds {shown_interval(low, high)}"
+            raise ModelError(message, hint="use a distribution and constraints that need no such bounds")
         if draw.structure == "counts" and not draw.observed:
             raise ModelError(
                 "Multinomial is for observations only", hint="write unknown counts as Binomials in turn"
             )
 
-    def _changed(self, law: Law, expression: Expr, element: Expr, bounds: Interval, observed: bool) -> Law:
-        from mhdsl.transforms.monotone import change_of_variable
-
-        name = array_and_indices(element)[0]
-        if law.shape or law.discrete:
-            kind = "multivariate" if law.shape else "discrete"
-            hint = "draw a new name, and define this one from it with `=`"
-            raise ModelError(f"the left side of a {kind} distribution must be a plain variable", hint=hint)
-        point = sympy.Dummy(name.name, real=True)
-        expression = expression.xreplace({element: point})
-        if point not in symbols_of(expression):
-            raise ModelError(f"the left side is not one-to-one in `{name.name}`", hint=USE_FACTOR)
-        constrained = bounds != REAL_LINE
-        values = self.scope.evaluator.values.get(name)
-        if observed and not constrained and values is not None and not np.any(values <= 0):
-            try:
-                change_of_variable(expression, point, -oo, oo, law.support)
-            except ModelError:  # one-to-one on the side of 0 where the data lies will do
-                bounds = (S.Zero, oo)
-        change = change_of_variable(expression, point, *bounds, law.support)
-        inner = (
-            law if observed and not constrained else constraints.bounded(law, change.image, self.restricted)
-        )
-        return Changed(inner, expression, point, change)
+    def _changed(self, law: Law, covered: Covered, element: Expr, bounds: Interval) -> Law:
+        left = self._element(self.statement.left, covered)
+        return changed(law, left, element, bounds, covered.rows, self.scope.evaluator, self.restricted)
 
     def _censored(self, covered: Covered, element: Expr, law: Law) -> tuple[Censored, ...]:
         found = []
@@ -227,7 +200,10 @@ class DrawReader:
                     f"{law.name} has no distribution function, which censoring needs", clause.span
                 )
             condition = truth(self._element(clause.condition, covered))
-            ends = [self._element(end, covered) for end in clause.bounds or ()]
+            ends = [
+                covered.element(end_of(self.elaborator, end, self.local, side), self.scope, end.span, clause.span)
+                for side, end in enumerate(clause.bounds or ())
+            ]
             low, high = ends or {"left": (-oo, element), "right": (element, oo)}[clause.kind]
             self.scope.require_fixed(condition, "whether a row is censored", clause.span)
             found.append(Censored(clause.kind, condition, (low, high)))
@@ -238,9 +214,11 @@ class DrawReader:
         if via is None:
             return None
         if draw.structure or draw.law.discrete:
-            raise ModelError(
-                f"`via` cannot change the coordinates of {draw.structure or 'whole'} values", via.span
-            )
+            message = f"`via` cannot change the coordinates of {draw.structure or 'discrete'} values"
+            raise ModelError(message, via.span, "leave it out")
+        if any(e != edge and may_be_infinite(e, edge) for e, edge in zip(draw.support, REAL_LINE, strict=True)):
+            hint = "leave it out, or split the rows with `for ... if`"
+            raise ModelError("`via` needs bounds that are finite in every row or in none", via.span, hint)
         own = [reference for reference in references(via) if name_of(reference) == name]
         if not own:
             if not isinstance(via, tree.Name):
@@ -262,9 +240,8 @@ class DrawReader:
             and isinstance(right, tree.Tuple)
             and len(left.items) == len(right.items)
         ):
-            raise ModelError(
-                "write one distribution for each expression: `(a + b, a - b) ~ (F, G)`", right.span
-            )
+            hint = "write `(a + b, a - b) ~ (F, G)`; for a vector, `x[1:2] ~ MvNormal(...)`"
+            raise ModelError("a joint statement has one distribution for each expression", right.span, hint)
         if (
             statement.via
             or statement.censoring
@@ -333,7 +310,9 @@ class DrawReader:
         element = Element(proposed.symbol, *covered.indices)
         if variable.symbol.is_positive and bounds == REAL_LINE:
             bounds = (S.Zero, oo)
-        law = self._changed(law, self._element(statement.left, covered), element, bounds, False)
+        self.scope.evaluator.varying.add(proposed.symbol)
+        law = self._changed(law, covered, element, bounds)
+        self.scope.evaluator.varying.remove(proposed.symbol)
         return Proposal(statement.span, variable, covered.indices, covered.rows, law)
 
 

@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import sympy
 from sympy import Expr, S
 
-from mhdsl.algebra.array import Array, Diagonal, Shape, product, scalar
-from mhdsl.algebra.indexed import Choose, new_index, size_of, symbols_of
+from mhdsl.algebra.array import Array, Diagonal, product, scalar
+from mhdsl.algebra.indexed import Choose, depth_of, new_index, size_of
 from mhdsl.algebra.logic import is_condition
 from mhdsl.algebra.primitive import Equal, Less, LessEqual
 from mhdsl.algebra.steps import Loop, Rows
 from mhdsl.errors import ModelError, Span
 from mhdsl.model.scope import Locals, Scope
+from mhdsl.model.subscripts import subscripts
 from mhdsl.syntax import tree
 
 MOST_NODES = 300_000  # in all, with every function expanded
 LARGEST_EXPRESSION = 20_000
+DEEPEST = 80
 MOST_BITS = 4096  # in an exact number
+TOO_LARGE = f"this number is too large: numbers have at most {MOST_BITS} bits"
+RESCALE, NAME_PIECES = "rescale the model, or work with logs", "name its pieces with `=`"
 
 
 def _less(left: Expr, right: Expr) -> Expr:
@@ -62,57 +66,84 @@ def _power(base: Expr, exponent: Expr, span: Span) -> Expr:
             _bits(base.as_independent(*base.free_symbols, as_Add=False)[0]), base.is_number and base != 1
         )
         if abs(exponent.evalf(3)) * max(growth, MOST_BITS / 10**6) > MOST_BITS:
-            raise ModelError(f"this power is too large: numbers have at most {MOST_BITS} bits", span)
+            raise ModelError(TOO_LARGE, span, RESCALE)
     return base**exponent
 
 
-def _checked(value: Expr, span: Span) -> Expr:
+def _too_deep(span: Span) -> ModelError:
+    return ModelError(f"this is nested more than {DEEPEST} deep once functions are expanded", span, NAME_PIECES)
+
+
+def checked(value: Expr, span: Span) -> Expr:
     if size_of(value) > LARGEST_EXPRESSION:
         message = f"this expression has more than {LARGEST_EXPRESSION:,} parts once functions are expanded"
-        raise ModelError(message, span, "name its pieces with `=`")
-    coefficient = value.as_coeff_Mul()[0]
-    if coefficient.is_Rational and _bits(coefficient) > MOST_BITS:
-        raise ModelError(f"this number is too large: numbers have at most {MOST_BITS} bits", span)
-    if value.is_number and not value.is_Rational:
-        if value.is_extended_real is False or value is S.NaN:
-            raise ModelError(f"`{span.text}` is not a real number", span)
-        if value.is_finite and abs(value.evalf(3)) > 2**MOST_BITS:
-            raise ModelError(f"this number is too large: numbers have at most {MOST_BITS} bits", span)
+        raise ModelError(message, span, NAME_PIECES)
+    if depth_of(value) > DEEPEST:
+        raise _too_deep(span)
+    if any(_bits(term.as_coeff_Mul()[0]) > MOST_BITS for term in sympy.Add.make_args(value)):
+        raise ModelError(TOO_LARGE, span, RESCALE)
+    if value.has(S.NaN, S.ComplexInfinity, S.ImaginaryUnit, sympy.AccumBounds) or value.is_extended_real is False:
+        hint = "look for a division by 0, or for the log or root of a negative number"
+        raise ModelError(f"`{span.text}` is not a real number", span, hint)
+    if value.is_number and not value.is_Rational and value.is_finite and abs(value.evalf(3)) > 2**MOST_BITS:
+        raise ModelError(TOO_LARGE, span, RESCALE)
     return value
 
 
 class Elaborator:
     def __init__(self, scope: Scope, call: Callable[[Elaborator, tree.Call, Locals], Array]) -> None:
         self.scope, self._call = scope, call
-        self._in_index = False  # there a label stands for its position
+        self._axis: str | None = None  # within an index: the labelled size that it runs over, or ""
+        self._nodes = self._depth = 0
+
+    @contextmanager
+    def indexing(self, axis: str | None) -> Iterator[None]:
+        outside, self._axis = self._axis, axis
+        try:
+            yield
+        finally:
+            self._axis = outside
 
     def value(self, node: tree.Node, local: Locals) -> Array:
         """A number or an array of numbers."""
-        found = self.raw(node, local)
-        return found if self._in_index else self.scope.as_numbers(found, node.span)
+        return self.numbers(self.raw(node, local), node.span)
+
+    def numbers(self, found: Array, span: Span) -> Array:
+        """In `a[g - 1]`, a label of a's own size stands for its position."""
+        labels = self.scope.labels
+        own = labels.of(found.labelled)
+        if own and self._axis is not None and (own == labels.of(self._axis) or labels.are_text(found.labelled)):
+            return found
+        return labels.as_numbers(found, span)
 
     def single(self, node: tree.Node, local: Locals, what: str) -> Expr:
         found = self.value(node, local)
         if found.shape:
-            raise ModelError(
-                f"{what} must be a single value, not {self.scope.describe(found.shape)}", node.span
-            )
+            message = f"{what} is a single value, but `{node.span.text}` {self.scope.describe(found.shape)}"
+            raise ModelError(message, node.span, "index it, as in `x[i]`")
         return found.at()
 
     def raw(self, node: tree.Node, local: Locals) -> Array:
         """As `value`, but labels stay labels."""
-        self.scope.work += 1
-        if self.scope.work > MOST_NODES:
-            raise ModelError(
-                f"the model has more than {MOST_NODES:,} parts once functions are expanded", node.span
-            )
+        self._nodes, self._depth = self._nodes + 1, self._depth + 1
+        if self._nodes > MOST_NODES:
+            message = f"the model has more than {MOST_NODES:,} parts once functions are expanded"
+            raise ModelError(message, node.span, NAME_PIECES)
+        if self._depth > DEEPEST:
+            raise _too_deep(node.span)
+        found = self._array(node, local)
+        self._depth -= 1
+        return found
+
+    def _array(self, node: tree.Node, local: Locals) -> Array:
         match node:
             case tree.Number():
                 return scalar(sympy.Rational(node.value.numerator, node.value.denominator))
             case tree.Constant():
                 return scalar(sympy.pi if node.name == "pi" else sympy.oo)
             case tree.Name(proposed=True) if f"{node.name}'" not in local:
-                raise ModelError("a proposed value belongs only on the left of `propose ... ~`", node.span)
+                message = "a proposed value belongs only on the left of `propose ... ~`"
+                raise ModelError(message, node.span, f"the current value is `{node.name}`")
             case tree.Name():
                 return local[f"{node.name}'"] if node.proposed else self.scope.look_up(node, local)
             case tree.Unary():
@@ -123,10 +154,11 @@ class Elaborator:
             case tree.Binary(operator="^"):
                 return self.apply(lambda a, b: _power(a, b, node.span), node, [node.left, node.right], local)
             case tree.Binary():
-                return self._compare(node, local)
+                with self.indexing(None):
+                    return self._compare(node, local)
             case tree.Index():
                 base = self.raw(node.base, local)
-                shape, at = self.subscripts(node, base.shape, local)
+                shape, at = subscripts(self, node, base.shape, local)
                 return Array(shape, lambda *indices: base.at(*at(*indices)), base.labelled)
             case tree.List():
                 return self._list(node, local)
@@ -148,7 +180,7 @@ class Elaborator:
         shape = self.scope.common_shape([(array.shape, where) for array, where in operands])
         # Evaluated once, here, so that a long expression is neither a deep closure nor checked twice.
         indices = [new_index("i") for _ in shape]
-        body = _checked(function(*(array.at(*indices[: array.rank]) for array, _ in operands)), span)
+        body = checked(function(*(array.at(*indices[: array.rank]) for array, _ in operands)), span)
         return Array(shape, lambda *at: body.xreplace(dict(zip(indices, at, strict=True))))
 
     def _chain(self, node: tree.Chain, local: Locals) -> Array:
@@ -181,9 +213,13 @@ class Elaborator:
             if not (0 < first.rank < 3 and 0 < second.rank < 3):
                 raise ModelError("`@` multiplies vectors and matrices", span, "use `*` with a scalar")
             if not self.scope.same_length(first.shape[-1], second.shape[0]):
-                shapes = f"{self.scope.describe(first.shape)} by {self.scope.describe(second.shape)}"
-                raise ModelError(f"cannot multiply {shapes}: the inner sizes differ", span)
+                shapes = (f"`{at.text}` {self.scope.describe(side.shape)}" for side, at in (left, right))
+                hint = "the last size on the left must be the first on the right; `transpose(X)` turns a matrix"
+                raise ModelError(f"cannot multiply: {' and '.join(shapes)}", span, hint)
             return product(first, second)
+        for diagonal, factor in ((first, second), (second, first)):
+            if isinstance(diagonal, Diagonal) and not factor.shape and operator == "*":
+                return Diagonal(self.elementwise(sympy.Mul, span, [(diagonal.entries, span), (factor, span)]))
         if first.shape and second.shape and any(isinstance(side, Diagonal) for side in (first, second)):
             hint = "`*` works element by element; write `@` for the matrix product"
             raise ModelError(
@@ -196,34 +232,36 @@ class Elaborator:
         return self.elementwise(lambda a, b: a * b if operator == "*" else a / b, span, [left, right])
 
     def _compare(self, node: tree.Binary, local: Locals) -> Array:
-        nodes = [node.left, node.right]
+        """Labels are compared with text, with each other and with their own counter by position."""
+        labels, nodes = self.scope.labels, [node.left, node.right]
         sides = [None if isinstance(side, tree.Text) else self.raw(side, local) for side in nodes]
-        size = next((side.labelled for side in sides if side is not None and side.labelled), None)
-        labels, ranks = self.scope.labels(size), node.operator not in ("==", "!=")
-        worded = labels is not None and any(isinstance(label, str) for label in labels)
+        counted = [labels.counters.get(s.at().as_coeff_Add()[1]) if s and not s.shape else None for s in sides]
+        size = next((side.labelled for side in sides if side and side.labelled), None)
+        size = size or (next(filter(None, counted), None) if None in sides else None)
+        ranks, worded = node.operator not in ("==", "!="), labels.are_text(size)
 
-        def position(side: Array | None, written: tree.Node) -> Array | None:
+        def position(side: Array | None, written: tree.Node, counts: str | None) -> Array | None:
             if side is None:
                 assert isinstance(written, tree.Text)
-                return scalar(self.scope.label_position(size, written.value, written.span))
-            if labels is not None and not side.shape and side.at().is_Rational and not ranks:
-                return scalar(self.scope.label_position(size, float(side.at()), written.span))
-            counts = not side.shape and any(symbol.is_Dummy for symbol in side.at().atoms(sympy.Symbol))
-            return side if side.labelled == size or (counts and side.at().is_integer) else None
+                return scalar(labels.position(size, written.value, written.span))
+            sample = side.at(*(new_index("i") for _ in side.shape))
+            if labels.of(size) and sample.is_Rational and not ranks:
+                return scalar(labels.position(size, float(sample), written.span))
+            if side.labelled or counts:
+                return side if labels.of(side.labelled or counts) == labels.of(size) else None
+            return side if worded and sample.is_integer and not sample.is_number else None
 
-        positions = [position(side, written) for side, written in zip(sides, nodes, strict=True)]
+        positions = list(map(position, sides, nodes, counted))
         if ranks and worded:
-            self.scope.require_order(size, node.span)
-        by_position = all(found is not None for found in positions)
-        operands: list[Any] = positions if by_position else [self.value(side, local) for side in nodes]
-        spans = [side.span for side in nodes]
-        return self.elementwise(
-            COMPARISONS[node.operator], node.span, list(zip(operands, spans, strict=True))
-        )
+            labels.require_order(size, node.span)
+        if None in positions:
+            positions = [self.numbers(s or self.raw(n, local), n.span) for s, n in zip(sides, nodes, strict=True)]
+        operands = [(side, at.span) for side, at in zip(positions, nodes, strict=True) if side]
+        return self.elementwise(COMPARISONS[node.operator], node.span, operands)
 
     def _list(self, node: tree.List, local: Locals) -> Array:
         if not node.items:
-            raise ModelError("a list needs at least one item", node.span)
+            raise ModelError("a list needs at least one item", node.span, "write `[a, b]`")
         if isinstance(node.items[0], tree.Comprehension):
             rows, inner = self.rows(node.items[0].over, local)
             if not rows.rectangular:
@@ -250,91 +288,19 @@ class Elaborator:
                 )
             loops.append(Loop(new_index(name.name), self.end(low, inner), self.end(high, inner)))
             inner[name.name] = scalar(loops[-1].symbol)
+            if size := self.scope.labels.size_in(loops[-1].high) or self._counted(loops[-1].high):
+                self.scope.labels.counters[loops[-1].symbol] = size
         if over is None or over.condition is None:
             return Rows(tuple(loops)), inner
         return Rows(tuple(loops), truth(self.single(over.condition, inner, "a condition"))), inner
 
+    def _counted(self, end: Expr) -> str | None:
+        return self.scope.labels.counters.get(end.as_coeff_Add()[1])
+
     def end(self, node: tree.Node, local: Locals) -> Expr:
-        end = self.scope.require_fixed(self.single(node, local, "the end of a range"), "a range", node.span)
+        end = self.single(node, local, "the end of a range")
+        hint = "range up to a fixed bound, and switch terms off with `where(k <= n, ..., 0)`"
+        self.scope.require_fixed(end, "a range", node.span, hint)
         if end.is_number and not end.is_Integer:
-            raise ModelError("the end of a range must be a whole number", node.span)
+            raise ModelError("the end of a range must be a whole number", node.span, "round it with `floor`")
         return end
-
-    def subscripts(
-        self, node: tree.Index, shape: Shape | None, local: Locals
-    ) -> tuple[Shape, Callable[..., Any]]:
-        """The shape of `x[...]`, and the indices of x at each of its elements.
-
-        Each range is an axis of its own; index arrays are paired, and share their axes.
-        """
-        name = node.base.span.text
-        if shape is not None and len(node.indices) != len(shape):
-            hint = (
-                f"write `:` for a whole axis, as in `{name}[i, :]`"
-                if len(node.indices) < len(shape)
-                else None
-            )
-            count = f"{len(node.indices)} ind{'ex' if len(node.indices) == 1 else 'ices'}"
-            raise ModelError(
-                f"`{name}` has {self.scope.describe(shape)}, but is given {count}", node.span, hint
-            )
-        lengths = shape or (None,) * len(node.indices)
-        parts = [self._subscript(i, n, name, local) for i, n in zip(node.indices, lengths, strict=True)]
-        paired = [
-            (a.shape, i.span)
-            for a, i in zip(parts, node.indices, strict=True)
-            if not isinstance(i, tree.Range)
-        ]
-        self.scope.common_shape(paired)
-        result: list[Expr] = []
-        starts, shared = [], None
-        for part, index in zip(parts, node.indices, strict=True):
-            if isinstance(index, tree.Range) or not part.shape or shared is None:
-                starts.append(len(result))
-                shared = len(result) if part.shape and not isinstance(index, tree.Range) else shared
-                result += part.shape
-            else:
-                starts.append(shared)
-        return tuple(result), lambda *at: tuple(
-            a.at(*at[s : s + a.rank]) for a, s in zip(parts, starts, strict=True)
-        )
-
-    def _subscript(self, node: tree.Node, length: Expr | None, name: str, local: Locals) -> Array:
-        if isinstance(node, tree.Text):
-            return scalar(self.scope.label_position(str(length), node.value, node.span))
-        if isinstance(node, tree.Range):
-            if node.high is None and length is None:
-                raise ModelError(
-                    f"the size of `{name}` is not known yet", node.span, "write the range out, as in `1:J`"
-                )
-            low = S.One if node.low is None else self.end(node.low, local)
-            high = length if node.high is None else self.end(node.high, local)
-            self._require_within(low, None, name, node.span)
-            if (low - high).is_nonpositive:
-                self._require_within(high, length, name, node.span)
-            return Array((high - low + 1,), lambda k: k + low - 1)
-        outside, self._in_index = self._in_index, True
-        try:
-            index = self.raw(node, local)
-        finally:
-            self._in_index = outside
-        sample = index.at(*(new_index("i") for _ in index.shape))
-        if not sample.is_integer and not self.scope.continuous.isdisjoint(symbols_of(sample)):
-            raise ModelError(f"the index `{node.span.text}` is not a whole number", node.span)
-        own, other = self.scope.labels(index.labelled), self.scope.labels(str(length))
-        if own and other and own != other:
-            message = (
-                f"`{node.span.text}` holds labels of `{index.labelled}`, but `{name}` runs over `{length}`"
-            )
-            raise ModelError(message, node.span)
-        self._require_within(sample, length, name, node.span)
-        return index
-
-    def _require_within(self, index: Expr, length: Expr | None, name: str, span: Span) -> None:
-        if not index.is_number:
-            return
-        if not index.is_Integer or index < 1:
-            hint = "indices start at 1, and never wrap" if index.is_Integer else "an index is a whole number"
-            raise ModelError(f"`{name}` has no element {index}", span, hint)
-        if length is not None and length.is_Integer and index > length:
-            raise ModelError(f"`{name}` has no element {index}: it has {length} along this axis", span)

@@ -9,31 +9,34 @@ import sympy
 from sympy import Expr, S, exp, log, oo
 
 from mhdsl.algebra import array as arrays
-from mhdsl.algebra.array import Array, Diagonal, Inverse, over, scalar
+from mhdsl.algebra.array import Array, Diagonal, Inverse, over
 from mhdsl.algebra.indexed import Largest, LogSumExp, Prod, Reduction, Smallest, Total, new_index
 from mhdsl.algebra.logic import Floor, Larger, Smaller
 from mhdsl.algebra.operations import Solve
-from mhdsl.algebra.primitive import LessEqual, Where
+from mhdsl.algebra.primitive import Less, LessEqual, Where
 from mhdsl.algebra.special import Erf, Expm1, Log1p, LogAddExp, LogGamma, Phi, Probit, Sigmoid, Softplus
 from mhdsl.errors import ModelError, did_you_mean
-from mhdsl.model.expressions import Elaborator, truth
+from mhdsl.model.expressions import Elaborator, checked, truth
 from mhdsl.model.law_calls import is_distribution, laws_of
 from mhdsl.model.laws import Law
 from mhdsl.model.scope import Locals
 from mhdsl.syntax import tree
 
-DEEPEST_CALL = 40
 UNARY: dict[str, Callable[[Expr], Expr]] = {
-    **{name: getattr(sympy, name) for name in "exp log sqrt sin cos tan asin acos atan".split()},
-    **{name: getattr(sympy, name) for name in "sinh cosh tanh asinh acosh atanh sign".split()},
-    "abs": sympy.Abs, "floor": Floor, "ceil": lambda x: -Floor(-x),
+    **{name: getattr(sympy, name) for name in ("exp", "sqrt", "sin", "cos", "tan", "asin", "acos", "atan")},
+    **{name: getattr(sympy, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
+    "log": lambda x: -oo if x == 0 else log(x),
+    # Of a value that might be complex, SymPy would write these with its real and imaginary parts.
+    "abs": lambda x: sympy.Abs(x) if x.is_extended_real else Larger(x, -x),
+    "sign": lambda x: sympy.sign(x) if x.is_extended_real else Less(0, x) - Less(x, 0),
+    "floor": Floor, "ceil": lambda x: -Floor(-x), "round": lambda x: Floor(x + S.Half),
     "log2": lambda x: log(x) / log(2), "log10": lambda x: log(x) / log(10),
     "logit": lambda p: log(p) - log(1 - p), "inv_logit": Sigmoid, "Phi": Phi, "probit": Probit, "erf": Erf,
     "lgamma": LogGamma, "softplus": Softplus, "log1p": Log1p, "expm1": Expm1,
 }  # fmt: skip
 ELEMENTWISE: dict[str, tuple[int, Callable[..., Expr]]] = {
     **{name: (1, function) for name, function in UNARY.items()},
-    "atan2": (2, sympy.atan2),
+    "atan2": (2, lambda y, x: Where(Less(x, 0), sympy.pi, 0) if y == 0 else sympy.atan2(y, x)),
     "where": (3, lambda condition, a, b: Where(truth(condition), a, b)),
 }
 PAIRWISE = {"max": Larger, "min": Smaller, "logsumexp": LogAddExp}
@@ -48,7 +51,16 @@ ELSEWHERE = {
     "invlogit": "inv_logit(x)", "logistic": "inv_logit(x)", "ifelse": "where(condition, a, b)",
     "switch": "where(condition, a, b)", "pow": "x^y", "square": "x^2", "inprod": "a @ b", "dot": "a @ b",
     "dot_product": "a @ b", "log_sum_exp": "logsumexp(x)", "cholesky_decompose": "cholesky(S)",
-    "diag_matrix": "diag(x)", "ln": "log(x)", "fabs": "abs(x)", "pnorm": "Phi(x)", "c": "[a, b]", "t": "transpose(X)",
+    "diag_matrix": "diag(x)", "ln": "log(x)", "fabs": "abs(x)", "pnorm": "Phi(x)",
+    "c": "[a, b]", "t": "transpose(X)", "gamma": "exp(lgamma(x))", "tgamma": "exp(lgamma(x))", "step": "x >= 0",
+    "equals": "a == b", "log1m": "log1p(-x)", "log1p_exp": "softplus(x)", "inv_Phi": "probit(p)",
+    "qnorm": "probit(p)", "phi": "Phi(x)", "fmax": "max(a, b)", "fmin": "min(a, b)", "maximum": "max(a, b)",
+    "minimum": "min(a, b)", "cumulative_sum": "cumsum(x)", "append_row": "concat(a, b)", "std": "sd(x)",
+    "quad_form_diag": "diag(tau) @ R @ diag(tau)", "diag_pre_multiply": "diag(tau) @ L", "inv": "inverse(S)",
+    "log_mix": "Mixture([p, 1 - p], D1, D2)", "dot_self": "x @ x", "variance": "var(x)",
+    **dict.fromkeys(("rep_vector", "rep", "ones", "zeros"), "[0 for k in 1:K]"),
+    **dict.fromkeys(("eye", "identity_matrix"), "diag([1 for k in 1:K])"),
+    **dict.fromkeys(("length", "len", "size", "rows", "num_elements"), "N`, the size in `data y[N]"),
 }  # fmt: skip
 
 Reduce = Callable[[type[Reduction], Callable[[Expr], Expr]], Expr]
@@ -58,9 +70,16 @@ def _mean(reduced: Reduce) -> Expr:
     return reduced(Total, lambda x: x) / reduced(Total, lambda _: S.One)
 
 
-def _sd(reduced: Reduce) -> Expr:
+def _variance(reduced: Reduce) -> Expr:
     centre = _mean(reduced)
-    return sympy.sqrt(reduced(Total, lambda x: (x - centre) ** 2) / (reduced(Total, lambda _: S.One) - 1))
+    return reduced(Total, lambda x: (x - centre) ** 2) / (reduced(Total, lambda _: S.One) - 1)
+
+
+STATISTICS: dict[str, Callable[[Reduce], Expr]] = {
+    "mean": _mean,
+    "var": _variance,
+    "sd": lambda reduced: sympy.sqrt(_variance(reduced)),
+}
 
 
 def _softmax(values: Array) -> Array:
@@ -74,15 +93,11 @@ def _cumsum(values: Array) -> Array:
 
 
 def _concat(*pieces: Array) -> Array:
-    def join(left: Array, right: Array) -> Array:
-        split = left.shape[0]
-        shape = (split + right.shape[0],)
-        return Array(shape, lambda k: Where(LessEqual(k, split), left.at(k), right.at(k - split)))
-
-    def vector(piece: Array) -> Array:
-        return piece if piece.shape else Array((S.One,), lambda _: piece.at())
-
-    return reduce(join, map(vector, pieces))
+    if len(pieces) == 1:
+        return pieces[0] if pieces[0].shape else Array((S.One,), lambda _: pieces[0].at())
+    left, right = _concat(*pieces[: len(pieces) // 2]), _concat(*pieces[len(pieces) // 2 :])
+    split = left.shape[0]
+    return Array((split + right.shape[0],), lambda k: Where(LessEqual(k, split), left.at(k), right.at(k - split)))
 
 
 def _diag(values: Array) -> Array:
@@ -100,20 +115,29 @@ OF_ARRAYS: dict[str, tuple[tuple[tuple[int | str, ...], ...], Callable[..., Arra
     "solve": ((("square",), (1, 2)), lambda matrix, right: arrays.solve(Solve, matrix, right)),
     "concat": ((), _concat),
 }
-NAMES = frozenset([*ELEMENTWISE, *REDUCTIONS, *OF_A_LAW, *OF_ARRAYS, "mean", "sd"])
+NAMES = frozenset([*ELEMENTWISE, *REDUCTIONS, *OF_A_LAW, *OF_ARRAYS, *STATISTICS])
 _RANKS: dict[int | str, str] = {0: "a number", 1: "a vector", 2: "a matrix", "square": "a square matrix"}
 
 
 def call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
+    found = _call(elaborator, node, local)
+    checked(found.at(*(new_index("i") for _ in found.shape)), node.span)
+    return found
+
+
+def _call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
     name, scope = node.function.name, elaborator.scope
     if name in scope.functions:
         return _expand(elaborator, scope.functions[name], node, local)
     if name not in NAMES:
         raise _unknown(elaborator, node)
     if node.named:
-        raise ModelError(f"`{name}` takes no named arguments", node.named[0][0].span)
+        hint = "to reduce along one axis, write `[sum(X[i, :]) for i in 1:N]`" if name in REDUCTIONS else None
+        raise ModelError(f"`{name}` takes no named arguments", node.named[0][0].span, hint)
     if name in ELEMENTWISE:
         _require_count(node, ELEMENTWISE[name][0])
+        if name == "where":
+            return _where(elaborator, node, local)
         return elaborator.apply(ELEMENTWISE[name][1], node, node.arguments, local)
     if name in PAIRWISE and len(node.arguments) > 1:
         return elaborator.apply(lambda *xs: reduce(PAIRWISE[name], xs), node, node.arguments, local)
@@ -123,15 +147,28 @@ def call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
         return _of_arrays(elaborator, node, local)
     _require_count(node, 1)
     reduced = _reducer(elaborator, node, local)
-    statistic = {"mean": _mean, "sd": _sd}.get(name, lambda r: r(REDUCTIONS[name], lambda x: x))
+    statistic = STATISTICS.get(name, lambda r: r(REDUCTIONS[name], lambda x: x))
     shape, at = reduced
     return Array(shape, lambda *indices: scope.reduction(scope.model, statistic(at(indices))))
+
+
+def _where(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
+    """A choice between two columns of the same labels is still a label."""
+    condition, *branches = ((elaborator.raw(argument, local), argument.span) for argument in node.arguments)
+    size = branches[0][0].labelled if branches[0][0].labelled == branches[1][0].labelled else None
+    branches = [(branch if size else elaborator.numbers(branch, span), span) for branch, span in branches]
+    operands = [(elaborator.scope.labels.as_numbers(*condition), condition[1]), *branches]
+    chosen = elaborator.elementwise(ELEMENTWISE["where"][1], node.span, operands)
+    return Array(chosen.shape, chosen.at, size)
 
 
 def _require_count(node: tree.Call, count: int) -> None:
     if len(node.arguments) != count:
         takes = f"{count} argument{'s' * (count != 1)}"
-        raise ModelError(f"`{node.function.name}` takes {takes}, not {len(node.arguments)}", node.span)
+        name, given = node.function.name, len(node.arguments)
+        usage = {"where": "condition, a, b", "atan2": "y, x", "solve": "A, b"}.get(name, "x")
+        usage = "Normal(0, 1), x" if name in OF_A_LAW else usage
+        raise ModelError(f"`{name}` takes {takes}, not {given}", node.span, f"write `{name}({usage})`")
 
 
 def _unknown(elaborator: Elaborator, node: tree.Call) -> ModelError:
@@ -160,18 +197,15 @@ def _expand(elaborator: Elaborator, function: tree.Function, node: tree.Call, lo
     if sorted(given) != sorted(names) or len(node.arguments) + len(node.named) != len(names):
         raise ModelError(f"`{function.name.name}` takes the arguments ({', '.join(names)})", node.span)
     arguments = {name: elaborator.raw(value, local) for name, value in given.items()}
-    elaborator.scope.depth += 1
-    try:
-        if elaborator.scope.depth > DEEPEST_CALL:
-            raise ModelError(f"functions call each other more than {DEEPEST_CALL} deep", node.span)
-        return elaborator.raw(function.body, arguments)
-    finally:
-        elaborator.scope.depth -= 1
+    return elaborator.raw(function.body, arguments)
 
 
 def _of_a_law(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
     _require_count(node, 2)
     name, (written, at) = node.function.name, node.arguments
+    if isinstance(at, tree.Call) and is_distribution(at.function.name):
+        hint = f"write `{name}({at.span.text}, {written.span.text})`"
+        raise ModelError("the distribution comes first", at.span, hint)
     x = elaborator.value(at, local)
     laws = laws_of(elaborator, written, local, x.shape)
     if laws.event and name != "logpdf":
@@ -179,11 +213,14 @@ def _of_a_law(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
     elaborator.scope.common_shape(
         [(laws.event, written.span), (x.shape[x.rank - len(laws.event) :], at.span)]
     )
-    split = x.rank - len(laws.event)
+    if (split := x.rank - len(laws.event)) < 0:
+        message = f"a value of this distribution {elaborator.scope.describe(laws.event)}"
+        raise ModelError(f"{message}, but `{at.span.text}` {elaborator.scope.describe(x.shape)}", at.span)
     shape = elaborator.scope.common_shape([(laws.shape, written.span), (x.shape[:split], at.span)])
 
     def element(*indices: Expr) -> Expr:
         law, value = laws.at(*indices[: len(laws.shape)]), arrays.part(x, indices[:split])
+        law = law.at_any_angle() if name == "logpdf" else law
         valid = sympy.Mul(*(r.condition for r in law.requirements() if not (r.loops or r.self_enforcing)))
         if valid == 0:
             raise ModelError(next(r.message for r in law.requirements() if r.condition == 0), written.span)
@@ -209,7 +246,7 @@ def _of_arrays(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
                 else None
             )
             raise ModelError(
-                f"`{name}` takes {wanted}, not {scope.describe(value.shape)}", argument.span, hint
+                f"`{name}` takes {wanted}, but this {scope.describe(value.shape)}", argument.span, hint
             )
     if name == "solve":
         scope.common_shape(
@@ -231,7 +268,7 @@ def _reducer(
                 f"say which index with `for`, as in `{name}(X[i, k] for k in 1:K)`" if values.rank else None
             )
             raise ModelError(
-                f"`{name}` takes a vector, not {elaborator.scope.describe(values.shape)}", argument.span, hint
+                f"`{name}` takes a vector, but this {elaborator.scope.describe(values.shape)}", argument.span, hint
             )
         return (), lambda _: lambda kind, term: over(values.shape[0], lambda k: term(values.at(k)), kind)
     rows, inner = elaborator.rows(argument.over, local)

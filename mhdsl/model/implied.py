@@ -7,7 +7,7 @@ from dataclasses import replace
 import sympy
 from sympy import Expr, oo
 
-from mhdsl.algebra.indexed import Largest, Smallest, array_and_indices, parts_of, symbols_of
+from mhdsl.algebra.indexed import Largest, Smallest, array_and_indices, new_index, parts_of, symbols_of
 from mhdsl.algebra.primitive import Equal, Where
 from mhdsl.model.checked import CheckedModel, Draw
 from mhdsl.model.laws import Interval, Mixture, intersect, whole_numbers
@@ -70,6 +70,8 @@ def _bound(draw: Draw, prior: Draw, read: Expr, limit: Expr, is_lower: bool) -> 
         limit = Where(same * draw.rows.condition, limit, extreme.identity)
         for loop in reversed(draw.rows.loops):
             limit = extreme(limit, *loop)
+        # The bound is read within this statement's own loops, which must not capture its indices.
+        limit = limit.xreplace({index: new_index(index.name) for index in draw.rows.indices})
     return (limit, oo) if is_lower else (-oo, limit)
 
 

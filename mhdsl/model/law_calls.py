@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
-from sympy import Expr, S, log
+import numpy as np
+from sympy import Abs, Expr, S, log, oo
 
-from mhdsl.algebra.array import Array, Shape, part
-from mhdsl.algebra.indexed import new_index, symbols_of
+from mhdsl.algebra.array import Array, Shape, part, scalar
+from mhdsl.algebra.indexed import Choose, new_index, symbols_of
+from mhdsl.algebra.primitive import LessEqual, Where
 from mhdsl.distributions import REGISTRY
 from mhdsl.distributions.base import Argument, Distribution
 from mhdsl.errors import ModelError, did_you_mean
+from mhdsl.evaluation.evaluator import NotSupplied
 from mhdsl.model.expressions import Elaborator
 from mhdsl.model.laws import Custom, Family, Law, Mixture, PointMass, Truncated
 from mhdsl.model.scope import Locals
@@ -23,18 +28,30 @@ BUILT = {
     "Flat": (), "Density": ("expression",), "LogDensity": ("expression",),
 }  # fmt: skip
 ELSEWHERE = {
-    "dnorm": "Normal(mean, precision=tau)` for BUGS's dnorm, or `Normal(mean, sd)", "dgamma": "Gamma(shape, rate)",
-    "dlnorm": "LogNormal(mu, sigma)`, with sigma a standard deviation of the log, not a precision `tau",
+    "dnorm": "Normal(mean, precision=tau)` for BUGS's dnorm, or `Normal(mean, sd)",
+    "dlnorm": "LogNormal(mu, 1 / sqrt(tau))` for BUGS's dlnorm, or `LogNormal(mu, sigma)",
+    "dt": "StudentT(df, location, scale)`, where BUGS's scale is `1 / sqrt(tau)", "dgamma": "Gamma(shape, rate)",
     "dbeta": "Beta(a, b)", "dunif": "Uniform(low, high)", "dbern": "Bernoulli(p)", "dbin": "Binomial(n, p)",
-    "dbinom": "Binomial(n, p)", "dpois": "Poisson(rate)", "dexp": "Exponential(rate)", "dcat": "Categorical(p)",
-    "dt": "StudentT(df, location, scale)", "ddirch": "Dirichlet(alpha)", "dflat": "Flat()",
-    "dmnorm": "MvNormal(mean, precision=P)", "gaussian": "Normal(mean, sd)", "n": "Normal(mean, sd)",
-    "stdnormal": "Normal(0, 1)", "bernoullilogit": "Bernoulli(inv_logit(eta))", "poissonlog": "Poisson(exp(eta))",
-    "binomiallogit": "Binomial(n, inv_logit(eta))", "categoricallogit": "Categorical(softmax(eta))",
-    "negbinomial2": "NegativeBinomial(mean, dispersion)", "multinormal": "MvNormal(mean, covariance)",
-    "multinormalcholesky": "MvNormal(mean, cholesky=L)", "lkjcorr": "LKJ(eta)", "invgamma": "InverseGamma(shape, scale)",
+    "dbinom": "Binomial(n, p)", "dpois": "Poisson(rate)", "dexp": "Exponential(rate)", "dflat": "Flat()",
+    "dcat": "Categorical(p)", "ddirch": "Dirichlet(alpha)", "dmulti": "Multinomial(n, p)",
+    "dmnorm": "MvNormal(mean, precision=P)", "dwish": "Wishart(df, precision=R)", "n": "Normal(mean, sd)",
+    "gaussian": "Normal(mean, sd)", "stdnormal": "Normal(0, 1)", "poissonlog": "Poisson(exp(eta))",
+    "bernoullilogit": "Bernoulli(inv_logit(eta))", "binomiallogit": "Binomial(n, inv_logit(eta))",
+    "categoricallogit": "Categorical(softmax(eta))", "negbinomial2": "NegativeBinomial(mean, dispersion)",
+    "negbinomial2log": "NegativeBinomial(exp(eta), dispersion)", "multinormal": "MvNormal(mean, covariance)",
+    "multinormalcholesky": "MvNormal(mean, cholesky=L)", "multinormalprec": "MvNormal(mean, precision=P)",
+    "lkjcorr": "LKJ(eta)", "invgamma": "InverseGamma(shape, scale)", "halfflat": "Flat() positive",
+    **dict.fromkeys(("lkjcorrcholesky", "lkjcholeskycov"), "R[1:K, 1:K] ~ LKJ(eta)`, and use `cholesky(R)"),
     "doubleexponential": "Laplace(location, scale)", "truncatednormal": "Normal(mean, sd) in (low, high)",
+    "zeroinflatedpoisson": "Mixture([p, 1 - p], PointMass(0), Poisson(rate))",
+    "gaussianrandomwalk": "x[t] ~ Normal(x[t - 1], s) for t in 2:T", "zerosumnormal": "Normal(0, s) sum_to_zero",
+    "censored": "y ~ Normal(m, s) right_censored if CONDITION",
 }  # fmt: skip
+KEYWORDS = {
+    "observed": "declare `data y[N]`, and write `y ~ ...`",
+    **dict.fromkeys(("shape", "size", "dims"), "the left side gives the size: `a[1:J] ~ ...`"),
+    **dict.fromkeys(("logit_p", "logits"), "write `inv_logit(eta)` as the probability"),
+}
 
 
 @dataclass(frozen=True)
@@ -65,11 +82,8 @@ def laws_of(
 ) -> Laws:
     """`left` is the shape of the values, if it is known, and `subject` what a `Density` is written in."""
     if not isinstance(node, tree.Call):
-        hint = (
-            f"call it: `{node.span.text}(...)`"
-            if is_distribution(node.span.text)
-            else "name a value with `=`"
-        )
+        hint = "name a value with `=`; to shift or scale a variable, write `(x - m) / s ~ Normal(0, 1)`"
+        hint = f"call it: `{node.span.text}(...)`" if is_distribution(node.span.text) else hint
         raise ModelError("a distribution is needed here", node.span, hint)
     name = node.function.name
     if is_distribution(name) and name in REGISTRY:
@@ -79,6 +93,8 @@ def laws_of(
         hint = (
             f"write `{ELSEWHERE[plain]}`" if plain in ELSEWHERE else did_you_mean(plain, [*REGISTRY, *BUILT])
         )
+        if name in elaborator.scope.functions:
+            hint = f"`{name}` gives a value; if that is a log density, write `LogDensity({name}(...))`"
         hint = "; ".join(discover()) or hint
         hint = hint or "write a density of your own with `Density(...)` or `LogDensity(...)`"
         raise ModelError(f"there is no distribution called `{name}`", node.function.span, hint)
@@ -90,8 +106,9 @@ def laws_of(
     if name == "Truncated":
         inner = laws_of(elaborator, written[0], local, left, subject)
         if inner.event:
-            raise ModelError("only a distribution of single values can be truncated", written[0].span)
-        ends = [elaborator.value(end, local) for end in written[1:]]
+            hint = "bound each element with `in (low, high)` after the distribution"
+            raise ModelError("only a distribution of single values can be truncated", written[0].span, hint)
+        ends = [end_of(elaborator, end, local, side) for side, end in enumerate(written[1:])]
         shapes = zip([inner.shape, *(end.shape for end in ends)], (w.span for w in written), strict=True)
         return Laws(
             elaborator.scope.common_shape(list(shapes)),
@@ -101,7 +118,22 @@ def laws_of(
     value = elaborator.value(written[0], local)
     if name == "PointMass":
         return Laws(value.shape, (), lambda *at: PointMass(value.at(*at)))
+    if name == "Density" and value.at(*(new_index("i") for _ in value.shape)).is_extended_nonpositive:
+        raise ModelError("this density is never positive", written[0].span, "for its log, write `LogDensity`")
     return _custom(name, value.map(log) if name == "Density" else value, subject)
+
+
+def end_of(elaborator: Elaborator, node: tree.Node, local: Locals, side: int) -> Array:
+    """The lower (0) or upper (1) end of an interval. SymPy takes data to be finite, so any that is not says so."""
+    ends, evaluator, infinity = elaborator.value(node, local), elaborator.scope.evaluator, (-oo, oo)[side]
+    sample = ends.at(*(new_index("i") for _ in ends.shape))
+    arrays = (symbol for symbol in symbols_of(sample) if symbol in evaluator.shapes and evaluator.is_fixed(symbol))
+    with suppress(NotSupplied):
+        if sample.is_Symbol and sample in evaluator.shapes and evaluator.array(sample) == float(infinity):
+            return scalar(infinity)
+        if sample.has(Choose) and sample.has(infinity) or any(np.isinf(evaluator.array(a)).any() for a in arrays):
+            return ends.map(lambda end: Where(LessEqual(Abs(end), sys.float_info.max), end, infinity))
+    return ends
 
 
 def _at(array: Array, indices: tuple[Expr, ...]) -> Expr:
@@ -132,7 +164,8 @@ def _match(node: tree.Call, arguments: tuple[Argument, ...]) -> list[tuple[str, 
     for name, value in node.named:
         owner = next((a for a in arguments if name.name in (a.name, *a.alternatives)), None)
         if owner is None:
-            raise ModelError(f"`{node.function.name}` has no argument called `{name.name}`", name.span, usage)
+            message = f"`{node.function.name}` has no argument called `{name.name}`"
+            raise ModelError(message, name.span, KEYWORDS.get(name.name, usage))
         if owner.name in given:
             raise ModelError(f"the {owner.name} of `{node.function.name}` is given twice", name.span, usage)
         given[owner.name] = (name.name, value)
@@ -142,10 +175,13 @@ def _match(node: tree.Call, arguments: tuple[Argument, ...]) -> list[tuple[str, 
     return [given[argument.name] for argument in arguments]
 
 
-def _argument(elaborator: Elaborator, node: tree.Node, rank: int, local: Locals) -> Array:
-    value = elaborator.value(node, local)
-    if rank == 1 and value.rank > 1 and isinstance(node, tree.List) and len(node.items) > 1:
-        # `[p, 1 - p]` with a p for each row is one vector for each row.
+def _argument(elaborator: Elaborator, node: tree.Node, rank: int, local: Locals, left: Shape | None) -> Array:
+    """`[p, 1 - p]`, with a p for each row, is one vector for each row; a list of lists is a matrix."""
+    value, written = elaborator.value(node, local), node
+    if isinstance(node, tree.Name) and node.name not in local and value.shape[1:2] == (left or ())[:1]:
+        written = elaborator.scope.written.get(node.name, node)
+    items = written.items if isinstance(written, tree.List) else ()
+    if rank == 1 and value.rank > 1 and len(items) > 1 and not all(isinstance(i, tree.List) for i in items):
         return Array(value.shape[1:] + value.shape[:1], lambda *at: value.at(at[-1], *at[:-1]))
     return value
 
@@ -156,10 +192,15 @@ def _family(
     scope, matched = elaborator.scope, _match(node, family.arguments)
     values, shapes, lengths = [], [], []
     for argument, (name, written) in zip(family.arguments, matched, strict=True):
-        value = _argument(elaborator, written, argument.rank, local)
+        value = _argument(elaborator, written, argument.rank, local, left)
         if value.rank < argument.rank and not (family.rank and argument.rank == 1):
             wanted = "a vector" if argument.rank == 1 else "a matrix"
-            raise ModelError(f"the {name} of {family.name} must be {wanted}", written.span)
+            hint = "write `[a, b]`" if argument.rank == 1 else "write `[[a, b], [c, d]]`, or `diag(v)`"
+            raise ModelError(f"the {name} of {family.name} must be {wanted}", written.span, hint)
+        sample = value.at(*(new_index("i") for _ in value.shape))
+        if argument.domain.integer and not (sample.is_integer or scope.continuous.isdisjoint(symbols_of(sample))):
+            hint = "give the unknown a discrete distribution, such as Poisson"
+            raise ModelError(f"the {name} of {family.name} must be a whole number", written.span, hint)
         split = max(0, value.rank - argument.rank)
         values.append(value)
         shapes.append((value.shape[:split], written.span))
@@ -193,9 +234,9 @@ def _mixture(
         hint = f"{usage}; for K components of one kind, write `z[1:N] ~ Categorical(w)` and index by `z`"
         raise ModelError("a Mixture takes its weights and then two or more distributions", node.span, hint)
     written, *others = node.arguments
-    weights = _argument(elaborator, written, 1, local)
+    weights = _argument(elaborator, written, 1, local, left)
     if not weights.shape or not scope.same_length(weights.shape[-1], S(len(others))):
-        message = f"{len(others)} components need {len(others)} weights, not {scope.describe(weights.shape)}"
+        message = f"{len(others)} components need {len(others)} weights, but this {scope.describe(weights.shape)}"
         raise ModelError(message, written.span, usage)
     components = [laws_of(elaborator, other, local, left, subject) for other in others]
     if len({len(component.event) for component in components}) > 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -14,6 +14,7 @@ from mhdsl.algebra.logic import Floor, Larger, Smaller, between
 from mhdsl.algebra.primitive import Equal, Less, Where
 from mhdsl.algebra.special import LogAddExp
 from mhdsl.distributions.base import Distribution
+from mhdsl.distributions.bounded import Circular
 from mhdsl.distributions.categorical import SIMPLEX
 from mhdsl.distributions.interval import log_mass
 from mhdsl.errors import ModelError
@@ -70,6 +71,10 @@ class Law:
         """The log probability of an interval; for whole numbers, with its ends."""
         raise ModelError(f"{self.name} has no distribution function")
 
+    def at_any_angle(self) -> Law:
+        """For a value that is given, not drawn: an angle may then lie in any turn."""
+        return self
+
     def includes_edge(self, side: int) -> bool:
         """Whether the density can be positive and finite at the lower (0) or upper (1) end of the support."""
         return True
@@ -107,6 +112,7 @@ class Family(Law):
     arguments: tuple[Any, ...]  # in the distribution's own convention
     written: tuple[tuple[str, Any], ...]  # under the names that the user chose
     shape: Shape = ()
+    wraps: bool = False
 
     def __post_init__(self) -> None:
         for fact in ("name", "discrete", "structure"):
@@ -114,8 +120,11 @@ class Family(Law):
 
     @cached_property
     def support(self) -> Interval:
-        low, high = self.distribution.support(*self.arguments)
+        low, high = REAL_LINE if self.wraps else self.distribution.support(*self.arguments)
         return S(low), S(high)
+
+    def at_any_angle(self) -> Law:
+        return replace(self, wraps=True) if isinstance(self.distribution, Circular) else self
 
     @cached_property
     def inputs(self) -> tuple[Expr, ...]:
@@ -143,7 +152,7 @@ class Family(Law):
         if low.is_finite and high.is_finite:
             width = Less(low, high + int(self.discrete))
             found.append(
-                Requirement(width, high, f"the upper end of {self.name} must be above its lower end")
+                Requirement(width, None, f"the upper end of {self.name} must be above its lower end")
             )
         if self.structure == "covariance":
             room = Less(self.shape[0] - 1, self.arguments[0])
@@ -251,7 +260,7 @@ class Truncated(Wrapper):
         room = Less(low, high + int(self.discrete))
         return [
             *super().requirements(),
-            Requirement(room, low, f"the bounds must leave {self.name} some support"),
+            Requirement(room, None, f"the bounds must leave {self.name} some support"),
         ]
 
 
@@ -283,11 +292,13 @@ class Changed(Wrapper):
         return self.change.log_slope.xreplace({self.variable: x})
 
     def log_kernel(self, x: Any) -> Expr:
+        if self.shape:
+            return self.inner.log_kernel(x.map(self.mapped)) + over(x.shape[0], x.map(self.log_slope).at)
         return self.inner.log_kernel(self.mapped(x)) + self.log_slope(x)
 
     def includes_edge(self, side: int) -> bool:
         edge = self.support[side]
-        return bool(edge.is_finite) and not self.log_kernel(edge).has(S.NaN, S.ComplexInfinity, oo, -oo)
+        return bool(edge.is_finite and not self.shape) and not self.log_kernel(edge).has(S.NaN, S.ComplexInfinity, oo, -oo)
 
     def log_mass(self, low: Expr, high: Expr) -> Expr:
         (first, last), (least, most) = self.support, self.change.image
@@ -331,6 +342,9 @@ class Mixture(Law):
 
     def contains(self, x: Expr) -> Expr:
         return Less(0, sympy.Add(*(component.contains(x) for component in self.components)))
+
+    def at_any_angle(self) -> Law:
+        return replace(self, components=tuple(component.at_any_angle() for component in self.components))
 
     def _blend(self, logs: list[Expr]) -> Expr:
         return reduce(LogAddExp, (log(w) + value for w, value in zip(self.inputs, logs, strict=True)))

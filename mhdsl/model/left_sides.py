@@ -14,6 +14,7 @@ from mhdsl.errors import ModelError, Span
 from mhdsl.model.expressions import Elaborator
 from mhdsl.model.names import Reference
 from mhdsl.model.scope import Locals, Scope
+from mhdsl.model.subscripts import Lengths, subscripts
 from mhdsl.syntax import tree
 
 
@@ -29,7 +30,7 @@ class Covered:
     def element(self, array: Array, scope: Scope, span: Span, left: Span) -> Expr:
         """The element of a matching array, or a scalar, that goes with each row."""
         if array.shape and not self.shape:
-            message = f"`{left.text}` is a single value, but `{span.text}` has {scope.describe(array.shape)}"
+            message = f"`{left.text}` is a single value, but `{span.text}` {scope.describe(array.shape)}"
             raise ModelError(message, span, "index it as the left side is indexed")
         scope.common_shape([(self.shape, left), (array.shape, span)])
         return array.at(*self.positions[: array.rank])
@@ -50,12 +51,12 @@ def cover(scope: Scope, rows: Rows, shape: Shape, indices_at: Callable[..., tupl
 
 
 def cover_reference(
-    elaborator: Elaborator, target: Reference, rows: Rows, local: Locals, shape: Shape | None
+    elaborator: Elaborator, target: Reference, rows: Rows, local: Locals, lengths: Lengths
 ) -> Covered:
-    """`shape` is the variable's, and may be unknown only if the target has indices."""
+    """The variable's lengths may be unknown only if the target has indices."""
     if not isinstance(target, tree.Index):
-        return cover(elaborator.scope, rows, shape or (), lambda *at: at)
-    covered = cover(elaborator.scope, rows, *elaborator.subscripts(target, shape, local))
+        return cover(elaborator.scope, rows, tuple(lengths), lambda *at: at)
+    covered = cover(elaborator.scope, rows, *subscripts(elaborator, target, lengths, local))
     for index in covered.indices:
         elaborator.scope.require_fixed(index, "an index on the left", target.span)
     return covered
@@ -72,17 +73,13 @@ def _highest(index: Expr, loops: Sequence[Loop]) -> Expr:
     return index
 
 
-def shape_covering(scope: Scope, covers: Sequence[tuple[Covered, Span]]) -> Shape:
+def shape_covering(scope: Scope, covers: Sequence[Covered]) -> Shape:
     """The shape of an array that several statements give."""
-    for covered, span in covers:
-        if len(covered.indices) != len(covers[0][0].indices):
-            raise ModelError(
-                f"`{span.text}` and `{covers[0][1].text}` differ in their number of indices", span
-            )
 
     def reach(end: Expr) -> tuple[float, bool, Expr]:
         known = scope.number(end)
-        return float("inf") if known is None else known, not end.is_number, end.as_coeff_Add()[0]
+        is_size = not end.is_number and not str(end).startswith('"')
+        return float("inf") if known is None else known, is_size, end.as_coeff_Add()[0]
 
-    ends = ([_highest(index, covered.rows.loops) for index in covered.indices] for covered, _ in covers)
+    ends = ([_highest(index, covered.rows.loops) for index in covered.indices] for covered in covers)
     return tuple(max(axis, key=reach) for axis in zip(*ends, strict=True))

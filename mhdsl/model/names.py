@@ -16,7 +16,7 @@ USE_FACTOR = "to add a density without a new variable, write `factor logpdf(Dist
 
 
 def nodes_in(item: Any) -> Iterator[tree.Node]:
-    """Every node under a node or a tuple, in the order written, but for the names of functions and arguments."""
+    """Every node under a node or a tuple, as written, but for the names of functions and arguments."""
     if isinstance(item, tuple):
         for inner in item:
             yield from nodes_in(inner)
@@ -41,6 +41,17 @@ def references(item: Any) -> Iterator[Reference]:
         if isinstance(node, tree.Name | tree.Index) and name_of(node) and id(node) not in skipped:
             skipped.update(map(id, nodes_in(node)))
             yield node
+
+
+def _latest(found: list[Reference]) -> Reference | None:
+    """The first, or `x[t]` if that is `x[t - 1]`."""
+
+    def offset(index: tree.Node) -> float:
+        terms = index.rest if isinstance(index, tree.Chain) else ()
+        return sum(float(n.value) * {"+": 1, "-": -1}.get(sign, 0) for sign, n in terms if isinstance(n, tree.Number))
+
+    same = (reference for reference in found if name_of(reference) == name_of(found[0]))
+    return max(same, key=lambda reference: list(map(offset, getattr(reference, "indices", ()))), default=None)
 
 
 def has_density(statement: Giving) -> bool:
@@ -96,9 +107,8 @@ class Names:
         if name is None:
             raise ModelError("only a name, or elements of one, can be defined", statement.left.span)
         if name in self.data:
-            raise ModelError(
-                f"`{name}` is data, so it cannot be defined", statement.left.span, "use another name"
-            )
+            hint = "use another name; a size that is fixed goes in the `data` line, as in `data X[N, 3]`"
+            raise ModelError(f"`{name}` is data, so it cannot be defined", statement.left.span, hint)
         self.introduce(statement, [statement.left])
 
     def _close_functions(self) -> None:
@@ -137,27 +147,31 @@ class Names:
     def _add_expressions(self, draws: list[tree.Draw]) -> None:
         def unknown(draw: tree.Draw) -> list[Reference]:
             loops = (node for node in nodes_in(draw) if isinstance(node, tree.For))
-            known = (
-                self.data | self.givers.keys() | {name.name for loop in loops for name, _, _ in loop.ranges}
-            )
-            firsts = {name_of(r): r for r in reversed(list(references(draw.left))) if name_of(r) not in known}
+            counters = {name.name for loop in loops for name, _, _ in loop.ranges}
+            named = ((name_of(reference), reference) for reference in reversed(list(references(draw.left))))
+            firsts = {n: r for n, r in named if not (n in self.data or n in self.givers or n in counters)}
             return sorted(firsts.values(), key=lambda reference: reference.span.start)
 
         def wanted(draw: tree.Draw) -> int:
             return len(draw.left.items) if isinstance(draw.left, tree.Tuple) else 1
 
         # `log(a) ~ ...` settles a, which leaves b as the one new variable of `b - a ~ ...`.
-        while ready := next((draw for draw in draws if len(unknown(draw)) == wanted(draw)), None):
-            self.introduce(ready, unknown(ready))
-            draws = [draw for draw in draws if draw is not ready]
+        waiting = None
+        while len(draws) != waiting:
+            waiting, earlier, draws = len(draws), draws, []
+            for draw in earlier:
+                if len(new := unknown(draw)) == wanted(draw):
+                    self.introduce(draw, new)
+                else:
+                    draws.append(draw)
         for draw in draws:
             if new := unknown(draw):
                 listed = ", ".join(f"`{name_of(reference)}`" for reference in new)
                 hint = "give the others a `~` or a `data` line of their own, or write one expression for each"
-                message = f"the left side has {wanted(draw)} value(s) for the new variables {listed}: not one-to-one"
+                message = f"the left side is not one-to-one in its new variables, {listed}"
                 raise ModelError(message, draw.left.span, hint)
             # Further elements of an array, as in `x[t] - x[t - 1] ~ ... for t in 2:T`.
-            first = next(references(draw.left), None)
+            first = _latest(list(references(draw.left)))
             others = self.givers.get(name_of(first) or "", []) if isinstance(first, tree.Index) else []
             if wanted(draw) == 1 and any(isinstance(other, tree.Draw) for other in others):
                 self.introduce(draw, [first])

@@ -74,7 +74,8 @@ def _check_labels(blame: Blame, draw: Draw) -> None:
             f"`{name}` is text with no stated order, so it cannot be an ordinal response", hint=hint
         )
     if not families <= {"Categorical", "OrderedLogistic"} and labels != tuple(range(1, len(labels) + 1)):
-        hint = f'use Categorical, or observe a comparison such as `({name} == "{labels[-1]}") ~ Bernoulli(p)`'
+        last = f'"{labels[-1]}"' if isinstance(labels[-1], str) else labels[-1]
+        hint = f'use Categorical, or observe a comparison such as `({name} == {last}) ~ Bernoulli(p)`'
         raise DataError(f"`{name}` holds labels, and {draw.law.name} needs numbers", hint=hint)
 
 

@@ -59,6 +59,8 @@ class Sampler:
             return self._mixture(law, grid)
         if isinstance(law, Changed):
             inner = self.within(law.inner, law.change.image, grid)
+            for length in self.event(law):
+                grid = grid.inside(sympy.Dummy(integer=True), 1, length)
             return self.at(law.change.inverse(X), with_values(grid, {X: inner})).copy()
         if isinstance(law, Truncated) and not law.shape:
             return self.within(law.inner, law.bounds, grid)

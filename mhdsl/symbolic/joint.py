@@ -71,6 +71,7 @@ class Joint:
         evaluator.varying.update(self.shapes)
         for step in self.steps:
             evaluator.define(step)
+        evaluator.partial = frozenset(block.coordinate for block in self.blocks) & set(evaluator.steps)
         return evaluator
 
     def ancestors(self, expressions: Iterable[Expr]) -> set[Symbol]:

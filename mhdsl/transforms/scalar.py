@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
+import sympy
 from sympy import Expr, S, Symbol, exp, log, oo
 
+from mhdsl.algebra.logic import Larger, Smaller
+from mhdsl.algebra.primitive import LessEqual, Where
 from mhdsl.algebra.special import Expm1, InverseSoftplus, Log1p, Phi, Probit, Sigmoid, Softplus
 from mhdsl.algebra.stable import log_of
 from mhdsl.errors import ModelError, did_you_mean
@@ -73,8 +77,22 @@ register("probit", UNIT_INTERVAL, Probit, Phi)
 register("cloglog", UNIT_INTERVAL, lambda p: log(-Log1p(-p)), lambda x: -Expm1(-exp(x)))
 
 
+def may_be_infinite(end: Expr, infinity: Expr) -> bool:
+    """Whether a bound is this infinity in some rows, as `where(c, 0, inf)` is."""
+    if not isinstance(end, Where | Larger | Smaller):
+        return bool(end == infinity)
+    every = not isinstance(end, Where) and isinstance(end, Larger) == (infinity == -oo)
+    return (all if every else any)(may_be_infinite(part, infinity) for part in end.args[-2:])
+
+
 def default_transform(low: Expr, high: Expr) -> Transform:
     """The identity on the real line, a log on a half-line, and a logit between two bounds."""
+    for side, (end, infinity) in enumerate(((low, -oo), (high, oo))):
+        if end != infinity and may_be_infinite(S(end), infinity):
+            finite, bound = LessEqual(abs(end), sys.float_info.max), sympy.Dummy(real=True)
+            cases = [default_transform(*((low, e) if side else (e, high))) for e in (bound, infinity)]
+            formulas = zip(*((c._forward, c._inverse, c._jacobian, c._log_jacobian) for c in cases), strict=True)
+            return Transform("", REAL_LINE, *(Where(finite, a.xreplace({bound: end}), b) for a, b in formulas))
     finite_ends = (low != -oo) + (high != oo)
     return named_transform(("identity", "log", "logit")[finite_ends], low, high)
 

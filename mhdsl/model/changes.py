@@ -1,0 +1,101 @@
+"""An expression on the left of `~`: which value it transforms, and the law that this gives the value."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import sympy
+from sympy import Expr, S, Symbol, oo
+
+from mhdsl.algebra.indexed import Element, array_and_indices, parts_of, symbols_of
+from mhdsl.algebra.steps import Rows
+from mhdsl.errors import ModelError
+from mhdsl.evaluation.evaluator import Evaluator, NotSupplied
+from mhdsl.model.constraints import bounded
+from mhdsl.model.laws import REAL_LINE, Changed, Interval, Law
+from mhdsl.model.names import USE_FACTOR
+
+if TYPE_CHECKING:
+    from mhdsl.transforms.monotone import Change
+
+
+def data_in(expression: Expr, rows: Rows, evaluator: Evaluator) -> list[Expr]:
+    """The observations that an expression transforms: not its constants, indices or what it sums over."""
+    parts, free = list(parts_of(expression)), symbols_of(expression)
+    inner = {p for e in parts if isinstance(e, Element) for a in e.args for p in parts_of(a)}
+    reads = (p for p in parts if (isinstance(p, Element) or p.is_Symbol) and p not in inner)
+    data = [r for r in reads if evaluator.is_fixed(r) and r not in rows.indices and symbols_of(r) <= free]
+    return [r for r in data if not symbols_of(r).isdisjoint(rows.indices)] if rows.loops else data
+
+
+def latest(elements: list[Expr]) -> int | None:
+    """Which of x[t - 1], x[t], ... comes last, if they are all lags of one series."""
+    first = sympy.Tuple(*elements[0].args)
+    if any(len(element.args) != len(first) or element.args[:1] != first[:1] for element in elements):
+        return None
+    lags = [[a - b for a, b in zip(element.args, first, strict=True)] for element in elements]
+    return lags.index(max(lags)) if first and all(gap.is_Integer for lag in lags for gap in lag) else None
+
+
+def changed(
+    law: Law, left: Expr, element: Expr, bounds: Interval, rows: Rows, evaluator: Evaluator, restricted: bool
+) -> Law:
+    """The law of `element` within `bounds`, where `law` is that of the expression `left`."""
+    array, observed = array_and_indices(element)[0], evaluator.is_fixed(element)
+    point = sympy.Dummy(array.name, real=True)
+    expression = left.xreplace({element: point})
+    if point not in symbols_of(expression):
+        raise ModelError(f"the left side is not one-to-one in `{array.name}`", hint=USE_FACTOR)
+    rename = "draw a new name, and define this one from it with `=`"
+    if law.discrete or law.structure:
+        raise ModelError(f"the left side of {law.name} must be a plain variable", hint=rename)
+    change, values = None, evaluator.values.get(array)
+    if observed and bounds == REAL_LINE and values is not None and not np.any(values <= 0):
+        try:
+            change = _change(expression, point, bounds, law.support, rows, evaluator)
+        except ModelError:  # one-to-one on the side of 0 where the data lies will do
+            change = _change(expression, point, (S.Zero, oo), law.support, rows, evaluator)
+    try:
+        change = change or _change(expression, point, bounds, law.support, rows, evaluator)
+    except ModelError as error:
+        if observed and evaluator.is_fixed(expression):
+            hint = f"{error.hint}; to observe the expression itself, name it with `=` first"
+            raise ModelError(error.message, hint=hint) from None
+        raise
+    if law.shape:
+        along = rows.indices[-len(law.shape) :]
+        if change.image != law.support or not symbols_of(expression).isdisjoint(along):
+            message = f"the left side of {law.name} must map every element in one way onto the real line"
+            raise ModelError(message, hint=rename)
+    inner = law if observed and bounds == REAL_LINE else bounded(law, change.image, restricted)
+    return Changed(inner, expression, point, change)
+
+
+def _change(
+    expression: Expr, point: Symbol, bounds: Interval, target: Interval, rows: Rows, evaluator: Evaluator
+) -> Change:
+    """Parts that the data fixes, such as `sd(y)`, are analysed as symbols with the signs that they have."""
+    from mhdsl.transforms.monotone import change_of_variable
+
+    stand_ins: dict[Expr, Expr] = {}
+
+    def visit(part: Expr) -> None:
+        if point in symbols_of(part) or not evaluator.is_fixed(part):
+            for argument in part.args if isinstance(part, sympy.Add | sympy.Mul | sympy.Pow | sympy.log) else ():
+                visit(argument)
+        elif not (part.is_number or part.is_positive):
+            facts = {"positive": True} if part.is_Pow and not part.exp.is_integer else {}
+            with suppress(NotSupplied):
+                if np.all(evaluator.at(part, evaluator.grid(rows)) > 0):
+                    facts = {"positive": True}
+            if facts:
+                stand_ins[part] = sympy.Dummy(str(part), **facts)
+
+    visit(expression)
+    change = change_of_variable(expression.xreplace(stand_ins), point, *bounds, target)
+    back = {symbol: part for part, symbol in stand_ins.items()}
+    restored = {field.name: S(getattr(change, field.name)).xreplace(back) for field in fields(change)}
+    return replace(change, **{k: tuple(v) if isinstance(v, sympy.Tuple) else v for k, v in restored.items()})
