@@ -62,6 +62,7 @@ class Assembly:
             self.programs += writer.programs
             self.proposals.append((proposal.variable.name, coordinates))
         self.source = "\n".join([*self._imports(), *lines, ""])
+        self.data = memory.pack_data()
 
     def _shown(self, array: Symbol, places: Any) -> Symbol:
         """A copy in scratch, unless the array is there already."""
@@ -118,7 +119,7 @@ class Assembly:
         settings = np.zeros(self.memory.used["settings"] + 1)
         settings[0] = bool(self.sites)
         product = Product(
-            self.source, _code(self.source, exported), self.memory.data(), settings,
+            self.source, _code(self.source, exported), self.data, settings,
             coordinates.size - integers, integers, self.memory.used["scratch"] + 1, 10 + self.density.writer.cost,
             self.values, np.empty((0, coordinates.size)), proposals=tuple(self.proposals), refit=self.refit,
             collapses=tuple(self.density.notes), log_concave=not self.sites and is_log_concave(printed),

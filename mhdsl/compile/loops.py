@@ -21,6 +21,7 @@ from mhdsl.evaluation.schedule import Group
 
 Lines = list[str]
 BISECTIONS = 66
+SERIAL_PACE, VECTOR_PACE = 1.5, 0.3  # nanoseconds for each unit of the printer's cost
 
 
 class Store(NamedTuple):
@@ -135,8 +136,9 @@ class LoopWriter:
                 after.append(f"{store.target} {store.operator} sum{number}")
             else:
                 within.append(f"{store.target} {store.operator} {value}")
-        serial = 5 if recurring or any("int(" in store.target for store in stores) else 1
-        self.cost += row_count(loops) * serial * (self.printer.cost - cost + 0.1 * (len(reads) + len(stores)))
+        is_serial = recurring or row_count(loops) < 8 or any("int(" in store.target for store in stores)
+        work = self.printer.cost - cost + 0.1 * (len(reads) + len(stores))
+        self.cost += row_count(loops) * work * (SERIAL_PACE if is_serial else VECTOR_PACE)
         if not stores:
             return [], [], []
         if is_total:
@@ -211,7 +213,7 @@ class LoopWriter:
         first, last = node.operands[0].shape, node.operands[-1].shape
         sizes = (*first, last[0] if len(last) == 3 else last[-1])
         name = node.kernel + "_adjoint" * backwards
-        self.cost += row_count(batch) * (20 + 0.3 * float(np.prod(sizes)) * (1 + backwards))
+        self.cost += row_count(batch) * (5 * sizes[0] * sizes[1] + 0.1 * float(np.prod(sizes)) * (1 + backwards))
         arguments = ["scratch", *(operands * 2)[:2], start(step.left, len(node.shape)), memory.adjoint_shift, *sizes]
         return self._nest(batch, ([], [self.printer.call(name, *map(str, arguments))], []), False)
 

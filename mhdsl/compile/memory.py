@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,12 +110,15 @@ class Memory:
         grid = self.workspace.grid(loops)
         return self.place(array).offset + grid.flat(self.evaluator.positions(array, indices, grid))
 
-    def data(self) -> Floats:
+    def pack_data(self) -> Floats:
+        """The last thing to do: each column is let go once it is copied."""
         packed = np.zeros(self.used["data"] + 1)
         for array, (memory, offset) in self.places.items():
             if memory == "data":
                 values = self.evaluator.array(array)
                 packed[offset : offset + values.size].reshape(values.shape)[...] = values
+                with suppress(KeyError):  # the model's own data stays
+                    del self.evaluator.values[array]
         return packed
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import sympy
 from sympy import Expr, S, Symbol
 
 from mhdsl.algebra.graphs import components
-from mhdsl.algebra.indexed import Element, symbols_of
+from mhdsl.algebra.indexed import Element, size_of, symbols_of
 from mhdsl.algebra.steps import Rows, Step
 from mhdsl.compile.collapse import Collapser
 from mhdsl.compile.loops import Lines, LoopWriter, counted, indented
@@ -25,7 +25,8 @@ from mhdsl.symbolic.joint import Joint, Term
 from mhdsl.target import DENSITY, PROBE, VALUES
 
 TOTAL = sympy.Dummy("total", real=True)
-LARGE_LOOP = 2000  # nanoseconds; such a term gets a second loop, with no gradient
+LARGE_LOOP = 1000  # nanoseconds; such a term gets a second loop, with no gradient
+LARGEST_FUSED = 250  # nodes
 LONGEST_FUNCTION = 250  # lines
 ARGUMENTS = "position, gradient, data, settings, scratch, mode"
 
@@ -59,6 +60,7 @@ class Program:
         self._terms: dict[Loops, list[Step]] = {}
         self._loads: dict[Symbol, list[Step]] = {}
         self._functions: Lines = []
+        self._order = {step: number for number, step in enumerate(joint.steps)}
         self._reached: set[Symbol] = set()
         for block in joint.blocks:
             self._place(block)
@@ -83,10 +85,12 @@ class Program:
 
     def need(self, expressions: Iterable[Expr]) -> None:
         """Lower the steps that the expressions depend on."""
-        wanted = self.joint.ancestors(expressions) - self._reached
+        wanted = self.joint.ancestors(expressions, known=self._reached)
         self._reached |= wanted
         loads = [step for array, steps in self._loads.items() if array in wanted for step in steps]
-        own = (piece for step in self.joint.steps if step.array in wanted for piece in self._pieces(step))
+        steps = (step for array in wanted for step in self.joint.evaluator.steps.get(array, ()))
+        ordered = sorted((step for step in steps if step in self._order), key=self._order.__getitem__)
+        own = (piece for step in ordered for piece in self._pieces(step))
         for step in (*loads, *own):
             with located(step.span):
                 self.lowering.add(step)
@@ -123,7 +127,7 @@ class Program:
         self, name: str, values: Sequence[Symbol], probes: Sequence[Probe] = (), gradient: bool = True
     ) -> Lines:
         """In mode VALUES only the `values` arrays are computed. They come first in scratch, then the probes."""
-        for alike in self._terms.values():
+        for alike in (batch for steps in self._terms.values() for batch in _batches(steps)):
             with located(alike[0].span):
                 self.lowering.add(replace(alike[0], body=sympy.Add(*(step.body for step in alike))))
         terms = [step for step in self.lowering.steps if step.array == TOTAL]
@@ -228,6 +232,19 @@ class Program:
                 if body := self.writer.group(group, backwards):
                     blocks.append([_comment(group.steps[0], "adjoints" if backwards else "values"), *body])
         return blocks
+
+
+def _batches(terms: Sequence[Step]) -> Iterator[list[Step]]:
+    """Terms over the same rows share a loop, while its body stays small."""
+    batch: list[Step] = []
+    size = 0
+    for term in terms:
+        size += size_of(term.body)
+        if batch and size > LARGEST_FUSED:
+            yield batch
+            batch, size = [], size_of(term.body)
+        batch.append(term)
+    yield batch
 
 
 def function(name: str, body: Lines) -> Lines:

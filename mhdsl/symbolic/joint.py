@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -74,15 +74,17 @@ class Joint:
         evaluator.partial = frozenset(block.coordinate for block in self.blocks) & set(evaluator.steps)
         return evaluator
 
-    def ancestors(self, expressions: Iterable[Expr]) -> set[Symbol]:
-        """Every symbol that the expressions depend on, through any number of steps."""
+    def ancestors(self, expressions: Iterable[Expr], known: Container[Symbol] = ()) -> set[Symbol]:
+        """Every symbol that the expressions depend on, through any number of steps but not through `known`."""
         steps = self.evaluator.steps
 
-        def inputs(array: Symbol) -> list[Symbol]:
-            return [symbol for step in steps.get(array, ()) for symbol in symbols_of(step.body)]
+        def read_by(bodies: Iterable[Expr]) -> list[Symbol]:
+            return [symbol for body in bodies for symbol in symbols_of(body) if symbol not in known]
 
-        roots = (symbol for expression in expressions for symbol in symbols_of(expression))
-        return {symbol for group in components(roots, inputs) for symbol in group}
+        def inputs(array: Symbol) -> list[Symbol]:
+            return read_by(step.body for step in steps.get(array, ()))
+
+        return {symbol for group in components(read_by(expressions), inputs) for symbol in group}
 
 
 def joint_of(model: CheckedModel) -> Joint:
