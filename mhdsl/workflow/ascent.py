@@ -58,7 +58,7 @@ class Ascent:
                 best, highest = position, value
             return floor - value, -(gradient @ units if units.ndim == 2 else gradient * units)
 
-        options = {"maxiter": STEPS_IN_A_ROUND, "ftol": 1e-15, "gtol": 1e-10, "maxls": 50}
+        options = {"maxfun": STEPS_IN_A_ROUND, "ftol": 1e-15, "gtol": 1e-10, "maxls": 50}
         optimize.minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
         return best
 
@@ -114,8 +114,3 @@ class Ascent:
             if np.any(way) and not self._falls(position, way * widths / np.abs(way).max(), 1e5):
                 return [int(j) for j in np.flatnonzero(np.abs(way) > 0.1 * np.abs(way).max())]
         return []
-
-    def escaping(self, position: Floats) -> list[int]:
-        """The coordinate that has gone furthest from where chains start."""
-        starts = self.target.starts
-        return [int(np.argmax(np.abs(position - np.median(starts, 0)) / (1 + np.ptp(starts, axis=0))))]

@@ -48,7 +48,7 @@ def calibrate(
     progress: bool = True,
     **options: Any,
 ) -> Calibration:
-    """Fit `runs` data sets simulated from the priors. `data` gives predictors only. Options go to `Model.sample`."""
+    """Fit data sets simulated from the priors, which need predictors only. Options go to `Model.sample`."""
     runs, seed = generative.require_count("runs", runs, FEWEST_RUNS), generative.chosen_seed(seed)
     dataset = generative.bind_inputs(model, data)
     checked = check_model(model.source, model.statements, dataset, predicting=True)
@@ -121,7 +121,7 @@ def _ranks(
             known = pipeline.with_coordinates(parameters, count + 1)
             with suppress(Error):  # some models have no likelihood for single observations
                 terms = (log_likelihood(model.checked, model.joint, name, known) for name in observed)
-                columns[LIKELIHOOD] = sum(term.sum(1) for term in terms)
+                columns[LIKELIHOOD] = np.sum([term.sum(1) for term in terms], axis=0)
     return {name: _rank(column[0], column[1:], generator) for name, column in columns.items()}
 
 

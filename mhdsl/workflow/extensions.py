@@ -107,6 +107,7 @@ def add_distribution(
         )
     declared = [base.Argument(a, _named(f"the {a} of {name}", domains[a], DOMAINS)) for a in names]
     symbols = [_symbol(a.name, -oo if a.domain.closed else a.domain.low) for a in declared]
+    discrete = discrete or support == "count"
     if isinstance(support, str):
         support = _named(f"the support of {name}", support, SUPPORTS | {"count": (0, oo)})
     interval: Any = support if callable(support) else lambda *_: support

@@ -111,12 +111,13 @@ class Fitted:
     def _copy(self, model: CheckedModel, variable: Variable) -> Symbol | None:
         """An array of the new model that holds the fitted values."""
         if variable.symbol not in self._copies:
-            old, values = self.model.variables.get(variable.name), self.old.values.get(variable.name)
-            if values is None and (old is None or not self.model.evaluator.is_fixed(old.symbol)):
+            old = self.model.variables.get(variable.name)
+            if variable.name in self.old.values:
+                values = self.old.values[variable.name]
+            elif old is not None and self.model.evaluator.is_fixed(old.symbol):
+                values = self.model.evaluator.array(old.symbol)
+            else:
                 return None
             copy = sympy.Dummy(f"fitted_{variable.name}", **variable.symbol.assumptions0)
-            model.evaluator.values[copy] = (
-                self.model.evaluator.array(old.symbol) if values is None and old else values
-            )
-            self._copies[variable.symbol] = copy
+            model.evaluator.values[copy], self._copies[variable.symbol] = values, copy
         return self._copies[variable.symbol]

@@ -28,6 +28,10 @@ SCALES = {
     "original": "The mode on the original scale: the density of the variables as written, with no Jacobian.",
     "coordinates": "The mode in the coordinates, Jacobians included, shown in the variables as written.",
 }
+SHRINKING = (
+    'try `scale="coordinates"`. If this is the scale of group effects, also write them as `m + tau * z` with '
+    "`z[1:J] ~ Normal(0, 1)`; or sample the model instead"
+)
 STARTS, MOST_SHOWN = 8, 60
 
 
@@ -98,7 +102,7 @@ def mode(model: Model, scale: str = "original", seed: int | None = None) -> Mode
 
 @np.errstate(all="ignore")
 def _from_priors(model: Model, generator: np.random.Generator) -> Floats:
-    """These reach modes that a sampler's cautious starts would not. A coordinate with no prior starts at 0."""
+    """These reach modes that a sampler's cautious starts miss. A coordinate with no prior is 0."""
     priors = [draw for draw in model.checked.priors if can_simulate(draw)]
     evaluator = simulate(model.checked, priors, STARTS, generator, {})
     unknown = {d.variable.symbol: evaluator.array(d.variable.symbol) for d in model.checked.priors}
@@ -129,9 +133,7 @@ def _edges(model: Model, ascent: Ascent, position: Floats, settled: bool, scale:
 
     widths = ascent.widths(position)
     if not settled or np.any(widths < 1e-11 * np.abs(position)) or widths.min() < 1e-100:
-        hint = "a scale that can shrink to 0 does this, as in most hierarchical models; "
-        hint += 'try `scale="coordinates"`, or sample' if scale == "original" else "sample the model instead"
-        raise refusal("the density keeps rising along {}", ascent.escaping(position), hint)
+        raise refusal("the density keeps rising along {}", [_furthest(model, position)], SHRINKING)
     edges, improper = [], "the data do not determine it: give it a proper prior"
     for j, direction in ascent.open_axes(position):
         beyond = position + 30 * direction
@@ -143,3 +145,12 @@ def _edges(model: Model, ascent: Ascent, position: Floats, settled: bool, scale:
     if ridge := ascent.ridge(position, widths, edges):
         raise refusal("the density does not fall as {} move together", ridge, improper)
     return edges
+
+
+def _furthest(model: Model, position: Floats) -> int:
+    """The coordinate that has run off: towards a bound if any has one, since that drags the others along."""
+    distances, slices = np.abs(position), model.pipeline.outline.coordinates.slices
+    for block, columns in slices.items():
+        if block.steps:
+            distances[columns] *= np.where(distances[columns] > 5, 1e6, 1)
+    return int(np.argmax(distances))

@@ -1,4 +1,4 @@
-"""What an exported module uses in place of the kernels that are written for LLVM or call LAPACK by address."""
+"""An exported module's stand-ins for the kernels that are written for LLVM or call LAPACK by address."""
 
 from __future__ import annotations
 

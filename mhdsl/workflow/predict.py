@@ -52,6 +52,8 @@ def predict(
         model.source, fitted.statements(tuple(model.statements)), dataset, True, fitted.reduction
     )
     responses = [draw for draw in new.likelihoods if can_simulate(draw)] or new.likelihoods
+    for draw in new.draws:
+        _require_known_rows(new, draw)
     given: dict[Symbol, Any] = {}
     if fit is None:
         generative.refuse_factors(new, "prior prediction")
@@ -71,7 +73,9 @@ def predict(
         return {symbol: values for symbol, values in found.items() if symbol in evaluator.varying}
 
     arrays = in_blocks(block, new, given, count)
-    results = {q.name: _finished(v, q, arrays[v.symbol]) for v, q in quantities.items() if v.symbol in arrays}
+    for draw in responses:
+        _require_predicted(new, draw, quantities[draw.variable], arrays[draw.variable.symbol])
+    results = {q.name: _typed(q, arrays[v.symbol]) for v, q in quantities.items() if v.symbol in arrays}
     notes = [note for note in dataset.notes if data is not None]
     if skipped := [draw.variable.name for draw in new.likelihoods if draw not in responses]:
         notes.append(f"{listed(skipped)} cannot be simulated, since the density is taken as given.")
@@ -154,10 +158,24 @@ def _refuse_tied(model: CheckedModel, variable: Variable, size: str) -> None:
         )
 
 
-def _has_gaps(model: CheckedModel, draw: Draw, values: Floats | None) -> bool:
+def _places(model: CheckedModel, draw: Draw) -> Any:
     grid = model.evaluator.grid(draw.element_rows)
-    places = grid.flat(model.evaluator.positions(draw.variable.symbol, draw.indices, grid))
-    return values is None or bool(np.isnan(values[0].ravel()[places]).any())
+    return grid.flat(model.evaluator.positions(draw.variable.symbol, draw.indices, grid))
+
+
+def _has_gaps(model: CheckedModel, draw: Draw, values: Floats | None) -> bool:
+    return values is None or bool(np.isnan(values[0].ravel()[_places(model, draw)]).any())
+
+
+def _require_known_rows(model: CheckedModel, draw: Draw) -> None:
+    read = generative.ancestors(model, [generative.layout(draw)])
+    for response in (other.variable for other in model.likelihoods if other.variable.symbol in read):
+        if np.isnan(model.evaluator.array(response.symbol)).any():
+            raise DataError(
+                f"the rows of this statement depend on `{response.name}`, which is to be predicted",
+                draw.span,
+                "write the cases as one `Mixture`",
+            )
 
 
 def _inputs(fitted: Fitted, new: CheckedModel, given: dict[Symbol, Floats]) -> dict[Symbol, Floats]:
@@ -195,13 +213,16 @@ def _quantities(
     return found
 
 
-def _finished(variable: Variable, quantity: Quantity, values: Floats) -> Any:
-    unknown = np.flatnonzero(np.isnan(values).all(0))
-    if quantity.role == "observed" and unknown.size:
+def _require_predicted(model: CheckedModel, draw: Draw, quantity: Quantity, values: Floats) -> None:
+    places = _places(model, draw)
+    for place in places[np.isnan(values).all(0).ravel()[places]]:
         raise DataError(
-            f"`{element_name(quantity, int(unknown[0]))}` cannot be predicted: "
-            "no statement gives it, or its statement reads a missing value or has an invalid argument",
-            variable.span,
+            f"`{element_name(quantity, int(place))}` cannot be predicted: "
+            "its statement reads a missing value, or has an invalid argument",
+            draw.span,
             "to forecast a series, keep its past values in the data and leave the future ones empty",
         )
+
+
+def _typed(quantity: Quantity, values: Floats) -> Any:
     return values.astype(np.int64) if quantity.integer and np.all(np.abs(values) < 2**53) else values

@@ -64,9 +64,9 @@ class Calibration(Rows):
             name for name in self._worst_first() if self._tests[name][0] < FALSE_ALARMS / len(ranks)
         ]
         self.problems = [f"`{name}`: the posterior is {self._tests[name][1]}." for name in self._failed]
-        self.notes = []
+        self.notes: list[str] = []
         if troubles:
-            sentence = f"{len(troubles):,} of the {runs:,} fits failed, or failed their checks. One said: {troubles[0]}"
+            sentence = f"{len(troubles):,} of the {runs:,} fits were unreliable. One said: {troubles[0]}"
             (self.problems if len(troubles) > MOST_TROUBLED * runs else self.notes).append(sentence)
 
     @property

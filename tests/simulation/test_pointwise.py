@@ -95,7 +95,10 @@ def test_an_observation_that_rules_a_class_out():
 
 
 def test_replicates_read_the_observed_past():
-    text = "data y[T], w\nr ~ Normal(0, 1)\ny[t] ~ Normal(r * y[t-1], 1) for t in 2:T\nw ~ LogDensity(-(w - r)^2)"
+    text = """data y[T], w
+    r ~ Normal(0, 1)
+    y[t] ~ Normal(r * y[t-1], 1) for t in 2:T
+    w ~ LogDensity(-(w - r)^2)"""
     found = replicates(*at(text, {"y": Y, "w": 1}, COUNT, r=2.0), np.random.default_rng(1))
     assert list(found) == ["y"]
     assert np.all(found["y"][:, 0] == Y[0])

@@ -1,9 +1,23 @@
+from unittest.mock import patch
+
 import pytest
+
+from mhdsl import plugins
+from mhdsl.distributions import REGISTRY
+from mhdsl.sampling import registry
+from mhdsl.transforms.scalar import NAMED
 
 
 @pytest.fixture(scope="module", autouse=True)
 def private_cache(tmp_path_factory):
     """Some tests plant faults, which must not reach the user's cache of models."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MHDSL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    with pytest.MonkeyPatch.context() as environment:
+        environment.setenv("MHDSL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def restored_registries():
+    with patch.dict(REGISTRY), patch.dict(NAMED), patch.dict(registry._registered):
+        with patch.object(plugins, "_added", set()):
+            yield

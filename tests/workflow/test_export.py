@@ -28,7 +28,9 @@ MODELS = {
         z[1] ~ Bernoulli(0.5)
         z[t] ~ Bernoulli(where(z[t-1], p, 1 - p)) for t in 2:T
         k ~ NegativeBinomial(rate[z + 1], 3 * p) in (0, 6)""",
-    "roots": "x ~ Normal(0, 1) via x + x^3 + exp(x)\nw ~ VonMises(x, exp(x))\nv ~ SkewNormal(x, 1, w) positive",
+    "roots": """x ~ Normal(0, 1) via x + x^3 + exp(x)
+        w ~ VonMises(x, exp(x))
+        v ~ SkewNormal(x, 1, w) positive""",
 }
 
 

@@ -91,6 +91,15 @@ def test_prior_prediction_needs_no_response():
     assert "t[2]" in repr(prior)
 
 
+def test_statements_that_cover_some_rows():
+    text = "data y[J, 2], n[J]\nm ~ Normal(0, 1)\ny[j, t] ~ Normal(m, 1) for j in 1:J, t in 1:n[j]"
+    ragged = mhdsl.parse(text).predict(data={"n": [1, 2]})["y"]
+    assert np.isnan(ragged).any(0).tolist() == [[False, True], [False, False]]
+    hurdle = mhdsl.parse("data y[N]\nm ~ Normal(0, 1)\ny[i] ~ LogNormal(m, 1) for i in 1:N if y[i] > 0")
+    with pytest.raises(mhdsl.DataError, match="rows of this statement depend on `y`"):
+        hurdle.predict(data={"N": 2})
+
+
 def test_a_prior_that_reads_the_response_keeps_its_value():
     model = mhdsl.parse("data y[N]\nm ~ Normal(mean(y), 3)\ny ~ Normal(m, 4)", {"y": [10, 20]})
     assert_standard_normal((model.predict(seed=1)["y"][:, 0] - 15) / 5)
@@ -117,7 +126,7 @@ def test_an_autoregression_goes_on_from_its_last_value():
         ahead = model.predict(fit, data, draws=2000, seed=1)["y"]
         assert_standard_normal((ahead[:, 6] - 3 * r**2) / np.sqrt(1 + r**2))
         assert_standard_normal(ahead[:, 3] - 1.5 * r)
-    with pytest.raises(mhdsl.DataError, match=r"y\[1\]` cannot be predicted"):
+    with pytest.raises(mhdsl.DataError, match=r"y\[2\]` cannot be predicted"):
         model.predict(fit, {"T": 3})
 
 

@@ -1,0 +1,67 @@
+"""The recipes against exact answers, and the examples in the manual's pages on this layer."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from mhdsl.results.diagnostics import estimate
+
+ROOT = Path(__file__).parents[2]
+POSTERIOR = stats.gamma(12, scale=1 / 5)
+
+
+def recipe(tool):
+    return runpy.run_path(str(ROOT / "examples" / "recipes" / f"with_{tool}.py"))
+
+
+def assert_mean(draws, expected):
+    assert np.all(np.abs(draws.mean((0, 1)) - expected) < 4.5 * estimate(draws).mcse)
+
+
+def test_scipy():
+    assert recipe("scipy")["estimate"]["rate"] == pytest.approx(12 / 5, 1e-4)
+
+
+@pytest.mark.parametrize("tool", ["emcee", "nutpie"])
+def test_other_samplers(tool):
+    assert_mean(recipe(tool)["rate"], POSTERIOR.mean())
+
+
+def test_formulaic():
+    found = recipe("formulaic")
+    exact = np.linalg.lstsq(found["design"], found["table"]["growth"])[0]
+    assert list(found["fit"].summary()) == ["b[Intercept]", "b[center(dose)]", "b[soil[T.sand]]"]
+    assert_mean(found["fit"]["b"], exact)
+    assert_mean(found["predictions"]["growth"][None], exact @ [1, 3, 1])
+
+
+@pytest.fixture
+def page(tmp_path, monkeypatch, restored_registries):
+    def run(name):
+        names = {}
+        monkeypatch.chdir(tmp_path)
+        for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text("utf-8"), re.S):
+            exec(block, names)
+        return names
+
+    return run
+
+
+def test_the_workflow_page(page):
+    found = page("workflow.md")
+    assert found["new"]["y"].shape == (2000, 2)
+    assert found["calibration"].ok
+
+
+def test_the_page_on_other_tools(page):
+    assert_mean(
+        page("other-tools.md")["fit"]["theta"], [0, 2]
+    )  # sd is Gamma(4, 2) once the mean is integrated out
+
+
+def test_the_page_on_extending(page):
+    assert page("extending.md")["fit"].ok
