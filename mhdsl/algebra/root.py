@@ -14,6 +14,7 @@ from mhdsl.algebra.primitive import plain
 
 WIDEST_LOG = 2**16  # roots are sought from exp(-WIDEST_LOG) to exp(WIDEST_LOG) away from an end
 GUARD_BITS = 40
+ROUGH_BITS = 40  # found by bisection
 
 
 class Root(sympy.Function):  # type: ignore[misc]
@@ -95,11 +96,33 @@ def root_in_mpmath(level: Any, increasing: Callable[[Any], Any], low: Any, high:
             below *= 2
         while not is_above(above) and above < WIDEST_LOG:
             above *= 2
-        for _ in range(mpmath.mp.prec):
+        for step in range(mpmath.mp.prec):
+            if step == ROUGH_BITS and (root := _polished(level, increasing, low, below, above)) is not None:
+                break
             middle = (below + above) / 2
             below, above = (below, middle) if is_above(middle) else (middle, above)
-        root = low + mpmath.exp(below)
+        else:
+            root = low + mpmath.exp(below)
     return +root
+
+
+def _polished(level: Any, increasing: Callable[[Any], Any], low: Any, below: Any, above: Any) -> Any:
+    """The secant method from a narrow bracket, which is much faster at high precision. None if it strays."""
+    first, last = old, new = low + mpmath.exp(below), low + mpmath.exp(above)
+    if first == low:
+        return None
+    old_gap = increasing(old) - level
+    for _ in range(ROUGH_BITS):
+        gap = increasing(new) - level
+        if not isinstance(gap, mpmath.mpf) or (gap == old_gap != 0):
+            return None
+        change = gap and gap * (new - old) / (gap - old_gap)
+        old, old_gap, new = new, gap, new - change
+        if not first <= new <= last:
+            return None
+        if abs(change) <= abs(new) * mpmath.eps * 2 ** (GUARD_BITS // 2):
+            return new
+    return None
 
 
 def root_on_arrays(level: Any, increasing: Callable[[Any], Any], low: Any, high: Any) -> Any:
