@@ -19,7 +19,6 @@ from mhdsl.target import Floats, Target
 # Further modes of the morphed density.
 PLACE = 3  # leave β in `gradient`, and return the log Jacobian
 INVERT = 4  # return the s for which f(s) is the first coordinate
-RADIAL_WORK = 9  # five arguments of a radial function, and its four results
 
 
 @struct
@@ -31,11 +30,9 @@ class Wrapping(Struct):
     scratch_size: int
     size: int
     dimension: int
-    polynomial: int  # the address of a radial function, or 0
-    exponential: int
-    b: float
+    b: float  # 0 for no exponential map
     r: float
-    p: float
+    p: float  # 0 for no polynomial map
     center: Doubles
     dense: int
     rows: Doubles  # of the scale, or its diagonal if it is not dense
@@ -44,15 +41,13 @@ class Wrapping(Struct):
 
 
 @functools.cache
-def _function(name: str) -> Function:
-    """The morphed density, or a radial function."""
-
+def _density() -> Function:
     def build() -> Code:
         from mhdsl.compile.morphed_density import build
 
-        return build(name)
+        return build()
 
-    return installed(name, build, "compile/morph.py", "compile/morphed_density.py", "symbolic/radial.py")
+    return installed("morphed", build, "compile/morph.py", "compile/morphed_density.py", "symbolic/radial.py")
 
 
 class _Maps:
@@ -67,8 +62,6 @@ class _Maps:
             scratch_size=target.scratch_size,
             size=target.size,
             dimension=target.dimension,
-            polynomial=_function("polynomial").address if morph.is_polynomial else 0,
-            exponential=_function("exponential").address if morph.is_exponential else 0,
             b=morph.b or 0,
             r=morph.r or 0,
             p=morph.p or 0,
@@ -79,8 +72,8 @@ class _Maps:
             log_volume=np.linalg.slogdet(scale)[1] if scale.ndim == 2 else np.log(scale).sum(),
         )
         data = np.frombuffer(bytes(wrapping)).copy()
-        scratch_size = target.scratch_size + 2 * target.size + RADIAL_WORK
-        self.wrapped = replace(target, density=_function("morphed"), data=data, scratch_size=scratch_size)
+        scratch_size = target.scratch_size + 2 * target.size
+        self.wrapped = replace(target, density=_density(), data=data, scratch_size=scratch_size)
 
     def to_original(self, gammas: Floats) -> tuple[Floats, Floats]:
         wrapped = self.wrapped
@@ -112,7 +105,7 @@ def morphed(target: Target, morph: Morph, scale: Floats | None = None) -> Morphe
     changes: dict[str, Any] = {
         "starts": maps.from_original(target.starts),
         "mode_starts": None if target.mode_starts is None else maps.from_original(target.mode_starts),
-        "cost": target.cost + 60,
+        "cost": target.cost + 20,
         "log_concave": False,
         "recentring": None,
         "explain": explain and (lambda gamma: explain(maps.to_original(gamma[None])[0][0])),

@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from mhdsl.compile.morph import INVERT, PLACE, Wrapping
-from mhdsl.machine.building import DENSITY_SIGNATURE
 from mhdsl.machine.inlining import compiled
 from mhdsl.machine.loading import Code
 from mhdsl.sampling.native.layout import Doubles
@@ -15,33 +14,33 @@ from mhdsl.sampling.native.vectors import combine, copy, dot, set_scaled
 from mhdsl.symbolic.radial import numeric_source
 from mhdsl.target import GRADIENT, VALUES
 
-
-@compiled
-def _radial(wrapping: Wrapping, radius: float, work: Doubles) -> tuple[float, float, float, float]:
-    """For the composed map: f / s, f', the log Jacobian, and its derivative by the chain rule."""
-    ratio, slope, log_jacobian, change = 1.0, 1.0, wrapping.log_volume, 0.0
-    results = shifted(work, 5)
-    work[1], work[2], work[3], work[4] = wrapping.dimension, wrapping.b, wrapping.r, wrapping.p
-    for address in (wrapping.polynomial, wrapping.exponential):
-        if address:
-            work[0] = ratio * radius
-            call_model(address, work, results, work, work, work, 0)
-            change += slope * results[3]
-            ratio, slope, log_jacobian = ratio * results[0], slope * results[1], log_jacobian + results[2]
-    return ratio, slope, log_jacobian, change
+_GENERATED: dict[str, Any] = {}
+exec(compile(numeric_source(), "<radial maps>", "exec"), _GENERATED)
+_polynomial, _exponential = compiled(_GENERATED["polynomial"]), compiled(_GENERATED["exponential"])
 
 
 @compiled
-def _inverse(wrapping: Wrapping, image: float, work: Doubles) -> float:
+def _radial(wrapping: Wrapping, radius: float) -> tuple[float, float, float]:
+    """For the composed map: f / s, f', and by the chain rule the derivative of the log Jacobian."""
+    k, b, r, p = float(wrapping.dimension), wrapping.b, wrapping.r, wrapping.p
+    ratio, slope, change = _polynomial(radius, k, b, r, p) if p else (1.0, 1.0, 0.0)
+    if b:
+        outer_ratio, outer_slope, outer_change = _exponential(ratio * radius, k, b, r, p)
+        return ratio * outer_ratio, slope * outer_slope, change + slope * outer_change
+    return ratio, slope, change
+
+
+@compiled
+def _inverse(wrapping: Wrapping, image: float) -> float:
     """By bisection, down to neighbouring doubles. Overflow counts as too far."""
     low, high = 0.0, 1.0
-    while high * _radial(wrapping, high, work)[0] < image:
+    while high * _radial(wrapping, high)[0] < image:
         low, high = high, 2 * high
     while image > 0.0:
         middle = (low + high) / 2
         if middle in (low, high):
             break
-        if middle * _radial(wrapping, middle, work)[0] <= image:
+        if middle * _radial(wrapping, middle)[0] <= image:
             low = middle
         else:
             high = middle
@@ -64,10 +63,14 @@ def _density(
     beta = shifted(scratch, wrapping.scratch_size)
     work = shifted(beta, size)
     if mode == INVERT:
-        return _inverse(wrapping, gamma[0], work)
+        return _inverse(wrapping, gamma[0])
     radius = math.sqrt(dot(gamma, gamma, dimension))
-    ratio, slope, log_jacobian, change = _radial(wrapping, radius, shifted(work, size))
-    copy(beta, gamma, size)
+    ratio, slope, change = _radial(wrapping, radius)
+    log_jacobian = wrapping.log_volume + math.log(slope)
+    if dimension > 1:
+        log_jacobian += (dimension - 1) * math.log(ratio)
+    if size > dimension:
+        copy(beta, gamma, size)
     _scale(wrapping, beta, wrapping.columns, gamma)
     extent = 0.0
     for i in range(dimension):
@@ -90,9 +93,5 @@ def _density(
     return density + log_jacobian
 
 
-def build(name: str) -> Code:
-    if name == "morphed":
-        return object_code(name, _density)
-    radial_functions: dict[str, Any] = {}
-    exec(compile(numeric_source(), "<radial maps>", "exec"), radial_functions)
-    return object_code(name, radial_functions[name], DENSITY_SIGNATURE)
+def build() -> Code:
+    return object_code("morphed", _density)

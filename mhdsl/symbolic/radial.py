@@ -89,19 +89,14 @@ def describe(morph: Morph, dimension: int | None = None) -> list[tuple[str, symp
 
 
 def numeric_source() -> str:
-    """Python for each map: f / s, f', the log Jacobian and its derivative, at a radius."""
+    """Python for each map: f / s, f', and the derivative of the log Jacobian, at a radius."""
     lines = ['"""Generated from mhdsl.symbolic.radial."""', "", "import math"]
     for radial in (POLYNOMIAL, EXPONENTIAL):
-        lines += ["", "", f"def {radial.name}(arguments, results, _data, _settings, _scratch, _mode):"]
-        lines += [f"    {symbol} = arguments[{index}]" for index, symbol in enumerate((s, k, b, r, p))]
-        for guard, piece in (
-            (f"if s <= {sympy.pycode(radial.knot)}:", radial.inner),
-            ("else:", radial.outer),
-        ):
-            wanted = [piece.ratio, piece.slope, piece.log_jacobian, sympy.powsimp(piece.log_jacobian.diff(s))]
-            shared, results = sympy.cse(wanted)
+        lines += ["", "", f"def {radial.name}(s, k, b, r, p):"]
+        guards = f"if s <= {sympy.pycode(radial.knot)}:", "else:"
+        for guard, piece in zip(guards, (radial.inner, radial.outer), strict=True):
+            shared, results = sympy.cse([piece.ratio, piece.slope, sympy.powsimp(piece.log_jacobian.diff(s))])
             lines.append(f"    {guard}")
             lines += [f"        {name} = {sympy.pycode(value)}" for name, value in shared]
-            lines += [f"        results[{i}] = {sympy.pycode(value)}" for i, value in enumerate(results)]
-        lines.append("    return 0.0")
+            lines.append(f"        return {', '.join(f'float({sympy.pycode(value)})' for value in results)}")
     return "\n".join([*lines, ""])
