@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Set
 from functools import reduce
@@ -19,7 +20,7 @@ from mhdsl.algebra.primitive import Comparison, Primitive, Where
 from mhdsl.algebra.root import Root, root_on_arrays
 from mhdsl.algebra.steps import Rows, Step
 from mhdsl.errors import DataError
-from mhdsl.evaluation.grid import DRAW, Grid, require_few
+from mhdsl.evaluation.grid import DRAW, MOST_TERMS, Grid, require_few
 from mhdsl.evaluation.schedule import schedule
 
 CHUNK = 1 << 21  # elements of a sum that are held at once
@@ -80,7 +81,8 @@ class Evaluator:
     def whole(self, expression: Expr, grid: Grid) -> Any:
         values = self.at(expression, grid)
         if not np.all(np.isfinite(values) & (values == np.floor(values))):
-            raise DataError("a size, or the end of a range, is not a whole number")
+            hint = "look for a missing value or a fraction in the data that gives it"
+            raise DataError("a size, or the end of a range, is not a whole number", hint=hint)
         return values
 
     def shape(self, array: Symbol) -> tuple[int, ...]:
@@ -208,7 +210,7 @@ class Evaluator:
     def _read(self, array: Symbol, indices: tuple[Expr, ...], grid: Grid) -> Any:
         stored = self.array(array)
         if not stored.size:
-            return np.float64(np.nan)
+            return np.broadcast_to(np.nan, grid.shape)
         values = stored[self._subscripts(array, indices, grid)]
         for missing in (np.isnan(self.at(index, grid)) for index in indices):
             values = np.where(missing, np.nan, values) if missing.any() else values
@@ -225,7 +227,14 @@ class Evaluator:
         low, high = (self.at(end, grid) for end in node.args[2:])
         longest = int(np.fmax.reduce(np.ravel(high - low + 1), initial=0))
         require_few(longest)
+        if not is_prefix(node, grid.indices):
+            require_few(longest * self._varied(node, grid), MOST_TERMS, "terms")
         return low, high, longest
+
+    def _varied(self, node: Expr, grid: Grid) -> int:
+        """At how many rows a node may differ."""
+        relevant = (values for index, values in grid.indices.items() if index in symbols_of(node))
+        return math.prod(np.broadcast_shapes(*map(np.shape, relevant)))
 
     def _reduce(self, node: Reduction, grid: Grid) -> Any:
         body, index = node.args[:2]
@@ -235,8 +244,7 @@ class Evaluator:
             terms = self._terms(body, grid.around(index, low + grid.counting(longest)))
             running = np.moveaxis(node.ufunc.accumulate(terms, axis=0), 0, -1)
             return np.where(high < low, total, self._pick(running, (node.args[3] - node.args[2] + 1,), grid))
-        relevant = (values for i, values in grid.indices.items() if i in symbols_of(node) or i is DRAW)
-        stride = max(1, CHUNK // max(1, np.prod(np.broadcast_shapes(*map(np.shape, relevant)), dtype=int)))
+        stride = max(1, CHUNK // max(1, self._varied(node, grid) * np.size(grid.indices.get(DRAW, 1))))
         for start in range(0, longest, stride):
             values = low + start + grid.counting(min(stride, longest - start))
             terms = np.where(

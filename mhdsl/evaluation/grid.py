@@ -13,13 +13,15 @@ from sympy import Expr, Symbol
 
 from mhdsl.errors import ModelError
 
-MOST_ROWS = 500_000_000
+MOST_ROWS = 200_000_000  # of a statement or an array
+MOST_TERMS = 10_000_000_000  # of one sum, over all its rows
 DRAW = sympy.Dummy("draw")  # numbers the draws, from 0, when values differ from draw to draw
 
 
-def require_few(rows: float) -> None:
-    if rows > MOST_ROWS:
-        raise ModelError(f"this ranges over {rows:,.0f} elements; the limit is {MOST_ROWS:,}")
+def require_few(count: float, limit: int = MOST_ROWS, things: str = "elements") -> None:
+    if count > limit:
+        shown = f"{count:,.0f}" if count < 1e15 else "over 10^15"
+        raise ModelError(f"this has {shown} {things}; the limit is {limit:,}", hint="check its ranges")
 
 
 @dataclass

@@ -83,7 +83,7 @@ class _Recurrence:
             writer[step.array][positions] = numbers.ravel()
         edges = [np.empty((2, 0), np.intp)]
         for step, grid, numbers in zip(steps, grids, nodes, strict=True):
-            for node, inner, active in reads(step.body, grid, evaluator, writer.keys(), writer.keys()):
+            for node, inner, active, _ in reads(step.body, grid, evaluator, writer.keys(), writer.keys()):
                 array, indices = array_and_indices(node)
                 if isinstance(node, Choose) or array not in writer:
                     continue

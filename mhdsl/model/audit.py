@@ -8,21 +8,29 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 import sympy
+from numpy.typing import NDArray
 from sympy import Expr, Symbol
 
-from mhdsl.algebra.indexed import Choose, array_and_indices, symbols_of
+from mhdsl.algebra.indexed import Choose, Element, array_and_indices, parts_of, symbols_of
 from mhdsl.algebra.steps import Rows, Step
-from mhdsl.errors import DataError, ModelError, Span
+from mhdsl.data.dataset import element_name
+from mhdsl.errors import DataError, Error, ModelError, Span
 from mhdsl.evaluation.evaluator import NotSupplied
-from mhdsl.evaluation.grid import Grid
+from mhdsl.evaluation.grid import require_few
 from mhdsl.evaluation.reads import Read, reads
 from mhdsl.evaluation.schedule import schedule
-from mhdsl.model.blame import Blame, first_row, show
+from mhdsl.model.blame import Blame, first_row
 from mhdsl.model.checked import CheckedModel, Draw
+from mhdsl.model.impossible import check_possible
+from mhdsl.model.indices import Ranges, check_index
 from mhdsl.model.laws import Custom, JointPart
 from mhdsl.model.names import USE_FACTOR
+from mhdsl.model.notes import note_draw
 from mhdsl.model.observations import check_observations
 from mhdsl.model.scope import located
+
+MOST_PARAMETERS = 10_000_000  # in one array
+NEVER = 1e9  # stands in for the end of an unbounded count
 
 
 @contextmanager
@@ -32,30 +40,25 @@ def _if_known(span: Span | None) -> Iterator[None]:
 
 
 def audit(model: CheckedModel, predicting: bool) -> None:
-    blame = Blame(model, model.evaluator)
-    _check_coverage(model)
-    with _if_known(None):
-        schedule([*model.definitions, *map(as_step, model.priors)], model.evaluator)
+    checks = _Audit(model)
+    checks.coverage()
+    checks.order()
     for step in model.definitions:
         with _if_known(step.span):
-            fixed = step.array not in model.evaluator.varying
-            _check_reads(blame, step.body, step.rows, gaps_allowed=True)
-            if fixed:
-                _check_defined(blame, step)
+            checks.reads(step.body, step.rows, gaps_allowed=True)
+            if step.array not in model.evaluator.varying:
+                checks.defined(step)
     for draw in model.draws:
         with _if_known(draw.span):
-            _check_reads(blame, sympy.Tuple(draw.law.dependencies, *draw.support), draw.element_rows)
-            blame.check_requirements(draw.law, draw.law_rows)
-            if draw.observed and not predicting:
-                check_observations(blame, draw)
-        _note_normalisers(model, draw)
+            checks.draw(draw, predicting)
+        note_draw(model, draw)
     for factor in model.factors:
         with _if_known(factor.span):
-            _check_reads(blame, factor.body, factor.rows)
+            checks.reads(factor.body, factor.rows)
     for proposal in model.proposals:
         with _if_known(proposal.span):
-            _check_reads(blame, proposal.law.dependencies, proposal.rows)
-            blame.check_requirements(proposal.law, proposal.rows)
+            checks.reads(proposal.law.dependencies, proposal.rows)
+            checks.blame.check_requirements(proposal.law, proposal.rows)
 
 
 def as_step(draw: Draw) -> Step:
@@ -66,148 +69,175 @@ def as_step(draw: Draw) -> Step:
     return Step(draw.variable.symbol, draw.indices, draw.element_rows, inputs, draw.span)
 
 
-def _check_coverage(model: CheckedModel) -> None:
-    evaluator = model.evaluator
-    given: dict[Symbol, list[Step]] = defaultdict(list)
-    observed: dict[Symbol, list[Step]] = defaultdict(list)
-    for step in model.definitions:
-        given[step.array].append(step)
-    for draw in model.draws:
-        (observed if draw.observed else given)[draw.variable.symbol].append(as_step(draw))
-    for array, steps, complete in [
-        *((*g, True) for g in given.items()),
-        *((*o, False) for o in observed.items()),
-    ]:
-        with _if_known(steps[0].span):
-            shape = evaluator.shape(array)
-            if len(steps) == 1 and steps[0].whole and evaluator.grid(steps[0].rows).size == np.prod(shape):
+class _Audit:
+    def __init__(self, model: CheckedModel) -> None:
+        self.model, self.evaluator = model, model.evaluator
+        self.blame, self.ranges = Blame(model, model.evaluator), Ranges(model)
+        self.data = model.dataset.values if model.dataset else {}
+
+    def coverage(self) -> None:
+        given: dict[Symbol, list[Step]] = defaultdict(list)
+        observed: dict[Symbol, list[Step]] = defaultdict(list)
+        proposed: dict[Symbol, list[Step]] = defaultdict(list)
+        for step in self.model.definitions:
+            given[step.array].append(step)
+        for draw in self.model.draws:
+            (observed if draw.observed else given)[draw.variable.symbol].append(as_step(draw))
+            with _if_known(draw.span):
+                count = 0 if draw.observed else np.prod(self.evaluator.shape(draw.variable.symbol), dtype=float)
+                require_few(count * (draw.variable.name not in self.data), MOST_PARAMETERS, "parameters")
+        for move in self.model.proposals:
+            proposed[move.variable.symbol].append(Step(move.variable.symbol, move.indices, move.rows, sympy.S.Zero, move.span))
+        for array, steps in given.items():
+            with _if_known(steps[0].span):
+                counts = self._counts(array, steps, "given", USE_FACTOR)
+                if not counts.all() and not array.is_Dummy:
+                    raise self._gap(array, steps, self._element(array, counts.argmin()))
+        for array, steps in observed.items():
+            with _if_known(steps[0].span):
+                self._note_inputs(array, steps, self._counts(array, steps, "observed", USE_FACTOR))
+        for array, steps in proposed.items():
+            with _if_known(steps[0].span):
+                self._counts(array, steps, "proposed", "combine the proposals in a `Mixture`")
+
+    def _counts(self, array: Symbol, steps: list[Step], verb: str, hint: str) -> NDArray[np.intp]:
+        """How often each element is covered, which may not be twice."""
+        evaluator, size = self.evaluator, np.prod(self.evaluator.shape(array), dtype=int)
+        if len(steps) == 1 and steps[0].whole and steps[0].rows.loops and self._fills(steps[0]):
+            return np.broadcast_to(np.intp(1), size)
+        counts = np.zeros(size, np.intp)
+        for step in steps:
+            with located(step.span):
+                self.reads(step.left, step.rows, gaps_allowed=True)
+                grid = evaluator.grid(step.rows)
+                positions = grid.flat(evaluator.positions(array, step.indices, grid))
+                np.add.at(counts, positions, 1)
+                if (again := positions[counts[positions] > 1]).size:
+                    if not symbols_of(step.left) >= set(step.rows.indices):
+                        hint = f"put each index of the `for` on the left, as in `{array.name}[i]`"
+                    elif len(steps) == 1:
+                        hint = f"give each element once, with a range: `{array.name}[1:J]`"
+                    raise ModelError(f"`{self._element(array, again[0])}` is {verb} more than once", hint=hint)
+        return counts
+
+    def _fills(self, step: Step) -> bool:
+        highs = {loop.symbol: max(0, self.evaluator.integer(loop.high)) for loop in step.rows.loops}
+        return tuple(highs[index] for index in step.indices) == self.evaluator.shape(step.array)
+
+    def _element(self, array: Symbol, position: np.intp) -> str:
+        shape = self.evaluator.shape(array)
+        return element_name(array.name, tuple(map(int, np.unravel_index(position, shape))) if shape else ())
+
+    def _gap(self, array: Symbol, steps: list[Step], element: str) -> Error:
+        if array.name in self.data:
+            hint = f"give it one, as in `{element} ~ Normal(0, 10)`"
+            return DataError(f"`{element}` is missing, and has no distribution to be imputed from", hint=hint)
+        hint = f"on the left, brackets hold indices, not shapes: a vector of J elements is `{array.name}[1:J]`"
+        if any(step.rows.loops for step in steps):
+            hint = f"every element needs a statement: add `{element} ~ ...` or `{element} = 0`"
+        return ModelError(f"no statement gives `{element}`", hint=hint)
+
+    def _note_inputs(self, array: Symbol, steps: list[Step], counts: NDArray[np.intp]) -> None:
+        name, lengths = array.name, self.evaluator.shapes.get(array, ())
+        if counts.size > 1 and len(steps) == 1 and steps[0].indices == lengths and lengths[0].is_Symbol:
+            hint = f"outside `data`, brackets hold indices: write `{name} ~ ...` for them all"
+            raise ModelError(f"this observes only the last element of `{name}`", hint=hint)
+        if array not in self.evaluator.varying:
+            present = ~np.isnan(self.evaluator.array(array)).ravel()
+            if (count := counts[present].sum()) < present.sum():
+                name = name.removesuffix("_observed") if array.is_Dummy else name
+                self.model.notes.append(f"`{name}`: {count:,} of {present.sum():,} observed; the rest are inputs.")
+
+    def order(self) -> None:
+        try:
+            with _if_known(None):
+                schedule([*self.model.definitions, *map(as_step, self.model.priors)], self.evaluator)
+        except ModelError as error:
+            imputed = (draw.variable.name for draw in self.model.priors if draw.variable.name in self.data)
+            if name := next((name for name in imputed if f"`{name}`" in error.message), None):
+                hint = f"`{name}` has missing values, which are unknowns: its distribution cannot depend on them"
+                raise ModelError(error.message, error.span, hint) from None
+            raise
+
+    def draw(self, draw: Draw, predicting: bool) -> None:
+        self.reads(sympy.Tuple(draw.law.dependencies, *draw.support), draw.element_rows)
+        for part in () if predicting else draw.censored:
+            self.reads(part.condition, draw.element_rows)
+            ends = sympy.Tuple(*(end for end in part.interval if end != draw.element))
+            self.reads(ends, draw.element_rows.where(part.condition))
+        self.blame.check_requirements(draw.law, draw.law_rows)
+        if not predicting:
+            if draw.observed:
+                check_observations(self.blame, draw)
+            check_possible(self.blame, draw)
+
+    def reads(self, expression: Expr, rows: Rows, gaps_allowed: bool = False) -> None:
+        """Indices must be within their arrays, and the data that they reach must be there."""
+        evaluator, guarded = self.evaluator, set()
+        if rows.condition != 1:
+            self.reads(rows.condition, Rows(rows.loops))
+        for read in reads(expression, evaluator.grid(rows), evaluator, symbols_of(expression)):
+            array, indices = array_and_indices(read.node)
+            if isinstance(read.node, Choose):
+                indices = read.node.args[:1]
+                check_index(self.blame, self.ranges, read, indices[0], len(read.node.args) - 1, "the list")
+            elif self._is_stored(array):
+                for index, length in zip(indices, evaluator.shape(array), strict=True):
+                    check_index(self.blame, self.ranges, read, index, length, f"`{array.name}`")
+                if not gaps_allowed:
+                    self._present(read)
+            guarded |= set() if read.certain else symbols_of(sympy.Tuple(*indices)) & evaluator.varying
+        for unknown in sorted((symbol for symbol in guarded if symbol.is_integer), key=Symbol.sort_key)[:1]:
+            self._at_extremes(expression, rows, unknown)
+
+    def _at_extremes(self, expression: Expr, rows: Rows, unknown: Symbol) -> None:
+        """`where(z > 0, a[z], 0)` is checked at the two ends of z, if every row can reach them."""
+        supports = {draw.support for draw in self.model.priors if draw.variable.symbol == unknown}
+        if len(supports) == 1 and all(symbols_of(end) <= self.evaluator.values.keys() for end in next(iter(supports))):
+            elements = [p for p in parts_of(expression) if isinstance(p, Element) and p.args[0] == unknown]
+            for end in np.clip(self.ranges.overall(unknown), -NEVER, NEVER) if len(elements) < 2 else ():
+                self.reads(expression.xreplace({(*elements, unknown)[0]: sympy.Integer(end)}), rows, True)
+
+    def _present(self, read: Read) -> None:
+        """Named expressions are followed down to the data, at the elements that are really used."""
+        evaluator, blame, waiting = self.evaluator, self.blame, [read] if self.blame.has_gaps else []
+        while waiting:
+            read = waiting.pop()
+            array, indices = array_and_indices(read.node)
+            if array not in evaluator.varying:
+                if not np.isnan(evaluator.array(array)).any():
+                    continue
+                fixed = evaluator.is_fixed(read.node)
+                absent = read.active & (np.isnan(evaluator.at(read.node, read.grid)) if fixed else True)
+                if read.grid.size and np.any(absent):
+                    raise blame.missing(read.node, read.grid, absent)
                 continue
-            counts = np.zeros(shape, np.intp).ravel()
-            for step in steps:
-                with located(step.span):
-                    _check_reads(Blame(model, evaluator), step.left, step.rows, gaps_allowed=True)
-                    grid = evaluator.grid(step.rows)
-                    np.add.at(counts, grid.flat(evaluator.positions(array, step.indices, grid)), 1)
-                    if counts.max(initial=0) > 1:
-                        element = _element(array, counts.argmax(), shape)
-                        raise ModelError(f"`{element}` is given more than once", hint=USE_FACTOR)
-            if complete and not counts.all() and not array.is_Dummy:
-                _refuse_gap(model, array, _element(array, counts.argmin(), shape))
-            if not complete and counts.sum() < (present := np.isfinite(evaluator.array(array)).sum()):
-                model.notes.append(
-                    f"`{array.name}`: {counts.sum():,} of {present:,} observed; the rest are inputs."
-                )
+            used = np.zeros(np.prod(evaluator.shape(array), dtype=int) + 1, bool)
+            if all(map(evaluator.is_fixed, indices)):
+                positions, active = np.broadcast_arrays(evaluator.positions(array, indices, read.grid), read.active)
+                used[positions[active]] = True
+            else:
+                used[:] = True
+            for step in evaluator.steps.get(array, ()):
+                grid = evaluator.grid(step.rows)
+                wanted = used[evaluator.positions(array, step.indices, grid)] | (array in blame.recursive)
+                if blame.first_visit(step, wanted):
+                    inner = reads(step.body, grid, evaluator, symbols_of(step.body), active=wanted)
+                    waiting += [r for r in inner if self._is_stored(array_and_indices(r.node)[0])]
 
+    def _is_stored(self, array: Symbol) -> bool:
+        return array in self.evaluator.shapes or array in self.evaluator.values
 
-def _element(array: Symbol, position: np.intp, shape: tuple[int, ...]) -> str:
-    indices = np.unravel_index(position, shape) if shape else ()
-    return f"{array.name}[{', '.join(str(index + 1) for index in indices)}]" if shape else str(array.name)
-
-
-def _refuse_gap(model: CheckedModel, array: Symbol, element: str) -> None:
-    if model.dataset and array.name in model.dataset.values:
-        raise DataError(f"`{element}` is missing, and has no distribution to be imputed from")
-    hint = f"on the left, brackets hold indices, not shapes: a vector of J elements is `{array.name}[1:J]`"
-    raise ModelError(f"no statement gives `{element}`", hint=hint)
-
-
-def _check_reads(blame: Blame, expression: Expr, rows: Rows, gaps_allowed: bool = False) -> None:
-    evaluator = blame.evaluator
-    if rows.condition != 1:
-        _check_reads(blame, rows.condition, Rows(rows.loops))
-    for read in reads(expression, evaluator.grid(rows), evaluator, symbols_of(expression)):
-        array, indices = array_and_indices(read.node)
-        if isinstance(read.node, Choose):
-            _check_index(blame, read, read.node.args[0], len(read.node.args) - 1, "the list")
-        elif array in evaluator.shapes or array in evaluator.values:
-            for index, length in zip(indices, evaluator.shape(array), strict=True):
-                _check_index(blame, read, index, length, f"`{array.name}`")
-            if not gaps_allowed:
-                _check_present(blame, read)
-
-
-def _check_present(blame: Blame, read: Read) -> None:
-    evaluator = blame.evaluator
-    array, indices = array_and_indices(read.node)
-    if array not in evaluator.varying:
-        if not np.isnan(evaluator.array(array)).any():
+    def defined(self, step: Step) -> None:
+        """A value computed from data may be missing only because the data is."""
+        evaluator = self.evaluator
+        if not np.isnan(evaluator.array(step.array)).any():
             return
-        absent = (
-            read.active & np.isnan(evaluator.at(read.node, read.grid))
-            if evaluator.is_fixed(read.node)
-            else True
-        )
-        if np.any(absent):
-            raise blame.missing(read.node, read.grid, absent)
-    elif blame.gaps_under(array) and all(map(evaluator.is_fixed, indices)):
-        # Follow a named expression down to the data, at the elements that are really used.
-        used = np.zeros(np.prod(evaluator.shape(array), dtype=int) + 1, bool)
-        positions, active = np.broadcast_arrays(evaluator.positions(array, indices, read.grid), read.active)
-        used[positions[active]] = True
-        for step in evaluator.steps.get(array, ()):
-            grid = evaluator.grid(step.rows)
-            recursive = blame.is_recursive(array)
-            wanted = used[evaluator.positions(array, step.indices, grid)] | recursive
-            if blame.first_visit(step, wanted):
-                for inner in reads(
-                    step.body, grid, evaluator, symbols_of(step.body) - set(step.rows.indices)
-                ):
-                    if array_and_indices(inner.node)[0] in {*evaluator.shapes, *evaluator.values}:
-                        _check_present(blame, inner._replace(active=inner.active & wanted))
-
-
-def _check_index(blame: Blame, read: Read, index: Expr, length: int, what: str) -> None:
-    for version in _extremes(blame.model, index):
-        values = blame.evaluator.at(version, read.grid)
-        wrong = read.active & ((values < 1) | (values > length) | (values > np.floor(values)))
-        if version is not index:
-            wrong = wrong & np.isfinite(values)
-        if read.grid.size and np.any(wrong):
-            row = first_row(read.grid, wrong)
-            value = show(np.ravel(blame.evaluator.at(version, row))[0])
-            message = f"{what} has no element {value}: its indices are 1 to {length}{blame.where(index, row)}"
-            raise blame.kind(index)(message, hint="indices are whole numbers that start at 1, and never wrap")
-
-
-def _extremes(model: CheckedModel, index: Expr) -> list[Expr]:
-    """The index if data fixes it; otherwise its values at the ends of a discrete unknown's support."""
-    if model.evaluator.is_fixed(index):
-        return [index]
-    offset, unknown = index.as_coeff_Add()
-    draws = [draw for draw in model.priors if draw.variable.symbol == array_and_indices(unknown)[0]]
-    if (
-        any(draw.variable.name in (model.dataset.values if model.dataset else ()) for draw in draws)
-        and len(draws) > 1
-    ):
-        return []
-    ends = [end for draw in draws for end in draw.support if symbols_of(end).isdisjoint(draw.rows.indices)]
-    return [offset + end for end in ends if model.evaluator.is_fixed(end)] if offset == 0 else []
-
-
-def _check_defined(blame: Blame, step: Step) -> None:
-    """A value computed from data may be missing only because the data is."""
-    evaluator = blame.evaluator
-    if not np.isnan(evaluator.array(step.array)).any():
-        return
-    grid = evaluator.grid(step.rows)
-    wrong = np.broadcast_to(np.isnan(evaluator.at(step.left, grid)), grid.shape)
-    for read in reads(step.body, grid, evaluator, symbols_of(step.body) - set(step.rows.indices)):
-        absent = np.broadcast_to(read.active & np.isnan(evaluator.at(read.node, read.grid)), read.grid.shape)
-        wrong = wrong & ~absent.any(axis=tuple(range(len(read.grid.shape) - len(grid.shape))))
-    if wrong.any():
-        row: Grid = first_row(grid, wrong)
-        raise blame.kind(step.body)(f"`{step.array.name}` is not a real number{blame.where(step.body, row)}")
-
-
-def _note_normalisers(model: CheckedModel, draw: Draw) -> None:
-    name, line = draw.variable.name, draw.span.line
-    if draw.drops_constant:
-        model.notes.append(
-            f"`{name}` (line {line}): its normaliser is a constant with no closed form, and is dropped."
-        )
-    unknown = symbols_of(draw.law.log_normaliser + draw.structure_normaliser) & model.evaluator.varying
-    if unknown and not draw.observed:
-        names = ", ".join(sorted(f"`{symbol.name}`" for symbol in unknown))
-        model.notes.append(
-            f"`{name}` (line {line}): its normaliser depends on {names}; add `restricted` to leave it out."
-        )
+        grid = evaluator.grid(step.rows)
+        wrong = np.broadcast_to(np.isnan(evaluator.at(step.left, grid)), grid.shape)
+        for read in reads(step.body, grid, evaluator, symbols_of(step.body) - set(step.rows.indices)):
+            absent = read.active & np.isnan(evaluator.at(read.node, read.grid))
+            wrong = wrong & ~np.any(absent, axis=tuple(range(np.ndim(absent) - len(grid.shape))))
+        if wrong.any():
+            message = f"`{step.array.name}` is not a real number{self.blame.where(step.body, first_row(grid, wrong))}"
+            raise self.blame.kind(step.body)(message, hint="guard it with `where(condition, a, b)`")

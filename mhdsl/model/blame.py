@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from mhdsl.errors import DataError, Error, ModelError
 from mhdsl.evaluation.evaluator import Evaluator, NotSupplied
 from mhdsl.evaluation.grid import DRAW, Grid
 from mhdsl.model.checked import CheckedModel
-from mhdsl.model.laws import Law
+from mhdsl.model.laws import Family, Law, Truncated
 
 MOST_LISTED = 5
 
@@ -33,6 +34,7 @@ class Blame:
         self.model, self.evaluator = model, evaluator
         values = model.dataset.values if model.dataset else {}
         self._gappy = {name for name in values if np.isnan(values[name]).any()}
+        self.has_gaps = bool(self._gappy)
         self._visited: dict[Step, Any] = {}
 
     def _inputs(self, array: Symbol) -> list[Symbol]:
@@ -52,8 +54,10 @@ class Blame:
             if s.name in self._gappy and not s.is_Dummy and s not in self.evaluator.varying
         ]
 
-    def is_recursive(self, array: Symbol) -> bool:
-        return array in self._inputs(array) or len(components([array], self._inputs)[-1]) > 1
+    @cached_property
+    def recursive(self) -> set[Symbol]:
+        groups = components(self.evaluator.steps, self._inputs)
+        return {array for group in groups for array in group if len(group) > 1 or array in self._inputs(array)}
 
     def first_visit(self, step: Step, rows: Any) -> bool:
         """Whether any of these rows of a step has yet to be checked."""
@@ -85,16 +89,11 @@ class Blame:
         """ ", where x[3] is 0": the values that an expression reads at one row."""
         free, facts = symbols_of(expression), []
         arrays = {part.args[0] for part in parts_of(expression) if isinstance(part, Element)}
-        for part in parts_of(expression):
-            if (
-                (isinstance(part, Element) or part.is_Symbol)
-                and part not in arrays
-                and symbols_of(part) <= free
-            ):
-                with suppress(NotSupplied, KeyError, ValueError):
-                    facts.append(
-                        f"{part.name if part in row.indices else self.name(part, row)} is {self.value(part, row)}"
-                    )
+        reads = [p for p in parts_of(expression) if (isinstance(p, Element) or p.is_Symbol) and p not in arrays]
+        for read in (read for read in reads if read not in row.indices and symbols_of(read) <= free):
+            with suppress(NotSupplied, KeyError, ValueError):
+                facts.append(f"{self.name(read, row)} is {self.value(read, row)}")
+        facts = facts or [f"{read.name} is {self.value(read, row)}" for read in reads if read in row.indices]
         return f", where {' and '.join(facts[:MOST_LISTED])}" if facts else ""
 
     def missing(self, read: Expr, grid: Grid, absent: Any) -> DataError:
@@ -135,4 +134,13 @@ class Blame:
                         value.is_number or row.indices.keys() - {DRAW} or not rows.loops
                     ):
                         message += f", but it is {self.value(value, row)}{self.where(value, row)}"
-                    raise self.kind(requirement.condition)(message)
+                    kind = self.kind(requirement.condition)
+                    raise kind(message, hint="correct or remove that row" if kind is DataError else _usage(law))
+
+
+def _usage(law: Law) -> str:
+    family = next((part for part in law.all_laws() if isinstance(part, Family)), None)
+    if family is None or law.name == "Mixture":
+        return "check the arguments and their order"
+    names = ", ".join(name for name, _ in family.written)
+    return f"here it is `{family.name}({names})`" + ", with bounds `(low, high)`" * isinstance(law, Truncated)

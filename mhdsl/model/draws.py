@@ -284,7 +284,8 @@ class DrawReader:
             variable.name for variable in self.scope.variables.values() if variable.role == "parameter"
         ]
         if name not in parameters:
-            raise ModelError(f"`{name}` is not a parameter", primed[0].span, did_you_mean(name, parameters))
+            hint = did_you_mean(name, parameters) or "only a name with a prior can be proposed"
+            raise ModelError(f"`{name}` is not a parameter", primed[0].span, hint)
         if (
             statement.via
             or statement.censoring
@@ -295,7 +296,8 @@ class DrawReader:
         law = self._law(self._laws(covered), covered, statement.right)
         if law.shape or not law.normalised or law.discrete != bool(variable.symbol.is_integer):
             kind = "discrete" if variable.symbol.is_integer else "continuous"
-            raise ModelError(f"a proposal for `{name}` needs a named {kind} distribution of single values")
+            message = f"a proposal for `{name}` needs a named {kind} distribution of single values"
+            raise ModelError(message, statement.right.span, "a vector is proposed element by element")
         bounds = constraints.bounds_of(self.elaborator, statement, self.local, covered, law.discrete)
         if self._plain:
             return Proposal(

@@ -195,7 +195,8 @@ def _expand(elaborator: Elaborator, function: tree.Function, node: tree.Call, lo
     names = [parameter.name for parameter in function.parameters]
     given = dict(zip(names, node.arguments, strict=False)) | {name.name: value for name, value in node.named}
     if sorted(given) != sorted(names) or len(node.arguments) + len(node.named) != len(names):
-        raise ModelError(f"`{function.name.name}` takes the arguments ({', '.join(names)})", node.span)
+        hint = f"write `{function.name.name}({', '.join(names)})`"
+        raise ModelError(f"these are not the arguments of `{function.name.name}`", node.span, hint)
     arguments = {name: elaborator.raw(value, local) for name, value in given.items()}
     return elaborator.raw(function.body, arguments)
 

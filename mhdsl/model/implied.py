@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
 import sympy
 from sympy import Expr, oo
 
 from mhdsl.algebra.indexed import Largest, Smallest, array_and_indices, new_index, parts_of, symbols_of
-from mhdsl.algebra.primitive import Equal, Where
+from mhdsl.algebra.primitive import Equal, Less, Where
+from mhdsl.errors import DataError
 from mhdsl.model.checked import CheckedModel, Draw
 from mhdsl.model.laws import Interval, Mixture, intersect, whole_numbers
 
@@ -48,9 +50,12 @@ def _narrow(model: CheckedModel, draw: Draw, side: int) -> bool:
     )
     if bound is None:
         return False
-    model.draws[place] = replace(
-        prior, support=intersect(prior.support, whole_numbers(bound) if prior.law.discrete else bound)
-    )
+    low, high = intersect(prior.support, whole_numbers(bound) if prior.law.discrete else bound)
+    model.draws[place], room = replace(prior, support=(low, high)), Less(low, high + int(prior.law.discrete))
+    if model.dataset and evaluator.is_fixed(room) and np.any(evaluator.at(room, evaluator.grid(prior.rows)) == 0):
+        name = prior.variable.name
+        message = f"the prior of `{name}` has no value at which all of `{draw.variable.name}` is possible"
+        raise DataError(message, draw.span, f"widen the prior of `{name}`")
     return True
 
 

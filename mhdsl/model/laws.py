@@ -69,7 +69,7 @@ class Law:
 
     def log_mass(self, low: Expr, high: Expr) -> Expr:
         """The log probability of an interval; for whole numbers, with its ends."""
-        raise ModelError(f"{self.name} has no distribution function")
+        raise ModelError(f"{self.name} has no distribution function", hint="use a named distribution")
 
     def at_any_angle(self) -> Law:
         """For a value that is given, not drawn: an angle may then lie in any turn."""

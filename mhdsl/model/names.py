@@ -43,6 +43,16 @@ def references(item: Any) -> Iterator[Reference]:
             yield node
 
 
+def _first_references(draw: tree.Draw) -> dict[str | None, Reference]:
+    """Of each name on the left, but for loop indices."""
+    loops = (node for node in nodes_in(draw) if isinstance(node, tree.For))
+    counters = {name.name for loop in loops for name, _, _ in loop.ranges}
+    found: dict[str | None, Reference] = {}
+    for reference in references(draw.left):
+        found.setdefault(name_of(reference), reference)
+    return {name: reference for name, reference in found.items() if name not in counters}
+
+
 def _latest(found: list[Reference]) -> Reference | None:
     """The first, or `x[t]` if that is `x[t - 1]`."""
 
@@ -145,12 +155,10 @@ class Names:
         return False
 
     def _add_expressions(self, draws: list[tree.Draw]) -> None:
+        firsts = {id(draw): _first_references(draw) for draw in draws}
+
         def unknown(draw: tree.Draw) -> list[Reference]:
-            loops = (node for node in nodes_in(draw) if isinstance(node, tree.For))
-            counters = {name.name for loop in loops for name, _, _ in loop.ranges}
-            named = ((name_of(reference), reference) for reference in reversed(list(references(draw.left))))
-            firsts = {n: r for n, r in named if not (n in self.data or n in self.givers or n in counters)}
-            return sorted(firsts.values(), key=lambda reference: reference.span.start)
+            return [r for name, r in firsts[id(draw)].items() if name not in self.data and name not in self.givers]
 
         def wanted(draw: tree.Draw) -> int:
             return len(draw.left.items) if isinstance(draw.left, tree.Tuple) else 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,17 @@ import sympy
 from sympy import Abs, Expr, S
 
 from mhdsl.algebra.indexed import symbols_of
-from mhdsl.algebra.logic import Floor
+from mhdsl.algebra.logic import Floor, Present
 from mhdsl.algebra.primitive import Equal, Less, LessEqual
 from mhdsl.algebra.steps import Rows
 from mhdsl.distributions.base import Domain
 from mhdsl.errors import DataError
 from mhdsl.model.blame import Blame, first_row
 from mhdsl.model.checked import Draw
-from mhdsl.model.laws import Family, Mixture
+from mhdsl.model.laws import Changed, Family, Mixture
 from mhdsl.model.requirements import requirements_of
 
+CORRECT = "correct the data, or choose a distribution that allows it"
 ON_AN_EDGE = (
     "there the density is zero or infinite. If such values are real, give them a probability, as in "
     "`Mixture([p, 1 - p], PointMass(0), ...)`; if they stand for values under a limit, use `left_censored`"
@@ -29,36 +31,33 @@ def check_observations(blame: Blame, draw: Draw) -> None:
     if not blame.evaluator.is_fixed(draw.element):
         return
     _check_labels(blame, draw)
-    law, x = draw.law, draw.element
+    law, x, require = draw.law, draw.element, partial(_require, blame, draw)
+    name = f"`{draw.span.text.partition('~')[0].strip()} ~ {law.name}`" if isinstance(law, Changed) else law.name
     exact = draw.element_rows.where(draw.uncensored)
-    _require(blame, draw, draw.rows, LessEqual(0, draw.uncensored), "is censored in more than one way")
+    hint = "make the conditions exclusive"
+    require(draw.element_rows, LessEqual(0, draw.uncensored), "is censored in more than one way", hint)
     for part in draw.censored:
-        rows = draw.element_rows.where(part.condition)
-        _require(
-            blame,
-            draw,
-            rows,
-            LessEqual(*part.interval, evaluate=False),
-            "is censored, but has no value or interval",
-        )
-        beyond = Less(law.support[0], part.interval[1] + int(law.discrete))
-        beyond *= Less(part.interval[0], law.support[1] + int(law.discrete))
-        _require(blame, draw, rows, beyond, f"is censored to an interval that {law.name} never reaches")
-    finite = Less(Abs(x), S.Infinity, evaluate=False)
-    _require(
-        blame, draw, exact, finite, "cannot be used: an observation must be finite, and a vector complete"
-    )
+        rows, (low, high), whole = draw.element_rows.where(part.condition), part.interval, int(law.discrete)
+        if part.kind == "interval":
+            hint = "leave a value that is known exactly uncensored: `if low < high`"
+            require(rows, Less(low, high + whole), "is censored to an empty interval", hint)
+        else:
+            require(rows, Present(x), "is censored, and so needs its limit", "record the limit as its value")
+        reached = Less(law.support[0], high + whole) * Less(low, law.support[1] + whole)
+        require(rows, reached, f"is censored to an interval that {name} never reaches")
+    hint = "a vector with gaps is imputed under MvNormal and MvStudentT only"
+    require(exact, Present(x), "leaves its vector incomplete", hint)
+    require(exact, Less(Abs(x), S.Infinity, evaluate=False), "is not finite")
     if law.discrete and not isinstance(law, Mixture):
-        _require(blame, draw, exact, Equal(Floor(x), x), f"is not a whole number, as {law.name} needs")
+        require(exact, Equal(Floor(x), x), f"is not a whole number, as {name} needs")
     for side, end in enumerate(law.support):
-        reached = LessEqual(end, x) if side == 0 else LessEqual(x, end)
-        _require(
-            blame, draw, exact, reached, f"is {('below', 'above')[side]} the support of {law.name}", end=end
-        )
+        hint = "categories are numbered from 1, or declared as labels: `y[N] in K`" if (end, side) == (1, 0) and law.discrete else CORRECT
+        complaint = f"is {('below', 'above')[side]} the support of {name}"
+        require(exact, LessEqual(x, end) if side else LessEqual(end, x), complaint, hint, end)
         inside = law.below_high(x) if side else law.above_low(x)
-        _require(blame, draw, exact, inside, f"is on the edge of the support of {law.name}", ON_AN_EDGE)
+        require(exact, inside, f"is on the edge of the support of {name}", ON_AN_EDGE)
     if not law.shape:
-        _require(blame, draw, exact, law.contains(x), f"is outside the support of {law.name}")
+        require(exact, law.contains(x), f"is outside the support of {name}")
     _check_structure(blame, draw)
 
 
@@ -105,7 +104,7 @@ def _require(
     rows: Rows,
     condition: Expr,
     complaint: str,
-    hint: str | None = None,
+    hint: str = CORRECT,
     end: Any = None,
 ) -> None:
     evaluator = blame.evaluator
@@ -116,9 +115,13 @@ def _require(
     if not grid.size or not np.any(wrong):
         return
     row, count = first_row(grid, wrong), int(grid.flat(wrong).sum())
-    subject = f"`{draw.variable.name}`"
-    if symbols_of(draw.element) - {draw.variable.symbol} <= row.indices.keys() | evaluator.shapes.keys():
-        subject = f"{blame.name(draw.element, row)} is {blame.value(draw.element, row).replace('nan', 'missing')}, which"
+    if symbols_of(draw.element).isdisjoint(set(draw.element_rows.indices) - row.indices.keys()):
+        value = blame.value(draw.element, row).replace("nan", "missing")
+        subject = f"{blame.name(draw.element, row)} is {value}, which"
+    else:
+        whole = set(draw.element_rows.indices) - row.indices.keys()
+        at = (blame.value(index, row) if whole.isdisjoint(symbols_of(index)) else ":" for index in draw.indices)
+        subject = f"`{draw.variable.name}[{', '.join(at)}]`"
     limit = "" if end is None else f" (it ends at {blame.value(end, row)})"
-    others = f"; so are {count - 1:,} more" if count > 1 else ""
+    others = f"; {count - 1:,} more like it" if count > 1 else ""
     raise DataError(f"{subject} {complaint}{limit}{others}", hint=hint)

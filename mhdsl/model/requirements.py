@@ -15,6 +15,7 @@ from mhdsl.algebra.steps import Loop
 from mhdsl.distributions.base import Domain
 
 SUM_TOLERANCE = Rational(1, 10**6)
+MOST_WRITTEN_OUT = 12
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Requirement:
 
 def requirements_of(value: Any, domain: Domain, what: str, is_factor: bool = False) -> list[Requirement]:
     shape = value.shape if isinstance(value, Array) else ()
-    loops = tuple(Loop(new_index("k"), S.One, length) for length in shape)
+    loops = tuple(Loop(new_index(name), S.One, length) for name, length in zip("kl", shape, strict=False))
     at = [loop.symbol for loop in loops]
     element = value.at(*at) if loops else value
     high = S.Infinity if domain.structure == "simplex" else domain.high  # the sum sees to that
@@ -40,7 +41,8 @@ def requirements_of(value: Any, domain: Domain, what: str, is_factor: bool = Fal
     found.append(Requirement(Less(Abs(element), S.Infinity, evaluate=False), element, message, loops, True))
     if domain.structure == "simplex":
         size = shape[0]
-        total = sum(value.at(S(k + 1)) for k in range(size)) if size.is_Integer else over(size, value.at)
+        short = size.is_Integer and size <= MOST_WRITTEN_OUT  # so that p + (1 - p) cancels
+        total = sum(value.at(S(k + 1)) for k in range(size)) if short else over(size, value.at)
         found.append(Requirement(Less(Abs(total - 1), SUM_TOLERANCE), total, f"{what} must sum to 1"))
     elif domain.structure == "ordered":
         later = (Loop(at[0], S(2), shape[0]),)

@@ -8,7 +8,7 @@ import sympy
 from sympy import Expr, S, Symbol
 
 from mhdsl.algebra.graphs import components
-from mhdsl.algebra.indexed import Element, array_and_indices, rewrite, size_of, symbols_of
+from mhdsl.algebra.indexed import Element, array_and_indices, depth_of, rewrite, size_of, symbols_of
 from mhdsl.algebra.operations import Cholesky
 from mhdsl.algebra.primitive import Less
 from mhdsl.algebra.stable import stabilise
@@ -16,6 +16,11 @@ from mhdsl.algebra.steps import Step
 from mhdsl.symbolic.joint import Joint, Term
 
 LARGEST_INLINED = 400  # nodes; this keeps a chain of definitions from growing without bound
+DEEPEST_INLINED = 30  # and later stages within Python's recursion limit
+
+
+def _is_small(body: Expr) -> bool:
+    return size_of(body) <= LARGEST_INLINED and depth_of(body) <= DEEPEST_INLINED
 
 
 class Inliner:
@@ -44,7 +49,7 @@ class Inliner:
             array, step = group[0], self.steps[steps[group[0]][0]]
             alone = len(group) == len(steps[array]) == 1 and array not in symbols_of(step.body)
             kept = array in joint.stored or array in given or array in self._factors
-            if alone and step.whole and not kept and size_of(step.body) <= LARGEST_INLINED:
+            if alone and step.whole and not kept and _is_small(step.body):
                 self._bodies[array] = step
 
     def __call__(self, expression: Expr) -> Expr:

@@ -98,6 +98,11 @@ HABITS = (
         r"\w(\[\s*,|\[\s*\]|\[[^\]]*,\s*\])", "an index is left empty", "write `:` for all of it: `X[i, :]`"
     ),
     Habit(r"^def\b[^=]*\)\s*(:)", "a function is one expression after `=`", "write `def f(x) = x^2`"),
+    Habit(
+        r"\bMixture\(.*\)\s*(for)\b.*\)",
+        "a Mixture lists its components one by one",
+        "for K of one kind, write `z[1:N] ~ Categorical(w)` and `y ~ Normal(m[z], s[z])`; z is summed out",
+    ),
     Habit(r"(\\)\s*$", "a line goes on only while a bracket is open", "put the expression in `( )`"),
 )
 

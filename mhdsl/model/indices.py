@@ -1,0 +1,106 @@
+"""Whether every index stays within its array, even one that depends on unknowns."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from sympy import Expr, Symbol
+
+from mhdsl.algebra.indexed import Choose, Element, Total, array_and_indices
+from mhdsl.algebra.logic import Floor, Larger, Smaller, is_condition
+from mhdsl.algebra.primitive import Where
+from mhdsl.errors import ModelError
+from mhdsl.evaluation.grid import Grid
+from mhdsl.evaluation.reads import Read
+from mhdsl.model.blame import Blame, first_row, show
+from mhdsl.model.checked import CheckedModel
+
+Range = tuple[Any, Any]
+ANYWHERE: Range = (-np.inf, np.inf)
+NEVER_WRAP = "indices are whole numbers that start at 1, and never wrap"
+
+
+class Ranges:
+    """The least and greatest value that an expression could take at each row, by interval arithmetic."""
+
+    def __init__(self, model: CheckedModel) -> None:
+        self.model, self.evaluator = model, model.evaluator
+        self._arrays: dict[Symbol, Range | None] = {}
+
+    def of(self, node: Expr, grid: Grid) -> Range:
+        if self.evaluator.is_fixed(node):
+            return (self.evaluator.at(node, grid),) * 2
+        if is_condition(node):
+            return 0.0, 1.0
+        if node.is_Symbol or isinstance(node, Element):
+            return self._read(*array_and_indices(node), grid)
+        if isinstance(node, Total):
+            low, high, longest = self.evaluator.span(node, grid)
+            counter = low + grid.counting(longest)
+            terms = self.of(node.args[0], grid.around(node.args[1], counter))
+            return np.where(counter <= high, terms[0], 0).sum(0), np.where(counter <= high, terms[1], 0).sum(0)
+        ranges = [self.of(argument, grid) for argument in node.args]
+        lows, highs = zip(*ranges, strict=True)
+        if isinstance(node, Where) and self.evaluator.is_fixed(node.args[0]):
+            return np.where(*lows), np.where(*highs)
+        if isinstance(node, Where | Choose):
+            return reduce(np.minimum, lows[1:]), reduce(np.maximum, highs[1:])
+        if isinstance(node, Floor):
+            return np.floor(lows[0]), np.floor(highs[0])
+        if isinstance(node, Larger | Smaller):
+            return node.on_arrays(*lows), node.on_arrays(*highs)
+        return (sum(lows), sum(highs)) if node.is_Add else reduce(_times, ranges) if node.is_Mul else ANYWHERE
+
+    def overall(self, array: Symbol) -> Range:
+        lows, highs = self._whole(array) or ANYWHERE
+        return np.fmin.reduce(np.ravel(lows), initial=np.inf), np.fmax.reduce(np.ravel(highs), initial=-np.inf)
+
+    def _read(self, array: Symbol, indices: tuple[Expr, ...], grid: Grid) -> Range:
+        whole = self._whole(array)
+        if whole is None or not all(map(self.evaluator.is_fixed, indices)):
+            return self.overall(array)
+        positions = self.evaluator.positions(array, indices, grid)
+        return whole[0][positions], whole[1][positions]
+
+    def _whole(self, array: Symbol) -> Range | None:
+        """Flattened, with one slot more for position -1. None within a recurrence."""
+        evaluator = self.evaluator
+        if array not in self._arrays and array not in evaluator.varying:
+            self._arrays[array] = (np.append(evaluator.array(array), np.nan),) * 2
+        if array not in self._arrays:
+            self._arrays[array] = None
+            whole = np.full((2, np.prod(evaluator.shape(array), dtype=int) + 1), np.nan)
+            draws = (draw for draw in self.model.draws if draw.variable.symbol == array)
+            pieces = [(draw.element_rows, draw.indices, draw.support) for draw in draws]
+            pieces += [(s.rows, s.indices, (s.body, s.body)) for s in evaluator.steps.get(array, ())]
+            for rows, indices, ends in pieces:
+                grid = evaluator.grid(rows)
+                positions = grid.flat(evaluator.positions(array, indices, grid))
+                for side, end in enumerate(ends):
+                    whole[side, positions] = grid.flat(self.of(end, grid)[side])
+            self._arrays[array] = whole[0], whole[1]
+        return self._arrays[array]
+
+
+def _times(left: Range, right: Range) -> Range:
+    with np.errstate(invalid="ignore"):
+        corners = [np.where((a == 0) | (b == 0), 0, a * b) for a in left for b in right]
+    return reduce(np.minimum, corners), reduce(np.maximum, corners)
+
+
+def check_index(blame: Blame, ranges: Ranges, read: Read, index: Expr, length: int, what: str) -> None:
+    fixed = blame.evaluator.is_fixed(index)
+    if not read.grid.size or not (fixed or read.certain):
+        return
+    low, high = ranges.of(index, read.grid)
+    wrong = (low < 1) | (high > length) | (low > np.floor(low))
+    if np.any(wrong) and np.any(wrong := wrong & read.active):
+        row = first_row(read.grid, wrong)
+        least, most = (np.ravel(end)[0] for end in ranges.of(index, row))
+        extent = f"its indices are 1 to {length}{blame.where(index, row)}"
+        if fixed:
+            raise blame.kind(index)(f"{what} has no element {show(least)}: {extent}", hint=NEVER_WRAP)
+        message = f"an unknown index of {what} may be anything from {show(least)} to {show(most)}, but {extent}"
+        raise ModelError(message, hint=f"add 1 to a Bernoulli; bound a count, or write `min(max(k, 1), {length})`")
