@@ -211,7 +211,7 @@ class LoopWriter:
 
         operands = [start(operand.args[0], len(operand.shape)) for operand in node.operands]
         first, last = node.operands[0].shape, node.operands[-1].shape
-        sizes = (*first, last[0] if len(last) == 3 else last[-1])
+        sizes = tuple(map(int, (*first, last[0] if len(last) == 3 else last[-1])))
         name = node.kernel + "_adjoint" * backwards
         self.cost += row_count(batch) * (5 * sizes[0] * sizes[1] + 0.1 * float(np.prod(sizes)) * (1 + backwards))
         arguments = ["scratch", *(operands * 2)[:2], start(step.left, len(node.shape)), memory.adjoint_shift, *sizes]
