@@ -74,7 +74,7 @@ def _written(item: Any, printer: Printer, before: str = "") -> str:
         return "".join(parts) + printer.notation.signs(last)
     if size_of(S(item)) > LONGEST_FORMULA:
         return printer.notation.words("(too long to print)")
-    return printer.breakable(S(item)) if before in ("", "  ") or before.endswith("= ") else printer(S(item))
+    return printer.breakable(S(item)) if not before.strip() or before.endswith("= ") else printer(S(item))
 
 
 def _free_indices(phrase: Phrase) -> list[Symbol]:
@@ -208,6 +208,7 @@ class Document:
                     first, *rest = map(write.words, textwrap.wrap(content, 80) or [""])
                 else:
                     first, *rest = _filled(content)
+                label = "" if label == section.title.lower() else label
                 rows += [(write.words(label), first), *(("", row) for row in rest)]
             yield section.heading or section.title, rows
 

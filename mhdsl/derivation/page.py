@@ -13,7 +13,7 @@ from mhdsl.algebra.indexed import Element, size_of, symbols_of
 from mhdsl.algebra.primitive import LessEqual, Where
 from mhdsl.derivation.layout import Document, Section, listed, say
 from mhdsl.derivation.nodes import Holds, Signed
-from mhdsl.derivation.phrases import equation, over_rows, qualified
+from mhdsl.derivation.phrases import derivative, equation, over_rows, qualified
 from mhdsl.derivation.statements import Statements
 from mhdsl.derivation.tidy import collected, neat, tidy
 from mhdsl.derivation.worked import Worked
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from mhdsl.symbolic.recentre import Site
 
 ONE_LINE = 40  # nodes in a log density that needs no line for each statement
+MOST_LABELS = 8
 
 
 class Derivation(Document):
@@ -111,10 +112,14 @@ class Derivation(Document):
     def _data(self) -> Section:
         model, section = self._model, Section("Data")
         declared = [variable for variable in model.variables.values() if variable.role in ("data", "size")]
-        arrays = [Element(v.symbol, *v.shape) for v in declared if v.shape]
+        arrays = (
+            f"{v.name}[{', '.join(map(str, v.shape))}]" + f" in {v.labelled}" * bool(v.labelled)
+            for v in declared
+            if v.shape
+        )
+        if shapes := ", ".join(arrays):
+            section.tell("", shapes)
         scalars = [v.symbol for v in declared if not v.shape]
-        if arrays:
-            section.add("", "{}", listed(arrays))
         if scalars and model.dataset is None:
             section.add(
                 "",
@@ -125,6 +130,10 @@ class Derivation(Document):
         elif scalars:
             values = (sympy.Float(float(model.evaluator.values[symbol])) for symbol in scalars)
             section.add("", "{}", listed(map(say, ["{} = {}"] * len(scalars), scalars, values)))
+        for size, labels in model.dataset.labels.items() if model.dataset else ():
+            if labels != tuple(range(1, len(labels) + 1)):
+                shown = ", ".join(f"{k} is {label}" for k, label in enumerate(labels[:MOST_LABELS], 1))
+                section.tell("", f"Along {size}, {shown}" + (", ..." if labels[MOST_LABELS:] else "."))
         for note in model.notes:
             if "normaliser" not in note:  # those are shown with their statements
                 section.tell("", note)
@@ -157,7 +166,7 @@ class Derivation(Document):
         single = len(totals) == len(worked.slopes) == 1 and not worked.slopes[0].indices
         section.add("log density", "{}" if single else "ℓ = {}", totals[0])
         for total in totals[1:]:
-            section.add("", "{}{}", "    ", Signed(total))
+            section.add("", "    {}", Signed(total))
         for k, step in enumerate(worked.parts):
             section.add("" if k else "  where", "{}", equation(step.left, step.body, step.rows))
         for k, (condition, rows) in enumerate(worked.walls):
@@ -180,26 +189,20 @@ class Derivation(Document):
     def _recentred(self) -> Iterator[Section]:
         for site in self._sites:
             block, name = site.block, site.printed.name
-            section = Section(
-                f"{name} is recentred for sampling", aside=over_rows(block.rows) if block.rows.loops else None
-            )
-            printed, precision, centre = (
-                Element(a, *block.indices) for a in (site.printed, site.precision, site.centre)
-            )
-            m, s = map(self._worked.unused, "ms")
+            section = Section(f"{name} is recentred for sampling", aside=over_rows(block.rows))
+            x = Element(site.printed, *block.indices)
+            m, s, *arrays = map(self._worked.unused, "msvwc")
+            moved, precision, centre = (Element(array, *block.indices) for array in arrays)
             shift, spread = shift_and_spread(m, s, precision, centre, S.Half)
             section.add("given", "{} = {},  {} = {}", m, neat(site.location), s, neat(site.scale))
-            if any(symbol.name == f"z_{name}" and symbol.is_Dummy for symbol in symbols_of(site.location)):
-                z = Element(Symbol(f"z_{name}"), *block.indices)
-                section.add("", "{} = {}", z, (printed - m) / s)
-            section.add("transform", "{} = {}", printed, m + s * shift + s * spread * block.element)
-            section.add("Jacobian", "|d{}/d{}| = {}", printed, block.element, s * spread)
-            section.add(
-                "",
-                "warm-up fits {} and {}; with the first at 0, this is plain non-centring",
-                precision,
-                centre,
-            )
+            for z in (
+                read for read in symbols_of(site.location) if read.is_Dummy and read.name == f"z_{name}"
+            ):
+                section.add("", "{} = {}", Element(z, *block.indices), (x - m) / s)
+            section.add("transform", "{} = {}", x, m + s * shift + s * spread * moved)
+            section.add("Jacobian", "{} = {}", derivative(x, moved), s * spread)
+            section.add("", "the sampler moves {}, and warm-up fits {} and {}", moved, precision, centre)
+            section.add("", "{} = 0 is plain non-centring; any values give the same posterior", precision)
             yield section
 
     def _morphed(self) -> Section:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import sympy
 from sympy import Expr, oo
 
+from mhdsl.algebra.indexed import array_and_indices
 from mhdsl.algebra.steps import Loop, Rows
 from mhdsl.derivation.layout import Phrase, listed, say
 from mhdsl.derivation.nodes import Holds
+from mhdsl.derivation.notation import GREEK
 from mhdsl.derivation.tidy import tidy
 
 
@@ -36,6 +38,13 @@ def qualified(statement: Expr, rows: Rows) -> Phrase:
 
 def equation(left: Expr, right: Expr, rows: Rows) -> Phrase:
     return qualified(sympy.Tuple(left, right), rows)
+
+
+def derivative(top: Expr, bottom: Expr) -> Phrase:
+    """|dθ/dx|, with a space where the d would run into a word."""
+    stems = (array_and_indices(read)[0].name.partition("_")[0].rstrip("0123456789") for read in (top, bottom))
+    first, second = ("d" if len(stem) == 1 or stem in GREEK else "d " for stem in stems)
+    return say(f"|{first}{{}}/{second}{{}}|", top, bottom)
 
 
 def interval(low: Expr, high: Expr, discrete: bool = False) -> Phrase:

@@ -18,7 +18,7 @@ from mhdsl.derivation.conjugate import Conditional, conditionals
 from mhdsl.derivation.densities import add_density, add_proposal, head
 from mhdsl.derivation.headings import heading
 from mhdsl.derivation.layout import Line, Phrase, Section, listed, say
-from mhdsl.derivation.phrases import equation, interval
+from mhdsl.derivation.phrases import derivative, equation, interval
 from mhdsl.derivation.plain import wall_condition
 from mhdsl.derivation.products import exponential
 from mhdsl.derivation.tidy import neat, summed, tidy
@@ -113,7 +113,7 @@ class Statements:
         if image != (-oo, oo):
             section.add("", "{} is {}; a step that leaves it is rejected", u, interval(*image))
         slope = tidy(self.worked.without_roots(block.transform.jacobian(u)))
-        section.add("Jacobian", "|d{}/d{}| = {}", x, u, slope)
+        section.add("Jacobian", "{} = {}", derivative(x, u), slope)
 
     def _add_transformed(self, section: Section, priors: list[Draw]) -> None:
         # A density that reads a summed-out unknown has gone into that unknown's table.
