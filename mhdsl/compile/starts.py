@@ -46,6 +46,11 @@ class Starts:
         """Starts in each component of each prior that is a mixture, however small its weight."""
         some = starts[:STARTS_FOR_A_COMPONENT]
         found = [self._redrawn(some, constrain(some), choice) for choice in self._components()]
+        joint = self.coordinates.joint
+        read = joint.ancestors(block.draw.law.dependencies for block in joint.blocks)
+        if any(summed.draws[0].variable.symbol in read for summed in joint.summed):  # a mixture in all but name
+            priors = {draw: draw for draw in self.model.priors if can_simulate(draw)}
+            found.append(self._redrawn(starts, constrain(starts), priors))
         return np.concatenate(found) if found else None
 
     def _components(self) -> Iterator[dict[Draw, Draw]]:
