@@ -89,7 +89,7 @@ def export(model: Model) -> str:
         scratch=assembly.memory.used["scratch"] + 1,
         function=DENSITY_FUNCTION,
         functions=functions,
-        data=_numbers(assembly.memory.data().tolist()),
+        data=_numbers(assembly.data.tolist()),
         DENSITY=DENSITY, GRADIENT=GRADIENT, VALUES=VALUES,
     )  # fmt: skip
 

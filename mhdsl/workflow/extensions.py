@@ -13,9 +13,9 @@ from mhdsl.algebra.indexed import parts_of
 from mhdsl.algebra.logic import Floor, Larger, Smaller
 from mhdsl.algebra.primitive import Equal, Less, LessEqual, Primitive, Where
 from mhdsl.algebra.special import Erf, Log1mExp, LogGamma, Phi
+from mhdsl.compile.printer import KERNELS, LIBM
 from mhdsl.distributions import REGISTRY, base
 from mhdsl.errors import Error, did_you_mean
-from mhdsl.model.functions import UNARY
 from mhdsl.model.law_calls import BUILT
 from mhdsl.transforms import scalar
 
@@ -24,6 +24,7 @@ DOMAINS = {
     "real": base.REAL, "positive": base.POSITIVE, "nonnegative": base.NON_NEGATIVE,
     "probability": base.PROBABILITY, "count": base.COUNT, "integer": base.INTEGER,
 }  # fmt: skip
+COMPILED = {"Add", "Mul", "Pow", "Abs", "cot", *KERNELS, *LIBM}
 # SymPy's functions, as those that have stable values and derivatives in compiled code.
 OURS: dict[Any, Callable[..., Expr]] = {
     sympy.loggamma: LogGamma,
@@ -68,9 +69,9 @@ def _formula(what: str, function: Callable[..., Any], symbols: Sequence[Symbol])
             f"write a function of ({', '.join(s.name for s in symbols)}) with sympy.log, sympy.Piecewise..."
         )
         raise Error(f"{what} cannot be evaluated on symbols: {error}", hint=hint) from error
-    known = (sympy.Add, sympy.Mul, sympy.Pow, Primitive, *(f for f in UNARY.values() if isinstance(f, type)))
     for part in parts_of(body):
-        if not isinstance(part, known) if part.args else part.is_Symbol and part not in symbols:
+        known = isinstance(part, Primitive) or part.func.__name__ in COMPILED
+        if not known if part.args else part.is_Symbol and part not in symbols:
             raise Error(
                 f"{what} uses `{part.func.__name__ if part.args else part}`, which cannot be compiled"
             )

@@ -17,7 +17,7 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture
-def restored_registries():
+def restored_registries(monkeypatch):
+    monkeypatch.setattr(plugins, "_added", set())
     with patch.dict(REGISTRY), patch.dict(NAMED), patch.dict(registry._registered):
-        with patch.object(plugins, "_added", set()):
-            yield
+        yield
