@@ -49,8 +49,10 @@ class Pipeline:
     @cached_property
     def assembly(self) -> Assembly:
         from mhdsl.compile.assemble import Assembly
+        from mhdsl.machine.threads import one_blas_thread
 
-        return Assembly(self.plain, self.outline)
+        with one_blas_thread():
+            return Assembly(self.plain, self.outline)
 
     def require_samplable(self) -> None:
         require_samplable(self.checked)

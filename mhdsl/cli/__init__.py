@@ -11,6 +11,7 @@ def run() -> NoReturn:
     """Run the command line, and end the process."""
     # Collecting while SymPy and Numba are imported, and tearing them down, would take most of a second.
     gc.disable()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin while the imports run
     try:
         from mhdsl.cli.main import main
         from mhdsl.cli.streams import use_utf8

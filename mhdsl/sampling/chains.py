@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from mhdsl.errors import Error
+from mhdsl.machine.threads import one_blas_thread
 from mhdsl.sampling import limits, report
 from mhdsl.sampling.checkpoint import Checkpoint
 from mhdsl.sampling.ensemble import Draws, Ensemble
@@ -39,7 +40,11 @@ def sample(
     sampler = _Sampler(target, options, shortfall, progress or (lambda stage, done, planned: None))
     try:
         # Warm-up meets overflow on improper and wild targets, and checks its results instead.
-        with announcing(lambda: sampler.progress(COMPILING, 0, 0)), np.errstate(all="ignore"):
+        with (
+            announcing(lambda: sampler.progress(COMPILING, 0, 0)),
+            np.errstate(all="ignore"),
+            one_blas_thread(),
+        ):
             return sampler.run()
     except KeyboardInterrupt:
         return replace(sampler.result(), interrupted=True)
