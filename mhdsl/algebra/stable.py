@@ -92,6 +92,9 @@ def _log_product(product: Expr) -> Expr:
     if positive:
         numbers, variables = _split(tuple(positive), lambda factor: factor.is_number)
         return _sum(Add(log(Mul(*numbers)), *map(_log, variables), _log(Mul(*others))))
+    size, rest = product.as_coeff_Mul()
+    if size != -1 and size < 0 and isinstance(rest, Expm1):
+        return log(-size) + _log(-rest)
     if isinstance(-product, Expm1):
         return _log1m_exp((-product).args[0])
     return log(product)
@@ -204,8 +207,13 @@ def _product(product: Expr) -> Expr:
 
 def _power(power: Expr) -> Expr:
     base, exponent = power.args
-    if _positive_exponential(base):
+    # The derivative of any other power than a whole, positive one divides by the base, which may underflow.
+    whole = exponent.is_Integer and exponent > 0
+    vanishing = any(isinstance(f, (Sigmoid, Softplus, Phi, Expm1)) for f in Mul.make_args(base))
+    if (vanishing and not whole and _positive(base)) or _positive_exponential(base):
         return exp(exponent * _log(base))
+    if isinstance(base, Expm1) and exponent.is_Integer and not whole and _positive(-base):
+        return (-1) ** exponent * exp(exponent * _log(-base))
     if base.is_Add and exponent.is_negative:
         constant, varying = base.as_coeff_Add()
         if constant == 1 and _positive_exponential(varying):
