@@ -72,6 +72,10 @@ class Shares:
         elif isinstance(node, Choose):
             for k, option in enumerate(node.args[1:], 1):
                 self.add(option, rows.where(Equal(node.args[0], k)), weight)
+        elif isinstance(node, LogAddExp):
+            total = Add(*map(exp, _blended(node)))
+            for part in _blended(node):
+                self.add(part, rows, Mul(weight, exp(part), 1 / total))
         elif isinstance(node, Reduction):
             self._reduction(node, rows, weight)
         elif isinstance(node, Operation):
@@ -126,6 +130,10 @@ def _identity(size: Expr) -> Operand:
     return identity(size).operand()
 
 
+def _blended(node: Expr) -> list[Expr]:
+    return [part for side in node.args for part in _blended(side)] if isinstance(node, LogAddExp) else [node]
+
+
 def _partial(node: Expr, k: int) -> tuple[Expr, ...]:
     """The derivative in argument k (from 0), as factors, so that no number is multiplied into a sum."""
     if node.is_Add:
@@ -134,8 +142,6 @@ def _partial(node: Expr, k: int) -> tuple[Expr, ...]:
         return (*node.args[:k], *node.args[k + 1 :])
     if node.is_Pow:
         return (node, log(node.base)) if k else (node.exp, node.base ** (node.exp - 1))
-    if isinstance(node, LogAddExp):
-        return exp(node.args[k]), Add(*map(exp, node.args)) ** -1
     if isinstance(node, LogSubtractExp):
         return S(-1) ** k, exp(node.args[k]), (exp(node.args[0]) - exp(node.args[1])) ** -1
     if isinstance(node, sympy.Abs | Magnitude | sympy.sign):

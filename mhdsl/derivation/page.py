@@ -121,12 +121,7 @@ class Derivation(Document):
             section.tell("", shapes)
         scalars = [v.symbol for v in declared if not v.shape]
         if scalars and model.dataset is None:
-            section.add(
-                "",
-                "{}  {}",
-                listed(scalars),
-                "not given, so left as " + ("symbols" if scalars[1:] else "a symbol"),
-            )
+            section.add("", "{}: not given, so left symbolic", listed(scalars))
         elif scalars:
             values = (sympy.Float(float(model.evaluator.values[symbol])) for symbol in scalars)
             section.add("", "{}", listed(map(say, ["{} = {}"] * len(scalars), scalars, values)))
@@ -143,7 +138,7 @@ class Derivation(Document):
         for summed in self._worked.joint.summed:
             unknown = summed.draws[0].variable.symbol
             section = Section(f"{unknown.name} is summed out")
-            value = say("state k is the value {}", Symbol("k", integer=True) + summed.low - 1)
+            value = say("state 1 is the value {}", summed.low)
             section.aside = value if summed.low != 1 else None
             labels = iter(
                 ("each state", "each move", "forward") if summed.pair is not None else ("each state",)
@@ -176,7 +171,10 @@ class Derivation(Document):
         return section
 
     def _gradient(self) -> Section:
-        slopes, section = self._worked.slopes, Section("", title="Gradient")
+        section = Section("", title="Gradient")
+        slopes = [
+            step for step in self._worked.slopes if step.body != 0 or step.rows.loops or not step.indices
+        ]
         if len(slopes) == 1 and not slopes[0].indices:
             section.add("gradient", "{}", slopes[0].body)
         elif not slopes:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 
 import sympy
-from sympy import Add, Expr, S, Symbol
+from sympy import Add, Expr, S, Symbol, oo
 
 from mhdsl.algebra.indexed import Choose, Element, Operand, Reduction, symbols_of
 from mhdsl.algebra.logic import Floor, Present, is_condition
@@ -110,7 +110,8 @@ class Printer:
             return self._power(*node.args)
         if (inside := antilog(node)) is not None:
             text, level = self._piece(inside)
-            bare = level == Level.OPEN or (level == Level.ATOM and not text.startswith(("(", "\\begin")))
+            atomic = level == Level.ATOM and not isinstance(inside, Where)
+            bare = atomic or (level == Level.OPEN and not inside.is_Mul)
             return write.function("log") + (f" {text}" if bare else write.group(text)), Level.OPEN
         if kind in _REDUCTIONS:
             return self._reduction(node)
@@ -214,6 +215,9 @@ class Printer:
         if not isinstance(node, Comparison):
             return self.condition(Equal(node, 0, evaluate=False), not holds)
         left, right = node.args
+        if node.sign == "<=" and any(side.is_Float and abs(side) > 1e308 for side in node.args):
+            ends = (side * oo if side.is_Float else side for side in node.args)  # the largest double
+            return self.condition(Less(*ends, evaluate=False), holds)
         if isinstance(node, Equal) and left == Floor(right):
             return self(right) + write.signs(" is whole" if holds else " is not whole")
         if left == 0 and right.is_Add:
@@ -222,6 +226,9 @@ class Printer:
         swapped = left.is_number
         sign = write.signs(_RELATIONS[node.sign][swapped + 2 * (not holds)])
         return f" {sign} ".join(map(self, (right, left) if swapped else (left, right)))
+
+    def _bessel_ratio_node(self, x: Expr) -> Piece:
+        return self._piece(named("I₁", x) / named("I₀", x))
 
     def _holds_node(self, condition: Expr) -> Piece:
         return self.condition(condition), Level.SUM

@@ -23,7 +23,7 @@ from mhdsl.algebra.indexed import (
 )
 from mhdsl.algebra.logic import Present, is_condition
 from mhdsl.algebra.operations import Cholesky, LowerSolve, Solve
-from mhdsl.algebra.primitive import Equal, Less, Where
+from mhdsl.algebra.primitive import Equal, Less, LessEqual, Where
 from mhdsl.algebra.special import Digamma, LogGamma, LogSubtractExp, Phi, Softplus
 from mhdsl.algebra.stable import stabilise
 from mhdsl.algebra.steps import Rows
@@ -76,7 +76,9 @@ def _matrix_form(body: Expr, index: Expr) -> Expr | None:
 def _total(body: Expr, index: Expr, low: Expr, high: Expr) -> Expr:
     if low == 1 and (form := _matrix_form(body, index)) is not None:
         operands = (part for part in parts_of(body) if isinstance(part, Operand))
-        if all(index not in symbols_of(o) and o.shape[0] == high for o in operands):
+        if all(
+            index not in symbols_of(o) and (o.shape[0] == high or not isinstance(body, log)) for o in operands
+        ):
             return form
     if low.is_Integer and high.is_Integer and high - low < FEW:
         picked = any(isinstance(part, Choose) and part.args[0] == index for part in parts_of(body))
@@ -126,6 +128,8 @@ def _product(*factors: Expr) -> Expr | None:
 def _where(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr | None:
     if condition == Present(chosen) and otherwise == -oo:  # guards against NaN
         return chosen
+    if isinstance(condition, LessEqual) and condition.args[0] == abs(chosen) and condition.args[1].is_Float:
+        return chosen if otherwise.is_infinite else None  # lets data be infinite
     if isinstance(condition, Less) and condition.args[1] == -log(2) and isinstance(chosen, LogSubtractExp):
         return chosen  # both branches are the probability of one interval
     return (
@@ -158,23 +162,29 @@ def _power(base: Expr, exponent: Expr) -> Expr | None:
 def _log_gamma(x: Expr) -> Expr | None:
     if x.is_Integer and 0 < x < 20:
         return log(sympy.factorial(x - 1))
-    if (x - 1).is_positive and isinstance((x - 1).as_coeff_Mul()[1], exp):  # undo the guard against underflow
-        size, growth = (x - 1).as_coeff_Mul()
-        return LogGamma(x - 1) + log(size) + growth.args[0]
-    return (
-        tidy(log(sympy.gamma(x) / sympy.sqrt(S.Pi)) + log(S.Pi) / 2)
-        if x.is_Rational and x.q == 2 and 0 < x < 10
-        else None
-    )
+    if x.is_Rational and x.q == 2 and 0 < x < 10:
+        return tidy(log(sympy.gamma(x) / sympy.sqrt(S.Pi)) + log(S.Pi) / 2)
+    return None
 
 
 def _distributed(term: Expr) -> Expr:
     factors = Mul.make_args(term)
     sums = [factor for factor in factors if factor.is_Add]
-    if not sums or len(factors) == 1:
+    if not sums or all(factor.is_number for factor in factors if factor is not sums[0]):
         return term
     rest = Mul(*(factor for factor in factors if factor is not sums[0]))
     return Add(*(rest * part for part in sums[0].args))
+
+
+def _unguarded(term: Expr) -> Expr | None:
+    """c log Γ(1 + exp(x)) as c log Γ(exp(x)) + c x, which may undo a guard against underflow."""
+    for factor in Mul.make_args(term):
+        if isinstance(factor, LogGamma):
+            size, growth = (factor.args[0] - 1).as_coeff_Mul()
+            if isinstance(growth, exp) and size > 0:
+                parts = (LogGamma(size * growth), log(size), *Add.make_args(growth.args[0]))
+                return Add(*(term / factor * part for part in parts))
+    return None
 
 
 def _one_softplus(terms: tuple[Expr, ...]) -> Expr:
@@ -199,7 +209,9 @@ def _sum(*terms: Expr) -> Expr:
         if sum(term.has(Softplus) for term in terms) > 1:
             total = _one_softplus(terms)
         for term in Add.make_args(total):  # (a - 1) x + x = a x
-            if (spread := _distributed(term)) is not term and term in Add.make_args(total):
+            if (spread := _unguarded(term) or _distributed(term)) is not term and term in Add.make_args(
+                total
+            ):
                 total = min(total, total - term + spread, key=_length)
     numbers = [term for term in Add.make_args(total) if _as_square_and_pi(term) is not None]
     if len(numbers) > 1 or (numbers and numbers[0].as_coeff_Mul()[1].args[0] not in (2 * S.Pi, S.Pi)):

@@ -32,7 +32,7 @@ from mhdsl.algebra.logic import Floor
 from mhdsl.algebra.operations import Cholesky, Forward
 from mhdsl.algebra.primitive import Comparison, Where
 from mhdsl.algebra.root import Root
-from mhdsl.algebra.special import LogAddExp
+from mhdsl.algebra.special import LogAddExp, LogSubtractExp
 from mhdsl.algebra.steps import Loop, Rows, Step
 from mhdsl.derivation.gradient import Share, Shares, gathered_steps
 from mhdsl.derivation.nodes import Slope, is_index
@@ -188,7 +188,7 @@ class Worked:
         done: dict[Expr, Expr] = {}
 
         def is_long(node: Expr, parent: Expr) -> bool:
-            if isinstance(parent, LogAddExp):
+            if isinstance(parent, LogAddExp | LogSubtractExp):
                 return size_of(node) > LONG_PART // 2 and not isinstance(node, LogAddExp)
             if not node.is_Add or parent.is_Add or size_of(node) <= LONG_PART:
                 return False
@@ -249,7 +249,7 @@ class Worked:
     def slopes(self) -> list[Step]:
         """The derivative in each array on the way back from the terms, and then in each coordinate."""
         varying = self.varying | {Slope.along(array) for array in self.varying}
-        return [step.with_body(collected(self.without_roots(step.body), varying)) for step in self._slopes()]
+        return [step.with_body(collected(step.body, varying)) for step in self._slopes()]
 
     def _slopes(self) -> Iterator[Step]:
         steps: dict[Symbol, list[Step]] = defaultdict(list)
@@ -275,4 +275,5 @@ class Worked:
             for step in steps[array]:
                 shares.add(step.body, step.rows, Element(Slope.along(array), *step.indices))
         for array in [*(a for a in reversed(active) if a not in coordinates), *coordinates]:
-            yield from gathered_steps(Slope.along(array), shares.of[array], self.shapes[array])
+            found = [share._replace(weight=self.without_roots(share.weight)) for share in shares.of[array]]
+            yield from gathered_steps(Slope.along(array), found, self.shapes[array])

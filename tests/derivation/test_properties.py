@@ -16,15 +16,22 @@ import mhdsl
 from mhdsl.distributions import REGISTRY
 
 INF = math.inf
+ON_THE_LINE = (
+    "Normal(0.5, 2)", "StudentT(3, -1, 2)", "Cauchy(0, 1)", "Laplace(0.25, 1)", "Logistic(1, 0.5)",
+    "Gumbel(0, 2)", "SkewNormal(0, 1, 2)", "Mixture([0.3, 0.7], Normal(-2, 1), Normal(2, 1))",
+)  # fmt: skip
+POSITIVE = (
+    "HalfNormal(2)", "HalfStudentT(4, 1)", "HalfCauchy(5)", "LogNormal(0, 1)", "Exponential(2)",
+    "Gamma(0.5, 2)", "ChiSquared(3)", "InverseGamma(3, 2)", "Weibull(1.5, 2)",
+)  # fmt: skip
 FAMILIES = {
-    "Normal(0.5, 2)": (-INF, INF), "StudentT(3, -1, 2)": (-INF, INF), "Cauchy(0, 1)": (-INF, INF),
-    "Laplace(0.25, 1)": (-INF, INF), "Logistic(1, 0.5)": (-INF, INF), "Gumbel(0, 2)": (-INF, INF),
-    "SkewNormal(0, 1, 2)": (-INF, INF), "HalfNormal(2)": (0, INF), "HalfStudentT(4, 1)": (0, INF),
-    "HalfCauchy(5)": (0, INF), "LogNormal(0, 1)": (0, INF), "Exponential(2)": (0, INF),
-    "Gamma(0.5, 2)": (0, INF), "ChiSquared(3)": (0, INF), "InverseGamma(3, 2)": (0, INF),
-    "Weibull(1.5, 2)": (0, INF), "Pareto(0.5, 2)": (0.5, INF), "Beta(0.7, 3)": (0, 1), "Uniform(-1, 3)": (-1, 3),
-    "VonMises(1, 2)": (-math.pi, math.pi), "Mixture([0.3, 0.7], Normal(-2, 1), Normal(2, 1))": (-INF, INF),
-}  # fmt: skip
+    **dict.fromkeys(ON_THE_LINE, (-INF, INF)),
+    **dict.fromkeys(POSITIVE, (0, INF)),
+    "Pareto(0.5, 2)": (0.5, INF),
+    "Beta(0.7, 3)": (0, 1),
+    "Uniform(-1, 3)": (-1, 3),
+    "VonMises(1, 2)": (-math.pi, math.pi),
+}
 CONSTRAINTS = {
     "": (-INF, INF), "positive": (0, INF), "negative": (-INF, 0), "unit": (0, 1),
     "in (0.75, inf)": (0.75, INF), "in (-inf, 2)": (-INF, 2), "in (0.25, 2.5)": (0.25, 2.5),
@@ -41,6 +48,13 @@ TRANSFORMS = {
     "via x + log(x)": lambda low, high: low >= 0,
     "via asinh(x)": lambda low, high: True,
 }
+# A factor of each underflows at an end of the range.
+DELICATE = (
+    "x ~ InverseGamma(3, 2) in (-inf, 2)",
+    "x ~ InverseGamma(3, 2) unit via cloglog",
+    "x ~ Gamma(0.5, 2) in (-inf, 2) via cloglog",
+    "x ~ Weibull(1.5, 2) in (-inf, 2) via probit",
+)
 POSITIONS = (0.3, -1.2, 5, -40, 40, -700, 700)
 
 
@@ -62,7 +76,7 @@ def chosen():
     """A seeded few, among which every family, constraint and transform occurs."""
     shuffled = list(combinations())
     random.Random(3).shuffle(shuffled)
-    picked = []
+    picked = [combination for combination in shuffled if combination.text in DELICATE]
     for part in (*FAMILIES, *CONSTRAINTS, *TRANSFORMS):
         if not any(part in combination.text for combination in picked):
             picked.append(next(combination for combination in shuffled if part in combination.text))
