@@ -71,9 +71,9 @@ def calibrate(
 ) -> Status:
     """Test the sampler on data simulated from the priors."""
     file = None if out is None else arguments.destination(out, (), [path, *data])
-    model = load_model(path, data)
+    model = load_model(path, ())  # the data needs no responses, which loading it here would ask for
     gc.enable()  # hundreds of fits leave too much garbage to ignore
-    options = {} if runs is None else {"runs": runs}
+    options = {"data": list(data) or None, **({} if runs is None else {"runs": runs})}
     with _executor(jobs) as executor:
         calibration = model.calibrate(seed=arguments.announced_seed(seed), executor=executor, **options)
     show(calibration)
