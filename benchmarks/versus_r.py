@@ -20,7 +20,7 @@ from arviz_stats.base import array_stats
 
 import mhdsl
 
-STEPS, MORPHED_R_STEPS = 1_000_000, 100_000
+STEPS, MORPHED_R_STEPS, THIN = 1_000_000, 100_000, 5
 GAMMA_SCALE, T_SCALE = 1.5, 2.0  # each accepts about 40% of steps
 R_PROGRAM = """
 library(mcmc)
@@ -28,22 +28,15 @@ set.seed({seed})
 seconds <- system.time(out <- {call})
 writeBin(c(seconds[["user.self"]] + seconds[["sys.self"]], out$batch), commandArgs(TRUE)[1])
 """
-R_GAMMA = f"metrop(function(x) 3 * x - 2 * exp(x), 0, {STEPS}, scale = {GAMMA_SCALE})"
-R_T = f"""morph.metrop(
-    function(x) -2 * log1p(x^2 / 3), 0, {MORPHED_R_STEPS}, scale = {T_SCALE}, morph = morph(b = 1))"""
+BY_HAND, BY_DGAMMA = "3 * x - 2 * exp(x)", "dgamma(exp(x), 3, 2, log = TRUE) + x"
 
 
 class Timed(NamedTuple):
     seconds: float
     draws: np.ndarray
 
-    @property
-    def steps_per_second(self) -> float:
-        return self.draws.size / self.seconds
-
-    @property
-    def ess_per_second(self) -> float:
-        return float(array_stats.ess(self.draws.reshape(1, -1), method="bulk")) / self.seconds
+    def ess(self) -> float:
+        return float(array_stats.ess(self.draws.reshape(1, -1), method="bulk"))
 
 
 def in_r(call: str, seed: int) -> Timed:
@@ -55,34 +48,53 @@ def in_r(call: str, seed: int) -> Timed:
     return Timed(numbers[0], numbers[1:])
 
 
-def in_mhdsl(model: mhdsl.Model, seed: int, **options: Any) -> Timed:
+def in_mhdsl(model: mhdsl.Model, seed: int, options: dict[str, Any]) -> Timed:
     began = time.process_time()
-    fit = model.sample("rwm", chains=1, draws=STEPS, seed=seed, threads=1, progress=False, **options)
-    draws = fit["x"]
+    draws = model.sample(chains=1, seed=seed, threads=1, progress=False, **options)["x"]
     return Timed(time.process_time() - began, draws)
+
+
+def fastest(call: str, model: mhdsl.Model, options: dict[str, Any], repeats: int) -> list[Timed]:
+    """R's run and ours, taken in turns so that both meet the same load."""
+    in_mhdsl(model, 0, options)  # compiles
+    pairs = [(in_r(call, seed), in_mhdsl(model, seed, options)) for seed in range(repeats)]
+    return [min(runs, key=lambda run: run.seconds) for runs in zip(*pairs, strict=True)]
+
+
+def show(name: str, theirs: float, ours: float) -> None:
+    print(f"| {name} | {theirs:,.0f} | {ours:,.0f} | {ours / theirs:.0f}x |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    seeds = range(parser.parse_args().repeats)
-    gamma, student = mhdsl.parse("x ~ Gamma(3, 2)"), mhdsl.parse("x ~ StudentT(3, 0, 1)")
-    same_morph = {"morph": mhdsl.Morph(b=1), "scale": T_SCALE}
-    contests = [
-        ("Gamma(3, 2), same step", "steps", R_GAMMA, gamma, {"morph": "none", "scale": GAMMA_SCALE}),
-        ("t(3), same morph and step", "ess", R_T, student, same_morph),
-        ('t(3), `morph="auto"`', "ess", R_T, student, {}),
-    ]
-    print("| Target | Measure | R | mhdsl | Ratio |\n|---|---|---|---|---|")
-    for name, unit, call, model, options in contests:
-        in_mhdsl(model, 0, **options)  # compiles
-        pairs = [(in_r(call, seed), in_mhdsl(model, seed, **options)) for seed in seeds]
-        theirs, ours = (
-            getattr(min(runs, key=lambda run: run.seconds), f"{unit}_per_second")
-            for runs in zip(*pairs, strict=True)
-        )
-        measure = "steps" if unit == "steps" else "bulk ESS"
-        print(f"| {name} | {measure} per second | {theirs:,.0f} | {ours:,.0f} | {ours / theirs:.0f}x |")
+    repeats = parser.parse_args().repeats
+
+    print("| Gamma(3, 2), steps per second | `metrop` | mhdsl | Ratio |\n|---|---|---|---|")
+    gamma = mhdsl.parse("x ~ Gamma(3, 2)")
+    for density, thin in ((BY_HAND, 1), (BY_HAND, THIN), (BY_DGAMMA, THIN)):
+        call = f"metrop(function(x) {density}, 0, {STEPS // thin}, nspac = {thin}, scale = {GAMMA_SCALE})"
+        options = {
+            "kernel": "rwm",
+            "morph": "none",
+            "scale": GAMMA_SCALE,
+            "draws": STEPS // thin,
+            "thin": thin,
+        }
+        runs = fastest(call, gamma, options, repeats)
+        show(f"R given `{density}`; 1 step in {thin} kept", *(STEPS / run.seconds for run in runs))
+
+    print("\n| t(3), bulk ESS per second | `morph.metrop` | mhdsl | Ratio |\n|---|---|---|---|")
+    student = mhdsl.parse("x ~ StudentT(3, 0, 1)")
+    call = f"""morph.metrop(
+        function(x) -2 * log1p(x^2 / 3), 0, {MORPHED_R_STEPS}, scale = {T_SCALE}, morph = morph(b = 1))"""
+    for name, options in {
+        "The same walk, morph and step": {"kernel": "rwm", "morph": mhdsl.Morph(b=1), "scale": T_SCALE},
+        '`kernel="rwm"`, with its own morph and step': {"kernel": "rwm"},
+        "The default kernel and morph": {},
+    }.items():
+        runs = fastest(call, student, options | {"draws": STEPS}, repeats)
+        show(name, *(run.ess() / run.seconds for run in runs))
 
 
 if __name__ == "__main__":

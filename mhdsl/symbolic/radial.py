@@ -12,7 +12,7 @@ import sympy
 
 from mhdsl.sampling.morph import Morph
 
-s, b, p = sympy.symbols("s b p", positive=True)
+s, b, p, w = sympy.symbols("s b p w", positive=True)
 r = sympy.Symbol("r", nonnegative=True)
 k = sympy.Symbol("k", integer=True, positive=True)
 
@@ -95,8 +95,12 @@ def numeric_source() -> str:
         lines += ["", "", f"def {radial.name}(s, k, b, r, p):"]
         guards = f"if s <= {sympy.pycode(radial.knot)}:", "else:"
         for guard, piece in zip(guards, (radial.inner, radial.outer), strict=True):
-            shared, results = sympy.cse([piece.ratio, piece.slope, sympy.powsimp(piece.log_jacobian.diff(s))])
+            wanted = sympy.Tuple(piece.ratio, piece.slope, sympy.powsimp(piece.log_jacobian.diff(s)))
             lines.append(f"    {guard}")
+            if wanted.has(p):  # one power serves for all, and the usual p needs none
+                lines.append(f"        {w} = s - r if p == 3 else (s - r) ** (p - 2)")
+                wanted = wanted.xreplace({(s - r) ** (p - n): w * (s - r) ** (2 - n) for n in range(3)})
+            shared, results = sympy.cse(list(wanted))
             lines += [f"        {name} = {sympy.pycode(value)}" for name, value in shared]
             lines.append(f"        return {', '.join(f'float({sympy.pycode(value)})' for value in results)}")
     return "\n".join([*lines, ""])
