@@ -24,15 +24,16 @@ def local(name: str) -> Symbol:
 
 
 class Tape:
-    """`moves` says whether a read has an adjoint, and `is_finite` whether it is known to be finite."""
+    """`moves` says whether a read has an adjoint, and `is_finite` whether it is finite, if that is known."""
 
-    def __init__(self, moves: Callable[[Expr], bool], is_finite: Callable[[Expr], bool]) -> None:
+    def __init__(self, moves: Callable[[Expr], bool], is_finite: Callable[[Expr], bool | None]) -> None:
         self.reads: dict[Symbol, Expr] = {}
         self.assignments: dict[Symbol, Expr] = {}
         self._moves, self._is_finite = moves, is_finite
         self._names: dict[Expr, Expr] = {}
         self._moving: set[Symbol] = set()
         self._finite: set[Symbol] = set()
+        self._meets_infinity = False
 
     def value(self, expression: Expr) -> Expr:
         """A number, or a symbol that holds the expression."""
@@ -50,8 +51,10 @@ class Tape:
         self.reads[symbol] = read
         if self._moves(read):
             self._moving.add(symbol)
-        elif self._is_finite(read):
+        elif finite := self._is_finite(read):
             self._finite.add(symbol)
+        elif finite is False:
+            self._meets_infinity = True
         return symbol
 
     def _assign(self, shallow: Expr) -> Expr:
@@ -100,7 +103,8 @@ class Tape:
     def adjoints(self, result: Expr, seed: Expr, gated: bool) -> dict[Expr, Expr]:
         """seed × ∂result/∂read, for each read that moves. `gated`: a seed of 0 must give 0, whatever else."""
         shares: dict[Expr, list[Expr]] = {result: [seed]}
-        silenced = {result} if gated else set()
+        # So must an adjoint of 0 that meets infinite data, such as the log of a zero dose in `dose^n`.
+        silenced = {result} if gated or self._meets_infinity else set()
         for symbol, node in reversed(list(self.assignments.items())):
             if symbol not in shares or symbol not in self._moving:
                 continue

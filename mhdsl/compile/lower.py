@@ -115,8 +115,12 @@ class Lowering:
             return self.lower(_choice(node.args[0], options), loops)
         if isinstance(node, Root):
             return self._root(node, loops)
-        if node.is_Pow and not (node.exp.is_Rational and node.exp.q <= 2) and self._is_non_negative(node.base, loops):
-            return self.lower(sympy.exp(Weighted(node.exp, log_of(node.base)), evaluate=False), loops)
+        if node.is_Pow and not (node.exp.is_Rational and node.exp.q <= 2):
+            # Apart, since (dose / k)^n has no derivative through its base at a dose of 0.
+            factors = node.base.as_independent(*self.evaluator.varying & symbols_of(node.base), as_Add=False)
+            if all(self._is_non_negative(factor, loops) for factor in factors):
+                power = Weighted(node.exp, sympy.Add(*map(log_of, factors)))
+                return self.lower(sympy.exp(power, evaluate=False), loops)
         arguments = self._grouped(node, loops) if node.is_Add or node.is_Mul else node.args
         return node.func(*(self.lower(argument, loops) for argument in arguments)) if node.args else node
 

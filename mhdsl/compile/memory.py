@@ -53,9 +53,9 @@ class Memory:
         array = array_and_indices(read)[0]
         return self.place(array).memory in ("scratch", "position") and not array.is_integer
 
-    def is_finite(self, read: Expr) -> bool:
+    def is_finite(self, read: Expr) -> bool | None:
         array = array_and_indices(read)[0]
-        return self.workspace.is_fixed(array) and bool(np.isfinite(self.evaluator.array(array)).all())
+        return bool(np.isfinite(self.evaluator.array(array)).all()) if self.workspace.is_fixed(array) else None
 
     def value(self, read: Expr, loops: Loops) -> str:
         array, indices = array_and_indices(read)
