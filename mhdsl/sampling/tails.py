@@ -27,6 +27,7 @@ class Tails:
     some_heavy: bool = False
     all_heavy: bool = False  # and alike in every direction, so that an isotropic morph suits them
     improper: int | None = None  # a coordinate along which the density has no finite integral
+    df: float = HEAVY / 2  # of the t that they resemble, if they are all heavy
 
 
 def probe_tails(ensemble: Ensemble) -> Tails:
@@ -53,11 +54,12 @@ def probe_tails(ensemble: Ensemble) -> Tails:
     is_isotropic = bool(np.ptp(powers) < 0.5)
     if is_isotropic and powers.max() < free + 0.001:
         return Tails(True, improper=int(ensemble.order[axes[0]]))
-    all_heavy = is_isotropic and bool(powers.max() < free + HEAVY)
-    return Tails(all_heavy or bool((on_axes < 1 + HEAVY).any()), all_heavy)
+    if is_isotropic and powers.max() < free + HEAVY:
+        return Tails(True, True, df=float(powers.max()) - free)
+    return Tails(bool((on_axes < 1 + HEAVY).any()))
 
 
-def fitted_morph(wanted: Morph, frame: Frame, positions: Floats) -> tuple[Morph, Floats]:
+def fitted_morph(wanted: Morph, frame: Frame, positions: Floats, df: float) -> tuple[Morph, Floats]:
     """The wanted maps with their centre, radius and scale set by warm-up draws that may have no variance."""
     free = positions.shape[1]
     center = np.median(positions, axis=0)
@@ -72,8 +74,9 @@ def fitted_morph(wanted: Morph, frame: Frame, positions: Floats) -> tuple[Morph,
     )
     # The median draw goes to this radius, which gives γ roughly the shape of a normal.
     if wanted.is_exponential:
-        bulk = max(1.0, 0.6 * math.sqrt(free))
-        scale /= math.exp(bulk) - math.e / 3
+        # Fitted to the ESS per step on t targets. A walk, which has both maps, likes a flatter top.
+        bulk = (1.2 if wanted.is_polynomial else 0.78) * math.sqrt(free) / max(df, 0.5) ** 0.4
+        scale /= math.exp(bulk) - math.e / 3 if bulk > 1 else math.e * (bulk**3 / 6 + bulk / 2)
     else:
         bulk = math.sqrt(free - 0.55)
         scale /= bulk

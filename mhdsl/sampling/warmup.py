@@ -211,7 +211,7 @@ class WarmUp:
         if wanted is None or self.options.morpher is None:
             return
         old = self.ensemble
-        morph, scale = fitted_morph(wanted, old.frame, self._pooled(draws)[0])
+        morph, scale = fitted_morph(wanted, old.frame, self._pooled(draws)[0], self.tails.df)
         target = self.options.morpher(replace(old.target, settings=old.settings), morph, scale)
         self.ensemble = Ensemble(target, len(old.chains), old.generator, old.workers)
         self.ensemble.move_to(target.maps.from_original(old.positions))
