@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 from mhdsl.sampling.evaluate import at_rows
 from mhdsl.target import PROBE, Floats, Target, shift_and_spread
 
-SMALLEST_Z = 2.0  # a slope that is less significant is taken for noise
-
 
 @dataclass(frozen=True)
 class Refit:
@@ -20,7 +18,7 @@ class Refit:
     coordinates: NDArray[np.intp]
     precisions: NDArray[np.intp]  # places in the settings
     centres: NDArray[np.intp]
-    # The mode PROBE leaves four arrays here in scratch: x, the pull of the rest of the model, location, scale.
+    # Where in scratch the mode PROBE leaves: x, the pull of the rest of the model, location, scale.
     probes: int
     target: Target | None = None
 
@@ -34,7 +32,7 @@ class Refit:
         return np.moveaxis(probed.reshape(-1, 4, count), 1, 0)
 
     def from_printed(self, positions: Floats) -> Floats:
-        """From the coordinates that `derive` prints to the target's first ones, which are fully non-centred."""
+        """From the coordinates that `derive` prints to the target's first, fully non-centred, ones."""
         assert self.target is not None
         x, _, location, scale = self._probe(np.zeros_like(self.target.settings), positions)
         moved = positions.copy()
@@ -43,17 +41,19 @@ class Refit:
 
     def refit(self, settings: Floats, positions: Floats, gradients: Floats) -> tuple[Floats, Floats]:
         x, pull, location, scale = self._probe(settings, positions)
-        # A Normal likelihood pulls with -precision (x - centre).
+        # A Normal likelihood pulls with -precision (x - centre). Regressing the pull on x would give the
+        # marginal precision, and x on the pull nearly the conditional one; this is their geometric mean.
         centre, mean_pull = x.mean(0), pull.mean(0)
-        offsets, tugs = x - centre, pull - mean_pull
-        xx, xg, gg = (np.einsum("ij,ij->j", a, b) for a, b in ((offsets, offsets), (offsets, tugs), (tugs, tugs)))
-        informed = -xg * np.sqrt(len(x) / (xx * gg)) > SMALLEST_Z
-        precision = np.where(informed, -xg / xx, 0.0)
-        centre = np.where(informed, centre + mean_pull / precision, 0.0)
+        precision = np.nan_to_num(pull.std(0) / x.std(0), posinf=0)
+        centre = np.where(precision > 0, centre + mean_pull / precision, 0.0)
 
-        old_shift, old_spread = shift_and_spread(location, scale, settings[self.precisions], settings[self.centres])
+        old_shift, old_spread = shift_and_spread(
+            location, scale, settings[self.precisions], settings[self.centres]
+        )
         shift, spread = shift_and_spread(location, scale, precision, centre)
         settings, moved = settings.copy(), positions.copy()
         settings[self.precisions], settings[self.centres] = precision, centre
-        moved[:, self.coordinates] = (old_shift - shift + old_spread * positions[:, self.coordinates]) / spread
+        moved[:, self.coordinates] = (
+            old_shift - shift + old_spread * positions[:, self.coordinates]
+        ) / spread
         return settings, moved

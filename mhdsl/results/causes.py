@@ -62,6 +62,13 @@ def runs_away(examined: Examination, quantity: Quantity, index: int) -> bool:
     return bool(estimates.q95[index] - estimates.q5[index] > RUNAWAY_SPREAD or high > low * RUNAWAY_RATIO > 0)
 
 
+def is_mirrored(examined: Examination, quantity: Quantity, index: int) -> bool:
+    """Whether the chains agree on an element's size, and each keeps to one sign."""
+    own = as_columns(examined.draws(quantity.name))[..., index]
+    means, spread = own.mean(1), own.std(1).mean()
+    return bool(np.ptp(np.abs(means)) < 2 * spread < min(means.max(), -means.min()))
+
+
 def swapped_coordinates(examined: Examination, chains_disagree: bool) -> tuple[int, int] | None:
     """Two coordinates that trade values between modes, or between chains that disagree."""
     run = examined.run

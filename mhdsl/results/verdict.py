@@ -75,9 +75,10 @@ def judge(examined: Examination) -> Verdict:
         return Verdict(tuple(problems))
     with np.errstate(all="ignore"):
         mixings = [_mixing(examined, quantity) for quantity in examined.parameters]
-        problems += _divergences(examined)
-        problems += _overflow(examined)
-        known_causes = [*_frozen(examined), *_label_switching(examined, mixings)]
+        is_improper = any(coordinate is not None for coordinate, _ in run.problems)
+        if not is_improper:  # or else these are only its symptoms
+            problems += [*_divergences(examined), *_overflow(examined)]
+        known_causes = [] if is_improper else [*_frozen(examined), *_label_switching(examined, mixings)]
         problems += known_causes
         if not (known_causes or run.problems):  # or else more draws would be the wrong advice
             problems += [*_poor_mixing(examined, mixings), *_hidden_drift(examined)]
@@ -206,6 +207,11 @@ def _structural_cure(examined: Examination, mixing: Mixing, index: int) -> str:
         )
     if causes.runs_away(examined, mixing.quantity, index):
         return "It drifts without settling, so the posterior is probably improper. Give it a proper prior."
+    if mixing.r_hat[index] > FAR_APART_R_HAT and causes.is_mirrored(examined, mixing.quantity, index):
+        return (
+            "The chains sit in separate modes with opposite signs, which the data cannot tell apart. "
+            "Declare one element `positive`."
+        )
     if mixing.r_hat[index] > FAR_APART_R_HAT:
         return (
             "The posterior may have separate modes (try the `tempering` kernel), or be improper or "

@@ -19,9 +19,10 @@ from mhdsl.sampling.frames import DenseFrame, Frame, ScaledFrame
 from mhdsl.sampling.morph import Morph
 from mhdsl.sampling.native.entries import announcing
 from mhdsl.sampling.native.state import DIMINISHING, FROZEN
+from mhdsl.sampling.roughness import rough_coordinates
 from mhdsl.sampling.run import COMPILING, Options, Progress, Run, Shortfall
 from mhdsl.sampling.starts import Outset, at_positions, find_outset, require_finite
-from mhdsl.sampling.warmup import WarmUp
+from mhdsl.sampling.warmup import MOST_FOR_WALKS, WarmUp
 from mhdsl.sampling.workers import Workers
 from mhdsl.target import Floats, Target
 
@@ -30,6 +31,7 @@ FIRST_BATCH_IF_COSTLY = 1000
 COSTLY_STEP = 20_000  # nanoseconds
 OPEN_ENDED_EFFORT = 4.0  # a run of no set length is prepared as one of this many thousand draws
 MOST_RETRIES = 2
+HOPELESS = 2.5  # times the budget
 
 
 def sample(
@@ -74,7 +76,8 @@ class _Sampler:
 
     def run(self) -> Run:
         options = self.options
-        effort = OPEN_ENDED_EFFORT if options.draws is None else options.draws * options.thin / 1000
+        effort = OPEN_ENDED_EFFORT if self.target.cost < COSTLY_STEP else 1.0
+        effort = effort if options.draws is None else options.draws * options.thin / 1000
         self.warm = warm = WarmUp(*self._begin(effort), options, self.progress)
         warm.run(effort)
         self.warmed = time.perf_counter()
@@ -100,14 +103,21 @@ class _Sampler:
             target = morphed = options.morpher(target, options.morph)
             initial = None if initial is None else morphed.maps.from_original(initial)
         ensemble = Ensemble(target, options.chains, np.random.default_rng(self.seed), self.workers)
-        if options.scale is None:
-            return ensemble, find_outset(ensemble, effort) if initial is None else at_positions(
-                ensemble, initial
+        if options.scale is not None:
+            frame = _fixed_frame(options.scale, ensemble.free_count)
+            return ensemble, Outset(
+                find_outset(ensemble, effort).positions if initial is None else initial, frame
             )
-        frame = _fixed_frame(options.scale, ensemble.free_count)
-        return ensemble, Outset(
-            find_outset(ensemble, effort).positions if initial is None else initial, frame
-        )
+        outset = find_outset(ensemble, effort) if initial is None else at_positions(ensemble, initial)
+        is_mixed = target.has_gradient and not ensemble.is_smooth and ensemble.free_count > MOST_FOR_WALKS
+        if options.kernel == "auto" and is_mixed:
+            rough = rough_coordinates(ensemble, outset.positions, outset.frame).tolist()
+            if rough:
+                steps = ensemble.coordinate_steps
+                ensemble = Ensemble(target, options.chains, ensemble.generator, self.workers, rough)
+                ensemble.coordinate_steps[:] = steps
+                outset = replace(at_positions(ensemble, outset.positions), landmarks=outset.landmarks)
+        return ensemble, outset
 
     def _initial_positions(self) -> Floats | None:
         if self.options.initial is None:
@@ -133,10 +143,11 @@ class _Sampler:
         saved = self.checkpoint and self.checkpoint.take_up(ensemble, attempt, purpose)
         self.draws = saved or Draws.empty(options.chains, first, self.target.size)
         adaptation = DIMINISHING if options.adaptation == "diminishing" else FROZEN
+        budget = limits.step_budget(ensemble.step_cost)
         while True:
             ensemble.fill(self.draws, self.thin, adaptation, self._after_block)
             done, spent = self.draws.done, float(self.draws.statistic("n_steps").sum())
-            if may_retry and spent < limits.MOST_EVALUATIONS / 8 and self.draws.statistic("diverging").any():
+            if may_retry and spent < budget / 8 and self.draws.statistic("diverging").any():
                 return None
             run = self.result()
             if options.draws is not None or self.shortfall is None or run.problems:
@@ -144,10 +155,15 @@ class _Sampler:
             needed = self.shortfall(run)
             if needed <= 1:
                 return run
-            allowed = min(most, int(done * limits.MOST_EVALUATIONS / spent))
+            allowed = min(most, int(done * budget / spent))
             if allowed < 1.1 * done:
                 spent_note = f"The run stopped at its budget, after {done:,} draws and {spent:,.0f} steps."
                 return replace(run, notes=(*run.notes, spent_note))
+            if done >= 4 * first and done * needed > HOPELESS * allowed:
+                early = (
+                    f"The run stopped after {done:,} draws: the budget of {allowed:,} would not be enough."
+                )
+                return replace(run, notes=(*run.notes, early))
             growth = max(1.3 * needed, 1.5) if needed < 3 else 4.0
             self.draws = self.draws.resized(min(100 * math.ceil(done * growth / 100), allowed))
 

@@ -54,7 +54,7 @@ class Atlas:
             self.frames[k] = fit_frame(self.frames[k], positions[own], gradients[own], "full").as_dense()
 
     def install(self, ensemble: Ensemble, move: Entry) -> None:
-        frames: list[DenseFrame] = self.frames
+        frames: list[DenseFrame] = [*self.frames, ensemble.frame.as_dense()]
         arrays = {
             "centers": [frame.center for frame in frames],
             "rows": [frame.matrix for frame in frames],
@@ -64,7 +64,7 @@ class Atlas:
             "shares": self._proposed_shares,
         }
         pointers = {name: ensemble.keep(f"mode {name}", array) for name, array in arrays.items()}
-        ensemble.set(modes=Modes(len(frames), move.address, **pointers))
+        ensemble.set(modes=Modes(len(self.frames), move.address, **pointers))
 
     def unvisited(self, positions: Floats) -> bool:
         """Whether some chain never entered a mode that seems to hold real mass."""
@@ -75,6 +75,17 @@ class Atlas:
     def real_peaks(self) -> Floats | None:
         peaks: Floats = self.peaks[self.shares > REAL_SHARE]
         return peaks if len(peaks) > 1 else None
+
+
+def are_alike(modes: list[Mode]) -> bool:
+    """Whether the modes that matter have one height, which only a symmetry of the model gives."""
+    heights = [mode.height for mode in modes if mode.log_mass > modes[0].log_mass + math.log(REAL_SHARE)]
+    return bool(np.ptp(heights) < 1e-3)
+
+
+def have_mixed(positions: Floats) -> bool:
+    """Whether, in each coordinate, the chains' means vary less than the draws within them do."""
+    return len(positions) == 1 or not (positions.mean(1).var(0, ddof=1) > positions.var(1).mean(0)).any()
 
 
 def are_separated(positions: Floats) -> bool:

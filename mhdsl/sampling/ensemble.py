@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from mhdsl.sampling.evaluate import describe
+from mhdsl.sampling.evaluate import describe, seconds_per_call
 from mhdsl.sampling.frames import Frame, unit_frame
-from mhdsl.sampling.native.entries import Entry, advance, climb, integer_sweep, user_proposals
+from mhdsl.sampling.native.entries import Entry, advance, climb, held_sweep, user_proposals
 from mhdsl.sampling.native.layout import pointer
 from mhdsl.sampling.native.state import DIAL, STATISTICS, WORK_VECTORS, Chain, Point, Random
 from mhdsl.sampling.workers import Workers
 from mhdsl.target import Floats, Target
 
 BLOCK_SECONDS = 0.1  # between returns to Python
+TOLERANCE = 1e-4  # of a climb's log density; a mode is wanted only to within a fraction of its width
 PADDING = 16  # doubles between two chains' memory, so that threads share no cache line
 STEP_OVERHEAD = 60  # nanoseconds that a step costs besides the density
 
@@ -54,12 +55,23 @@ class Draws:
 
 
 class Ensemble:
-    def __init__(self, target: Target, count: int, generator: np.random.Generator, workers: Workers) -> None:
+    def __init__(
+        self,
+        target: Target,
+        count: int,
+        generator: np.random.Generator,
+        workers: Workers,
+        rough: Sequence[int] = (),
+    ) -> None:
+        """`rough` coordinates have walls or jumps, and take steps of their own."""
         self.target, self.generator, self.workers = target, generator, workers
         self.settings = np.array(target.settings, np.float64)
-        self._order_coordinates()
+        self._order_coordinates(rough)
+        self.is_smooth = target.has_gradient  # near the mass, so that gradients tell of modes and scales
+        self._slopes: Floats | None = None
         self.step_cost = target.cost + STEP_OVERHEAD + 2 * target.size  # nanoseconds
-        self._seconds_per_transition = 1e-9 * self.step_cost * (10 + target.integers)
+        self._seconds_per_step = max(1e-9 * self.step_cost, seconds_per_call(target))  # only for scheduling
+        self._seconds_per_transition = self._seconds_per_step * (10 + len(self.swept))
         self._alive: dict[str, object] = {}  # what the chains point to
         self.replicas = np.empty((count, 0))  # the tempering ladder's, if there is one
 
@@ -74,39 +86,39 @@ class Ensemble:
         self.dials = self._memory[:, point : point + DIAL]
         self.coordinate_steps = self._memory[:, point + DIAL : state : DIAL]
         self.coordinate_steps[:] = 1.0
+        self.coordinate_turns = self._memory[:, point + DIAL + 1 : state : DIAL]
         streams = generator.bit_generator.random_raw((count, 4)).tolist()
         start, shared = pointer(self._memory), self._shared_fields()
         self.chains = [self._chain(start + 8 * width * k, streams[k], shared) for k in range(count)]
         self.use_frame(unit_frame(free))
 
-    def _order_coordinates(self) -> None:
+    def _order_coordinates(self, rough: Sequence[int]) -> None:
         """Those that the kernel moves come first. The others are held, and have moves of their own."""
-        target = self.target
+        target, self.rough = self.target, rough
         self.order = np.arange(target.size)
         self.free_count = target.dimension
         self.free: Any = slice(target.dimension)  # indexes the last axis of positions
-        self.held_moves: list[Entry] = []
-        if target.proposals:
-            proposed = np.concatenate([proposal.coordinates for proposal in target.proposals])
+        self.swept = self.order[target.dimension :]
+        if target.proposals or rough:
+            proposed = np.array([k for proposal in target.proposals for k in proposal.coordinates], int)
             others = np.setdiff1d(self.order, proposed)
-            self.free = others[others < target.dimension]
+            is_swept = (others >= target.dimension) | np.isin(others, rough)
+            self.free, self.swept = others[~is_swept], others[is_swept]
             self.free_count = len(self.free)
-            self.order = np.concatenate((self.free, proposed, others[self.free_count :]))
-            self.held_moves.append(user_proposals)
-        self._swept = target.size - self.free_count - sum(len(p.coordinates) for p in target.proposals)
-        if self._swept:
-            self.held_moves.append(integer_sweep)
+            self.order = np.concatenate((self.free, proposed, self.swept))
+        self.held_moves = [user_proposals] * bool(target.proposals) + [held_sweep] * bool(len(self.swept))
 
     def _shared_fields(self) -> dict[str, Any]:
         target = self.target
         fields = {"free": self.free_count, "order": pointer(self.order), "stop": pointer(self.workers.stop)}
+        fields |= {"permuted": not isinstance(self.free, slice), "swept": len(self.swept)}
         if target.proposals:
             table = np.array([(p.function.address, len(p.coordinates)) for p in target.proposals], np.int64)
             fields |= {"proposals": self.keep("proposals", table), "proposal_count": len(table)}
         if target.integers:
-            seen = np.nan_to_num(target.starts[:, target.dimension :], posinf=0, neginf=0)
-            reach = np.maximum(np.ptp(seen, axis=0), 1.0) if len(seen) else np.ones(target.integers)
-            fields |= {"reach": self.keep("reach", reach), "swept": self._swept}
+            seen = np.nan_to_num(target.starts[:, target.dimension :], posinf=0, neginf=0).round()
+            seen = seen if len(seen) else np.zeros((1, target.integers))
+            fields["ranges"] = self.keep("ranges", np.c_[seen.min(0), np.maximum(np.ptp(seen, axis=0), 1.0)])
         return fields | {"model": describe(target, self.settings, None)}
 
     def _chain(self, address: int, stream: list[int], shared: dict[str, Any]) -> Chain:
@@ -141,7 +153,15 @@ class Ensemble:
         self.frame = frame
         compiled, self._alive["frame"] = frame.as_map()
         self.set(frame=compiled)
+        if self._slopes is not None:
+            self.follow(self._slopes)
         self.move_to(self.positions if positions is None else positions)
+
+    def follow(self, slopes: Floats) -> None:
+        """Let the free coordinates move with each swept one, by a row of these."""
+        self._slopes = slopes
+        whitened = self.frame.whiten(self.frame.center + slopes)
+        self.set(followers=self.keep("followers", whitened), has_followers=bool(slopes.any()))
 
     def move_to(self, positions: Floats) -> None:
         self.positions[:] = positions
@@ -158,18 +178,18 @@ class Ensemble:
     def densities(self) -> Floats:
         return np.array([chain.current.density for chain in self.chains])
 
-    def climb(self, starts: Floats, iterations: int) -> tuple[Floats, Floats]:
+    def climb(self, starts: Floats, iterations: int, tolerance: float = TOLERANCE) -> tuple[Floats, Floats]:
         """Where each start ends after going uphill, and the log density there."""
         ends, heights, count = starts.copy(), np.empty(len(starts)), len(self.chains)
         whitened = self.frame.whiten(starts[:, self.free])
-        self.set(iterations=iterations)
+        self.set(iterations=iterations, tolerance=tolerance)
         for first in range(0, len(starts), count):
             chains = self.chains[: len(starts) - first]
             rows, used = slice(first, first + count), slice(len(chains))
             self.positions[used], self.whitened[used] = starts[rows], whitened[rows]
             for chain in chains:
                 chain.current.known = 0
-            self.workers.each(climb, chains, 1e-9 * self.step_cost * min(iterations, 40) * len(chains))
+            self.workers.each(climb, chains, self._seconds_per_step * min(iterations, 40) * len(chains))
             self.target.raise_pending()
             ends[rows], heights[rows] = self.positions[used], [chain.current.density for chain in chains]
         return ends, heights
@@ -177,7 +197,7 @@ class Ensemble:
     def fill(self, draws: Draws, thin: int, adaptation: int, after_block: Callable[[Draws], None]) -> None:
         """Make the remaining draws, in blocks. After Ctrl-C, `done` counts those that all chains made."""
         positions, statistics = pointer(draws.positions), pointer(draws.statistics)
-        gradients = 0 if draws.gradients is None else pointer(draws.gradients)
+        gradients: Any = 0 if draws.gradients is None else pointer(draws.gradients)
         count, stride = len(self.chains), draws.planned * self.target.size * 8
         for k, chain in enumerate(self.chains):
             chain.positions, chain.gradients = positions + k * stride, gradients + k * stride

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import time
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from mhdsl.sampling.native.layout import pointer
 from mhdsl.sampling.native.state import Batch, Model
 from mhdsl.target import DENSITY, GRADIENT, VALUES, Floats, Target
 
+SPELL = 0.05  # seconds
 PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 5, ctypes.c_int64)
 _function = functools.lru_cache(maxsize=64)(PROTOTYPE)
 
@@ -51,10 +53,25 @@ def at_rows(
     gradient = pointer(memory)
     scratch = gradient + memory.itemsize * target.size
     source = scratch if mode == VALUES else gradient
-    inputs = describe(target, settings, scratch), mode, len(positions), pointer(positions)
-    evaluate_rows(Batch(*inputs, pointer(returned), gradient, source, width, pointer(results)))
-    target.raise_pending()
+    inputs = describe(target, settings, scratch), mode, 0, 0, pointer(positions)
+    batch = Batch(*inputs, pointer(returned), gradient, source, width, pointer(results))
+    evaluate_rows.address  # noqa: B018  (compiling must not be timed)
+    rows = 1
+    while batch.row < len(positions):  # in spells, between which Python can hear Ctrl-C
+        batch.rows, began = min(batch.row + rows, len(positions)), time.perf_counter()
+        evaluate_rows(batch)
+        target.raise_pending()
+        rows = 1 + int(rows * SPELL / (time.perf_counter() - began + 1e-7))
     return returned, results
+
+
+def seconds_per_call(target: Target) -> float:
+    """By the clock, so it may decide when to return to Python but nothing about the draws."""
+    position = target.starts[0] if len(target.starts) else np.zeros(target.size)
+    began = time.perf_counter()
+    _at_one(target, target.settings, position, DENSITY)
+    seconds = time.perf_counter() - began
+    return seconds if seconds > 1e-3 else 0.0  # a shorter time is mostly Python's
 
 
 def density(target: Target, settings: Floats, position: ArrayLike) -> float:

@@ -20,8 +20,14 @@ MOST_STEPS = 10**12  # of warm-up, or between two draws
 # With no `draws`, the run stops at whichever of these comes first.
 MOST_DRAWS = 100_000  # in each chain
 MOST_EVALUATIONS = 50_000_000  # of the density, over all chains
+FEWEST_EVALUATIONS = 200_000  # a costly density gets fewer, down to these:
+MOST_NANOSECONDS = 3e11  # as many as this allows, by the cost that was counted from its code
 SHAPES = ("auto", "scalar", "diagonal", "full")
 ADAPTATIONS = ("two-stage", "diminishing")
+
+
+def step_budget(step_cost: float) -> float:
+    return min(max(MOST_NANOSECONDS / step_cost, FEWEST_EVALUATIONS), MOST_EVALUATIONS)
 
 
 def draws_that_fit(target: Target, chains: int) -> int:

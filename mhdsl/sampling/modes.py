@@ -9,17 +9,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mhdsl.sampling import evaluate
-from mhdsl.sampling.ensemble import Ensemble
+from mhdsl.sampling.ensemble import TOLERANCE, Ensemble
 from mhdsl.sampling.frames import DenseFrame, unit_frame
 from mhdsl.target import Floats
 
 CLIMB_ITERATIONS = 500
+FINE_TOLERANCE = 1e-9
 DIFFERENCE = 1e-4  # the Hessian's step, in the frame so far
 TRUSTED_CURVATURES = 1e-6, 1e5  # outside these, that step was too short or too long
 ROUNDS = 6
 SAME_MODE = 1.0  # standard deviations
 NEGLIGIBLE = math.log(1e-5)  # of a mode's mass, against the heaviest
-MOST_MODES = 24
+SOUND_MISFIT = 1.5  # a normal approximation whose log weights vary less is a good enough start
+MOST_MODES = 48
+UNKNOWN, IRREGULAR = -1, -2
+RIVAL = 5.0  # a summit that is no further below the heaviest mode may hold real mass
+SAME_HEIGHT = 0.01
+ENOUGH_VISITS = 5  # a mode as easy to reach would then be missed once in 150 searches
+LONELY_SHARE = 0.05
 TRIAL_DRAWS = 24
 
 
@@ -30,34 +37,95 @@ class Mode:
     log_mass: float
     trials: Floats  # draws from the approximation
     misfit: float  # the sd of their log importance weights
+    typical_misfit: float = 0.0  # their median distance from the mode's own
 
 
-def find_modes(ensemble: Ensemble, starts: Floats) -> list[Mode]:
-    """The modes of real mass, heaviest first. None, if the highest point found is not a regular mode."""
-    first = _settle(ensemble, starts[:1], unit_frame(starts.shape[1]).as_dense())
-    if first is None or len(starts) == 1:
-        return [first] if first else []
-    # The first mode's frame makes the other climbs short.
-    ensemble.use_frame(first.frame)
-    ends, heights = ensemble.climb(starts[1:], CLIMB_ITERATIONS)
-    modes, highest, newest = [first], first.height, first
-    # Width can make up for height, but hardly by more than a factor of 10^6 in each coordinate.
-    margin = -NEGLIGIBLE + 14 * starts.shape[1]
-    is_open = np.ones(len(ends), bool)
-    for _ in range(2 * MOST_MODES):
-        is_open &= _is_elsewhere(newest, ends, heights) & (heights > highest - margin)
-        if not is_open.any() or len(modes) == MOST_MODES:
-            break
-        index = int(np.where(is_open, heights, -np.inf).argmax())
-        is_open[index] = False
-        mode = _settle(ensemble, ends[index : index + 1], first.frame)
-        if mode is None and heights[index] > highest + 1:
+class ModeSearch:
+    """Climbs from starts, batch by batch, and counts how many reach each mode."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self.ensemble, self._found = ensemble, list[Mode]()
+        self._ends, self._heights = np.empty((0, ensemble.free_count)), np.empty(0)
+        self._owners = np.empty(0, int)  # the mode that each end is at, or UNKNOWN or IRREGULAR
+        self._is_full = False
+
+    @property
+    def climbs(self) -> int:
+        return len(self._heights)
+
+    @property
+    def modes(self) -> list[Mode]:
+        """Those of real mass, heaviest first. None, if mass may lie where there is no regular mode."""
+        found = sorted(self._found, key=lambda mode: -mode.log_mass)
+        if not found or (self._heights[self._owners == IRREGULAR] > found[0].height - RIVAL).any():
             return []
-        if mode is not None and all(_is_elsewhere(known, mode.frame.center, mode.height) for known in modes):
-            modes.append(newest := mode)
-            highest = max(highest, mode.height)
-    modes.sort(key=lambda mode: -mode.log_mass)
-    return [mode for mode in modes if mode.log_mass > modes[0].log_mass + NEGLIGIBLE]
+        return [mode for mode in found if mode.log_mass > found[0].log_mass + NEGLIGIBLE]
+
+    def _visits(self) -> NDArray[np.intp]:
+        """How many climbs reached each mode that matters."""
+        masses = np.array([mode.log_mass for mode in self._found])
+        visits = np.bincount(self._owners[self._owners >= 0], minlength=len(masses))
+        return np.compress(masses > masses.max() + math.log(0.01), visits)
+
+    @property
+    def wants_more(self) -> bool:
+        """Good and Turing: the share of climbs that ended alone is the chance that the next ends anew."""
+        if not self.modes or self._is_full:
+            return False
+        gaps = np.diff(np.sort(self._heights), prepend=-np.inf, append=np.inf) > SAME_HEIGHT
+        alone = np.count_nonzero(gaps[:-1] & gaps[1:] & (self._owners[np.argsort(self._heights)] == UNKNOWN))
+        return bool(self._visits().min() < ENOUGH_VISITS or alone > 2 + LONELY_SHARE * self.climbs)
+
+    @property
+    def has_missed_some(self) -> bool:
+        """Whether there are probably more modes of real mass than were found."""
+        return self._is_full or bool(np.count_nonzero(self._visits() == 1) > 1)
+
+    def add(self, starts: Floats) -> None:
+        ensemble, unit = self.ensemble, unit_frame(starts.shape[1]).as_dense()
+        if not self.climbs and (first := _settle(ensemble, starts[:1], unit)):
+            self._found.append(first)
+            self._record(first.frame.center[None], np.array([first.height]))
+            starts = starts[1:]
+        if not len(starts):
+            return
+        # A mode's frame makes the other climbs short.
+        frame = max(self._found, key=lambda mode: mode.height).frame if self._found else unit
+        ensemble.use_frame(frame)
+        self._record(*ensemble.climb(starts, CLIMB_ITERATIONS))
+        # Width can make up for height, but hardly by more than a factor of 10^3 in each coordinate.
+        lowest = self._heights.max() + NEGLIGIBLE - 7 * starts.shape[1]
+        for _ in range(2 * MOST_MODES):
+            heights = np.where(self._owners == UNKNOWN, self._heights, -np.inf)
+            index = int(heights.argmax())
+            if not heights[index] > lowest or not self._identify(index, frame):
+                break
+
+    def _record(self, ends: Floats, heights: Floats) -> None:
+        owners = np.full(len(ends), UNKNOWN)
+        for number, mode in enumerate(self._found):
+            owners[~_is_elsewhere(mode, ends, heights)] = number
+        self._ends, self._heights = np.concatenate((self._ends, ends)), np.append(self._heights, heights)
+        self._owners = np.append(self._owners, owners)
+
+    def _identify(self, index: int, frame: DenseFrame) -> bool:
+        """Find the mode at one end. Returns whether it is worth going on to lower ends."""
+        mode, owners = _settle(self.ensemble, self._ends[index : index + 1], frame), self._owners
+        if mode is None:
+            owners[(owners == UNKNOWN) & (self._heights > self._heights[index] - 0.1)] = IRREGULAR
+            return bool(self.modes)
+        for number, known in enumerate(self._found):
+            if not _is_elsewhere(known, mode.frame.center, mode.height):
+                owners[index] = number
+                return True
+        modes = self.modes
+        if len(modes) >= MOST_MODES and mode.log_mass < modes[0].log_mass + 1:
+            self._is_full = mode.log_mass > modes[0].log_mass + math.log(0.01)
+            return False
+        owners[(owners == UNKNOWN) & ~_is_elsewhere(mode, self._ends, self._heights)] = len(self._found)
+        owners[index] = len(self._found)
+        self._found.append(mode)
+        return True
 
 
 def _is_elsewhere(mode: Mode, positions: Floats, heights: Floats | float) -> NDArray[np.bool_]:
@@ -69,10 +137,11 @@ def _is_elsewhere(mode: Mode, positions: Floats, heights: Floats | float) -> NDA
 def _settle(ensemble: Ensemble, start: Floats, frame: DenseFrame) -> Mode | None:
     """Climb and measure the curvature, until both were done in a frame of about the right scale."""
     free = start.shape[1]
+    tolerance = TOLERANCE
     for _ in range(ROUNDS):
         frame = DenseFrame(start[0], frame.matrix, frame.inverse)
         ensemble.use_frame(frame)
-        start, (height,) = ensemble.climb(start, CLIMB_ITERATIONS)
+        start, (height,) = ensemble.climb(start, CLIMB_ITERATIONS, tolerance)
         steps = DIFFERENCE * frame.matrix.T
         around = np.concatenate((start + steps, start - steps, start))
         forces = frame.forces(evaluate.gradients(ensemble.target, ensemble.settings, around)[1])
@@ -85,7 +154,11 @@ def _settle(ensemble: Ensemble, start: Floats, frame: DenseFrame) -> Mode | None
         distance = forces[-1] @ axes * widths  # to the top, by Newton's step
         is_measured = TRUSTED_CURVATURES[0] < curvatures[0] and curvatures[-1] < TRUSTED_CURVATURES[1]
         if is_measured and distance @ distance < 0.01:
-            return _weighed(ensemble, frame, float(height))
+            mode = _weighed(ensemble, frame, float(height))
+            # A climb that stalls in a curved valley looks like a mode, until it is measured again.
+            if mode.misfit < SOUND_MISFIT or np.abs(np.log(curvatures)).max() < 0.1:
+                return mode
+            tolerance = FINE_TOLERANCE
     return None
 
 
@@ -94,6 +167,9 @@ def _weighed(ensemble: Ensemble, frame: DenseFrame, height: float) -> Mode:
     trials = frame.center + frame.offsets(whitened)
     densities = evaluate.densities(ensemble.target, ensemble.settings, trials)
     errors = densities - height + 0.5 * (whitened * whitened).sum(1)
+    typical = float(np.sort(np.abs(errors))[TRIAL_DRAWS // 2])
     errors -= errors.sum() / TRIAL_DRAWS
     misfit = math.sqrt(errors @ errors / TRIAL_DRAWS)
-    return Mode(frame, height, height + frame.log_volume, trials, misfit if misfit < math.inf else math.inf)
+    return Mode(
+        frame, height, height + frame.log_volume, trials, misfit if misfit < math.inf else math.inf, typical
+    )

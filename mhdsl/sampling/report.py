@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +25,7 @@ def describe_run(warm: WarmUp, draws: Draws, thin: int, seed: int, seconds: dict
     ensemble, target = warm.ensemble, warm.ensemble.target
     positions = np.ascontiguousarray(draws.positions[:, : draws.done])
     names = COMMON_STATISTICS + (warm.tuning.kernel.statistics if ensemble.free_count else ())
-    statistics = {
+    statistics: dict[str, NDArray[Any]] = {
         name: draws.statistic(name).astype(TYPES.get(name, np.float64), copy=False) for name in names
     }
     modes = warm.scattered if warm.atlas is None else warm.atlas.real_peaks
@@ -51,7 +52,7 @@ def describe_run(warm: WarmUp, draws: Draws, thin: int, seed: int, seconds: dict
     )
 
 
-def _notes(warm: WarmUp, thin: int, statistics: dict[str, NDArray[np.generic]]) -> Iterator[str]:
+def _notes(warm: WarmUp, thin: int, statistics: dict[str, NDArray[Any]]) -> Iterator[str]:
     target, tuning = warm.ensemble.target, warm.tuning
     if isinstance(target, MorphedTarget):
         reason = "" if target.scale is None else f" to lighten its tails, {_placing(target, target.scale)}"
@@ -62,6 +63,8 @@ def _notes(warm: WarmUp, thin: int, statistics: dict[str, NDArray[np.generic]]) 
     if tuning.rungs:
         reason = "" if warm.options.kernel == "tempering" else "The chains stayed apart in warm-up. "
         yield f"{reason}Each chain was tempered over {tuning.rungs} rungs."
+    if rough := len(warm.ensemble.rough):
+        yield f"The density has walls or jumps along {rough:,} of the coordinates, which were moved singly."
     if tuning.caution:
         yield "Divergences led to a smaller step and another warm-up."
     if thin != warm.options.thin:
@@ -79,6 +82,14 @@ def _placing(target: MorphedTarget, scale: Floats) -> str:
 
 
 def _problems(warm: WarmUp, draws: Draws, positions: Floats) -> Iterator[tuple[int | None, str]]:
+    if warm.outset.has_more_modes and warm.atlas is not None:
+        yield (
+            None,
+            (
+                "A symmetry of the model gives more equal modes than could be found, so the draws cover only "
+                "some. Break it with `ordered` or `positive`."
+            ),
+        )
     if warm.tails.improper is not None:
         yield warm.tails.improper, IMPROPER
     elif positions.size and not max(positions.max(), -positions.min()) < RUNAWAY:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,15 +12,19 @@ from mhdsl.sampling import evaluate
 from mhdsl.sampling.ensemble import Draws, Ensemble
 from mhdsl.sampling.fitting import ALWAYS_DENSE, fit_frame
 from mhdsl.sampling.frames import Frame, ScaledFrame, diagonal_of, unit_frame
-from mhdsl.sampling.modes import Mode, find_modes
+from mhdsl.sampling.modes import SOUND_MISFIT, Mode, ModeSearch
 from mhdsl.sampling.native.entries import scouting_sweep
 from mhdsl.sampling.native.state import WARMING
+from mhdsl.sampling.roughness import is_rough
 from mhdsl.target import Floats, Target
 
 BOXES = (2.0, 0.5, 0.0, 10.0, 1e-2, 1e2, 1e4)  # half-widths, tried in turn
 MOST_FOR_LAPLACE = 100  # coordinates
 SEARCH_NANOSECONDS = 1e6  # for each 1,000 draws that are wanted
 FEWEST_STARTS, MOST_STARTS = 6, 64
+CLIMB_STEPS = 40  # roughly
+LONG_SEARCH_NANOSECONDS = 5e7  # when the first climbs end in different places
+MOST_CLIMBS = 40, 1000  # in that search, for a costly density and a cheap one
 SHORT_CLIMB = 30  # iterations; going to the top would lead into the neck of any funnel
 SCOUTING_SWEEPS = 80
 SCOUT_STEP_IN_SDS = 5.0
@@ -32,45 +36,82 @@ class Outset:
     frame: Frame
     modes: list[Mode] = field(default_factory=list)  # if they were looked for, and found
     landmarks: Floats | None = None  # dispersed points that tempering should be able to reach
+    has_more_modes: bool = False  # of real mass, than the search could find
 
-
-def trusts_gradient(target: Target) -> bool:
-    """A gradient knows nothing of walls, so it then says little about modes and scales."""
-    return target.has_gradient and not target.has_walls
+    @property
+    def is_nearly_normal(self) -> bool:
+        return len(self.modes) == 1 and self.modes[0].misfit < SOUND_MISFIT
 
 
 def find_outset(ensemble: Ensemble, effort: float) -> Outset:
-    """Search from as many starts as the cost of the density allows."""
-    target, free = ensemble.target, ensemble.free_count
-    is_smooth = trusts_gradient(target) and free > 0
-    steps = 40 if is_smooth else SCOUTING_SWEEPS * target.size
-    count = round(effort * SEARCH_NANOSECONDS / (steps * (ensemble.step_cost + 600)))
-    count = min(max(count, FEWEST_STARTS), MOST_STARTS)
-    starts = _finite_starts(ensemble, FEWEST_STARTS if target.log_concave else count)
-    if is_smooth and free == target.size <= MOST_FOR_LAPLACE:
-        modes = find_modes(ensemble, starts[:1] if target.log_concave else starts)
-        if modes:
-            return _around_modes(ensemble, modes, starts)
-    if is_smooth:
-        ensemble.use_frame(unit_frame(free))
-        ends, heights = ensemble.climb(starts, SHORT_CLIMB)
-    else:
-        ends, heights = _scout(ensemble, starts)
+    """By gradients, unless the density turns out to have walls or jumps near its mass."""
+    target = ensemble.target
+    if ensemble.is_smooth and ensemble.free_count:
+        outset = _uphill(ensemble, effort)
+        if outset.is_nearly_normal and not target.has_walls:
+            return outset
+        if not is_rough(ensemble, outset.positions, outset.frame):
+            return outset
+        ensemble.is_smooth = False
+    starts = _finite_starts(ensemble, _start_count(ensemble, effort, SCOUTING_SWEEPS * target.size))
+    ends, heights = _scout(ensemble, starts)
     outset = at_positions(ensemble, _spread_out(ends, heights, len(ensemble.chains)))
-    positions = _dispersed(ensemble, outset.positions, outset.frame) if is_smooth else outset.positions
-    return Outset(positions, outset.frame, landmarks=np.concatenate((starts, ends)))
+    return replace(outset, landmarks=np.concatenate((starts, ends)))
+
+
+def _start_count(ensemble: Ensemble, effort: float, steps: int) -> int:
+    """As many as the cost of the density allows."""
+    count = round(effort * SEARCH_NANOSECONDS / (steps * (ensemble.step_cost + 600)))
+    return min(max(count, FEWEST_STARTS), MOST_STARTS)
+
+
+def _uphill(ensemble: Ensemble, effort: float) -> Outset:
+    target, free = ensemble.target, ensemble.free_count
+    count = FEWEST_STARTS if target.log_concave else _start_count(ensemble, effort, CLIMB_STEPS)
+    starts = _finite_starts(ensemble, count)
+    if free == target.size <= MOST_FOR_LAPLACE:
+        search = ModeSearch(ensemble)
+        search.add(starts[:1] if target.log_concave else starts)
+        most = np.clip(LONG_SEARCH_NANOSECONDS / (CLIMB_STEPS * ensemble.step_cost), *MOST_CLIMBS)
+        while not target.log_concave and search.climbs < most and search.wants_more:
+            search.add(_recombined(ensemble, search.climbs))
+            most -= 1  # in case none of them had a finite density
+        if search.modes:
+            return replace(
+                _around_modes(ensemble, search.modes, starts), has_more_modes=search.has_missed_some
+            )
+    ensemble.use_frame(unit_frame(free))
+    ends, heights = ensemble.climb(starts, SHORT_CLIMB)
+    positions = _spread_out(ends, heights, len(ensemble.chains))
+    frame = _local_scales(ensemble, positions[0])
+    return Outset(_dispersed(ensemble, positions, frame), frame, landmarks=np.concatenate((starts, ends)))
+
+
+def _recombined(ensemble: Ensemble, count: int) -> Floats:
+    """New starts, in which each coordinate falls between two neighbouring ones of the target's own."""
+    target, generator = ensemble.target, ensemble.generator
+    starts = _in_box(ensemble, target.starts, count, BOXES[0])
+    if len(known := np.sort(target.starts, axis=0)) > 1:
+        shape = count - count // 4, target.size
+        below = generator.integers(len(known) - 1, size=shape)
+        low, high = (np.take_along_axis(known, below + k, axis=0) for k in (0, 1))
+        starts[: shape[0]] = low + (high - low) * generator.random(shape)
+    finite: Floats = starts[np.isfinite(evaluate.densities(target, ensemble.settings, starts))]
+    return finite
 
 
 def at_positions(ensemble: Ensemble, positions: Floats) -> Outset:
     """Start exactly here, with scales measured nearby."""
-    center = positions[0, ensemble.free]
     if not ensemble.free_count:
         return Outset(positions, unit_frame(0))
-    if trusts_gradient(ensemble.target):
-        return Outset(positions, _local_scales(ensemble, positions[0]))
+    if ensemble.is_smooth:
+        frame = _local_scales(ensemble, positions[0])
+        ensemble.is_smooth = bool(ensemble.rough) or not is_rough(ensemble, positions, frame)
+        if ensemble.is_smooth:
+            return Outset(positions, frame)
     _scout(ensemble, positions)
     steps = np.exp(np.log(ensemble.coordinate_steps[:, ensemble.free]).mean(0))
-    return Outset(positions, ScaledFrame(center, steps / SCOUT_STEP_IN_SDS))
+    return Outset(positions, ScaledFrame(positions[0, ensemble.free], steps / SCOUT_STEP_IN_SDS))
 
 
 def require_finite(target: Target, positions: Floats, message: str) -> None:
@@ -90,7 +131,8 @@ def _finite_starts(ensemble: Ensemble, count: int) -> Floats:
         densities = evaluate.densities(target, ensemble.settings, starts)
         finite = np.isfinite(densities + starts.sum(1))
         if finite.any():
-            return starts[finite][np.argsort(-densities[finite], kind="stable")][: count + MOST_STARTS]
+            best: Floats = starts[finite][np.argsort(-densities[finite], kind="stable")]
+            return best[: count + MOST_STARTS]
         starts = _in_box(ensemble, priors, MOST_STARTS, half_width)
         # Bounds that no transform removes most often keep coordinates positive.
         starts = np.concatenate((priors, starts, np.abs(starts)))
@@ -164,6 +206,7 @@ def _scout(ensemble: Ensemble, starts: Floats) -> tuple[Floats, Floats]:
     """Where a short walk from each start ends, and the log density there."""
     count, ends, heights = len(ensemble.chains), [], []
     ensemble.use_moves([scouting_sweep] if ensemble.free_count else [])
+    ensemble.use_frame(unit_frame(ensemble.free_count))
     for first in range(0, len(starts), count):
         ensemble.move_to(starts[np.arange(first, first + count) % len(starts)])
         ensemble.coordinate_steps[:] = 1.0
@@ -188,4 +231,4 @@ def _spread_out(ends: Floats, heights: Floats, count: int) -> Floats:
     while len(chosen) < min(count, len(ends)):
         distances = np.minimum(distances, ((scaled - scaled[chosen[-1]]) ** 2).sum(1))
         chosen.append(int(distances.argmax()))
-    return ends[np.resize(chosen, count)]
+    return np.take(ends, np.resize(chosen, count), axis=0)

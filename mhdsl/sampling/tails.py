@@ -16,9 +16,11 @@ from mhdsl.target import Floats
 
 NEAR, FAR = 1e4, 1e8  # standard deviations
 MOST_AXES, RANDOM_RAYS = 16, 4
+NARROWEST_RIDGE = 1e11  # its length over its width; beyond this only rounding stops the chains
 HEAVY = 6.0  # degrees of freedom: a t with fewer counts as heavy
 IMPROPER = (
-    "The density does not fall off as this grows, so the posterior is improper. Give it a proper prior."
+    "The density does not fall off in one direction along this, so the posterior is improper: the data do "
+    "not identify it. Give it a proper prior."
 )
 
 
@@ -57,6 +59,23 @@ def probe_tails(ensemble: Ensemble) -> Tails:
     if is_isotropic and powers.max() < free + HEAVY:
         return Tails(True, True, df=float(powers.max()) - free)
     return Tails(bool((on_axes < 1 + HEAVY).any()))
+
+
+def runaway(ensemble: Ensemble, outset: Floats) -> int | None:
+    """For chains that have not mixed: a coordinate that leads them along an endless ridge, or into a cone."""
+    positions, frame, free = ensemble.positions, ensemble.frame, ensemble.order[: ensemble.free_count]
+    if isinstance(frame, DenseFrame):
+        narrowness = np.sqrt(frame.variances) * np.linalg.norm(frame.inverse, axis=0)
+        if narrowness.max() > NARROWEST_RIDGE:
+            return int(free[narrowness.argmax()])
+    bases, rays = np.tile(positions, (2, 1)), np.zeros((2 * len(positions), positions.shape[1]))
+    rays[:, free] = np.concatenate((positions, positions - outset))[:, free]
+    here, near, far = (
+        evaluate.densities(ensemble.target, ensemble.settings, bases + length * rays)
+        for length in (0, NEAR, FAR)
+    )
+    endless = (np.fmin(near, far) > here - 1) & np.isfinite(near + far) & rays.any(1)
+    return int(np.abs(rays[endless.argmax()]).argmax()) if endless.any() else None
 
 
 def fitted_morph(wanted: Morph, frame: Frame, positions: Floats, df: float) -> tuple[Morph, Floats]:

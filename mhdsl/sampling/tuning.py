@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from mhdsl.sampling.crossing import Atlas
 from mhdsl.sampling.ensemble import Ensemble
 from mhdsl.sampling.native.entries import among_modes, temper
@@ -12,6 +14,7 @@ from mhdsl.sampling.registry import HMC, TEMPERING, Kernel
 
 # A little over a quarter turn: draws are slightly antithetic, and their squares still mix well.
 TURN = 1.9
+MOST_TURNS = 20  # that a held coordinate's dial remembers, since its best step changes with the frame
 SMALLEST_STEP = 1e-12
 DRIFT = 10.0  # the factor by which diminishing adaptation may change the step
 
@@ -65,6 +68,8 @@ class Tuning:
             step, aim = self.step or kernel.first_step(free), 1 - (1 - kernel.aim(free)) / 4**self.caution
             smallest, largest = SMALLEST_STEP, step if self.caution else kernel.largest_step
         ensemble.dials[:] = step, 0.0, 0.0
+        if ensemble.held_moves:
+            np.minimum(ensemble.coordinate_turns, MOST_TURNS, out=ensemble.coordinate_turns)
         ensemble.set(aim=aim, smallest_step=smallest, largest_step=largest)
         ensemble.set(length=self.length, jitter=self.jitter, max_depth=self.max_depth)
 

@@ -12,41 +12,52 @@ from dataclasses import replace
 import numpy as np
 
 from mhdsl.sampling import evaluate
-from mhdsl.sampling.crossing import Atlas, are_separated, install_ladder
+from mhdsl.sampling.crossing import Atlas, are_alike, are_separated, have_mixed, install_ladder
 from mhdsl.sampling.ensemble import Draws, Ensemble
 from mhdsl.sampling.fitting import fit_frame, slowest_spread
+from mhdsl.sampling.following import follow_held
 from mhdsl.sampling.frames import diagonal_of, in_shape
 from mhdsl.sampling.morph import Morph
 from mhdsl.sampling.native.state import WARMING
 from mhdsl.sampling.registry import HMC, NUTS, RANDOM_WALK, TEMPERING, WALK_AND_LEAP, Kernel, kernel_named
 from mhdsl.sampling.run import Options, Progress
-from mhdsl.sampling.starts import Outset, negligible_drop, trusts_gradient
-from mhdsl.sampling.tails import Tails, fitted_morph, probe_tails
+from mhdsl.sampling.starts import Outset, negligible_drop
+from mhdsl.sampling.tails import Tails, fitted_morph, probe_tails, runaway
 from mhdsl.sampling.tuning import Tuning
 from mhdsl.target import Floats
 
-SOUND_MISFIT = 1.5  # a normal approximation whose log weights vary less is a good enough start
+EXACT_MISFIT = 0.15  # a normal approximation this good cannot be improved by a few draws
+USELESS_MISFIT = 4.0  # jumps between approximations this poor would fail
+BOLD_STEP = 1.8
 SETTLED_CHANGE = 3.0  # a stage that changes a scale by more is repeated
 MOST_REPEATS = 20
+MOST_DOUBLINGS = 3  # of the last fitting stage, while the chains have not mixed in it
+MOST_STAGE_NUMBERS = 1 << 19
 MOST_FOR_WALKS = 16  # coordinates; beyond them a gradient helps even with walls
 MOST_FOR_TEMPERING = 50
 LONGEST_FOR_HMC = 4.0  # the slowest coordinate's sd, in the frame's units; beyond it NUTS copes better
+LADDER_STEPS = 30  # for each rung
 FEWEST_TO_FIT = 12
 LONGEST_STAGE = 500  # draws kept from each chain; a longer stage is thinned
 
-Stage = tuple[int, Callable[[Draws], None]]  # how many fairly new draws, and what to learn from them
+# How many fairly new draws, and what to learn from them. That may ask for a repeat, of some number of steps.
+Stage = tuple[int, Callable[[Draws], int | None]]
 
 
 class WarmUp:
     def __init__(self, ensemble: Ensemble, outset: Outset, options: Options, progress: Progress) -> None:
         self.ensemble, self.options, self.progress, self.outset = ensemble, options, progress, outset
-        self.steps = self._planned = 0
+        self.steps = self._planned = self._latest = 0
         self.tails = Tails()
-        self.atlas = Atlas(outset.modes) if len(outset.modes) > 1 else None
+        # Jumps among only some of the modes would make the chains agree on a wrong answer.
+        self.is_lost = outset.has_more_modes and not are_alike(outset.modes)
+        has_atlas = len(outset.modes) > 1 and outset.modes[0].typical_misfit < USELESS_MISFIT
+        self.atlas = Atlas(outset.modes) if has_atlas and not self.is_lost else None
+        self.is_lost |= self.atlas is None and len(outset.modes) > len(ensemble.chains)
         self.scattered: Floats | None = None  # where the chains stayed, if that was apart
         self.tuning = Tuning(self._first_kernel())
         self._is_settled = True
-        self._recentrings = 0
+        self._doublings, self._has_repeated = 0, False
         frame = in_shape(outset.frame, options.shape) if ensemble.free_count else outset.frame
         ensemble.use_frame(frame, outset.positions)
 
@@ -56,7 +67,7 @@ class WarmUp:
             return kernel_named(name)
         if self.options.scale is not None or not free:
             return RANDOM_WALK
-        if trusts_gradient(target) or (target.has_gradient and free > MOST_FOR_WALKS):
+        if self.ensemble.is_smooth or (target.has_gradient and free > MOST_FOR_WALKS):
             return HMC
         return WALK_AND_LEAP if free <= MOST_FOR_WALKS else RANDOM_WALK
 
@@ -73,12 +84,11 @@ class WarmUp:
             lengths = np.diff(np.round(ends * self.options.warmup)).astype(int).tolist()
         self._planned = sum(lengths)
         for length, (_, learn) in zip(lengths, stages, strict=True):
-            learn(self._draw(length))
-            for _ in range(MOST_REPEATS if learn == self._settle and self.options.warmup is None else 0):
-                if self._is_settled:
+            for _ in range(1 + MOST_REPEATS):
+                length = learn(self._draw(length)) or 0
+                if not length or self.options.warmup is not None:
                     break
-                self._planned += length
-                learn(self._draw(length))
+                self._planned, self._has_repeated = self._planned + length, True
 
     def again_more_carefully(self) -> None:
         """After divergences: a smaller step, and a last stage to tune it."""
@@ -88,15 +98,17 @@ class WarmUp:
         self._freeze(self._draw(length))
 
     def _plan(self) -> list[Stage]:
-        ensemble, modes = self.ensemble, self.outset.modes
+        ensemble, outset = self.ensemble, self.outset
         if self.options.scale is not None or not ensemble.free_count:
             self.tuning = replace(self.tuning, is_fixed=True)
             return [(60, self._choose), (40, self._freeze)]
-        if len(modes) == 1 and modes[0].misfit < SOUND_MISFIT and ensemble.target.recentring is None:
+        if outset.is_nearly_normal and ensemble.target.recentring is None:
             self.tails = probe_tails(ensemble)
             if not self.tails.some_heavy and self.tuning.kernel.needs_gradient:
                 if self.tuning.kernel is HMC:
-                    self._use_length(1.0)
+                    self.tuning = replace(Tuning.for_trajectories(1.0), step=BOLD_STEP)
+                    if outset.modes[0].misfit < EXACT_MISFIT and self.options.kernel == "auto":
+                        return [(12, self._freeze)]
                 return [(25, self._choose), (25, self._freeze)]
         if self.tuning.kernel is HMC:
             self.tuning = Tuning(NUTS, max_depth=5)  # until a length is known
@@ -116,7 +128,8 @@ class WarmUp:
     def _draw(self, steps: int) -> Draws:
         ensemble = self.ensemble
         self.tuning.apply(ensemble, self.atlas)
-        thin = max(min(self.tuning.pace(ensemble), steps // 25), -(-steps // LONGEST_STAGE), 1)
+        longest = min(max(MOST_STAGE_NUMBERS // ensemble.positions.size, 15), LONGEST_STAGE)
+        thin = max(min(self.tuning.pace(ensemble), steps // 25), -(-steps // longest), 1)
         with_gradients = ensemble.target.has_gradient and ensemble.free_count > 0
         draws = Draws.empty(len(ensemble.chains), steps // thin, ensemble.target.size, with_gradients)
         if steps % thin:
@@ -130,7 +143,7 @@ class WarmUp:
             WARMING,
             lambda made: self.progress("Warm-up", before + made.done * thin, self._planned),
         )
-        self.steps += steps
+        self.steps, self._latest = self.steps + steps, steps
         return draws
 
     @staticmethod
@@ -140,10 +153,10 @@ class WarmUp:
     def _pooled(self, draws: Draws) -> tuple[Floats, Floats | None]:
         """All chains' free coordinates, one draw a row, with their gradients if those can be trusted."""
         size, free = self.ensemble.target.size, self.ensemble.free
-        positions = draws.positions.reshape(-1, size)[:, free]
-        if draws.gradients is None or not trusts_gradient(self.ensemble.target):
-            return positions, None
-        return positions, draws.gradients.reshape(-1, size)[:, free]
+        rows = draws.positions.reshape(-1, size)
+        if draws.gradients is None or not self.ensemble.is_smooth:
+            return rows[:, free], None
+        return follow_held(self.ensemble, rows), draws.gradients.reshape(-1, size)[:, free]
 
     def _refit(self, draws: Draws, within_chains: bool = False) -> None:
         ensemble, (positions, gradients) = self.ensemble, self._pooled(draws)
@@ -175,15 +188,13 @@ class WarmUp:
 
     def _recentre(self, draws: Draws) -> None:
         ensemble, target = self.ensemble, self.ensemble.target
-        can_recentre = target.recentring is not None and self.atlas is None and self._recentrings < 3
-        if can_recentre and target.recentring and draws.gradients is not None and draws.done >= 5:
+        if self.atlas is None and target.recentring and draws.gradients is not None and draws.done >= 5:
             rows = draws.positions.reshape(-1, target.size)
             settings, rows = target.recentring.refit(
                 ensemble.settings.copy(), rows, draws.gradients.reshape(rows.shape)
             )
             densities, gradients = evaluate.gradients(target, settings, rows)
             if math.isfinite(densities.sum() + gradients.sum()):
-                self._recentrings += 1
                 ensemble.settings[:] = settings
                 shape = draws.positions.shape
                 draws.positions, draws.gradients = rows.reshape(shape), gradients.reshape(shape)
@@ -192,7 +203,7 @@ class WarmUp:
                 ensemble.use_frame(frame, draws.positions[:, -1])
         self._rescale(draws)
 
-    def _settle(self, draws: Draws) -> None:
+    def _settle(self, draws: Draws) -> int:
         """Repeated until the scales stop changing and the density stops climbing."""
         heights = draws.statistic("lp").copy()
         self._recentre(draws)
@@ -202,6 +213,7 @@ class WarmUp:
         ):
             self._is_settled = False
         self.tuning = replace(self.tuning, max_depth=7)
+        return 0 if self._is_settled else self._latest
 
     def _look_at_tails(self, draws: Draws) -> None:
         self._recentre(draws)
@@ -214,13 +226,14 @@ class WarmUp:
         morph, scale = fitted_morph(wanted, old.frame, self._pooled(draws)[0], self.tails.df)
         target = self.options.morpher(replace(old.target, settings=old.settings), morph, scale)
         self.ensemble = Ensemble(target, len(old.chains), old.generator, old.workers)
+        self.ensemble.is_smooth = old.is_smooth
         self.ensemble.move_to(target.maps.from_original(old.positions))
-        self.outset = replace(self.outset, landmarks=None)
+        self.outset = Outset(self.ensemble.positions.copy(), self.ensemble.frame)
         self.tails = Tails()
 
     def _wanted_morph(self) -> Morph | None:
         options, target = self.options, self.ensemble.target
-        is_possible = options.morpher and not target.proposals and self.atlas is None
+        is_possible = options.morpher and not (target.proposals or self.ensemble.rough) and self.atlas is None
         if options.morph != "auto" or not is_possible or self.tails.improper is not None:
             return None
         if self._is_random_walk and options.morph_advice is not None:
@@ -231,13 +244,26 @@ class WarmUp:
             return None
         return Morph(b=1, p=3) if self._is_random_walk else Morph(b=1)
 
-    def _choose(self, draws: Draws) -> None:
-        """Fit the last frame, and settle what the kernel will be."""
+    def _choose(self, draws: Draws) -> int:
+        """Fit the last frame, or ask for a longer stage if the chains did not mix in this one."""
+        if self.atlas is None and draws.done * len(self.ensemble.chains) >= FEWEST_TO_FIT:
+            is_apart, is_slow = are_separated(draws.positions), not have_mixed(draws.positions)
+            may_go_on = self.options.warmup is None and self.tails.improper is None and not self.is_lost
+            if may_go_on and self._doublings < MOST_DOUBLINGS and is_slow:
+                self._doublings += 1
+                self._recentre(draws) if is_apart else self._refit(draws)
+                return 2 * self._latest
+            is_apart |= is_slow and self._doublings == MOST_DOUBLINGS
+            self.scattered = np.median(draws.positions, axis=1) if is_apart else None
+        self._refit(draws, within_chains=self.scattered is not None)
+        if self._has_repeated and self.tails.improper is None and self.ensemble.free_count:
+            self.tails = replace(self.tails, improper=runaway(self.ensemble, self.outset.positions))
+        self._choose_kernel(draws)
+        return 0
+
+    def _choose_kernel(self, draws: Draws) -> None:
         ensemble, name = self.ensemble, self.options.kernel
         has_draws = draws.done * len(ensemble.chains) >= FEWEST_TO_FIT
-        if has_draws and self.atlas is None and not self.outset.modes and are_separated(draws.positions):
-            self.scattered = np.median(draws.positions, axis=1)
-        self._refit(draws, within_chains=self.scattered is not None)
         positions, gradients = self._pooled(draws)
         if self._first_kernel() is HMC:
             is_measurable = has_draws and gradients is not None and self.atlas is None
@@ -251,18 +277,24 @@ class WarmUp:
                 self._use_length(spread)
             else:
                 self.tuning = Tuning(NUTS)
-        is_stuck = self.scattered is not None or (
-            self.atlas is not None and has_draws and self.atlas.unvisited(draws.positions)
+        is_stuck = (
+            self.is_lost
+            or self.scattered is not None
+            or (self.atlas is not None and has_draws and self.atlas.unvisited(draws.positions))
         )
         if name == TEMPERING.name or (
-            name == "auto" and is_stuck and ensemble.target.size <= MOST_FOR_TEMPERING
+            name == "auto"
+            and is_stuck
+            and self.tails.improper is None
+            and ensemble.target.size <= MOST_FOR_TEMPERING
         ):
             covered = [ensemble.positions, draws.positions.reshape(-1, ensemble.target.size)]
-            if self.atlas is not None:
-                covered.append(self.atlas.peaks)
-                ensemble.use_frame(self.atlas.frames[0])  # the one that jumps leave the chains in
+            covered += [mode.frame.center[None] for mode in self.outset.modes]
             rungs = install_ladder(ensemble, np.concatenate(covered), self.outset.landmarks)
             self.tuning = replace(self.tuning, rungs=rungs)
+            if self.options.warmup is None:  # the replicas all begin in one place
+                self._planned += LADDER_STEPS * rungs
+                self._draw(LADDER_STEPS * rungs)
 
     def _use_length(self, spread: float) -> None:
         self.tuning = Tuning.for_trajectories(spread)

@@ -109,7 +109,7 @@ CASES = {
         "[0] * normal(chain.random) + 0.1\n",
     ),
     "independence": (entries.independence, on_skewed(), "math.log(ratio)", "0.0"),
-    "integers": (entries.integer_sweep, on_counts, "< 0.5 else -jump", "< 0.6 else -jump"),
+    "integers": (entries.held_sweep, on_counts, "< 0.5 else -jump", "< 0.6 else -jump"),
     "user's proposal": (entries.user_proposals, with_proposal, "(chain, log_hastings)", "(chain, 0.0)"),
     "mala": (entries.hamiltonian, on_skewed(frame=LOW_RANK), MOMENTA, "0.0"),
     "hmc": (entries.hamiltonian, on_skewed(length=2.0), MOMENTA, "0.0"),

@@ -149,9 +149,15 @@ def test_a_run_goes_on_until_it_is_long_enough_or_the_budget_is_spent(targets, m
         < 20_000
     )
     monkeypatch.setattr(limits, "MOST_EVALUATIONS", 100_000)
-    run = sample(target, Options(seed=1), lambda run: math.inf)
+    run = sample(target, Options(seed=1), lambda run: 2.0)
     assert 80_000 < run.statistics["n_steps"].sum() < 110_000
-    assert "budget" in run.notes[-1]
+    assert "stopped at its budget" in run.notes[-1]
+
+
+def test_a_run_that_could_not_pass_within_the_budget_stops_early(targets):
+    run = sample(targets.skewed(), Options(seed=1), lambda run: 100.0)
+    assert run.positions.shape[1] < limits.MOST_DRAWS / 10
+    assert "would not be enough" in run.notes[-1]
 
 
 def test_a_generated_seed_repeats_the_run_on_any_number_of_threads(targets, request):

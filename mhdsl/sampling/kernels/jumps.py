@@ -64,12 +64,17 @@ def _use_frame(chain: Chain, mode: int) -> None:
 
 
 @compiled
+def _enter(chain: Chain, mode: int) -> None:
+    _use_frame(chain, mode)
+    _whiten(chain, mode, chain.current.position, chain.current.whitened)
+    pull_back(chain, chain.current)
+
+
+@compiled
 def _move_within(chain: Chain, mode: int) -> None:
     """The kernel is reversible for the target, so only the responsibilities are left to correct for."""
     current, before = chain.current, vector(chain, WORK_VECTORS - 1)
-    _use_frame(chain, mode)
-    _whiten(chain, mode, current.position, current.whitened)
-    pull_back(chain, current)
+    _enter(chain, mode)
     copy(before, current.position, chain.free)
     call_entry(chain.modes.move, chain)
     log_ratio = _log_responsibility(chain, mode, current.position) - _log_responsibility(chain, mode, before)
@@ -104,7 +109,5 @@ def among_modes(chain: Chain) -> None:
     mode = _draw_mode(chain)
     _move_within(chain, mode)
     _jump(chain, mode)
-    # Other moves, and the tempered replicas, need a frame that does not depend on where the chain is.
-    _use_frame(chain, 0)
-    _whiten(chain, 0, chain.current.position, chain.current.whitened)
-    pull_back(chain, chain.current)
+    if chain.ladder.rungs:  # its replicas are whitened coordinates, so their frame must never change
+        _enter(chain, chain.modes.count)

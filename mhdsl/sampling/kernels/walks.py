@@ -6,14 +6,15 @@ import math
 
 from mhdsl.machine.inlining import compiled
 from mhdsl.sampling.native.lowering import call_model, shifted
-from mhdsl.sampling.native.points import copy_point, evaluate, metropolis, try_whitened, tune
+from mhdsl.sampling.native.points import copy_point, evaluate, metropolis, place, try_whitened, tune
 from mhdsl.sampling.native.random import fill_normal, normal, uniform
 from mhdsl.sampling.native.state import DIAL, WARMING, Chain
-from mhdsl.sampling.native.vectors import dot, set_scaled
+from mhdsl.sampling.native.vectors import add_scaled, dot, set_scaled
 from mhdsl.target import DENSITY
 
 DEGREES_OF_FREEDOM = 6  # of the independence proposal; even
-INTEGER_AIM = 0.4
+HELD_AIM = 0.4
+FEW_VALUES = 6
 SCOUTING_AIM = 0.25  # well under the 1/2 of a slope, so that steps grow there
 LONG_JUMP_RATE = 0.25
 LONGEST_INTEGER_STEP = 1e15  # doubles hold whole numbers exactly a little beyond this
@@ -47,27 +48,50 @@ def integer_jump(chain: Chain, length: float) -> float:
 
 
 @compiled
-def _try_coordinate(chain: Chain, coordinate: int, change: float) -> float:
-    copy_point(chain, chain.candidate, chain.current)
-    chain.candidate.position[coordinate] += change
-    evaluate(chain, chain.candidate, DENSITY)
-    return metropolis(chain, 0.0)
+def _integer_change(chain: Chain, coordinate: int, is_local: bool, length: float) -> float:
+    bounds = shifted(chain.ranges, 2 * (coordinate - chain.model.dimension))
+    above, width = chain.current.position[coordinate] - bounds[0], bounds[1]
+    if not is_local:
+        # One in k reaches k times further, so no gap in the support is too wide.
+        return integer_jump(chain, width * 0.5 / uniform(chain.random))
+    if width > FEW_VALUES:
+        return integer_jump(chain, length)
+    # To any other of the few values, since neighbouring categories need not be alike.
+    other = float(int(width * uniform(chain.random)))
+    return other + (other >= above) - above if 0.0 <= above <= width else 0.0
 
 
-def integer_sweep(chain: Chain) -> None:
-    """A step for each integer in turn. Some are long, since neighbouring categories need not be alike."""
-    model, total = chain.model, 0.0
-    for i in range(model.size - chain.swept, model.size):
-        coordinate = chain.order[i]
-        dial = shifted(chain.coordinate_dials, DIAL * coordinate)
-        is_local, length = uniform(chain.random) > LONG_JUMP_RATE, dial[0]
-        if not is_local:
-            # One in k reaches k times further, so no gap in the support is too wide.
-            length = chain.reach[coordinate - model.dimension] * 0.5 / uniform(chain.random)
-        acceptance = _try_coordinate(chain, coordinate, integer_jump(chain, length))
+@compiled
+def _lead(chain: Chain, coordinate: int, value: float) -> float:
+    """What the free coordinates follow linearly."""
+    return value if coordinate < chain.model.dimension else math.copysign(math.log1p(abs(value)), value)
+
+
+def held_sweep(chain: Chain) -> None:
+    """A step for each swept coordinate in turn. Shifting the free ones with it preserves volume."""
+    model, candidate, total = chain.model, chain.candidate, 0.0
+    for k in range(chain.swept):
+        coordinate = chain.order[model.size - chain.swept + k]
+        dial, old = shifted(chain.coordinate_dials, DIAL * coordinate), chain.current.position[coordinate]
+        is_local = uniform(chain.random) > LONG_JUMP_RATE
+        if coordinate < model.dimension:
+            new = old + dial[0] * normal(chain.random) / (1.0 if is_local else uniform(chain.random))
+        else:
+            new = old + _integer_change(chain, coordinate, is_local, dial[0])
+        copy_point(chain, candidate, chain.current)
+        candidate.position[coordinate] = new
+        if chain.has_followers and (is_local or uniform(chain.random) < 0.5):
+            change = _lead(chain, coordinate, new) - _lead(chain, coordinate, old)
+            add_scaled(candidate.whitened, change, shifted(chain.followers, k * chain.free), chain.free)
+            place(chain, candidate)
+        evaluate(chain, candidate, DENSITY)
+        acceptance = metropolis(chain, 0.0)
         if is_local and chain.adaptation == WARMING:
-            tune(dial, acceptance - INTEGER_AIM)
-            dial[0] = dial[0] if dial[0] > 1.0 else 1.0  # jumps of one are the shortest
+            tune(dial, acceptance - HELD_AIM)
+            if coordinate >= model.dimension and dial[0] < 1.0:
+                dial[0] = 1.0  # jumps of one are the shortest
+            if dial[0] > LONGEST_INTEGER_STEP:
+                dial[0] = LONGEST_INTEGER_STEP
         total += acceptance
     chain.acceptance = total / chain.swept
 
@@ -79,8 +103,12 @@ def scouting_sweep(chain: Chain) -> None:
     """
     for i in range(chain.free):
         coordinate = chain.order[i]
-        change = chain.coordinate_dials[DIAL * coordinate] * normal(chain.random)
-        error = _try_coordinate(chain, coordinate, change) - SCOUTING_AIM
+        copy_point(chain, chain.candidate, chain.current)
+        chain.candidate.position[coordinate] += chain.coordinate_dials[DIAL * coordinate] * normal(
+            chain.random
+        )
+        evaluate(chain, chain.candidate, DENSITY)
+        error = metropolis(chain, 0.0) - SCOUTING_AIM
         chain.coordinate_dials[DIAL * coordinate] *= math.exp(1.5 * error)
 
 

@@ -12,7 +12,6 @@ from mhdsl.sampling.native.vectors import add_scaled, copy, dot, set_scaled
 from mhdsl.target import GRADIENT
 
 MEMORY = 7  # each remembered step has three work vectors: the move, the fall in force, and a weight
-TOLERANCE = 1e-4  # of the log density; a mode is wanted only to within a fraction of its width
 LINE_TRIALS = 60
 
 
@@ -83,7 +82,7 @@ def climb(chain: Chain) -> None:
             steps += 1
         else:
             steps = 0
-        calm = calm + 1 if chain.pick.density - current.density < TOLERANCE else 0
+        calm = calm + 1 if chain.pick.density - current.density < chain.tolerance else 0
         copy_point(chain, current, chain.pick)
         if calm == 2:
             return

@@ -66,9 +66,10 @@ def advance(chain: Chain) -> None:
 
 def evaluate_rows(batch: Batch) -> None:
     model = batch.model
-    for row in range(batch.rows):
+    for row in range(batch.row, batch.rows):
         position = shifted(batch.positions, row * model.size)
         batch.densities[row] = call_model(
             model.density, position, batch.gradient, model.data, model.settings, model.scratch, batch.mode
         )
         copy(shifted(batch.results, row * batch.width), batch.source, batch.width)
+    batch.row = batch.rows

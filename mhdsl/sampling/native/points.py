@@ -39,7 +39,7 @@ def place(chain: Chain, point: Point) -> None:
     """Set the free coordinates of the position from the whitened ones."""
     frame, free = chain.frame, chain.free
     center, scale, source = frame.center, frame.scale, point.whitened
-    out = chain.mapping if chain.proposal_count else point.position
+    out = chain.mapping if chain.permuted else point.position
     if frame.dense:
         combine(out, frame.columns, source, free)
         add_scaled(out, 1.0, center, free)
@@ -50,7 +50,7 @@ def place(chain: Chain, point: Point) -> None:
             _stretch(chain, source)
         for i in range(free):
             out[i] = center[i] + scale[i] * source[i]
-    if chain.proposal_count:
+    if chain.permuted:
         for i in range(free):
             point.position[chain.order[i]] = out[i]
 
@@ -60,7 +60,7 @@ def pull_back(chain: Chain, point: Point) -> None:
     """force = Aᵀ gradient."""
     frame, free = chain.frame, chain.free
     scale, force, gradient = frame.scale, point.force, point.gradient
-    if chain.proposal_count:
+    if chain.permuted:
         gradient = chain.mapping
         for i in range(free):
             gradient[i] = point.gradient[chain.order[i]]

@@ -72,7 +72,7 @@ class Point(Struct):
 
 @struct
 class Modes(Struct):
-    """A dense frame for each mode, one after another."""
+    """A dense frame for each mode, one after another, and last the frame of the tempering ladder."""
 
     count: int
     move: int  # the address of the kernel that runs within a mode
@@ -109,10 +109,11 @@ class Chain(Struct):
     ladder: Ladder
 
     free: int  # how many coordinates the kernel moves; the others are held
-    order: Integers  # the free coordinates, then those of each user's proposal, then the integers
+    order: Integers  # the free coordinates, then those of each user's proposal, then the swept ones
+    permuted: int  # whether that differs from their own order
     proposals: Integers  # for each user's proposal, its address and its number of coordinates
     proposal_count: int
-    swept: int  # how many integers have no such proposal
+    swept: int  # how many take steps one at a time: integers, and coordinates with walls or jumps
     work: Doubles  # WORK_VECTORS of the model's size, for the move in progress
     mapping: Doubles  # two more, for the frame
     stop: Integers  # set by another thread
@@ -130,8 +131,11 @@ class Chain(Struct):
     jitter: float  # of that length, as a fraction
     max_depth: int
     coordinate_dials: Doubles
-    reach: Doubles  # of each integer's longest jump
+    ranges: Doubles  # for each integer, the lowest start and how far above it the highest is
+    followers: Doubles  # for each swept coordinate, how the whitened ones move with it
+    has_followers: int
     iterations: int  # that the optimiser may take
+    tolerance: float  # a smaller rise in the log density ends its climb
 
     acceptance: float
     diverging: int
@@ -155,6 +159,7 @@ class Batch(Struct):
 
     model: Model
     mode: int
+    row: int  # the next
     rows: int
     positions: Doubles
     densities: Doubles
