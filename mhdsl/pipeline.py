@@ -114,6 +114,7 @@ class Pipeline:
             grid = back.grid(block.draw.element_rows).for_draws(1)
             low, high = (back.at(end, grid) for end in block.draw.support)
             valid = np.isfinite(position[columns]).all() and np.all((low <= wanted) & (wanted <= high))
+            valid &= not (block.integer and (position[columns] % 1).any())
             if name in values and not (valid and np.allclose(back.at(block.draw.element, grid), wanted, 1e-6, 1e-8)):
                 shown = np.array2string(given[symbol][0], threshold=8, separator=", ")
                 raise Error(f"`{name}` = {shown} is not inside its support", block.draw.span)

@@ -24,7 +24,7 @@ from mhdsl.algebra.indexed import (
     symbols_of,
 )
 from mhdsl.algebra.operations import MatrixProduct, Operation
-from mhdsl.algebra.primitive import Equal, LessEqual, Primitive, Weighted, Where
+from mhdsl.algebra.primitive import Equal, Less, LessEqual, Primitive, Where
 from mhdsl.algebra.root import Root
 from mhdsl.algebra.stable import log_of
 from mhdsl.algebra.steps import Rows, Step
@@ -119,8 +119,7 @@ class Lowering:
             # Apart, since (dose / k)^n has no derivative through its base at a dose of 0.
             factors = node.base.as_independent(*self.evaluator.varying & symbols_of(node.base), as_Add=False)
             if all(self._is_non_negative(factor, loops) for factor in factors):
-                power = Weighted(node.exp, sympy.Add(*map(log_of, factors)))
-                return self.lower(sympy.exp(power, evaluate=False), loops)
+                return self.lower(_by_logarithms(factors, node.exp), loops)
         arguments = self._grouped(node, loops) if node.is_Add or node.is_Mul else node.args
         return node.func(*(self.lower(argument, loops) for argument in arguments)) if node.args else node
 
@@ -307,6 +306,13 @@ class Lowering:
             return part.func(*map(visit, part.args)) if part.args else part
 
         return Root(*map(visit, node.args), evaluate=False)
+
+
+def _by_logarithms(factors: tuple[Expr, ...], power: Expr) -> Expr:
+    """A power of a product of factors that are not negative, in a form that vectorises."""
+    positive = sympy.Mul(*(Less(0, factor) for factor in factors))
+    of_zero = Where(Less(power, 0), S.Infinity, Equal(power, 0))
+    return Where(positive, sympy.exp(power * sympy.Add(*map(log_of, factors)), evaluate=False), of_zero)
 
 
 def _choice(index: Expr, options: list[tuple[int, Expr]]) -> Expr:

@@ -12,6 +12,7 @@ from sympy import Expr, S, Symbol
 
 from mhdsl.algebra.graphs import components
 from mhdsl.algebra.indexed import Element, size_of, symbols_of
+from mhdsl.algebra.primitive import Where
 from mhdsl.algebra.steps import Rows, Step
 from mhdsl.compile.collapse import Collapser
 from mhdsl.compile.loops import Lines, LoopWriter, counted, indented
@@ -108,7 +109,7 @@ class Program:
                 return [] if flat is None else [flat]
             collapser = Collapser(self.workspace, flat)
             pieces = collapser.steps()
-        if collapser.methods and step.span is not None and not step.body.has(S.NegativeInfinity):
+        if collapser.methods and step.span is not None and not isinstance(flat.body, Where):
             methods = " and ".join(dict.fromkeys(collapser.methods))
             self.notes.append(f"Line {step.span.line}: {collapser.count:,} terms are computed from {methods}.")
         return pieces

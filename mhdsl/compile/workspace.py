@@ -73,8 +73,9 @@ class Workspace:
         data = [s for s in symbols_of(expression) if self.is_fixed(s) and not s.is_positive and self._is_array(s)]
         for symbol in sorted(set(data) - self._signed.keys(), key=Symbol.sort_key):
             values = self.evaluator.array(symbol)
-            positive = np.all(((values > 0) & (values < np.inf)) | np.isnan(values))
-            self._signed[symbol] = self.column(values, positive=True, integer=symbol.is_integer) if positive else symbol
+            least = np.fmin.reduce(values, None, initial=np.inf)
+            sign = {"positive" if least > 0 else "nonnegative": True, "integer": symbol.is_integer}
+            self._signed[symbol] = symbol if least < 0 or np.isinf(values).any() else self.column(values, **sign)
         return stabilise(expression.xreplace({symbol: self._signed[symbol] for symbol in data}))
 
     def _is_array(self, symbol: Symbol) -> bool:

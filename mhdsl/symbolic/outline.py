@@ -31,7 +31,7 @@ class Outline:
         # What the compiled code gives: an array, and the flat places of its elements if not all are wanted.
         self.shown: dict[str, tuple[Symbol, Any]] = {}
         self.summed = summed = {summed.draws[0].variable.symbol for summed in joint.summed}
-        for variable in self.model.variables.values():
+        for variable in sorted(self.model.variables.values(), key=lambda variable: variable.span.start):
             if variable.role == "parameter" and variable.symbol not in summed:
                 self._add_parameter(variable)
             elif variable.role in ("parameter", "expression"):
