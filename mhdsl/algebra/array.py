@@ -8,7 +8,7 @@ from functools import cache
 import sympy
 from sympy import Expr, S
 
-from mhdsl.algebra.indexed import Reduction, Operand, Total, new_index
+from mhdsl.algebra.indexed import Operand, Reduction, Total, new_index
 from mhdsl.algebra.operations import Cholesky, Operation, Solve
 from mhdsl.algebra.primitive import Equal, Where
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from sympy import Expr, Float, S, log, oo
 
+from mhdsl.algebra.array import Array
 from mhdsl.algebra.logic import Floor
 from mhdsl.algebra.primitive import Less, LessEqual, Where
 from mhdsl.algebra.special import LogSubtractExp
@@ -53,7 +54,7 @@ def _tail(
         raise ValueError(f"{distribution.name} has no distribution function")
     if x in (-oo, oo):
         return below if x == -oo else above
-    arguments = [S(argument) for argument in arguments]
+    arguments = [argument if isinstance(argument, Array) else S(argument) for argument in arguments]
     low, high = map(S, distribution.support(*arguments))
     if x.is_finite is None:
         low, high = (Float(-_HUGE) if low == -oo else low), (Float(_HUGE) if high == oo else high)

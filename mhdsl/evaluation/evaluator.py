@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from sympy import Expr, Symbol
 
 from mhdsl.algebra.graphs import components
-from mhdsl.algebra.indexed import Choose, Element, Reduction, Operand, array_and_indices, symbols_of
+from mhdsl.algebra.indexed import Choose, Element, Operand, Reduction, array_and_indices, symbols_of
 from mhdsl.algebra.operations import Operation
 from mhdsl.algebra.primitive import Comparison, Primitive, Where
 from mhdsl.algebra.root import Root, root_on_arrays
@@ -52,8 +52,13 @@ class Evaluator:
     def branch(self, draws: int | None = None, values: Mapping[Symbol, Any] | None = None) -> Evaluator:
         """A copy whose additions leave this one alone."""
         copy = Evaluator()
-        copy.values = ChainMap({a: v for a, v in (values or {}).items() if a not in self.partial}, self.values)
-        copy.initial, copy.partial = {a: v for a, v in (values or {}).items() if a in self.partial}, self.partial
+        copy.values = ChainMap(
+            {a: v for a, v in (values or {}).items() if a not in self.partial}, self.values
+        )
+        copy.initial, copy.partial = (
+            {a: v for a, v in (values or {}).items() if a in self.partial},
+            self.partial,
+        )
         copy.steps, copy.shapes, copy.varying = dict(self.steps), dict(self.shapes), set(self.varying)
         copy.draws, copy._grids = draws, self._grids
         return copy
@@ -100,7 +105,10 @@ class Evaluator:
                 if symbols_of(sympy.Tuple(low, high)).isdisjoint(grid.indices):
                     grid = grid.inside(index, self.integer(low), self.integer(high))
                     continue
-                if rows.condition != 1 and symbols_of(rows.condition) & set(rows.indices) <= grid.indices.keys():
+                if (
+                    rows.condition != 1
+                    and symbols_of(rows.condition) & set(rows.indices) <= grid.indices.keys()
+                ):
                     grid = self._chosen(grid, rows.condition)  # the other rows may have no ends
                 first = grid.flat(self.whole(low, grid))
                 counts = np.maximum(grid.flat(self.whole(high, grid)) - first + 1, 0)

@@ -45,7 +45,7 @@ class Grid:
     def inside(self, index: Symbol, low: int, high: int) -> Grid:
         """With one more index, along a new last axis."""
         require_few(max(self.size, 1) * (high - low + 1))
-        values = np.arange(float(low), high + 1)
+        values = float(low) + np.arange(float(max(0, high - low + 1)))
         outer = {symbol: np.asarray(known)[..., None] for symbol, known in self.indices.items()}
         return Grid({**outer, index: values}, (*self.shape, len(values)))
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from sympy import Expr, Symbol
 
-from mhdsl.algebra.indexed import Choose, Element, Reduction, Operand, symbols_of
+from mhdsl.algebra.indexed import Choose, Element, Operand, Reduction, symbols_of
 from mhdsl.algebra.logic import Present
 from mhdsl.algebra.primitive import Where
 from mhdsl.evaluation.grid import Grid

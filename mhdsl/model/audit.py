@@ -23,7 +23,7 @@ from mhdsl.model.blame import Blame, first_row
 from mhdsl.model.checked import CheckedModel, Draw
 from mhdsl.model.impossible import check_possible
 from mhdsl.model.indices import Ranges, check_index
-from mhdsl.model.laws import Custom, JointPart
+from mhdsl.model.laws import Changed, Custom, JointPart
 from mhdsl.model.names import USE_FACTOR
 from mhdsl.model.notes import note_draw
 from mhdsl.model.observations import check_observations
@@ -66,6 +66,8 @@ def as_step(draw: Draw) -> Step:
     inputs = draw.law.dependencies
     if isinstance(draw.law, Custom | JointPart) and draw.law.shape:
         inputs = inputs.xreplace({draw.variable.symbol: sympy.Dummy(real=True)})
+    elif isinstance(draw.law, Changed) and not draw.law.normalised:
+        inputs = inputs.xreplace({draw.element: sympy.Dummy(real=True)})
     return Step(draw.variable.symbol, draw.indices, draw.element_rows, inputs, draw.span)
 
 
@@ -84,10 +86,14 @@ class _Audit:
         for draw in self.model.draws:
             (observed if draw.observed else given)[draw.variable.symbol].append(as_step(draw))
             with _if_known(draw.span):
-                count = 0 if draw.observed else np.prod(self.evaluator.shape(draw.variable.symbol), dtype=float)
+                count = (
+                    0 if draw.observed else np.prod(self.evaluator.shape(draw.variable.symbol), dtype=float)
+                )
                 require_few(count * (draw.variable.name not in self.data), MOST_PARAMETERS, "parameters")
         for move in self.model.proposals:
-            proposed[move.variable.symbol].append(Step(move.variable.symbol, move.indices, move.rows, sympy.S.Zero, move.span))
+            proposed[move.variable.symbol].append(
+                Step(move.variable.symbol, move.indices, move.rows, sympy.S.Zero, move.span)
+            )
         for array, steps in given.items():
             with _if_known(steps[0].span):
                 counts = self._counts(array, steps, "given", USE_FACTOR)
@@ -117,7 +123,9 @@ class _Audit:
                         hint = f"put each index of the `for` on the left, as in `{array.name}[i]`"
                     elif len(steps) == 1:
                         hint = f"give each element once, with a range: `{array.name}[1:J]`"
-                    raise ModelError(f"`{self._element(array, again[0])}` is {verb} more than once", hint=hint)
+                    raise ModelError(
+                        f"`{self._element(array, again[0])}` is {verb} more than once", hint=hint
+                    )
         return counts
 
     def _fills(self, step: Step) -> bool:
@@ -132,7 +140,9 @@ class _Audit:
         if array.name in self.data:
             hint = f"give it one, as in `{element} ~ Normal(0, 10)`"
             return DataError(f"`{element}` is missing, and has no distribution to be imputed from", hint=hint)
-        hint = f"on the left, brackets hold indices, not shapes: a vector of J elements is `{array.name}[1:J]`"
+        hint = (
+            f"on the left, brackets hold indices, not shapes: a vector of J elements is `{array.name}[1:J]`"
+        )
         if any(step.rows.loops for step in steps):
             hint = f"every element needs a statement: add `{element} ~ ...` or `{element} = 0`"
         return ModelError(f"no statement gives `{element}`", hint=hint)
@@ -146,7 +156,9 @@ class _Audit:
             present = ~np.isnan(self.evaluator.array(array)).ravel()
             if (count := counts[present].sum()) < present.sum():
                 name = name.removesuffix("_observed") if array.is_Dummy else name
-                self.model.notes.append(f"`{name}`: {count:,} of {present.sum():,} observed; the rest are inputs.")
+                self.model.notes.append(
+                    f"`{name}`: {count:,} of {present.sum():,} observed; the rest are inputs."
+                )
 
     def order(self) -> None:
         try:
@@ -155,7 +167,9 @@ class _Audit:
         except ModelError as error:
             imputed = (draw.variable.name for draw in self.model.priors if draw.variable.name in self.data)
             if name := next((name for name in imputed if f"`{name}`" in error.message), None):
-                hint = f"`{name}` has missing values, which are unknowns: its distribution cannot depend on them"
+                hint = (
+                    f"`{name}` has missing values, which are unknowns: its distribution cannot depend on them"
+                )
                 raise ModelError(error.message, error.span, hint) from None
             raise
 
@@ -193,7 +207,9 @@ class _Audit:
     def _at_extremes(self, expression: Expr, rows: Rows, unknown: Symbol) -> None:
         """`where(z > 0, a[z], 0)` is checked at the two ends of z, if every row can reach them."""
         supports = {draw.support for draw in self.model.priors if draw.variable.symbol == unknown}
-        if len(supports) == 1 and all(symbols_of(end) <= self.evaluator.values.keys() for end in next(iter(supports))):
+        if len(supports) == 1 and all(
+            symbols_of(end) <= self.evaluator.values.keys() for end in next(iter(supports))
+        ):
             elements = [p for p in parts_of(expression) if isinstance(p, Element) and p.args[0] == unknown]
             for end in np.clip(self.ranges.overall(unknown), -NEVER, NEVER) if len(elements) < 2 else ():
                 self.reads(expression.xreplace({(*elements, unknown)[0]: sympy.Integer(end)}), rows, True)
@@ -214,7 +230,9 @@ class _Audit:
                 continue
             used = np.zeros(np.prod(evaluator.shape(array), dtype=int) + 1, bool)
             if all(map(evaluator.is_fixed, indices)):
-                positions, active = np.broadcast_arrays(evaluator.positions(array, indices, read.grid), read.active)
+                positions, active = np.broadcast_arrays(
+                    evaluator.positions(array, indices, read.grid), read.active
+                )
                 used[positions[active]] = True
             else:
                 used[:] = True

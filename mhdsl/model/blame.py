@@ -57,7 +57,9 @@ class Blame:
     @cached_property
     def recursive(self) -> set[Symbol]:
         groups = components(self.evaluator.steps, self._inputs)
-        return {array for group in groups for array in group if len(group) > 1 or array in self._inputs(array)}
+        return {
+            array for group in groups for array in group if len(group) > 1 or array in self._inputs(array)
+        }
 
     def first_visit(self, step: Step, rows: Any) -> bool:
         """Whether any of these rows of a step has yet to be checked."""
@@ -89,7 +91,9 @@ class Blame:
         """ ", where x[3] is 0": the values that an expression reads at one row."""
         free, facts = symbols_of(expression), []
         arrays = {part.args[0] for part in parts_of(expression) if isinstance(part, Element)}
-        reads = [p for p in parts_of(expression) if (isinstance(p, Element) or p.is_Symbol) and p not in arrays]
+        reads = [
+            p for p in parts_of(expression) if (isinstance(p, Element) or p.is_Symbol) and p not in arrays
+        ]
         for read in (read for read in reads if read not in row.indices and symbols_of(read) <= free):
             with suppress(NotSupplied, KeyError, ValueError):
                 facts.append(f"{self.name(read, row)} is {self.value(read, row)}")
@@ -135,7 +139,9 @@ class Blame:
                     ):
                         message += f", but it is {self.value(value, row)}{self.where(value, row)}"
                     kind = self.kind(requirement.condition)
-                    raise kind(message, hint="correct or remove that row" if kind is DataError else _usage(law))
+                    raise kind(
+                        message, hint="correct or remove that row" if kind is DataError else _usage(law)
+                    )
 
 
 def _usage(law: Law) -> str:

@@ -37,7 +37,9 @@ def check_model(
     """When `predicting`, missing responses stay observations, and `reduction` may replace each `mean(x)`."""
     if not any(isinstance(statement, tree.Draw) for statement in statements):
         span = statements[-1].span if statements else Span(source, 0, 0)
-        raise ModelError("the model has no `~` statement", span, "a model is as short as `theta ~ Gamma(3, 2)`")
+        raise ModelError(
+            "the model has no `~` statement", span, "a model is as short as `theta ~ Gamma(3, 2)`"
+        )
     builder = _Builder(source, statements, dataset)
     builder.scope.reduction = reduction or builder.scope.reduction
     model = builder.build(predicting)
@@ -166,29 +168,39 @@ class _Builder:
         symbol = parameter_symbol(name, bool(draws) and all(is_discrete(draw.right) for draw in draws))
         with located(targets[0].span):
             shape = self._shape(list(zip(givers, targets, strict=True)))
-            self.scope.declare(Variable(symbol, shape, "parameter" if draws else "expression", targets[0].span), varies)
+            self.scope.declare(
+                Variable(symbol, shape, "parameter" if draws else "expression", targets[0].span), varies
+            )
 
     def _shape(self, parts: list[tuple[Giving, Reference]]) -> Shape:
         """`b[1, :]` and `b["low"]` take their meaning from the statements that write their ranges out."""
         indices = [target.indices if isinstance(target, tree.Index) else () for _, target in parts]
         for own, (_, target) in zip(indices, parts, strict=True):
             if len(own) != len(indices[0]):
-                message = f"`{target.span.text}` and `{parts[0][1].span.text}` differ in their number of indices"
+                message = (
+                    f"`{target.span.text}` and `{parts[0][1].span.text}` differ in their number of indices"
+                )
                 raise ModelError(message, target.span, "write `:` for a whole axis")
 
         def covered(giver: Giving, target: Reference, lengths: Sequence[Expr | None]) -> Covered:
             with located(giver.span):
-                return cover_reference(self.elaborator, target, *self.elaborator.rows(giver.over, {}), lengths)
+                return cover_reference(
+                    self.elaborator, target, *self.elaborator.rows(giver.over, {}), lengths
+                )
 
         unknown, later = [None] * len(indices[0]), [any(map(_needs_length, own)) for own in indices]
         covers = [covered(*part, unknown) for part, waits in zip(parts, later, strict=True) if not waits]
         known = shape_covering(self.scope, covers) or unknown
         for part, own, waits in zip(parts, indices, later, strict=True):
-            lengths = [length if _needs_length(index) else None for index, length in zip(own, known, strict=True)]
+            lengths = [
+                length if _needs_length(index) else None for index, length in zip(own, known, strict=True)
+            ]
             covers += [covered(*part, lengths)] if waits else []
         shape = shape_covering(self.scope, covers)
         owners = (
-            next((self.scope.labels.owner(index.value) for index in axis if isinstance(index, tree.Text)), None)
+            next(
+                (self.scope.labels.owner(index.value) for index in axis if isinstance(index, tree.Text)), None
+            )
             for axis in zip(*indices, strict=True)
         )
         sizes = (self.scope.variables.get(owner or "") for owner in owners)
@@ -231,7 +243,10 @@ class _Builder:
             scope.written[left.name] = statement.right
             scope.diagonal.update([left.name] if isinstance(value, Diagonal) else [])
         else:
-            value, variable = self.elaborator.raw(statement.right, local), scope.variables[name_of(left) or ""]
+            value, variable = (
+                self.elaborator.raw(statement.right, local),
+                scope.variables[name_of(left) or ""],
+            )
             if alone and value.labelled:
                 variable = scope.declare(replace(variable, labelled=value.labelled))
             else:

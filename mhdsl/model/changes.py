@@ -84,7 +84,9 @@ def _change(
 
     def visit(part: Expr) -> None:
         if point in symbols_of(part) or not evaluator.is_fixed(part):
-            for argument in part.args if isinstance(part, sympy.Add | sympy.Mul | sympy.Pow | sympy.log) else ():
+            for argument in (
+                part.args if isinstance(part, sympy.Add | sympy.Mul | sympy.Pow | sympy.log) else ()
+            ):
                 visit(argument)
         elif not (part.is_number or part.is_positive):
             facts = {"positive": True} if part.is_Pow and not part.exp.is_integer else {}

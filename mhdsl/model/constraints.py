@@ -35,7 +35,9 @@ def bounds_of(
     for constraint in statement.constraints:
         if constraint.bounds is not None:
             low, high = (
-                covered.element(end_of(elaborator, end, local, side), elaborator.scope, end.span, statement.left.span)
+                covered.element(
+                    end_of(elaborator, end, local, side), elaborator.scope, end.span, statement.left.span
+                )
                 for side, end in enumerate(constraint.bounds)
             )
             bounds = intersect(bounds, (low, high))

@@ -53,7 +53,9 @@ class DrawReader:
             gives = self.scope.describe(laws.shape + laws.event)
             message = f"`{left.text}` {self.scope.describe(covered.shape)}, but its distribution {gives}"
             hint = "on the left, brackets hold indices: a vector of J elements is `a[1:J]`"
-            hint = "index its arguments as the left side is indexed" if self.rows.loops and laws.shape else hint
+            hint = (
+                "index its arguments as the left side is indexed" if self.rows.loops and laws.shape else hint
+            )
             raise ModelError(message, written.span, hint)
         self.scope.common_shape([(covered.shape[split:], left), (laws.event, written.span)])
         self.scope.common_shape([(covered.shape[:split], left), (laws.shape, written.span)])
@@ -93,6 +95,8 @@ class DrawReader:
         if alone and self._plain and not unsigned:
             signed = replace(variable, symbol=parameter_symbol(variable.name, False, draw.support))
             draw = replace(draw, variable=self.scope.declare(signed, True))
+        if draw.law.discrete and (size := self.scope.labels.size_in(draw.support[1])):
+            self.scope.labels.counters[variable.symbol] = size
         atoms = [law for law in draw.law.all_laws() if law.discrete]
         if any(isinstance(law, PointMass) for law in atoms) or (atoms and not draw.law.discrete):
             hint = "for a spike and slab, multiply a Bernoulli indicator by a continuous effect"
@@ -126,11 +130,17 @@ class DrawReader:
                 return self._finish(self.scope.variables[array.name], replace(covered, indices=indices), True)
         if not fixed and len(data) > 1:
             hint = "keep the response on the left, as in `y ~ Normal(b * x, s)`"
-            raise ModelError("the left side has several columns of data, so it has no Jacobian", left.span, hint)
+            raise ModelError(
+                "the left side has several columns of data, so it has no Jacobian", left.span, hint
+            )
         if not fixed:
-            raise ModelError("the left side has no new variable, so it has no Jacobian", left.span, USE_FACTOR)
+            raise ModelError(
+                "the left side has no new variable, so it has no Jacobian", left.span, USE_FACTOR
+            )
         if len(data) > 1 and not discrete:
-            self.scope.model.notes.append(f"`{left.span.text}` is taken as the observation, with no Jacobian.")
+            self.scope.model.notes.append(
+                f"`{left.span.text}` is taken as the observation, with no Jacobian."
+            )
         return self._finish(*self._computed(expression, covered), observed=True, direct=True)
 
     def _computed(self, expression: Expr, covered: Covered) -> tuple[Variable, Covered]:
@@ -174,6 +184,9 @@ class DrawReader:
     def _require_room(self, draw: Draw) -> None:
         """Refuse bounds that the coordinates of a structure could not respect."""
         low, high = draw.support
+        length = self.scope.number(draw.event[0].high - draw.event[0].low + 1) if draw.event else None
+        if draw.structure and length is not None and length < 1:
+            raise ModelError(f"`{draw.variable.name}` has no elements to constrain", hint="check its range")
         if draw.structure == "ordered":
             fits = draw.event[0].symbol not in symbols_of(sympy.Tuple(low, high))
         elif draw.structure in ("simplex", "ordered simplex"):
@@ -201,7 +214,9 @@ class DrawReader:
                 )
             condition = truth(self._element(clause.condition, covered))
             ends = [
-                covered.element(end_of(self.elaborator, end, self.local, side), self.scope, end.span, clause.span)
+                covered.element(
+                    end_of(self.elaborator, end, self.local, side), self.scope, end.span, clause.span
+                )
                 for side, end in enumerate(clause.bounds or ())
             ]
             low, high = ends or {"left": (-oo, element), "right": (element, oo)}[clause.kind]
@@ -216,7 +231,9 @@ class DrawReader:
         if draw.structure or draw.law.discrete:
             message = f"`via` cannot change the coordinates of {draw.structure or 'discrete'} values"
             raise ModelError(message, via.span, "leave it out")
-        if any(e != edge and may_be_infinite(e, edge) for e, edge in zip(draw.support, REAL_LINE, strict=True)):
+        if any(
+            e != edge and may_be_infinite(e, edge) for e, edge in zip(draw.support, REAL_LINE, strict=True)
+        ):
             hint = "leave it out, or split the rows with `for ... if`"
             raise ModelError("`via` needs bounds that are finite in every row or in none", via.span, hint)
         own = [reference for reference in references(via) if name_of(reference) == name]

@@ -11,7 +11,7 @@ import sympy
 from sympy import Expr, S
 
 from mhdsl.algebra.array import Array, Diagonal, product, scalar
-from mhdsl.algebra.indexed import Choose, depth_of, new_index, size_of
+from mhdsl.algebra.indexed import Choose, array_and_indices, depth_of, new_index, size_of
 from mhdsl.algebra.logic import is_condition
 from mhdsl.algebra.primitive import Equal, Less, LessEqual
 from mhdsl.algebra.steps import Loop, Rows
@@ -62,16 +62,17 @@ def _bits(value: Expr) -> float:
 
 def _power(base: Expr, exponent: Expr, span: Span) -> Expr:
     if exponent.is_number and exponent.is_finite:
-        growth = max(
-            _bits(base.as_independent(*base.free_symbols, as_Add=False)[0]), base.is_number and base != 1
-        )
+        factor = base.as_independent(*base.free_symbols, as_Add=False)[0]
+        growth = max(_bits(factor), int(base.is_number and base not in (0, 1)))
         if abs(exponent.evalf(3)) * max(growth, MOST_BITS / 10**6) > MOST_BITS:
             raise ModelError(TOO_LARGE, span, RESCALE)
     return base**exponent
 
 
 def _too_deep(span: Span) -> ModelError:
-    return ModelError(f"this is nested more than {DEEPEST} deep once functions are expanded", span, NAME_PIECES)
+    return ModelError(
+        f"this is nested more than {DEEPEST} deep once functions are expanded", span, NAME_PIECES
+    )
 
 
 def checked(value: Expr, span: Span) -> Expr:
@@ -82,7 +83,10 @@ def checked(value: Expr, span: Span) -> Expr:
         raise _too_deep(span)
     if any(_bits(term.as_coeff_Mul()[0]) > MOST_BITS for term in sympy.Add.make_args(value)):
         raise ModelError(TOO_LARGE, span, RESCALE)
-    if value.has(S.NaN, S.ComplexInfinity, S.ImaginaryUnit, sympy.AccumBounds) or value.is_extended_real is False:
+    if (
+        value.has(S.NaN, S.ComplexInfinity, S.ImaginaryUnit, sympy.AccumBounds)
+        or value.is_extended_real is False
+    ):
         hint = "look for a division by 0, or for the log or root of a negative number"
         raise ModelError(f"`{span.text}` is not a real number", span, hint)
     if value.is_number and not value.is_Rational and value.is_finite and abs(value.evalf(3)) > 2**MOST_BITS:
@@ -112,7 +116,11 @@ class Elaborator:
         """In `a[g - 1]`, a label of a's own size stands for its position."""
         labels = self.scope.labels
         own = labels.of(found.labelled)
-        if own and self._axis is not None and (own == labels.of(self._axis) or labels.are_text(found.labelled)):
+        if (
+            own
+            and self._axis is not None
+            and (own == labels.of(self._axis) or labels.are_text(found.labelled))
+        ):
             return found
         return labels.as_numbers(found, span)
 
@@ -214,7 +222,9 @@ class Elaborator:
                 raise ModelError("`@` multiplies vectors and matrices", span, "use `*` with a scalar")
             if not self.scope.same_length(first.shape[-1], second.shape[0]):
                 shapes = (f"`{at.text}` {self.scope.describe(side.shape)}" for side, at in (left, right))
-                hint = "the last size on the left must be the first on the right; `transpose(X)` turns a matrix"
+                hint = (
+                    "the last size on the left must be the first on the right; `transpose(X)` turns a matrix"
+                )
                 raise ModelError(f"cannot multiply: {' and '.join(shapes)}", span, hint)
             return product(first, second)
         for diagonal, factor in ((first, second), (second, first)):
@@ -235,7 +245,7 @@ class Elaborator:
         """Labels are compared with text, with each other and with their own counter by position."""
         labels, nodes = self.scope.labels, [node.left, node.right]
         sides = [None if isinstance(side, tree.Text) else self.raw(side, local) for side in nodes]
-        counted = [labels.counters.get(s.at().as_coeff_Add()[1]) if s and not s.shape else None for s in sides]
+        counted = [side and self._counted(side.at(*(new_index("i") for _ in side.shape))) for side in sides]
         size = next((side.labelled for side in sides if side and side.labelled), None)
         size = size or (next(filter(None, counted), None) if None in sides else None)
         ranks, worded = node.operator not in ("==", "!="), labels.are_text(size)
@@ -255,7 +265,9 @@ class Elaborator:
         if ranks and worded:
             labels.require_order(size, node.span)
         if None in positions:
-            positions = [self.numbers(s or self.raw(n, local), n.span) for s, n in zip(sides, nodes, strict=True)]
+            positions = [
+                self.numbers(s or self.raw(n, local), n.span) for s, n in zip(sides, nodes, strict=True)
+            ]
         operands = [(side, at.span) for side, at in zip(positions, nodes, strict=True) if side]
         return self.elementwise(COMPARISONS[node.operator], node.span, operands)
 
@@ -294,8 +306,8 @@ class Elaborator:
             return Rows(tuple(loops)), inner
         return Rows(tuple(loops), truth(self.single(over.condition, inner, "a condition"))), inner
 
-    def _counted(self, end: Expr) -> str | None:
-        return self.scope.labels.counters.get(end.as_coeff_Add()[1])
+    def _counted(self, value: Expr) -> str | None:
+        return self.scope.labels.counters.get(array_and_indices(value.as_coeff_Add()[1])[0])
 
     def end(self, node: tree.Node, local: Locals) -> Expr:
         end = self.single(node, local, "the end of a range")

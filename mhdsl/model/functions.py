@@ -44,7 +44,7 @@ REDUCTIONS = {"sum": Total, "prod": Prod, "max": Largest, "min": Smallest, "logs
 OF_A_LAW: dict[str, Callable[[Law, Expr], Expr]] = {
     "logpdf": lambda law, x: law.log_density_anywhere(x),
     "logcdf": lambda law, x: law.log_mass(-oo, x),
-    "logccdf": lambda law, x: law.log_mass(Floor(x) + 1 if law.discrete else x, oo),
+    "logccdf": lambda law, x: law.log_above(x),
 }
 ELSEWHERE = {
     "expit": "inv_logit(x)", "ilogit": "inv_logit(x)", "plogis": "inv_logit(x)", "sigmoid": "inv_logit(x)",
@@ -97,7 +97,9 @@ def _concat(*pieces: Array) -> Array:
         return pieces[0] if pieces[0].shape else Array((S.One,), lambda _: pieces[0].at())
     left, right = _concat(*pieces[: len(pieces) // 2]), _concat(*pieces[len(pieces) // 2 :])
     split = left.shape[0]
-    return Array((split + right.shape[0],), lambda k: Where(LessEqual(k, split), left.at(k), right.at(k - split)))
+    return Array(
+        (split + right.shape[0],), lambda k: Where(LessEqual(k, split), left.at(k), right.at(k - split))
+    )
 
 
 def _diag(values: Array) -> Array:
@@ -269,7 +271,9 @@ def _reducer(
                 f"say which index with `for`, as in `{name}(X[i, k] for k in 1:K)`" if values.rank else None
             )
             raise ModelError(
-                f"`{name}` takes a vector, but this {elaborator.scope.describe(values.shape)}", argument.span, hint
+                f"`{name}` takes a vector, but this {elaborator.scope.describe(values.shape)}",
+                argument.span,
+                hint,
             )
         return (), lambda _: lambda kind, term: over(values.shape[0], lambda k: term(values.at(k)), kind)
     rows, inner = elaborator.rows(argument.over, local)

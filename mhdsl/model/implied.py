@@ -52,7 +52,11 @@ def _narrow(model: CheckedModel, draw: Draw, side: int) -> bool:
         return False
     low, high = intersect(prior.support, whole_numbers(bound) if prior.law.discrete else bound)
     model.draws[place], room = replace(prior, support=(low, high)), Less(low, high + int(prior.law.discrete))
-    if model.dataset and evaluator.is_fixed(room) and np.any(evaluator.at(room, evaluator.grid(prior.rows)) == 0):
+    if (
+        model.dataset
+        and evaluator.is_fixed(room)
+        and np.any(evaluator.at(room, evaluator.grid(prior.rows)) == 0)
+    ):
         name = prior.variable.name
         message = f"the prior of `{name}` has no value at which all of `{draw.variable.name}` is possible"
         raise DataError(message, draw.span, f"widen the prior of `{name}`")

@@ -34,7 +34,9 @@ def check_possible(blame: Blame, draw: Draw) -> None:
     for row in islice(_suspects(inputs, draw.element if exact else S.Zero, rows, evaluator), MOST_SUSPECTS):
         for need in (need for need in law.requirements() if not need.loops and need.value is not None):
             value = _expanded(need.value, evaluator)
-            if _at(need.condition, row, evaluator) == 0 or (need.self_enforcing and _is_lost(value, row, evaluator)):
+            if _at(need.condition, row, evaluator) == 0 or (
+                need.self_enforcing and _is_lost(value, row, evaluator)
+            ):
                 message = f"{need.message}, but it cannot be{blame.where(value, row)}"
                 raise blame.kind(value)(message, hint="correct or remove that row, or change the expression")
         if exact and _is_lost(law.log_kernel(draw.element), row, evaluator):
@@ -88,7 +90,9 @@ def _at(expression: Expr, row: Grid, evaluator: Evaluator) -> Expr | None:
     parts = (part for part in _fixed_parts(expression, evaluator) if not part.is_number)
     values = {part: float(np.ravel(evaluator.at(part, row))[0]) for part in parts}
     with suppress(TypeError, ValueError):
-        return expression.xreplace({p: sympy.Rational(v) if np.isfinite(v) else S(v) for p, v in values.items()})
+        return expression.xreplace(
+            {p: sympy.Rational(v) if np.isfinite(v) else S(v) for p, v in values.items()}
+        )
     return None
 
 

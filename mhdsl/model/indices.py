@@ -40,7 +40,9 @@ class Ranges:
             low, high, longest = self.evaluator.span(node, grid)
             counter = low + grid.counting(longest)
             terms = self.of(node.args[0], grid.around(node.args[1], counter))
-            return np.where(counter <= high, terms[0], 0).sum(0), np.where(counter <= high, terms[1], 0).sum(0)
+            return np.where(counter <= high, terms[0], 0).sum(0), np.where(counter <= high, terms[1], 0).sum(
+                0
+            )
         ranges = [self.of(argument, grid) for argument in node.args]
         lows, highs = zip(*ranges, strict=True)
         if isinstance(node, Where) and self.evaluator.is_fixed(node.args[0]):
@@ -55,7 +57,9 @@ class Ranges:
 
     def overall(self, array: Symbol) -> Range:
         lows, highs = self._whole(array) or ANYWHERE
-        return np.fmin.reduce(np.ravel(lows), initial=np.inf), np.fmax.reduce(np.ravel(highs), initial=-np.inf)
+        return np.fmin.reduce(np.ravel(lows), initial=np.inf), np.fmax.reduce(
+            np.ravel(highs), initial=-np.inf
+        )
 
     def _read(self, array: Symbol, indices: tuple[Expr, ...], grid: Grid) -> Range:
         whole = self._whole(array)
@@ -102,5 +106,9 @@ def check_index(blame: Blame, ranges: Ranges, read: Read, index: Expr, length: i
         extent = f"its indices are 1 to {length}{blame.where(index, row)}"
         if fixed:
             raise blame.kind(index)(f"{what} has no element {show(least)}: {extent}", hint=NEVER_WRAP)
-        message = f"an unknown index of {what} may be anything from {show(least)} to {show(most)}, but {extent}"
-        raise ModelError(message, hint=f"add 1 to a Bernoulli; bound a count, or write `min(max(k, 1), {length})`")
+        message = (
+            f"an unknown index of {what} may be anything from {show(least)} to {show(most)}, but {extent}"
+        )
+        raise ModelError(
+            message, hint=f"add 1 to a Bernoulli; bound a count, or write `min(max(k, 1), {length})`"
+        )

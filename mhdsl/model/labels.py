@@ -20,7 +20,7 @@ class Labels:
         self.dataset, self.evaluator = dataset, evaluator
         self.sizes: list[str] = []  # that some column is `in`
         self.stated: dict[str, tuple[Label, ...]] = {}
-        self.counters: dict[Expr, str] = {}  # loop indices that run up to a labelled size
+        self.counters: dict[Expr, str] = {}  # loop indices and unknown classes that run up to a labelled size
         self._values: dict[str, Symbol] = {}
 
     def of(self, size: object) -> tuple[Label, ...] | None:

@@ -8,10 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from sympy import Abs, Expr, S, log, oo
+from sympy import Abs, Expr, S, Symbol, log, oo
 
 from mhdsl.algebra.array import Array, Shape, part, scalar
-from mhdsl.algebra.indexed import Choose, new_index, symbols_of
+from mhdsl.algebra.graphs import components
+from mhdsl.algebra.indexed import new_index, symbols_of
 from mhdsl.algebra.primitive import LessEqual, Where
 from mhdsl.distributions import REGISTRY
 from mhdsl.distributions.base import Argument, Distribution
@@ -22,6 +23,7 @@ from mhdsl.model.laws import Custom, Family, Law, Mixture, PointMass, Truncated
 from mhdsl.model.scope import Locals
 from mhdsl.plugins import discover
 from mhdsl.syntax import tree
+from mhdsl.transforms.scalar import may_be_infinite
 
 BUILT = {
     "Mixture": (), "Truncated": ("distribution", "low", "high"), "PointMass": ("value",),
@@ -127,12 +129,19 @@ def end_of(elaborator: Elaborator, node: tree.Node, local: Locals, side: int) ->
     """The lower (0) or upper (1) end of an interval. SymPy takes data to be finite, so any that is not says so."""
     ends, evaluator, infinity = elaborator.value(node, local), elaborator.scope.evaluator, (-oo, oo)[side]
     sample = ends.at(*(new_index("i") for _ in ends.shape))
-    arrays = (symbol for symbol in symbols_of(sample) if symbol in evaluator.shapes and evaluator.is_fixed(symbol))
+
+    def inputs(array: Symbol) -> list[Symbol]:
+        return [symbol for step in evaluator.steps.get(array, ()) for symbol in symbols_of(step.body)]
+
+    arrays = [array for group in components(symbols_of(sample), inputs) for array in group]
+    bodies = [sample, *(step.body for array in arrays for step in evaluator.steps.get(array, ()))]
+    data = (evaluator.values[array] for array in arrays if array in evaluator.values)
     with suppress(NotSupplied):
-        if sample.is_Symbol and sample in evaluator.shapes and evaluator.array(sample) == float(infinity):
-            return scalar(infinity)
-        if sample.has(Choose) and sample.has(infinity) or any(np.isinf(evaluator.array(a)).any() for a in arrays):
-            return ends.map(lambda end: Where(LessEqual(Abs(end), sys.float_info.max), end, infinity))
+        if sample.is_Symbol and sample in evaluator.shapes:
+            return scalar(infinity) if evaluator.array(sample) == float(infinity) else ends
+    hidden = any(body.has(infinity) for body in bodies) and not may_be_infinite(sample, infinity)
+    if hidden or any(np.isinf(values).any() for values in data):
+        return ends.map(lambda end: Where(LessEqual(Abs(end), sys.float_info.max), end, infinity))
     return ends
 
 
@@ -198,7 +207,9 @@ def _family(
             hint = "write `[a, b]`" if argument.rank == 1 else "write `[[a, b], [c, d]]`, or `diag(v)`"
             raise ModelError(f"the {name} of {family.name} must be {wanted}", written.span, hint)
         sample = value.at(*(new_index("i") for _ in value.shape))
-        if argument.domain.integer and not (sample.is_integer or scope.continuous.isdisjoint(symbols_of(sample))):
+        if argument.domain.integer and not (
+            sample.is_integer or scope.continuous.isdisjoint(symbols_of(sample))
+        ):
             hint = "give the unknown a discrete distribution, such as Poisson"
             raise ModelError(f"the {name} of {family.name} must be a whole number", written.span, hint)
         split = max(0, value.rank - argument.rank)
@@ -236,7 +247,9 @@ def _mixture(
     written, *others = node.arguments
     weights = _argument(elaborator, written, 1, local, left)
     if not weights.shape or not scope.same_length(weights.shape[-1], S(len(others))):
-        message = f"{len(others)} components need {len(others)} weights, but this {scope.describe(weights.shape)}"
+        message = (
+            f"{len(others)} components need {len(others)} weights, but this {scope.describe(weights.shape)}"
+        )
         raise ModelError(message, written.span, usage)
     components = [laws_of(elaborator, other, local, left, subject) for other in others]
     if len({len(component.event) for component in components}) > 1:

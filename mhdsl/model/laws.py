@@ -71,6 +71,10 @@ class Law:
         """The log probability of an interval; for whole numbers, with its ends."""
         raise ModelError(f"{self.name} has no distribution function", hint="use a named distribution")
 
+    def log_above(self, x: Expr) -> Expr:
+        """log P(X > x)."""
+        return self.log_mass(Floor(x) + 1 if self.discrete else x, oo)
+
     def at_any_angle(self) -> Law:
         """For a value that is given, not drawn: an angle may then lie in any turn."""
         return self
@@ -206,6 +210,9 @@ class PointMass(Law):
     def log_mass(self, low: Expr, high: Expr) -> Expr:
         return Where(between(self.atom, low, high, closed=True), 0, -oo)
 
+    def log_above(self, x: Expr) -> Expr:
+        return Where(Less(x, self.atom), 0, -oo)
+
 
 class Wrapper(Law):
     """A law made from one other."""
@@ -298,7 +305,9 @@ class Changed(Wrapper):
 
     def includes_edge(self, side: int) -> bool:
         edge = self.support[side]
-        return bool(edge.is_finite and not self.shape) and not self.log_kernel(edge).has(S.NaN, S.ComplexInfinity, oo, -oo)
+        return bool(edge.is_finite and not self.shape) and not self.log_kernel(edge).has(
+            S.NaN, S.ComplexInfinity, oo, -oo
+        )
 
     def log_mass(self, low: Expr, high: Expr) -> Expr:
         (first, last), (least, most) = self.support, self.change.image
@@ -366,6 +375,9 @@ class Mixture(Law):
 
     def log_mass(self, low: Expr, high: Expr) -> Expr:
         return self._blend([component.log_mass(low, high) for component in self.components])
+
+    def log_above(self, x: Expr) -> Expr:
+        return self._blend([component.log_above(x) for component in self.components])
 
     def requirements(self) -> list[Requirement]:
         return requirements_of(self.weights, SIMPLEX, "the weights of Mixture") + super().requirements()

@@ -29,6 +29,9 @@ class Covered:
 
     def element(self, array: Array, scope: Scope, span: Span, left: Span) -> Expr:
         """The element of a matching array, or a scalar, that goes with each row."""
+        if array.shape and not self.shape and span == left:
+            message = f"the left side {scope.describe(array.shape)}, but its variable is a single value"
+            raise ModelError(message, span, "write the variable's range, as in `a[1:N]`")
         if array.shape and not self.shape:
             message = f"`{left.text}` is a single value, but `{span.text}` {scope.describe(array.shape)}"
             raise ModelError(message, span, "index it as the left side is indexed")

@@ -53,12 +53,14 @@ def _first_references(draw: tree.Draw) -> dict[str | None, Reference]:
     return {name: reference for name, reference in found.items() if name not in counters}
 
 
-def _latest(found: list[Reference]) -> Reference | None:
+def last_written(found: list[Reference]) -> Reference | None:
     """The first, or `x[t]` if that is `x[t - 1]`."""
 
     def offset(index: tree.Node) -> float:
         terms = index.rest if isinstance(index, tree.Chain) else ()
-        return sum(float(n.value) * {"+": 1, "-": -1}.get(sign, 0) for sign, n in terms if isinstance(n, tree.Number))
+        return sum(
+            float(n.value) * {"+": 1, "-": -1}.get(sign, 0) for sign, n in terms if isinstance(n, tree.Number)
+        )
 
     same = (reference for reference in found if name_of(reference) == name_of(found[0]))
     return max(same, key=lambda reference: list(map(offset, getattr(reference, "indices", ()))), default=None)
@@ -158,7 +160,9 @@ class Names:
         firsts = {id(draw): _first_references(draw) for draw in draws}
 
         def unknown(draw: tree.Draw) -> list[Reference]:
-            return [r for name, r in firsts[id(draw)].items() if name not in self.data and name not in self.givers]
+            return [
+                r for name, r in firsts[id(draw)].items() if name not in self.data and name not in self.givers
+            ]
 
         def wanted(draw: tree.Draw) -> int:
             return len(draw.left.items) if isinstance(draw.left, tree.Tuple) else 1
@@ -179,7 +183,7 @@ class Names:
                 message = f"the left side is not one-to-one in its new variables, {listed}"
                 raise ModelError(message, draw.left.span, hint)
             # Further elements of an array, as in `x[t] - x[t - 1] ~ ... for t in 2:T`.
-            first = _latest(list(references(draw.left)))
+            first = last_written(list(references(draw.left)))
             others = self.givers.get(name_of(first) or "", []) if isinstance(first, tree.Index) else []
             if wanted(draw) == 1 and any(isinstance(other, tree.Draw) for other in others):
                 self.introduce(draw, [first])

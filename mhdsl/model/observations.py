@@ -32,7 +32,9 @@ def check_observations(blame: Blame, draw: Draw) -> None:
         return
     _check_labels(blame, draw)
     law, x, require = draw.law, draw.element, partial(_require, blame, draw)
-    name = f"`{draw.span.text.partition('~')[0].strip()} ~ {law.name}`" if isinstance(law, Changed) else law.name
+    name = (
+        f"`{draw.span.text.partition('~')[0].strip()} ~ {law.name}`" if isinstance(law, Changed) else law.name
+    )
     exact = draw.element_rows.where(draw.uncensored)
     hint = "make the conditions exclusive"
     require(draw.element_rows, LessEqual(0, draw.uncensored), "is censored in more than one way", hint)
@@ -43,7 +45,8 @@ def check_observations(blame: Blame, draw: Draw) -> None:
             require(rows, Less(low, high + whole), "is censored to an empty interval", hint)
         else:
             require(rows, Present(x), "is censored, and so needs its limit", "record the limit as its value")
-        reached = Less(law.support[0], high + whole) * Less(low, law.support[1] + whole)
+        below = LessEqual if any(component.discrete for component in law.all_laws()) else Less
+        reached = below(law.support[0], high) * below(low, law.support[1])
         require(rows, reached, f"is censored to an interval that {name} never reaches")
     hint = "a vector with gaps is imputed under MvNormal and MvStudentT only"
     require(exact, Present(x), "leaves its vector incomplete", hint)
@@ -51,7 +54,11 @@ def check_observations(blame: Blame, draw: Draw) -> None:
     if law.discrete and not isinstance(law, Mixture):
         require(exact, Equal(Floor(x), x), f"is not a whole number, as {name} needs")
     for side, end in enumerate(law.support):
-        hint = "categories are numbered from 1, or declared as labels: `y[N] in K`" if (end, side) == (1, 0) and law.discrete else CORRECT
+        hint = (
+            "categories are numbered from 1, or declared as labels: `y[N] in K`"
+            if (end, side) == (1, 0) and law.discrete
+            else CORRECT
+        )
         complaint = f"is {('below', 'above')[side]} the support of {name}"
         require(exact, LessEqual(x, end) if side else LessEqual(end, x), complaint, hint, end)
         inside = law.below_high(x) if side else law.above_low(x)
@@ -74,7 +81,7 @@ def _check_labels(blame: Blame, draw: Draw) -> None:
         )
     if not families <= {"Categorical", "OrderedLogistic"} and labels != tuple(range(1, len(labels) + 1)):
         last = f'"{labels[-1]}"' if isinstance(labels[-1], str) else labels[-1]
-        hint = f'use Categorical, or observe a comparison such as `({name} == {last}) ~ Bernoulli(p)`'
+        hint = f"use Categorical, or observe a comparison such as `({name} == {last}) ~ Bernoulli(p)`"
         raise DataError(f"`{name}` holds labels, and {draw.law.name} needs numbers", hint=hint)
 
 
@@ -120,7 +127,9 @@ def _require(
         subject = f"{blame.name(draw.element, row)} is {value}, which"
     else:
         whole = set(draw.element_rows.indices) - row.indices.keys()
-        at = (blame.value(index, row) if whole.isdisjoint(symbols_of(index)) else ":" for index in draw.indices)
+        at = (
+            blame.value(index, row) if whole.isdisjoint(symbols_of(index)) else ":" for index in draw.indices
+        )
         subject = f"`{draw.variable.name}[{', '.join(at)}]`"
     limit = "" if end is None else f" (it ends at {blame.value(end, row)})"
     others = f"; {count - 1:,} more like it" if count > 1 else ""

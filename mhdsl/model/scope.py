@@ -122,10 +122,16 @@ class Scope:
         for shape, span in arrays[1:]:
             first, first_span = arrays[0]
             if len(shape) != len(first) or not all(map(self.same_length, shape, first)):
-                message = f"`{first_span.text}` {self.describe(first)}, but `{span.text}` {self.describe(shape)}"
+                message = (
+                    f"`{first_span.text}` {self.describe(first)}, but `{span.text}` {self.describe(shape)}"
+                )
                 hint = "only scalars broadcast; index by a grouping column, or write the statement with `for`"
-                if len(shape) == len(first) and list(map(self.number, shape)) == list(map(self.number, first)):
-                    hint = "file order is never taken for the order of labels: index by the column, or use `by`"
+                if len(shape) == len(first) and list(map(self.number, shape)) == list(
+                    map(self.number, first)
+                ):
+                    hint = (
+                        "file order is never taken for the order of labels: index by the column, or use `by`"
+                    )
                 raise ModelError(message, span, hint)
         return arrays[0][0] if arrays else ()
 

@@ -32,8 +32,12 @@ def subscripts(
         hint = f"write `:` for a whole axis, as in `{name}[i, :]`" if given < len(lengths) else None
         hint = hint if lengths else f"a vector is introduced with its range, as in `{name}[1:J] ~ ...`"
         shape = elaborator.scope.describe(tuple(lengths))
-        raise ModelError(f"`{name}` {shape}, but is given {given} ind{'ex' if given == 1 else 'ices'}", node.span, hint)
-    parts = [(_subscript(elaborator, i, n, name, local), i) for i, n in zip(node.indices, lengths, strict=True)]
+        raise ModelError(
+            f"`{name}` {shape}, but is given {given} ind{'ex' if given == 1 else 'ices'}", node.span, hint
+        )
+    parts = [
+        (_subscript(elaborator, i, n, name, local), i) for i, n in zip(node.indices, lengths, strict=True)
+    ]
     elaborator.scope.common_shape([(a.shape, i.span) for a, i in parts if not isinstance(i, tree.Range)])
     result: list[Expr] = []
     starts, shared = [], None
@@ -49,7 +53,9 @@ def subscripts(
     )
 
 
-def _subscript(elaborator: Elaborator, node: tree.Node, length: Expr | None, name: str, local: Locals) -> Array:
+def _subscript(
+    elaborator: Elaborator, node: tree.Node, length: Expr | None, name: str, local: Locals
+) -> Array:
     scope = elaborator.scope
     if isinstance(node, tree.Text):
         size = scope.labels.owner(node.value) if length is None else str(length)
@@ -57,7 +63,9 @@ def _subscript(elaborator: Elaborator, node: tree.Node, length: Expr | None, nam
     if isinstance(node, tree.Range):
         high = length if node.high is None else elaborator.end(node.high, local)
         if high is None:
-            raise ModelError(f"the size of `{name}` is not known yet", node.span, "write the range out, as in `1:J`")
+            raise ModelError(
+                f"the size of `{name}` is not known yet", node.span, "write the range out, as in `1:J`"
+            )
         low = S.One if node.low is None else elaborator.end(node.low, local)
         _require_within(low, None, name, node.span)
         if (high - low + 1).is_negative:
@@ -80,7 +88,9 @@ def _subscript(elaborator: Elaborator, node: tree.Node, length: Expr | None, nam
     return index
 
 
-def _require_same_labels(scope: Scope, size: str | None, index: Expr, length: Expr, name: str, span: Span) -> None:
+def _require_same_labels(
+    scope: Scope, size: str | None, index: Expr, length: Expr, name: str, span: Span
+) -> None:
     labels, axis = scope.labels, scope.labels.size_in(length)
     own, other = labels.of(size), labels.of(axis)
     mismatch = f"`{span.text}` holds labels of `{size}`, but `{name}` runs over `{length}`"
@@ -90,7 +100,9 @@ def _require_same_labels(scope: Scope, size: str | None, index: Expr, length: Ex
         hint = f"a value for each label is `{name}[1:{size}] ~ ...`, or `data {name}[{size}] by ...`"
         raise DataError(mismatch, span, hint)
     if not own and not labels.are_positions(axis) and not labels.are_text(axis):
-        for column in (scope.variables.get(symbol.name) for symbol in symbols_of(index) if not symbol.is_Dummy):
+        for column in (
+            scope.variables.get(symbol.name) for symbol in symbols_of(index) if not symbol.is_Dummy
+        ):
             if column and column.shape and column.role == "data" and labels.of(column.labelled) != other:
                 message = f"`{column.name}` could hold labels of `{axis}`, or their positions"
                 raise DataError(message, span, f"if they are labels, declare it `in {axis}`")
@@ -103,4 +115,6 @@ def _require_within(index: Expr, length: Expr | None, name: str, span: Span) -> 
         hint = "indices start at 1, and never wrap" if index.is_Integer else "an index is a whole number"
         raise ModelError(f"`{name}` has no element {index}", span, hint)
     if length is not None and length.is_Integer and index > length:
-        raise ModelError(f"`{name}` has no element {index}", span, f"along this axis its indices are 1 to {length}")
+        raise ModelError(
+            f"`{name}` has no element {index}", span, f"along this axis its indices are 1 to {length}"
+        )

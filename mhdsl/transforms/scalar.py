@@ -91,8 +91,12 @@ def default_transform(low: Expr, high: Expr) -> Transform:
         if end != infinity and may_be_infinite(S(end), infinity):
             finite, bound = LessEqual(abs(end), sys.float_info.max), sympy.Dummy(real=True)
             cases = [default_transform(*((low, e) if side else (e, high))) for e in (bound, infinity)]
-            formulas = zip(*((c._forward, c._inverse, c._jacobian, c._log_jacobian) for c in cases), strict=True)
-            return Transform("", REAL_LINE, *(Where(finite, a.xreplace({bound: end}), b) for a, b in formulas))
+            formulas = zip(
+                *((c._forward, c._inverse, c._jacobian, c._log_jacobian) for c in cases), strict=True
+            )
+            return Transform(
+                "", REAL_LINE, *(Where(finite, a.xreplace({bound: end}), b) for a, b in formulas)
+            )
     finite_ends = (low != -oo) + (high != oo)
     return named_transform(("identity", "log", "logit")[finite_ends], low, high)
 
@@ -101,7 +105,9 @@ def named_transform(name: str, low: Expr, high: Expr) -> Transform:
     """A registered transform, shifted, scaled or reflected to fit the support (low, high)."""
     failures = () if name in NAMED else discover()
     if name not in NAMED:
-        hint = "; ".join(failures) or did_you_mean(name, NAMED) or f"the named transforms are {', '.join(NAMED)}"
+        hint = (
+            "; ".join(failures) or did_you_mean(name, NAMED) or f"the named transforms are {', '.join(NAMED)}"
+        )
         raise ModelError(f"there is no transform called `{name}`", hint=hint)
     standard, low, high = NAMED[name], S(low), S(high)
     origin, width, direction, image = S.Zero, S.One, 1, REAL_LINE

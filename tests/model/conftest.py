@@ -1,9 +1,6 @@
-"""Tables of models. Each `.txt` table holds cases of this form:
+"""Tables of models. A case in a `.txt` table is `## name`, the model's lines, and `=> what is expected`.
 
-    ## name
-    the model's lines
-    with y=[1, 2]        data other than the pool's (optional)
-    => what is expected
+Its data comes from the pool, and from an optional line such as `with y=[1, 2]` after the model.
 """
 
 import re
@@ -34,6 +31,7 @@ POOL = {
 
 
 class Case(NamedTuple):
+    name: str
     text: str
     data: dict
     expected: str
@@ -50,7 +48,7 @@ def read_table(path: Path) -> dict[str, Case]:
         text, _, given = rest.partition("\nwith ")
         declared = re.findall(r"\w+", " ".join(re.findall(r"^data .*", text, re.M)))
         data = {name: POOL[name] for name in declared if name in POOL} | eval(f"dict({given})")
-        cases[f"{path.stem}: {name}"] = Case(text, data, expected.strip())
+        cases[f"{path.stem}: {name}"] = Case(name, text, data, expected.strip())
     return cases
 
 

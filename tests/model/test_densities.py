@@ -1,4 +1,7 @@
-"""Compiled densities against SciPy's, with Jacobians and gradients by finite differences."""
+"""Densities against SciPy's, with Jacobians and gradients by finite differences.
+
+Each case expects the log density of its parameters. Those marked `(compiled)` also run as machine code.
+"""
 
 import itertools
 
@@ -57,14 +60,24 @@ def log_jacobian(model, position):
     return np.linalg.slogdet(free)[1]
 
 
-def test_density_and_gradient(density):
+def in_numpy(model, position):
+    evaluator, total = model.pipeline.at_position(position), 0.0
+    for term in model.joint.terms:
+        grid = evaluator.grid(term.rows).for_draws(1)
+        total += grid.flat(evaluator.at(term.body, grid)).sum()
+    return total
+
+
+def test_density(density):
     model = density.model()
     data = {name: np.asarray(values) for name, values in density.data.items()}
     position = np.random.default_rng(1).uniform(-1, 1, model.dimension)
-    reference = eval(f"({density.expected})", REFERENCE | data | model.constrain(position))
-    value, gradient = model.log_density_and_gradient(position)
+    parameters = model.constrain(position)
+    reference = eval(f"({density.expected})", REFERENCE | data | parameters) + log_jacobian(model, position)
     assert np.isfinite(reference)
-    assert value == pytest.approx(reference + log_jacobian(model, position), abs=1e-6)
-    assert model.log_density(position) == pytest.approx(value)
-    assert gradient == pytest.approx(slopes(model.log_density, position), rel=1e-5, abs=1e-6)
-    assert model.unconstrain(model.constrain(position)) == pytest.approx(position)
+    assert in_numpy(model, position) == pytest.approx(reference, abs=1e-6)
+    assert model.unconstrain(parameters) == pytest.approx(position)
+    if density.name.endswith("(compiled)"):
+        value, gradient = model.log_density_and_gradient(position)
+        assert value == pytest.approx(reference, abs=1e-6)
+        assert gradient == pytest.approx(slopes(model.log_density, position), rel=1e-5, abs=1e-6)
