@@ -97,7 +97,9 @@ def race_whole(posterior, args):
         command = "-m", "mhdsl", "sample", posterior.file("mh"), "--data", posterior.data, "--seed", seed
         with tempfile.TemporaryDirectory() as cache:
             own = [process_seconds(cache, *command) for _ in range(2)]
-            times.append([*own, process_seconds(cache, "-c", PEER_COMMAND, posterior.file("stan"), posterior.data)])
+            times.append(
+                [*own, process_seconds(cache, "-c", PEER_COMMAND, posterior.file("stan"), posterior.data)]
+            )
     new, again, peer = np.min(times, axis=0)
     ratios = f"{peer / new:.2f} | {peer / again:.2f}"
     print(f"| {posterior.name} | {new:.2f} | {again:.2f} | {peer:.2f} | {ratios} |", flush=True)
@@ -130,7 +132,9 @@ def main():
     parser.add_argument("--only", type=names)
     parser.add_argument("--mode", type=names, default=list(MODES))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--every-peer", action="store_true", help="try all four settings, not only the listed one")
+    parser.add_argument(
+        "--every-peer", action="store_true", help="try all four settings, not only the listed one"
+    )
     args = parser.parse_args()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     index, is_right = tomllib.loads((FOLDER / "index.toml").read_text()), True

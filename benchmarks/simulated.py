@@ -33,7 +33,11 @@ def classes(generator):
 
 
 def negbin(generator, rows=1500, sites=40, days=25):
-    site, day, x = generator.integers(sites, size=rows), generator.integers(days, size=rows), generator.normal(size=rows)
+    site, day, x = (
+        generator.integers(sites, size=rows),
+        generator.integers(days, size=rows),
+        generator.normal(size=rows),
+    )
     mean = np.exp(1.5 + 0.4 * x + generator.normal(0, 0.6, sites)[site] + generator.normal(0, 0.3, days)[day])
     y = generator.negative_binomial(4, 4 / (4 + mean))
     return {"N": rows, "S": sites, "D": days, "site": site + 1, "day": day + 1, "x": x, "y": y}

@@ -152,7 +152,9 @@ class Model(Density):
         """The transforms, Jacobians, log density and gradient, worked out."""
         from mhdsl.derivation.page import Derivation
 
-        has_rows = self.dataset is not None and any(values.size > 1 for values in self.dataset.values.values())
+        has_rows = self.dataset is not None and any(
+            values.size > 1 for values in self.dataset.values.values()
+        )
         collapses = (lambda: self.pipeline.assembly.density.notes) if has_rows else None
         return Derivation(self.checked, morph, collapses=collapses)
 
@@ -222,7 +224,9 @@ class Model(Density):
         known = pipeline.with_coordinates(pipeline.outline.parameters(shown, 1), 1)
         joint = self.joint if self.joint.summed else pipeline.plain
         with np.errstate(all="ignore"):
-            return explain(joint, joint.evaluator.branch(1, known), "no start with a finite density was found")
+            return explain(
+                joint, joint.evaluator.branch(1, known), "no start with a finite density was found"
+            )
 
     def predict(
         self, fit: Fit | None = None, data: object = None, draws: int = 1000, seed: int | None = None
@@ -238,7 +242,9 @@ class Model(Density):
 
         return calibrate(self, **options)
 
-    def sample_many(self, datasets: Sequence[object], executor: Executor | None = None, **options: Any) -> list[Fit]:
+    def sample_many(
+        self, datasets: Sequence[object], executor: Executor | None = None, **options: Any
+    ) -> list[Fit]:
         """One fit for each data set."""
         from mhdsl.workflow.many import sample_many
 

@@ -30,7 +30,9 @@ class Density:
         try:
             return np.asarray(position, float).reshape(self.dimension)
         except (TypeError, ValueError):
-            raise Error(f"a position is a list of {self.dimension} numbers, one for each coordinate") from None
+            raise Error(
+                f"a position is a list of {self.dimension} numbers, one for each coordinate"
+            ) from None
 
     def log_density(self, position: ArrayLike) -> float:
         """With all constants and the Jacobian."""
@@ -41,7 +43,9 @@ class Density:
     def log_density_and_gradient(self, position: ArrayLike) -> tuple[float, Floats]:
         from mhdsl.sampling.evaluate import density_and_gradient
 
-        return density_and_gradient(self.target, np.zeros_like(self.target.settings), self._position(position))
+        return density_and_gradient(
+            self.target, np.zeros_like(self.target.settings), self._position(position)
+        )
 
 
 class Morphed(Density):

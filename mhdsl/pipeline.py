@@ -103,7 +103,9 @@ class Pipeline:
             if name not in values and others is None:
                 raise Error(f"no value is given for `{name}`")
             value = values[name] if name in values or others is None else others[name]
-            given[variable.symbol] = _as_array(name, value, self.checked.evaluator.shape(variable.symbol))[None]
+            given[variable.symbol] = _as_array(name, value, self.checked.evaluator.shape(variable.symbol))[
+                None
+            ]
         coordinates = self.outline.coordinates
         position: Floats = coordinates.positions(given, 1)[0]
         back = self.at_position(position)
@@ -115,7 +117,9 @@ class Pipeline:
             low, high = (back.at(end, grid) for end in block.draw.support)
             valid = np.isfinite(position[columns]).all() and np.all((low <= wanted) & (wanted <= high))
             valid &= not (block.integer and (position[columns] % 1).any())
-            if name in values and not (valid and np.allclose(back.at(block.draw.element, grid), wanted, 1e-6, 1e-8)):
+            if name in values and not (
+                valid and np.allclose(back.at(block.draw.element, grid), wanted, 1e-6, 1e-8)
+            ):
                 shown = np.array2string(given[symbol][0], threshold=8, separator=", ")
                 raise Error(f"`{name}` = {shown} is not inside its support", block.draw.span)
         return position

@@ -63,7 +63,9 @@ class ModelPosterior:
         results: dict[Any, Any] = {}
         for block in pipeline.blocks_of_draws(total):
             count = block.stop - block.start
-            parameters = pipeline.outline.parameters({name: rows[block] for name, rows in shown.items()}, count)
+            parameters = pipeline.outline.parameters(
+                {name: rows[block] for name, rows in shown.items()}, count
+            )
             for name, values in compute(parameters, count).items():
                 if name not in results:
                     results[name] = np.empty((total, *values.shape[1:]), values.dtype)
@@ -82,7 +84,9 @@ class ModelPosterior:
         pipeline = self.model.pipeline
         symbol, evaluator = pipeline.outline.variables[name].symbol, pipeline.checked.evaluator
         if evaluator.is_fixed(symbol):
-            return np.broadcast_to(evaluator.array(symbol), (*run.positions.shape[:2], *evaluator.shape(symbol)))
+            return np.broadcast_to(
+                evaluator.array(symbol), (*run.positions.shape[:2], *evaluator.shape(symbol))
+            )
         is_recovered = not pipeline.outline.summed.isdisjoint(pipeline.joint.ancestors([symbol]))
         generator = np.random.default_rng([run.seed, 1])  # the same for every name, so that they agree
 
@@ -130,7 +134,9 @@ class ModelPosterior:
             return name, values
         columns = np.concatenate([np.arange(coordinates.size)[coordinates.slices[block]] for block in blocks])
         order = columns[np.argsort(np.concatenate([coordinates.places[block] for block in blocks]))]
-        found = self._in_blocks(run, lambda known, count: {name: coordinates.positions(known, count)[:, order]})[name]
+        found = self._in_blocks(
+            run, lambda known, count: {name: coordinates.positions(known, count)[:, order]}
+        )[name]
         return outline.scale_name(blocks), found.reshape(values.shape) if found.size == values.size else found
 
     def derivation(self, run: Run) -> Page:
@@ -140,4 +146,6 @@ class ModelPosterior:
         pipeline, collapses = self.model.pipeline, self._prepared.product.collapses
         sampled = [("Sampler", run.notes)] if run.notes else []
         sites = recentred(pipeline.plain)[1]
-        return Derivation(pipeline.checked, run.morph, collapses=lambda: collapses, sampled=sampled, sites=sites)
+        return Derivation(
+            pipeline.checked, run.morph, collapses=lambda: collapses, sampled=sampled, sites=sites
+        )

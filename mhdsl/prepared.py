@@ -39,7 +39,9 @@ def prepare(pipeline: Pipeline) -> Prepared:
     except Error:  # its density can still be evaluated
         is_samplable = False
     product, moments = pipeline.assembly.product(), missing_moments(pipeline.checked)
-    return Prepared(product, pipeline.outline.quantities, pipeline.notes, moments, pipeline.has_mixture, is_samplable)
+    return Prepared(
+        product, pipeline.outline.quantities, pipeline.notes, moments, pipeline.has_mixture, is_samplable
+    )
 
 
 def cache_entry(source: Source, dataset: Dataset) -> Entry | None:
@@ -48,6 +50,13 @@ def cache_entry(source: Source, dataset: Dataset) -> Entry | None:
     if in_use() or sum(values.size for values in dataset.values.values()) > MOST_CACHED_VALUES:
         return None
     shapes = {name: values.shape for name, values in dataset.values.items()}
-    facts = shapes, dataset.sizes, dataset.labels, sorted(dataset.unordered), sorted(dataset.supplied), dataset.notes
+    facts = (
+        shapes,
+        dataset.sizes,
+        dataset.labels,
+        sorted(dataset.unordered),
+        sorted(dataset.supplied),
+        dataset.notes,
+    )
     arrays = (np.ascontiguousarray(values).tobytes() for values in dataset.values.values())
     return Entry(model_folder(), ascii((source.text, facts)), sources_stamp("."), host_stamp(), *arrays)

@@ -41,7 +41,9 @@ class Proposal:
     coordinates: NDArray[np.int64]
 
 
-def shift_and_spread(location: Any, scale: Any, precision: Any, centre: Any, half: Any = 0.5) -> tuple[Any, Any]:
+def shift_and_spread(
+    location: Any, scale: Any, precision: Any, centre: Any, half: Any = 0.5
+) -> tuple[Any, Any]:
     """The mean and standard deviation of z (see `symbolic.recentre`), in SymPy or in NumPy."""
     variance_ratio = 1 + precision * scale**2
     return scale * precision * (centre - location) / variance_ratio, variance_ratio**-half

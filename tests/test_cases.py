@@ -23,7 +23,9 @@ CASES = {
 
 
 def having(check):
-    return pytest.mark.parametrize("case", [pytest.param(c, id=name) for name, c in CASES.items() if check in c])
+    return pytest.mark.parametrize(
+        "case", [pytest.param(c, id=name) for name, c in CASES.items() if check in c]
+    )
 
 
 @pytest.fixture
@@ -49,7 +51,9 @@ def errors_off(fit, expression, expected):
 @having("mean")
 def test_expectations(case, build):
     for kernel in case.get("kernels", ["auto"]):
-        fit = build(case).sample(kernel=kernel, seed=1, progress=False, **case.get("sample", {"draws": 10_000}))
+        fit = build(case).sample(
+            kernel=kernel, seed=1, progress=False, **case.get("sample", {"draws": 10_000})
+        )
         assert fit.ok, (kernel, fit.problems)
         for expression, expected in case["mean"].items():
             assert errors_off(fit, expression, expected) <= Z_LIMIT, (kernel, expression)

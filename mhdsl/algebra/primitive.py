@@ -8,7 +8,6 @@ import numpy as np
 import sympy
 from sympy import Expr, S
 
-
 _EXTRA_BITS = (40, 400, 4000)
 
 

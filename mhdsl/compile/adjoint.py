@@ -129,7 +129,9 @@ class Tape:
                 if partial != 0:
                     yield argument, partial
 
-    def needed(self, outputs: Iterable[Expr], given: Iterable[Symbol] = ()) -> tuple[dict[Symbol, Expr], dict[Symbol, Expr]]:
+    def needed(
+        self, outputs: Iterable[Expr], given: Iterable[Symbol] = ()
+    ) -> tuple[dict[Symbol, Expr], dict[Symbol, Expr]]:
         """The reads and assignments that the outputs use, if some assignments are already given."""
         live, given = {symbol for output in outputs for symbol in symbols_of(output)}, set(given)
         assignments = {}

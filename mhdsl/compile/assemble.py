@@ -24,10 +24,10 @@ from mhdsl.compile.workspace import Workspace
 from mhdsl.machine.loading import Code, host_stamp
 from mhdsl.machine.store import Entry, model_folder, sources_stamp
 from mhdsl.model.scope import located
-from mhdsl.symbolic.outline import Outline
 from mhdsl.symbolic.discrete import summed_out
 from mhdsl.symbolic.inline import Inliner, inlined
 from mhdsl.symbolic.joint import Joint
+from mhdsl.symbolic.outline import Outline
 from mhdsl.symbolic.recentre import ENABLED, Site, recentred
 from mhdsl.tails.concavity import is_log_concave
 from mhdsl.target import Floats
@@ -41,7 +41,9 @@ class Assembly:
         self.joint = summed_out(inlined(changed)) if self.sites else outline.joint
         self.workspace = Workspace(self.joint.evaluator)
         self.memory = memory = Memory(self.workspace)
-        for array in (ENABLED, *(a for site in self.sites for a in (site.precision, site.centre))) * bool(self.sites):
+        for array in (ENABLED, *(a for site in self.sites for a in (site.precision, site.centre))) * bool(
+            self.sites
+        ):
             memory.allocate(array, "settings")
         self.density = program = Program(self.joint, self.workspace, memory, collapse)
         program.add_terms(self.joint.terms)
@@ -109,7 +111,9 @@ class Assembly:
     def _imports(self) -> Lines:
         kernels = {kernel for program in self.programs for kernel in program.writer.printer.kernels}
         kernels |= {"choices.clamp"} if self.memory.clamps else set()
-        imports = ("from mhdsl.numerics.{} import {}".format(*kernel.split(".")) for kernel in sorted(kernels))
+        imports = (
+            "from mhdsl.numerics.{} import {}".format(*kernel.split(".")) for kernel in sorted(kernels)
+        )
         return ["import math", "", *imports]
 
     def product(self) -> Product:
@@ -132,7 +136,9 @@ class Assembly:
         maker = Starts(coordinates, {site.block.draw for site in self.sites})
         starts = maker.dispersed(constrain)
         walls = _has_bounds(printed) or has_walls(replace(target, starts=starts))
-        return replace(product, starts=starts, mode_starts=maker.at_components(starts, constrain), has_walls=walls)
+        return replace(
+            product, starts=starts, mode_starts=maker.at_components(starts, constrain), has_walls=walls
+        )
 
 
 def _has_bounds(joint: Joint) -> bool:

@@ -108,17 +108,23 @@ class Collapser:
                 found[node, tuple(loop for loop in around if loop.symbol in symbols)] = None
                 return True
             if isinstance(node, Node) and node.bound:
-                ends = [node.args[2:]] if isinstance(node, Reduction) else [(S.One, n) for n in node.args[2::2]]
+                ends = (
+                    [node.args[2:]] if isinstance(node, Reduction) else [(S.One, n) for n in node.args[2::2]]
+                )
                 if not all(map(self._is_constant, itertools.chain(*ends))):
                     return False
-                return visit(node.args[0], around + tuple(Loop(k, *e) for k, e in zip(node.bound, ends, strict=True)))
+                return visit(
+                    node.args[0], around + tuple(Loop(k, *e) for k, e in zip(node.bound, ends, strict=True))
+                )
             return all(visit(argument, around) for argument in node.args)
 
         complete = all(visit(expression, loops) for expression in (*expressions, *self.step.indices))
         return tuple(sorted(found, key=lambda key: key[0].sort_key())) if complete else None
 
     def _is_constant(self, end: Expr) -> bool:
-        return not any(s.is_Dummy and s.is_integer and s not in self.evaluator.values for s in symbols_of(end))
+        return not any(
+            s.is_Dummy and s.is_integer and s not in self.evaluator.values for s in symbols_of(end)
+        )
 
     def _range(self, loop: Loop) -> range:
         return range(self.evaluator.integer(loop.low), self.evaluator.integer(loop.high) + 1)
@@ -181,7 +187,11 @@ class Collapser:
             summed = sum(any(product.loops for product in factor) for factor in factors)
             if np.prod([float(len(factor)) for factor in factors]) <= 64 and summed <= 1:
                 return [
-                    Product(Mul(*(p.data for p in c)), Mul(*(p.parameters for p in c)), sum((p.loops for p in c), ()))
+                    Product(
+                        Mul(*(p.data for p in c)),
+                        Mul(*(p.parameters for p in c)),
+                        sum((p.loops for p in c), ()),
+                    )
                     for c in itertools.product(*factors)
                 ]
         return [Product(S.One, expression)]
@@ -216,7 +226,9 @@ class Collapser:
         factor, group = _factor_groups(design, groups.member, width)
         if not len(factor) or not np.isfinite(factor).all():
             return None
-        self.methods.append(f"the {len(factor):,} rows of a QR factor" + " for each group" * (len(groups.first) > 1))
+        self.methods.append(
+            f"the {len(factor):,} rows of a QR factor" + " for each group" * (len(groups.first) > 1)
+        )
 
         def body(column: Any) -> Expr:
             terms, start = [], 0
@@ -255,5 +267,3 @@ def _factor_groups(design: Any, member: Any, width: int) -> tuple[Any, Any]:
     factor, owner = np.concatenate(factors), np.concatenate(owners)
     kept = np.flatnonzero(factor.any(axis=1))
     return factor[kept], owner[kept]
-
-

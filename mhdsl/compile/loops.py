@@ -53,7 +53,9 @@ class LoopWriter:
         tape, result = self._tape(step)
         stores = [Store("total", "+=", result, False)]
         if with_gradient:
-            stores += self._adjoint_stores(tape.adjoints(result, S.One, gated=False), step.rows.loops, frozenset())
+            stores += self._adjoint_stores(
+                tape.adjoints(result, S.One, gated=False), step.rows.loops, frozenset()
+            )
         return self._nest(step.rows.loops, self._row(step, tape, stores, frozenset()), False)
 
     def group(self, group: Group, backwards: bool) -> Lines:
@@ -72,7 +74,10 @@ class LoopWriter:
     def _tape(self, step: Step) -> tuple[Tape, Expr]:
         if step not in self._tapes:
             tape = Tape(self.memory.moves, self.memory.is_finite)
-            self._tapes[step] = tape, tape.value(step.body.args[0] if isinstance(step.body, Total) else step.body)
+            self._tapes[step] = (
+                tape,
+                tape.value(step.body.args[0] if isinstance(step.body, Total) else step.body),
+            )
         return self._tapes[step]
 
     def _loops(self, step: Step) -> Loops:
@@ -82,14 +87,18 @@ class LoopWriter:
         longest = self.memory.evaluator.span(step.body, self.memory.workspace.grid(step.rows.loops))[2]
         return (*step.rows.loops, Loop(step.body.args[1], S.One, S(longest)))
 
-    def _forward(self, step: Step, recurring: frozenset[Symbol], single: bool = False) -> tuple[Lines, Lines, Lines]:
+    def _forward(
+        self, step: Step, recurring: frozenset[Symbol], single: bool = False
+    ) -> tuple[Lines, Lines, Lines]:
         tape, result = self._tape(step)
         loops, adds = self._loops(step), step.accumulates or isinstance(step.body, Total)
         summed = adds and bool(loops) and loops[-1].symbol not in symbols_of(step.left)
         store = Store(self.memory.value(step.left, loops), "+=" if step.accumulates else "=", result, summed)
         return self._row(step, tape, [store], recurring, single=single)
 
-    def _backward(self, step: Step, recurring: frozenset[Symbol], single: bool = False) -> tuple[Lines, Lines, Lines]:
+    def _backward(
+        self, step: Step, recurring: frozenset[Symbol], single: bool = False
+    ) -> tuple[Lines, Lines, Lines]:
         tape, result = self._tape(step)
         loops, seed = self._loops(step), local("seed")
         tape.reads[seed] = step.left
@@ -98,7 +107,9 @@ class LoopWriter:
         stored = not step.accumulates and not isinstance(step.body, Total) and result in tape.assignments
         return self._row(step, tape, stores, recurring, result if stored else None, single)
 
-    def _adjoint_stores(self, adjoints: dict[Expr, Expr], loops: Loops, recurring: frozenset[Symbol]) -> list[Store]:
+    def _adjoint_stores(
+        self, adjoints: dict[Expr, Expr], loops: Loops, recurring: frozenset[Symbol]
+    ) -> list[Store]:
         return [
             Store(self.memory.adjoint(read, loops), "+=", value, _is_steady(read, loops, recurring))
             for read, value in adjoints.items()
@@ -117,7 +128,9 @@ class LoopWriter:
         loops, memory = self._loops(step), self.memory
         is_total = isinstance(step.body, Total)
         reads, assignments = tape.needed((store.value for store in stores), [stored] if stored else [])
-        if stored is not None and any(stored in symbols_of(e) for e in (*assignments.values(), *(s.value for s in stores))):
+        if stored is not None and any(
+            stored in symbols_of(e) for e in (*assignments.values(), *(s.value for s in stores))
+        ):
             reads[stored] = step.left
         before: Lines = []
         within: Lines = []
@@ -181,7 +194,9 @@ class LoopWriter:
             before, after = [], []
         return [*before, *lines, *after]
 
-    def _interleaved(self, group: Group, backwards: bool, write: Callable[[Step], tuple[Lines, Lines, Lines]]) -> Lines:
+    def _interleaved(
+        self, group: Group, backwards: bool, write: Callable[[Step], tuple[Lines, Lines, Lines]]
+    ) -> Lines:
         """A table in the data says which step runs which row, in turn."""
         assert group.which is not None and group.rows is not None
         workspace = self.memory.workspace
@@ -189,7 +204,9 @@ class LoopWriter:
         counters = np.zeros((max(len(step.rows.loops) for step in group.steps), len(group.rows)))
         for number, step in enumerate(group.steps):
             if shape := [int(loop.high) for loop in step.rows.loops]:
-                counters[: len(shape), group.which == number] = np.unravel_index(group.rows[group.which == number], shape)
+                counters[: len(shape), group.which == number] = np.unravel_index(
+                    group.rows[group.which == number], shape
+                )
 
         def column(values: np.ndarray) -> str:
             return self.memory.value(Element(workspace.column(values), turn.symbol), (turn,))
@@ -213,8 +230,16 @@ class LoopWriter:
         first, last = node.operands[0].shape, node.operands[-1].shape
         sizes = tuple(map(int, (*first, last[0] if len(last) == 3 else last[-1])))
         name = node.kernel + "_adjoint" * backwards
-        self.cost += row_count(batch) * (5 * sizes[0] * sizes[1] + 0.1 * float(np.prod(sizes)) * (1 + backwards))
-        arguments = ["scratch", *(operands * 2)[:2], start(step.left, len(node.shape)), memory.adjoint_shift, *sizes]
+        self.cost += row_count(batch) * (
+            5 * sizes[0] * sizes[1] + 0.1 * float(np.prod(sizes)) * (1 + backwards)
+        )
+        arguments = [
+            "scratch",
+            *(operands * 2)[:2],
+            start(step.left, len(node.shape)),
+            memory.adjoint_shift,
+            *sizes,
+        ]
         return self._nest(batch, ([], [self.printer.call(name, *map(str, arguments))], []), False)
 
 

@@ -76,12 +76,16 @@ class Lowering:
         if (expression, own) not in self._arrays:
             array = self._arrays[expression, own] = self.workspace.temporary([loop.high for loop in own])
             body = self._native(expression, own)
-            self._emit(array, own, self._gathered(self._parts(expression, own), own) if body is None else body)
+            self._emit(
+                array, own, self._gathered(self._parts(expression, own), own) if body is None else body
+            )
         return self._arrays[expression, own]
 
     def _emit(self, array: Symbol, loops: Loops, body: Expr, indices: tuple[Expr, ...] | None = None) -> None:
         span = self._current.span if self._current else None
-        self.steps.append(Step(array, Rows(loops).indices if indices is None else indices, Rows(loops), body, span))
+        self.steps.append(
+            Step(array, Rows(loops).indices if indices is None else indices, Rows(loops), body, span)
+        )
 
     def lower(self, node: Expr, loops: Loops) -> Expr:
         if (node, loops) not in self._done:
@@ -146,7 +150,11 @@ class Lowering:
 
     def _data(self, node: Expr, loops: Loops) -> Expr:
         if not symbols_of(node):
-            return node if node.is_Number else sympy.Float(float(self.evaluator.at(node, self.workspace.grid(()))))
+            return (
+                node
+                if node.is_Number
+                else sympy.Float(float(self.evaluator.at(node, self.workspace.grid(()))))
+            )
         used = tuple(loop for loop in loops if loop.symbol in symbols_of(node))
         if isinstance(node, Element) and len(node.args) == 2 and len(used) > 1:
             if (index := self._affine(node.args[1], loops)) is not None:  # y[t - k] needs no table of its own
@@ -164,7 +172,9 @@ class Lowering:
         constant, terms = index.as_independent(*symbols, as_Add=True) if symbols else (index, S.Zero)
         linear = (term.as_coeff_Mul() for term in sympy.Add.make_args(terms))
         if self.is_fixed(constant) and (terms == 0 or all(c.is_Integer and s in symbols for c, s in linear)):
-            return terms + int(np.nan_to_num(self.evaluator.at(constant, self.workspace.grid(())), posinf=0, neginf=0))
+            return terms + int(
+                np.nan_to_num(self.evaluator.at(constant, self.workspace.grid(())), posinf=0, neginf=0)
+            )
         return None
 
     def _index(self, index: Expr, loops: Loops) -> Expr:
@@ -176,10 +186,18 @@ class Lowering:
     def _tabulated(self, node: Expr, loops: Loops) -> Expr | None:
         """If rows differ only in one whole number, such as a group, compute each case once and look it up."""
         indices = frozenset(loop.symbol for loop in loops)
-        reads = (p for p in parts_of(node) if isinstance(p, Element) and self.is_fixed(p) and symbols_of(p) & indices)
+        reads = (
+            p
+            for p in parts_of(node)
+            if isinstance(p, Element) and self.is_fixed(p) and symbols_of(p) & indices
+        )
         key = next((read for read in reads if symbols_of(read) <= symbols_of(node)), None)
         case = sympy.Dummy(integer=True)
-        if key is None or row_count(loops) < 16 or symbols_of(general := node.xreplace({key: case})) & indices:
+        if (
+            key is None
+            or row_count(loops) < 16
+            or symbols_of(general := node.xreplace({key: case})) & indices
+        ):
             return None
         values = self.evaluator.at(key, self.workspace.grid(loops))
         low, count = np.min(values), np.ptp(values) + 1
@@ -196,7 +214,11 @@ class Lowering:
 
         def gather(node: Expr) -> Expr:
             reads = [part for part in parts_of(node) if isinstance(part, Element) and not self.is_fixed(part)]
-            if not any(index.has(Element) and loops[-1].symbol in symbols_of(index) for r in reads for index in r.args):
+            if not any(
+                index.has(Element) and loops[-1].symbol in symbols_of(index)
+                for r in reads
+                for index in r.args
+            ):
                 return node
             if is_costly(node) or not (node.is_Add or node.is_Mul or is_read(node)):
                 return node.func(*map(gather, node.args))
@@ -216,7 +238,10 @@ class Lowering:
 
     def _is_unrolled(self, node: Reduction, loops: Loops) -> bool:
         longest, ragged = self._extent(node, loops)
-        return longest <= (3 if ragged else MOST_UNROLLED) and (longest - 1) * size_of(node.args[0]) <= MOST_UNROLLED_NODES
+        return (
+            longest <= (3 if ragged else MOST_UNROLLED)
+            and (longest - 1) * size_of(node.args[0]) <= MOST_UNROLLED_NODES
+        )
 
     def _is_loop(self, node: Expr, loops: Loops) -> bool:
         """Whether this is a sum that gets an inner loop of its own."""
@@ -231,7 +256,9 @@ class Lowering:
         longest, ragged = self._extent(node, loops)
         (inner,) = self.workspace.loops(longest, depth=len(loops))
         body = self.lower(body.xreplace({index: inner.symbol + low - 1}), (*loops, inner))
-        return Total(body, inner.symbol, 1, self._index(high - low + 1, loops) if ragged else longest, evaluate=False)
+        return Total(
+            body, inner.symbol, 1, self._index(high - low + 1, loops) if ragged else longest, evaluate=False
+        )
 
     def _as_product(self, node: Reduction, loops: Loops) -> Expr | None:
         body, k, low, high = node.args
@@ -240,10 +267,18 @@ class Lowering:
         (i, _, rows), (j, _, columns) = loops
         longest, ragged = self._extent(node, loops)
         left, right = body.as_independent(j, as_Add=False)
-        if ragged or min(rows, columns, longest) < BLAS_SIDE or i in symbols_of(right) or j not in symbols_of(right):
+        if (
+            ragged
+            or min(rows, columns, longest) < BLAS_SIDE
+            or i in symbols_of(right)
+            or j not in symbols_of(right)
+        ):
             return None
         m, n = sympy.Dummy(integer=True), sympy.Dummy(integer=True)
-        first, second = Operand(left.xreplace({i: m}), m, rows, k, high), Operand(right.xreplace({j: n}), k, high, n, columns)
+        first, second = (
+            Operand(left.xreplace({i: m}), m, rows, k, high),
+            Operand(right.xreplace({j: n}), k, high, n, columns),
+        )
         return MatrixProduct(first, second, i, j)
 
     def _reduction(self, node: Reduction, loops: Loops) -> Expr:

@@ -55,7 +55,9 @@ class Memory:
 
     def is_finite(self, read: Expr) -> bool | None:
         array = array_and_indices(read)[0]
-        return bool(np.isfinite(self.evaluator.array(array)).all()) if self.workspace.is_fixed(array) else None
+        return (
+            bool(np.isfinite(self.evaluator.array(array)).all()) if self.workspace.is_fixed(array) else None
+        )
 
     def value(self, read: Expr, loops: Loops) -> str:
         array, indices = array_and_indices(read)

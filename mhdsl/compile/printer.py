@@ -21,7 +21,25 @@ CHOICES = {
     "Floor": "floor", "floor": "floor", "sign": "sign",
 }  # fmt: skip
 KERNELS = {"exp": "elementary.exp", "log": "elementary.log"} | {k: f"choices.{v}" for k, v in CHOICES.items()}
-LIBM = frozenset("sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc".split())
+LIBM = frozenset(
+    [
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "atan2",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "acosh",
+        "atanh",
+        "erf",
+        "erfc",
+    ]
+)
 
 
 class Printer(LambdaPrinter):  # type: ignore[misc]
@@ -37,7 +55,9 @@ class Printer(LambdaPrinter):  # type: ignore[misc]
             return []
         inputs = sorted(set().union(*map(symbols_of, assignments.values())) - assignments.keys(), key=str)
         steps = list(assignments.items())
-        function = sympy.lambdify(inputs, 0, [{}], self, False, cse=lambda result: (steps, result), docstring_limit=0)
+        function = sympy.lambdify(
+            inputs, 0, [{}], self, False, cse=lambda result: (steps, result), docstring_limit=0
+        )
         _, *body, _ = linecache.getlines(function.__code__.co_filename)
         return [line.strip() for line in body]
 

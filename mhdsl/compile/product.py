@@ -51,7 +51,9 @@ class Product:
             for number, (name, coordinates) in enumerate(self.proposals)
         )
         density = library.function(DENSITY_FUNCTION)
-        bare = Target(density, self.dimension, self.data, self.settings, self.scratch_size, self.starts, self.integers)
+        bare = Target(
+            density, self.dimension, self.data, self.settings, self.scratch_size, self.starts, self.integers
+        )
         return Target(
             **vars(bare)
             | {

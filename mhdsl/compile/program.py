@@ -77,7 +77,11 @@ class Program:
         array, self.starts[block] = block.coordinate, self.size
         step = self.workspace.rectangular(Step(array, block.indices, block.rows, S.Zero, block.draw.span))
         count = 0 if step is None else row_count(step.rows.loops)
-        if count == self.memory.size(array) and block.rows.rectangular and block.indices == block.rows.indices:
+        if (
+            count == self.memory.size(array)
+            and block.rows.rectangular
+            and block.indices == block.rows.indices
+        ):
             self.memory.places[array] = Place("position", self.size)
         elif step is not None:
             source = Element(self.vector("position", self.size, count), row_number(step.rows.loops))
@@ -111,7 +115,9 @@ class Program:
             pieces = collapser.steps()
         if collapser.methods and step.span is not None and not isinstance(flat.body, Where):
             methods = " and ".join(dict.fromkeys(collapser.methods))
-            self.notes.append(f"Line {step.span.line}: {collapser.count:,} terms are computed from {methods}.")
+            self.notes.append(
+                f"Line {step.span.line}: {collapser.count:,} terms are computed from {methods}."
+            )
         return pieces
 
     def add_terms(self, terms: Sequence[Term]) -> None:
@@ -165,7 +171,10 @@ class Program:
             lines += self._parts(name, self._groups(moving[::-1], backwards=True))
         if probes:
             cost = self.writer.cost
-            lines += [f"if mode == {PROBE}:", *indented(forwards(probed - differentiated) + self._copy(probes))]
+            lines += [
+                f"if mode == {PROBE}:",
+                *indented(forwards(probed - differentiated) + self._copy(probes)),
+            ]
             self.writer.cost = cost
         return [*self._functions, *function(name, [*lines, "return total"])]
 
@@ -190,7 +199,9 @@ class Program:
         places = [memory.offsets(p.read, p.loops) + p.adjoint * memory.adjoint_shift for p in probes]
         table = self.workspace.column(np.concatenate(places))
         start, source = memory.place(self.probed).offset, memory.place(table).offset
-        return counted("i0", memory.size(table), [f"scratch[{start} + i0] = scratch[int(data[{source} + i0])]"])
+        return counted(
+            "i0", memory.size(table), [f"scratch[{start} + i0] = scratch[int(data[{source} + i0])]"]
+        )
 
     def _term(self, term: Step, gradient: bool) -> Lines:
         before = self.writer.cost
@@ -207,14 +218,18 @@ class Program:
         for step in steps:
             inputs.setdefault(step.array, set()).update(symbols_of(step.body))
         roots = (symbol for expression in expressions for symbol in symbols_of(expression))
-        return {symbol for group in components(roots, lambda array: inputs.get(array, ())) for symbol in group}
+        return {
+            symbol for group in components(roots, lambda array: inputs.get(array, ())) for symbol in group
+        }
 
     def _allocate(self, values: Sequence[Symbol], steps: Sequence[Step], bodies: Sequence[Expr]) -> int:
         """Lay out scratch, and return where the part that is cleared at each call begins."""
         memory, varying = self.memory, self.workspace.evaluator.varying
         sums = dict.fromkeys(step.array for step in steps if step.accumulates)
         read = {symbol for body in (*bodies, *(step.body for step in steps)) for symbol in symbols_of(body)}
-        unwritten = sorted(read & varying - {step.array for step in steps}, key=Symbol.sort_key)  # of no elements
+        unwritten = sorted(
+            read & varying - {step.array for step in steps}, key=Symbol.sort_key
+        )  # of no elements
         start = memory.used["scratch"]
         for array in (*values, *(step.array for step in steps if step.array not in sums), *unwritten):
             memory.allocate(array, "scratch")

@@ -86,7 +86,9 @@ class ProposalWriter:
         weigh = self._program()
         other = self._other(weigh)
         at_other = {coordinate: Element(other, *proposal.indices)}
-        density = proposal.law.log_density_anywhere(inverse.xreplace(at_other)) + log_jacobian.xreplace(at_other)
+        density = proposal.law.log_density_anywhere(inverse.xreplace(at_other)) + log_jacobian.xreplace(
+            at_other
+        )
         term = Term("density", proposal.rows, inline(density), proposal.span)
         guards = argument_guards(proposal.law, proposal.rows, self.workspace.evaluator)
         weigh.add_terms([term, *(replace(term, rows=rows, body=inline(body)) for rows, body in guards)])

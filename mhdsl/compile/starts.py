@@ -31,7 +31,8 @@ class Starts:
         self.simulated = [
             draw
             for draw in (self.model.priors if self.has_integers else (block.draw for block in blocks))
-            if can_simulate(draw) and (self.has_integers or self.model.evaluator.is_fixed(draw.law.dependencies))
+            if can_simulate(draw)
+            and (self.has_integers or self.model.evaluator.is_fixed(draw.law.dependencies))
         ]
 
     def dispersed(self, constrain: Callable[[Floats], dict[Symbol, Floats]]) -> Floats:
@@ -42,13 +43,17 @@ class Starts:
             box[:, columns] = box[:, columns].round() if block.integer else box[:, columns]
         return self._redrawn(box, constrain(box), {draw: draw for draw in self.simulated})
 
-    def at_components(self, starts: Floats, constrain: Callable[[Floats], dict[Symbol, Floats]]) -> Floats | None:
+    def at_components(
+        self, starts: Floats, constrain: Callable[[Floats], dict[Symbol, Floats]]
+    ) -> Floats | None:
         """Starts in each component of each prior that is a mixture, however small its weight."""
         some = starts[:STARTS_FOR_A_COMPONENT]
         found = [self._redrawn(some, constrain(some), choice) for choice in self._components()]
         joint = self.coordinates.joint
         read = joint.ancestors(block.draw.law.dependencies for block in joint.blocks)
-        if any(summed.draws[0].variable.symbol in read for summed in joint.summed):  # a mixture in all but name
+        if any(
+            summed.draws[0].variable.symbol in read for summed in joint.summed
+        ):  # a mixture in all but name
             priors = {draw: draw for draw in self.model.priors if can_simulate(draw)}
             found.append(self._redrawn(starts, constrain(starts), priors))
         return np.concatenate(found) if found else None
@@ -60,7 +65,9 @@ class Starts:
                     yield {draw: alone}
 
     @np.errstate(all="ignore")
-    def _redrawn(self, positions: Floats, parameters: dict[Symbol, Floats], draws: dict[Draw, Draw]) -> Floats:
+    def _redrawn(
+        self, positions: Floats, parameters: dict[Symbol, Floats], draws: dict[Draw, Draw]
+    ) -> Floats:
         if not draws:
             return positions
         count, evaluator = len(positions), self.model.evaluator
@@ -75,5 +82,7 @@ class Starts:
         drawn, result = self.coordinates.positions(parameters | changed, count), positions.copy()
         for block, columns in self.coordinates.slices.items():
             if block.draw in draws and block.draw not in self.recentred:
-                result[:, columns] = np.where(np.isfinite(drawn[:, columns]), drawn[:, columns], result[:, columns])
+                result[:, columns] = np.where(
+                    np.isfinite(drawn[:, columns]), drawn[:, columns], result[:, columns]
+                )
         return result

@@ -70,12 +70,16 @@ class Workspace:
             expression.has(sympy.log, S.NegativeInfinity)
         ):
             return expression
-        data = [s for s in symbols_of(expression) if self.is_fixed(s) and not s.is_positive and self._is_array(s)]
+        data = [
+            s for s in symbols_of(expression) if self.is_fixed(s) and not s.is_positive and self._is_array(s)
+        ]
         for symbol in sorted(set(data) - self._signed.keys(), key=Symbol.sort_key):
             values = self.evaluator.array(symbol)
             least = np.fmin.reduce(values, None, initial=np.inf)
             sign = {"positive" if least > 0 else "nonnegative": True, "integer": symbol.is_integer}
-            self._signed[symbol] = symbol if least < 0 or np.isinf(values).any() else self.column(values, **sign)
+            self._signed[symbol] = (
+                symbol if least < 0 or np.isinf(values).any() else self.column(values, **sign)
+            )
         return stabilise(expression.xreplace({symbol: self._signed[symbol] for symbol in data}))
 
     def _is_array(self, symbol: Symbol) -> bool:
@@ -92,7 +96,9 @@ class Workspace:
         loops, values = [], {}
         for loop, length in zip(step.rows.loops, grid.shape, strict=True):
             loops += [next(longer)] if length > 1 else []
-            values[loop.symbol] = (loops[-1].symbol if length > 1 else S.One) + self.evaluator.integer(loop.low) - 1
+            values[loop.symbol] = (
+                (loops[-1].symbol if length > 1 else S.One) + self.evaluator.integer(loop.low) - 1
+            )
         return substituted(step, tuple(loops), values)
 
     def listing(self, grid: Grid) -> tuple[Loops, dict[Symbol, Expr]]:

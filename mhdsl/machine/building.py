@@ -58,7 +58,9 @@ def c_module(
     context, is_void = result.target_context, signature.return_type == types.void
     source = context.create_module(name)
     returned = ir.VoidType() if is_void else context.get_value_type(signature.return_type)
-    wrapper = ir.Function(source, ir.FunctionType(returned, map(context.get_value_type, signature.args)), name)
+    wrapper = ir.Function(
+        source, ir.FunctionType(returned, map(context.get_value_type, signature.args)), name
+    )
     for argument in wrapper.args:
         if distinct and isinstance(argument.type, ir.PointerType):
             argument.add_attribute("noalias")

@@ -41,7 +41,9 @@ def target_machine() -> Any:
     triple, cpu, features = _host()
     target = llvm.Target.from_triple(triple)
     relocation = "static" if target.name.startswith("x86") else "default"
-    return target.create_target_machine(cpu, features, opt=3, reloc=relocation, codemodel="jitdefault", jit=True)
+    return target.create_target_machine(
+        cpu, features, opt=3, reloc=relocation, codemodel="jitdefault", jit=True
+    )
 
 
 @functools.cache

@@ -17,5 +17,7 @@ def _controller(has_scipy: bool) -> Any:
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
-    limit: AbstractContextManager[Any] = _controller("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
+    limit: AbstractContextManager[Any] = _controller("scipy.linalg" in sys.modules).limit(
+        limits=1, user_api="blas"
+    )
     return limit

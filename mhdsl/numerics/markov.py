@@ -40,7 +40,9 @@ def _predicted(scratch: Memory, before: int, moves: int, states: int, k: int) ->
     return total
 
 
-def forward(scratch: Memory, single: int, pair: int, result: int, shift: int, steps: int, states: int, tables: int) -> None:
+def forward(
+    scratch: Memory, single: int, pair: int, result: int, shift: int, steps: int, states: int, tables: int
+) -> None:
     stride = states * states if tables > 1 else 0
     total = _exponentiate(scratch, single, steps, states)
     if tables > 1:

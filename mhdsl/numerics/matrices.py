@@ -27,7 +27,11 @@ def _fortran(library: str, name: str, arguments: int) -> Any:
     return types.ExternalFunction(f"{SCIPY_PREFIX}{library}_{name}", types.void(*[types.intp] * arguments))
 
 
-_dtrsm, _dpotrf, _dgemm = _fortran("blas", "dtrsm", 11), _fortran("lapack", "dpotrf", 5), _fortran("blas", "dgemm", 13)
+_dtrsm, _dpotrf, _dgemm = (
+    _fortran("blas", "dtrsm", 11),
+    _fortran("lapack", "dpotrf", 5),
+    _fortran("blas", "dgemm", 13),
+)
 _dgesv = _fortran("lapack", "dgesv", 8)
 _RIGHT, _UPPER, _PLAIN, _TRANSPOSED = map(ord, "RUNT")
 
@@ -85,14 +89,30 @@ def _add_product(scratch: Memory, places: Any, sizes: Any, transposed: Any, sign
         factor = _ONE if sign > 0 else _MINUS_ONE
         words, at = _words((b_form, a_form, columns, rows, inner, factor, b_width, a_width, _ONE))
         first, second, result = _address(scratch, b), _address(scratch, a), _address(scratch, out)
-        _dgemm(at, at + 8, at + 16, at + 24, at + 32, at + 40, first, at + 48, second, at + 56, at + 64, result, at + 16)
+        _dgemm(
+            at,
+            at + 8,
+            at + 16,
+            at + 24,
+            at + 32,
+            at + 40,
+            first,
+            at + 48,
+            second,
+            at + 56,
+            at + 64,
+            result,
+            at + 16,
+        )
         return int(words[0])
     for i in range(rows):
         for j in range(columns):
             total = 0.0
             for k in range(inner):
                 left = scratch[a + k * a_width + i] if transposed[0] else scratch[a + i * a_width + k]
-                total += left * (scratch[b + j * b_width + k] if transposed[1] else scratch[b + k * b_width + j])
+                total += left * (
+                    scratch[b + j * b_width + k] if transposed[1] else scratch[b + k * b_width + j]
+                )
             scratch[out + i * columns + j] += sign * total
     return 0
 
@@ -114,7 +134,9 @@ def _is_unused(scratch: Memory, adjoint: int, count: int) -> bool:
     return True
 
 
-def cholesky(scratch: Memory, matrix: int, _: int, lower: int, shift: int, size: int, __: int, ___: int) -> None:
+def cholesky(
+    scratch: Memory, matrix: int, _: int, lower: int, shift: int, size: int, __: int, ___: int
+) -> None:
     valid = True
     for i in range(size):
         for j in range(i + 1):
@@ -142,7 +164,9 @@ def cholesky(scratch: Memory, matrix: int, _: int, lower: int, shift: int, size:
             scratch[lower + i] = math.nan
 
 
-def cholesky_adjoint(scratch: Memory, matrix: int, _: int, lower: int, shift: int, size: int, __: int, ___: int) -> None:
+def cholesky_adjoint(
+    scratch: Memory, matrix: int, _: int, lower: int, shift: int, size: int, __: int, ___: int
+) -> None:
     """Ā = L⁻ᵀ sym(Φ(Lᵀ L̄)) L⁻¹, where Φ keeps the lower triangle and halves the diagonal."""
     adjoint = lower + shift
     if _is_unused(scratch, adjoint, size * size):
@@ -164,13 +188,17 @@ def cholesky_adjoint(scratch: Memory, matrix: int, _: int, lower: int, shift: in
         scratch[matrix + shift + i] += 0.5 * scratch[adjoint + i]
 
 
-def lower_solve(scratch: Memory, lower: int, right: int, result: int, shift: int, size: int, _: int, width: int) -> None:
+def lower_solve(
+    scratch: Memory, lower: int, right: int, result: int, shift: int, size: int, _: int, width: int
+) -> None:
     _copy(scratch, right, result, size * width)
     _substitute(scratch, lower, result, size, width, False)
 
 
 @helper
-def _pass_back(scratch: Memory, matrix: int, right: int, result: int, shift: int, size: int, width: int) -> None:
+def _pass_back(
+    scratch: Memory, matrix: int, right: int, result: int, shift: int, size: int, width: int
+) -> None:
     """With Y = A⁻ᵀ X̄ in place of X̄: B̄ += Y, and Ā -= Y Xᵀ."""
     for i in range(size * width):
         scratch[right + shift + i] += scratch[result + shift + i]
@@ -186,7 +214,9 @@ def lower_solve_adjoint(
 
 
 @helper
-def _solve_in_place(scratch: Memory, matrix: int, values: int, size: int, width: int, transposed: bool) -> None:
+def _solve_in_place(
+    scratch: Memory, matrix: int, values: int, size: int, width: int, transposed: bool
+) -> None:
     factor, columns, pivots = np.empty((size, size)), np.empty((width, size)), np.empty(size, np.int64)
     for i in range(size):
         for j in range(size):
@@ -202,23 +232,31 @@ def _solve_in_place(scratch: Memory, matrix: int, values: int, size: int, width:
             scratch[values + i * width + j] = columns[j, i] if valid else math.nan
 
 
-def solve(scratch: Memory, matrix: int, right: int, result: int, shift: int, size: int, _: int, width: int) -> None:
+def solve(
+    scratch: Memory, matrix: int, right: int, result: int, shift: int, size: int, _: int, width: int
+) -> None:
     _copy(scratch, right, result, size * width)
     _solve_in_place(scratch, matrix, result, size, width, False)
 
 
-def solve_adjoint(scratch: Memory, matrix: int, right: int, result: int, shift: int, size: int, _: int, width: int) -> None:
+def solve_adjoint(
+    scratch: Memory, matrix: int, right: int, result: int, shift: int, size: int, _: int, width: int
+) -> None:
     if not _is_unused(scratch, result + shift, size * width):
         _solve_in_place(scratch, matrix, result + shift, size, width, True)
         _pass_back(scratch, matrix, right, result, shift, size, width)
 
 
-def product(scratch: Memory, a: int, b: int, result: int, shift: int, rows: int, inner: int, columns: int) -> None:
+def product(
+    scratch: Memory, a: int, b: int, result: int, shift: int, rows: int, inner: int, columns: int
+) -> None:
     for i in range(rows * columns):
         scratch[result + i] = 0.0
     _add_product(scratch, (a, b, result), (rows, inner, columns), (False, False), 1)
 
 
-def product_adjoint(scratch: Memory, a: int, b: int, result: int, shift: int, rows: int, inner: int, columns: int) -> None:
+def product_adjoint(
+    scratch: Memory, a: int, b: int, result: int, shift: int, rows: int, inner: int, columns: int
+) -> None:
     _add_product(scratch, (result + shift, b, a + shift), (rows, columns, inner), (False, True), 1)
     _add_product(scratch, (a, result + shift, b + shift), (inner, rows, columns), (True, False), 1)

@@ -22,7 +22,9 @@ def explain(joint: Joint, evaluator: Evaluator, opening: str) -> Error:
         if grid.size and np.any(wrong):
             row = first_row(grid, wrong)
             value = blame.value(term.body, row).replace("nan", "undefined")
-            cause = _broken_requirement(blame, term) or f"its log density is {value}{blame.where(term.body, row)}"
+            cause = (
+                _broken_requirement(blame, term) or f"its log density is {value}{blame.where(term.body, row)}"
+            )
             return ModelError(f"{opening}: {cause}", term.span, HINT)
     return ModelError(f"{opening}: the density or its gradient overflows", hint="rescale the data")
 

@@ -138,7 +138,9 @@ def test_recentring_is_a_change_of_variable_whatever_its_settings(name):
 
 def test_generated_source_holds_no_names_labels_or_values():
     data = {"secret": [4321.5, 8765.25], "import_os": ["'); exit(); ('", "other"]}
-    text = "data secret[N], import_os[N] in J\nλambda[1:J] ~ Normal(0, 1)\nsecret ~ Cauchy(λambda[import_os], 1)"
+    text = (
+        "data secret[N], import_os[N] in J\nλambda[1:J] ~ Normal(0, 1)\nsecret ~ Cauchy(λambda[import_os], 1)"
+    )
     source = mhdsl.parse(text, data).program.source
     assert "def density" in source
     assert not any(word in source for word in ("secret", "import_os", "ambda", "exit", "4321", "8765"))

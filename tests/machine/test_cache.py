@@ -19,7 +19,9 @@ print(fit["m"].sum(), *sorted({{"numba", "scipy", "sympy"}} & sys.modules.keys()
 
 def start(cache):
     environment = os.environ | {"MHDSL_CACHE_DIR": str(cache)}
-    return subprocess.Popen([sys.executable, "-c", SCRIPT], env=environment, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        [sys.executable, "-c", SCRIPT], env=environment, stdout=subprocess.PIPE, text=True
+    )
 
 
 def finish(process):
