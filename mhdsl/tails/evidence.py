@@ -91,23 +91,22 @@ def _rays(dimension: int, names: list[str]) -> Iterator[tuple[str, Floats, Float
 
 
 def _probe(gradient: Gradient, place: str, start: Floats, direction: Floats) -> Probe | None:
+    """None if the density cannot be computed far out, or has not settled into a trend there."""
     for near, far in REACHES:
-        point = start + far * direction
-        density, slopes = gradient(point)
-        if not math.isfinite(density + slopes.sum()):
+        points = start + np.geomspace(near, far, 3)[:, None] * direction
+        density, last = gradient(points[-1])
+        if not math.isfinite(density + last.sum()):
             continue
-        earlier = start + near * direction
-        (slope, outward), before = _slopes(slopes, point, direction), gradient(earlier)[1]
-        trend, fading = np.log(np.abs((slope, outward) / _slopes(before, earlier, direction))) / math.log(
-            far / near
+        gradients = np.array([gradient(points[0])[1], gradient(points[1])[1], last])
+        along, outward = (
+            gradients @ direction,
+            (gradients * points).sum(axis=1) / np.linalg.norm(points, axis=1),
         )
+        (earlier, trend), (_, fading) = 2 * np.diff(np.log(np.abs([along, outward]))) / math.log(far / near)
+        if along[-1] < 0 and trend < -LEVEL and not abs(trend - earlier) < LEVEL:
+            return None
         if (near, far) == REACHES[0]:
-            cosine = outward / np.hypot.reduce(np.abs(slopes))
-            return Probe(place, far, slope, trend, cosine, outward > 0 and fading > -LEVEL)
-        return Probe(place, far, slope, trend) if slope <= 0 else None
+            cosine = outward[-1] / np.hypot.reduce(np.abs(last))
+            return Probe(place, far, along[-1], trend, cosine, outward[-1] > 0 and fading > -LEVEL)
+        return Probe(place, far, along[-1], trend) if along[-1] < 0 else None
     return None
-
-
-def _slopes(gradient: Floats, point: Floats, direction: Floats) -> Floats:
-    """Along the ray, and away from the origin."""
-    return np.array([gradient @ direction, gradient @ (point / np.linalg.norm(point))])
