@@ -194,7 +194,7 @@ class Model(Density):
         initial: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
         **options: Any,
     ) -> Fit:
-        """Draw from the posterior: with no `draws`, until the diagnostics pass. See `Options` for the rest."""
+        """Draw from the posterior: with no `draws`, until the checks pass. See `Options` for the rest."""
         from mhdsl.posterior import ModelPosterior
         from mhdsl.results.fit import Fit
         from mhdsl.results.progress import progress_bar

@@ -1,4 +1,4 @@
-"""Small models with exact answers, from `cases/`. Each case has a `model`, maybe `data` or `csv`, and checks."""
+"""Small models with exact answers, from `cases/`. Each has a `model`, maybe its data, and checks."""
 
 import tomllib
 from dataclasses import replace

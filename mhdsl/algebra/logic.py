@@ -40,7 +40,7 @@ class Larger(Primitive):
         return all(side.is_integer for side in self.args) or None
 
     definition = staticmethod(sympy.Max)
-    on_arrays = staticmethod(np.maximum)
+    on_arrays: Any = staticmethod(np.maximum)
 
 
 class Smaller(Primitive):
@@ -60,7 +60,7 @@ class Smaller(Primitive):
         return all(side.is_integer for side in self.args) or None
 
     definition = staticmethod(sympy.Min)
-    on_arrays = staticmethod(np.minimum)
+    on_arrays: Any = staticmethod(np.minimum)
 
 
 class Floor(Primitive):
@@ -76,7 +76,7 @@ class Floor(Primitive):
         return S.Zero
 
     definition = staticmethod(sympy.floor)
-    on_arrays = staticmethod(np.floor)
+    on_arrays: Any = staticmethod(np.floor)
 
 
 def is_condition(expression: Expr) -> bool:

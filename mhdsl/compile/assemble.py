@@ -32,6 +32,8 @@ from mhdsl.symbolic.recentre import ENABLED, Site, recentred
 from mhdsl.tails.concavity import is_log_concave
 from mhdsl.target import Floats
 
+CALL_NANOSECONDS = 10
+
 
 class Assembly:
     """A model's generated source and data. Writing them needs no Numba."""
@@ -122,9 +124,10 @@ class Assembly:
         integers = sum(len(places) for block, places in coordinates.places.items() if block.integer)
         settings = np.zeros(self.memory.used["settings"] + 1)
         settings[0] = bool(self.sites)
+        cost = CALL_NANOSECONDS + self.density.writer.cost
         product = Product(
             self.source, _code(self.source, exported), self.data, settings,
-            coordinates.size - integers, integers, self.memory.used["scratch"] + 1, 10 + self.density.writer.cost,
+            coordinates.size - integers, integers, self.memory.used["scratch"] + 1, cost,
             self.values, np.empty((0, coordinates.size)), proposals=tuple(self.proposals), refit=self.refit,
             collapses=tuple(self.density.notes), log_concave=not self.sites and is_log_concave(printed),
         )  # fmt: skip

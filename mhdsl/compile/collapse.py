@@ -88,7 +88,9 @@ class Collapser:
         return found + ([self.step.with_body(Add(*remaining))] if remaining else [])
 
     def _part(self, term: Expr) -> Part:
-        weights, others, guarded = [], [], False
+        weights: list[Expr] = []
+        others: list[Expr] = []
+        guarded = False
         for factor in Mul.make_args(term):
             if isinstance(factor, Weighted) and self.workspace.is_fixed(factor.args[0]):
                 weights.append(factor.args[0])
@@ -246,7 +248,7 @@ class Collapser:
 
 
 def _factor_groups(design: Any, member: Any, width: int) -> tuple[Any, Any]:
-    """The rows of each group's R factor, and the group of each. Groups of one size are factorised together."""
+    """The rows of each group's R factor, and the group of each. Groups of one size are done together."""
     order, sizes = np.argsort(member, kind="stable"), np.bincount(member)
     starts, factors, owners = np.cumsum(sizes) - sizes, [], []
     whole = design(order) if len(order) * width <= 1 << 22 else None

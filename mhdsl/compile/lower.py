@@ -54,6 +54,8 @@ class Lowering:
         self.workspace, self.evaluator, self.is_fixed = workspace, workspace.evaluator, workspace.is_fixed
         self.steps: list[Step] = []
         self._arrays: dict[tuple[Expr, Loops], Symbol] = {}
+        self._columns: dict[tuple[Expr, Loops], Symbol] = {}
+        self._gathers: dict[tuple[Expr, Loops], Symbol] = {}
         self._done: dict[tuple[Expr, Loops], Expr] = {}
         self._current: Step | None = None
 
@@ -156,16 +158,16 @@ class Lowering:
                 else sympy.Float(float(self.evaluator.at(node, self.workspace.grid(()))))
             )
         used = tuple(loop for loop in loops if loop.symbol in symbols_of(node))
-        if isinstance(node, Element) and len(node.args) == 2 and len(used) > 1:
-            if (index := self._affine(node.args[1], loops)) is not None:  # y[t - k] needs no table of its own
-                return Element(node.args[0], index)
+        is_lagged = isinstance(node, Element) and len(node.args) == 2 and len(used) > 1
+        if is_lagged and (index := self._affine(node.args[1], loops)) is not None:
+            return Element(node.args[0], index)  # y[t - k] needs no table of its own
         own = self.workspace.loops(*(int(loop.high) for loop in used))
         node = node.xreplace({a.symbol: b.symbol for a, b in zip(used, own, strict=True)})
-        if (node, (*own, None)) not in self._arrays:
+        if (node, own) not in self._columns:
             grid = self.workspace.grid(own)
             values = np.broadcast_to(self.evaluator.at(node, grid), grid.shape)
-            self._arrays[node, (*own, None)] = self.workspace.column(values)
-        return Element(self._arrays[node, (*own, None)], *(loop.symbol for loop in used))
+            self._columns[node, own] = self.workspace.column(values)
+        return Element(self._columns[node, own], *(loop.symbol for loop in used))
 
     def _affine(self, index: Expr, loops: Loops) -> Expr | None:
         symbols = [loop.symbol for loop in loops]
@@ -224,10 +226,10 @@ class Lowering:
                 return node.func(*map(gather, node.args))
             if node.could_extract_minus_sign():
                 return -gather(-node)
-            if (node, (*loops, None)) not in self._arrays:
-                self._arrays[node, (*loops, None)] = self.workspace.temporary([loop.high for loop in loops])
-                self._emit(self._arrays[node, (*loops, None)], loops, node)
-            return Element(self._arrays[node, (*loops, None)], *Rows(loops).indices)
+            if (node, loops) not in self._gathers:
+                self._gathers[node, loops] = self.workspace.temporary([loop.high for loop in loops])
+                self._emit(self._gathers[node, loops], loops, node)
+            return Element(self._gathers[node, loops], *Rows(loops).indices)
 
         return gather(body)
 

@@ -1,4 +1,4 @@
-"""Assignments as lines of Python, by `lambdify`. Every name in them is generated, and every number a float."""
+"""Assignments as lines of Python, by `lambdify`. Every name is generated, and every number a float."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ CHOICES = {
     "Present": "present", "Larger": "larger", "Smaller": "smaller", "Max": "larger", "Min": "smaller",
     "Floor": "floor", "floor": "floor", "sign": "sign",
 }  # fmt: skip
-KERNELS = {"exp": "elementary.exp", "log": "elementary.log"} | {k: f"choices.{v}" for k, v in CHOICES.items()}
+ELEMENTARY = ("exp", "log", "tanh")
+KERNELS = {name: f"elementary.{name}" for name in ELEMENTARY} | {
+    k: f"choices.{v}" for k, v in CHOICES.items()
+}
 LIBM = frozenset(
     [
         "sin",
@@ -32,7 +35,6 @@ LIBM = frozenset(
         "atan2",
         "sinh",
         "cosh",
-        "tanh",
         "asinh",
         "acosh",
         "atanh",
@@ -100,7 +102,7 @@ class Printer(LambdaPrinter):  # type: ignore[misc]
     def _function(self, node: Expr) -> str:
         name, arguments = type(node).__name__, [self._print(argument) for argument in node.args]
         if name in KERNELS:
-            self.cost += name in ("exp", "log")
+            self.cost += name in ELEMENTARY
             while name in ("Max", "Min") and len(arguments) > 2:
                 arguments = [self.call(KERNELS[name], *arguments[:2]), *arguments[2:]]
             return self.call(KERNELS[name], *arguments)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,15 +54,13 @@ class Product:
         bare = Target(
             density, self.dimension, self.data, self.settings, self.scratch_size, self.starts, self.integers
         )
-        return Target(
-            **vars(bare)
-            | {
-                "cost": self.cost,
-                "has_walls": self.has_walls,
-                "log_concave": self.log_concave,
-                "mode_starts": self.mode_starts,
-                "proposals": tuple(proposals),
-                "recentring": self.refit and self.refit.bound_to(bare),
-                "explain": explain,
-            }
+        return replace(
+            bare,
+            cost=self.cost,
+            has_walls=self.has_walls,
+            log_concave=self.log_concave,
+            mode_starts=self.mode_starts,
+            proposals=tuple(proposals),
+            recentring=self.refit and self.refit.bound_to(bare),
+            explain=explain,
         )

@@ -133,7 +133,7 @@ class Program:
     def source(
         self, name: str, values: Sequence[Symbol], probes: Sequence[Probe] = (), gradient: bool = True
     ) -> Lines:
-        """In mode VALUES only the `values` arrays are computed. They come first in scratch, then the probes."""
+        """Mode VALUES computes only the `values` arrays. They come first in scratch, then the probes."""
         for alike in (batch for steps in self._terms.values() for batch in _batches(steps)):
             with located(alike[0].span):
                 self.lowering.add(replace(alike[0], body=sympy.Add(*(step.body for step in alike))))

@@ -86,7 +86,7 @@ class Workspace:
         return symbol in self.evaluator.values or symbol in self.evaluator.steps
 
     def rectangular(self, step: Step) -> Step | None:
-        """The step over plain loops; ragged or chosen rows become columns of indices. None if it has no rows."""
+        """The step over plain loops, or None if it has no rows. Chosen rows become columns of indices."""
         grid = self.evaluator.grid(step.rows)
         if not grid.size:
             return None

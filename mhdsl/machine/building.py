@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import llvmlite.binding as llvm
 from llvmlite import ir
@@ -19,6 +19,11 @@ DENSITY_SIGNATURE = types.float64(POINTER, POINTER, POINTER, POINTER, POINTER, t
 OPTIONS: dict[str, Any] = {"nopython": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}}
 
 Module = Any  # LLVM's
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _locked(function: Function) -> Function:
+    return cast("Function", global_compiler_lock(function))
 
 
 class _Unfinished(codegen.JITCodeLibrary):
@@ -34,7 +39,7 @@ class _Unfinished(codegen.JITCodeLibrary):
         self._finalized = True
 
 
-@global_compiler_lock
+@_locked
 def translate(function: Callable[..., Any], arguments: Any, returns: Any = None, **options: Any) -> Any:
     """Numba's result, whose library holds plain LLVM IR."""
     cpu: Any = options.pop("target", registry.cpu_target)
@@ -49,7 +54,7 @@ def translate(function: Callable[..., Any], arguments: Any, returns: Any = None,
     )
 
 
-@global_compiler_lock
+@_locked
 def c_module(
     name: str, function: Callable[..., Any], signature: Any, distinct: bool = False, **options: Any
 ) -> Module:

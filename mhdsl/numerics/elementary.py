@@ -70,6 +70,12 @@ def expm1(x: Value) -> Value:
     return select(abs(x) < 2.0**-54, x, 2.0 * (half_scale * excess + (half_scale - 0.5)))
 
 
+@vectorisable
+def tanh(x: Value) -> Value:
+    excess = expm1(2.0 * _at_most(x, 20.0))
+    return excess / (excess + 2.0)
+
+
 def _log1p_series(f: Value, series: tuple[float, ...]) -> Value:
     """log(1 + f) = 2 atanh(s) with s = f / (2 + f), arranged so that the leading term f is exact."""
     s = f / (2.0 + f)

@@ -12,9 +12,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numba
 import numpy as np
 from numba import types
+from numba.np.numpy_support import carray
 
 from mhdsl.machine.inlining import reordered as helper
 from mhdsl.machine.loading import SCIPY_PREFIX
@@ -38,11 +38,11 @@ _RIGHT, _UPPER, _PLAIN, _TRANSPOSED = map(ord, "RUNT")
 
 @helper
 def _address(scratch: Memory, at: int) -> int:
-    return int(numba.carray(scratch, 1).ctypes.data) + 8 * at
+    return int(carray(scratch, 1).ctypes.data) + 8 * at
 
 
 @helper
-def _words(values: Any) -> tuple[Any, int]:
+def _words(values: Any) -> tuple[Any, Any]:
     """Fortran takes every argument by address. Each 8-byte word here also reads as an int or a letter."""
     words = np.empty(len(values), np.int64)
     for i in range(len(values)):

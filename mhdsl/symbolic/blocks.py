@@ -100,6 +100,7 @@ def _structured(draw: Draw, coordinate: Symbol, helper: Symbol) -> Block:
         )
     jacobian = tuple((draw.rows.within(*loops), S(body)) for loops, body in structure.log_jacobian)
     return Block(
-        draw, coordinate, indices, draw.rows.within(*structure.coordinates), structure.forward, tuple(steps), jacobian,
-        helper=None if structure.helper is None else helper, cholesky=helper if len(symbols) == 2 else None,
+        draw, coordinate, indices, draw.rows.within(*structure.coordinates), structure.forward,
+        tuple(steps), jacobian, helper=None if structure.helper is None else helper,
+        cholesky=helper if len(symbols) == 2 else None,
     )  # fmt: skip

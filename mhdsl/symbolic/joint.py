@@ -75,7 +75,7 @@ class Joint:
         return evaluator
 
     def ancestors(self, expressions: Iterable[Expr], known: Container[Symbol] = ()) -> set[Symbol]:
-        """Every symbol that the expressions depend on, through any number of steps but not through `known`."""
+        """Every symbol that the expressions depend on, through any steps but those of `known`."""
         steps = self.evaluator.steps
 
         def read_by(bodies: Iterable[Expr]) -> list[Symbol]:

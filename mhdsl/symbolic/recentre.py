@@ -112,7 +112,8 @@ def _form(block: Block, z: Symbol, joint: Joint) -> _Form | None:
         earlier = Total(factor.at(k, m) * draw.along_event(Element(z, *draw.indices)).at(m), m, 1, k - 1)
         return _Form(mean.at(k) + earlier, factor.at(k, k), _STANDARD_NORMAL, keeps_z=True)
     if isinstance(law, Family) and law.name == "Normal" and draw.structure == "sum_to_zero":
-        if draw.structure_normaliser != 0 and draw.event[0].symbol not in symbols_of(law.dependencies):
+        is_exchangeable = draw.event[0].symbol not in symbols_of(law.dependencies)
+        if draw.structure_normaliser != 0 and is_exchangeable:
             return _Form(S.Zero, law.arguments[1], _STANDARD_NORMAL, ("density", "jacobian", "normaliser"))
     if block.transform is None or law.shape or (found := _location_scale(law, draw.support)) is None:
         return None

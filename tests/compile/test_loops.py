@@ -47,7 +47,7 @@ OTHERS = {
     "chosen rows": "y[i] ~ StudentT(3, m * x[i], s) for i in 1:N if flag[i] == 1",
     "ragged sum": "e[i] = sum(exp(-s * (i - k)) * w[k] for k in 1:i - 1) for i in 1:N\ny ~ Cauchy(e, 1)",
     "running sum": "b[1:K] ~ Normal(0, 1)\nc = cumsum(exp(b))\nX[1, :] ~ Normal(c, s)",
-    "reductions": "b[1:K] ~ Normal(0, 1)\nfactor -logsumexp(b) - max(b) * min(b) + prod(1 + b / 10) - sd(b)",
+    "reductions": "b[1:K] ~ Normal(0, 1)\nfactor -logsumexp(b) - max(b) * min(b) + prod(b) - sd(b)",
     "backward recurrence": "r[N] = m\nr[t] = tanh(r[t + 1]) + x[t] for t in 1:N-1\ny ~ Normal(r, s)",
     "two recurrences": """
         l[1] = m
@@ -60,7 +60,9 @@ OTHERS = {
     "a dose of 0": "d = w * flag\ny ~ Normal(m / (1 + (d / s)^exp(m)), 1)",
     "small factor": "C[i, j] = exp(-D[i, j] / s) for i in 1:5, j in 1:5\ny[1:5] ~ MvNormal(m, C)",
     "large factor": "C[i, j] = exp(-D[i, j] / s) for i in 1:M, j in 1:M\ny[1:M] ~ MvNormal(m, C)",
-    "solve": "A[i, j] = s * D[i, j] + m * (i > j) for i in 1:4, j in 1:4\ny[1:4] ~ Normal(solve(A, x[1:4]), 9)",
+    "solve": """
+        A[i, j] = s * D[i, j] + m * (i > j) for i in 1:4, j in 1:4
+        y[1:4] ~ Normal(solve(A, x[1:4]), 9)""",
     "large product": "P = exp(-D / s) @ exp(-m^2 * D)\nfactor -sum(P[i, j]^2 for i in 1:M, j in 1:M) / 1e4",
     "correlated effects": """
         R[1:3, 1:3] ~ LKJ(2)

@@ -31,6 +31,7 @@ KERNELS = {
     "log": (mpmath.log, np.log, 1.5),
     "log1p": (mpmath.log1p, np.log1p, 2),
     "expm1": (mpmath.expm1, np.expm1, 2.5),
+    "tanh": (mpmath.tanh, np.tanh, 4),
     "softplus": (lambda x: mpmath.log1p(mpmath.exp(x)), lambda x: np.logaddexp(0, x), 2.5),
     "sigmoid": (lambda x: 1 / (1 + mpmath.exp(-x)), lambda x: 1 / (1 + np.exp(-x)), 3),
 }
