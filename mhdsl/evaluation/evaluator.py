@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Set
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,17 @@ from numpy.typing import NDArray
 from sympy import Expr, Symbol
 
 from mhdsl.algebra.graphs import components
-from mhdsl.algebra.indexed import Choose, Element, Operand, Reduction, array_and_indices, symbols_of
+from mhdsl.algebra.indexed import (
+    MEMO_SIZE,
+    Choose,
+    Element,
+    Operand,
+    Reduction,
+    array_and_indices,
+    size_of,
+    symbols_of,
+)
+from mhdsl.algebra.logic import Floor
 from mhdsl.algebra.operations import Operation
 from mhdsl.algebra.primitive import Comparison, Primitive, Where
 from mhdsl.algebra.root import Root, root_on_arrays
@@ -24,6 +34,7 @@ from mhdsl.evaluation.grid import DRAW, MOST_TERMS, Grid, require_few
 from mhdsl.evaluation.schedule import schedule
 
 CHUNK = 1 << 21  # elements of a sum that are held at once
+SHORT = 20  # nodes of a quotient that is divided exactly
 NUMPY: dict[str, Any] = {
     "Add": np.add, "Mul": np.multiply, "Pow": np.power, "Abs": np.abs, "Max": np.maximum, "Min": np.minimum,
     "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "atan2": np.arctan2, "ceiling": np.ceil,
@@ -200,6 +211,9 @@ class Evaluator:
             return self._operate(node, grid)
         if isinstance(node, Root):
             return self._bisect(node, grid)
+        if (parts := _as_quotient(node)) is not None:
+            quotient = self.at(parts[0], grid) / self.at(parts[1], grid)
+            return np.floor(quotient) if isinstance(node, Floor) else quotient
         arguments = [self.at(argument, grid) for argument in node.args]
         if isinstance(node, Choose):
             options = np.stack(np.broadcast_arrays(*arguments[1:]), axis=-1)
@@ -285,6 +299,24 @@ class Evaluator:
             return self.at(increasing, Grid({**grid.indices, unknown: trial}, grid.shape))
 
         return root_on_arrays(self.at(level, grid), value, *(self.at(end, grid) for end in ends))
+
+
+@lru_cache(MEMO_SIZE)
+def _as_quotient(node: Expr) -> tuple[Expr, Expr] | None:
+    """SymPy holds (t - 1) / 49 as t/49 - 1/49, and 49 times 1/49 falls short of 1 in floating point."""
+    if isinstance(node, Floor) and size_of(node) < SHORT:
+        top, bottom = node.args[0].as_numer_denom()
+    elif node.is_Mul and size_of(node) < SHORT:
+        coefficient, rest = node.as_coeff_Mul(rational=True)
+        factors = sympy.Mul.make_args(rest)
+        below = [factor for factor in factors if factor.is_Pow and factor.exp == -1][:1]
+        if coefficient.q > 2**53:
+            return None
+        top = sympy.Mul(coefficient.p, *(factor for factor in factors if factor not in below))
+        bottom = sympy.Mul(coefficient.q, *(factor.base for factor in below))
+    else:
+        return None
+    return None if bottom == 1 else (top, bottom)
 
 
 def is_prefix(node: Reduction, indices: Iterable[Symbol]) -> bool:

@@ -187,7 +187,7 @@ class _Audit:
 
     def reads(self, expression: Expr, rows: Rows, gaps_allowed: bool = False) -> None:
         """Indices must be within their arrays, and the data that they reach must be there."""
-        evaluator, guarded = self.evaluator, set()
+        evaluator, guarded = self.evaluator, set[Symbol]()
         if rows.condition != 1:
             self.reads(rows.condition, Rows(rows.loops))
         for read in reads(expression, evaluator.grid(rows), evaluator, symbols_of(expression)):
@@ -257,5 +257,6 @@ class _Audit:
             absent = read.active & np.isnan(evaluator.at(read.node, read.grid))
             wrong = wrong & ~np.any(absent, axis=tuple(range(np.ndim(absent) - len(grid.shape))))
         if wrong.any():
-            message = f"`{step.array.name}` is not a real number{self.blame.where(step.body, first_row(grid, wrong))}"
+            where = self.blame.where(step.body, first_row(grid, wrong))
+            message = f"`{step.array.name}` is not a real number{where}"
             raise self.blame.kind(step.body)(message, hint="guard it with `where(condition, a, b)`")

@@ -174,8 +174,9 @@ class DrawReader:
         event = loops[len(loops) - axes :]
         if any(loop.symbol in symbols_of(covered.rows.condition) for loop in event):
             raise ModelError(f"`{structure}` needs a whole range, with no `if`", statement.span)
+        rows = Rows(loops[: len(loops) - axes], covered.rows.condition)
         draw = Draw(
-            statement.span, variable, covered.indices, Rows(loops[: len(loops) - axes], covered.rows.condition),
+            statement.span, variable, covered.indices, rows,
             event, law, observed, law.support, structure, censored=self._censored(covered, element, law),
         )  # fmt: skip
         self._require_room(draw)

@@ -245,7 +245,7 @@ class Elaborator:
         """Labels are compared with text, with each other and with their own counter by position."""
         labels, nodes = self.scope.labels, [node.left, node.right]
         sides = [None if isinstance(side, tree.Text) else self.raw(side, local) for side in nodes]
-        counted = [side and self._counted(side.at(*(new_index("i") for _ in side.shape))) for side in sides]
+        counted = [self._counted(s.at(*(new_index("i") for _ in s.shape))) if s else None for s in sides]
         size = next((side.labelled for side in sides if side and side.labelled), None)
         size = size or (next(filter(None, counted), None) if None in sides else None)
         ranks, worded = node.operator not in ("==", "!="), labels.are_text(size)

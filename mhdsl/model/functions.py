@@ -22,6 +22,13 @@ from mhdsl.model.laws import Law
 from mhdsl.model.scope import Locals
 from mhdsl.syntax import tree
 
+
+def _floor(x: Expr) -> Expr:
+    """A quotient of whole numbers is moved off the step, where compiled code could round it either way."""
+    top, bottom = x.as_numer_denom() if x.is_rational and not x.is_integer else (x, S.One)
+    return Floor((top + S.Half) / bottom if top.is_integer and bottom.is_Integer and bottom > 1 else x)
+
+
 UNARY: dict[str, Callable[[Expr], Expr]] = {
     **{name: getattr(sympy, name) for name in ("exp", "sqrt", "sin", "cos", "tan", "asin", "acos", "atan")},
     **{name: getattr(sympy, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
@@ -29,7 +36,7 @@ UNARY: dict[str, Callable[[Expr], Expr]] = {
     # Of a value that might be complex, SymPy would write these with its real and imaginary parts.
     "abs": lambda x: sympy.Abs(x) if x.is_extended_real else Larger(x, -x),
     "sign": lambda x: sympy.sign(x) if x.is_extended_real else Less(0, x) - Less(x, 0),
-    "floor": Floor, "ceil": lambda x: -Floor(-x), "round": lambda x: Floor(x + S.Half),
+    "floor": _floor, "ceil": lambda x: -_floor(-x), "round": lambda x: Floor(x + S.Half),
     "log2": lambda x: log(x) / log(2), "log10": lambda x: log(x) / log(10),
     "logit": lambda p: log(p) - log(1 - p), "inv_logit": Sigmoid, "Phi": Phi, "probit": Probit, "erf": Erf,
     "lgamma": LogGamma, "softplus": Softplus, "log1p": Log1p, "expm1": Expm1,
@@ -37,6 +44,7 @@ UNARY: dict[str, Callable[[Expr], Expr]] = {
 ELEMENTWISE: dict[str, tuple[int, Callable[..., Expr]]] = {
     **{name: (1, function) for name, function in UNARY.items()},
     "atan2": (2, lambda y, x: Where(Less(x, 0), sympy.pi, 0) if y == 0 else sympy.atan2(y, x)),
+    "mod": (2, lambda a, b: a - b * _floor(a / b)),
     "where": (3, lambda condition, a, b: Where(truth(condition), a, b)),
 }
 PAIRWISE = {"max": Larger, "min": Smaller, "logsumexp": LogAddExp}
@@ -52,7 +60,8 @@ ELSEWHERE = {
     "switch": "where(condition, a, b)", "pow": "x^y", "square": "x^2", "inprod": "a @ b", "dot": "a @ b",
     "dot_product": "a @ b", "log_sum_exp": "logsumexp(x)", "cholesky_decompose": "cholesky(S)",
     "diag_matrix": "diag(x)", "ln": "log(x)", "fabs": "abs(x)", "pnorm": "Phi(x)",
-    "c": "[a, b]", "t": "transpose(X)", "gamma": "exp(lgamma(x))", "tgamma": "exp(lgamma(x))", "step": "x >= 0",
+    "c": "[a, b]", "t": "transpose(X)", "gamma": "exp(lgamma(x))", "tgamma": "exp(lgamma(x))",
+    "step": "x >= 0", "lfactorial": "lgamma(n + 1)", "logfact": "lgamma(n + 1)", "gammaln": "lgamma(x)",
     "equals": "a == b", "log1m": "log1p(-x)", "log1p_exp": "softplus(x)", "inv_Phi": "probit(p)",
     "qnorm": "probit(p)", "phi": "Phi(x)", "fmax": "max(a, b)", "fmin": "min(a, b)", "maximum": "max(a, b)",
     "minimum": "min(a, b)", "cumulative_sum": "cumsum(x)", "append_row": "concat(a, b)", "std": "sd(x)",
@@ -149,7 +158,7 @@ def _call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
         return _of_arrays(elaborator, node, local)
     _require_count(node, 1)
     reduced = _reducer(elaborator, node, local)
-    statistic = STATISTICS.get(name, lambda r: r(REDUCTIONS[name], lambda x: x))
+    statistic: Callable[[Reduce], Expr] = STATISTICS.get(name, lambda r: r(REDUCTIONS[name], lambda x: x))
     shape, at = reduced
     return Array(shape, lambda *indices: scope.reduction(scope.model, statistic(at(indices))))
 
@@ -168,13 +177,14 @@ def _require_count(node: tree.Call, count: int) -> None:
     if len(node.arguments) != count:
         takes = f"{count} argument{'s' * (count != 1)}"
         name, given = node.function.name, len(node.arguments)
-        usage = {"where": "condition, a, b", "atan2": "y, x", "solve": "A, b"}.get(name, "x")
+        usage = {"where": "condition, a, b", "atan2": "y, x", "mod": "a, b", "solve": "A, b"}.get(name, "x")
         usage = "Normal(0, 1), x" if name in OF_A_LAW else usage
         raise ModelError(f"`{name}` takes {takes}, not {given}", node.span, f"write `{name}({usage})`")
 
 
 def _unknown(elaborator: Elaborator, node: tree.Call) -> ModelError:
     name, span = node.function.name, node.function.span
+    hint: str | None
     if is_distribution(name):
         hint = f"draw from it with `x ~ {name}(...)`, or take `logpdf({name}(...), x)`"
         return ModelError(f"`{name}` is a distribution, not a value", span, hint)

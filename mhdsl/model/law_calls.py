@@ -32,7 +32,8 @@ BUILT = {
 ELSEWHERE = {
     "dnorm": "Normal(mean, precision=tau)` for BUGS's dnorm, or `Normal(mean, sd)",
     "dlnorm": "LogNormal(mu, 1 / sqrt(tau))` for BUGS's dlnorm, or `LogNormal(mu, sigma)",
-    "dt": "StudentT(df, location, scale)`, where BUGS's scale is `1 / sqrt(tau)", "dgamma": "Gamma(shape, rate)",
+    "dt": "StudentT(df, location, scale)`, where BUGS's scale is `1 / sqrt(tau)",
+    "dgamma": "Gamma(shape, rate)", "dweib": "Weibull(v, lambda^(-1 / v))` for BUGS's `dweib(v, lambda)",
     "dbeta": "Beta(a, b)", "dunif": "Uniform(low, high)", "dbern": "Bernoulli(p)", "dbin": "Binomial(n, p)",
     "dbinom": "Binomial(n, p)", "dpois": "Poisson(rate)", "dexp": "Exponential(rate)", "dflat": "Flat()",
     "dcat": "Categorical(p)", "ddirch": "Dirichlet(alpha)", "dmulti": "Multinomial(n, p)",
@@ -46,7 +47,8 @@ ELSEWHERE = {
     **dict.fromkeys(("lkjcorrcholesky", "lkjcholeskycov"), "R[1:K, 1:K] ~ LKJ(eta)`, and use `cholesky(R)"),
     "doubleexponential": "Laplace(location, scale)", "truncatednormal": "Normal(mean, sd) in (low, high)",
     "zeroinflatedpoisson": "Mixture([p, 1 - p], PointMass(0), Poisson(rate))",
-    "gaussianrandomwalk": "x[t] ~ Normal(x[t - 1], s) for t in 2:T", "zerosumnormal": "Normal(0, s) sum_to_zero",
+    "gaussianrandomwalk": "x[t] ~ Normal(x[t - 1], s) for t in 2:T",
+    "zerosumnormal": "Normal(0, s) sum_to_zero", "hurdlepoisson": "Mixture(w, PointMass(0), Truncated(...))",
     "censored": "y ~ Normal(m, s) right_censored if CONDITION",
 }  # fmt: skip
 KEYWORDS = {
@@ -83,6 +85,7 @@ def laws_of(
     elaborator: Elaborator, node: tree.Node, local: Locals, left: Shape | None, subject: Array | None = None
 ) -> Laws:
     """`left` is the shape of the values, if it is known, and `subject` what a `Density` is written in."""
+    hint: str | None
     if not isinstance(node, tree.Call):
         hint = "name a value with `=`; to shift or scale a variable, write `(x - m) / s ~ Normal(0, 1)`"
         hint = f"call it: `{node.span.text}(...)`" if is_distribution(node.span.text) else hint
@@ -126,7 +129,7 @@ def laws_of(
 
 
 def end_of(elaborator: Elaborator, node: tree.Node, local: Locals, side: int) -> Array:
-    """The lower (0) or upper (1) end of an interval. SymPy takes data to be finite, so any that is not says so."""
+    """The lower (0) or upper (1) end of an interval. SymPy takes data to be finite, unless it is marked."""
     ends, evaluator, infinity = elaborator.value(node, local), elaborator.scope.evaluator, (-oo, oo)[side]
     sample = ends.at(*(new_index("i") for _ in ends.shape))
 

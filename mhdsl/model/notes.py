@@ -29,6 +29,6 @@ def _arguments(model: CheckedModel, draw: Draw) -> list[str]:
             if array in model.evaluator.varying and not array.is_positive and domain.low.is_finite:
                 lows = (prior.support[0] for prior in model.priors if prior.variable.symbol == array)
                 if any((domain.low - low).is_extended_positive for low in lows):
-                    message = f"the {name} of {law.name} must be {domain.description}, but `{array.name}` need not be"
-                    found.append(f"{message}; give it a constraint")
+                    rule = f"the {name} of {law.name} must be {domain.description}"
+                    found.append(f"{rule}, but `{array.name}` need not be; give it a constraint")
     return found

@@ -32,7 +32,8 @@ def require_samplable(model: CheckedModel) -> None:
     informed = {s for group in components(informed, lambda symbol: inputs.get(symbol, ())) for s in group}
     for draw in filter(_is_flat, model.priors):
         if draw.variable.symbol not in informed and any(end.is_infinite for end in draw.support):
-            message = f"`{draw.variable.name}` has a flat prior and nothing informs it, so the posterior is improper"
+            name = draw.variable.name
+            message = f"`{name}` has a flat prior and nothing informs it, so the posterior is improper"
             raise ModelError(
                 message, draw.span, "give it a proper prior, use it in a likelihood, or remove it"
             )

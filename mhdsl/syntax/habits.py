@@ -72,6 +72,7 @@ HABITS = (
         "write `positive` or `in (low, high)` after the distribution; an end may be `inf`",
     ),
     Habit(r"(%\*%)", "the matrix product is `@`", "write `X @ b`"),
+    Habit(r"(%/%|%%?)", "there is no `%`", "write `mod(a, b)` or `floor(a / b)`; 5% is `0.05`"),
     Habit(r"(?<![\s(][0-9])(\.[*/^])", "`*`, `/` and `^` are element-wise already", "remove the dot"),
     Habit(r"(//|/\*)", "comments start with `#`, and division is `/`", "write `# ...` for a comment"),
     Habit(r"(&&?)", "conditions are joined with `and`", "write `a > 0 and b > 0`"),
