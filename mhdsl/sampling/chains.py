@@ -6,6 +6,7 @@ import math
 import os
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,10 @@ def sample(
         sampler.workers.close()
         if sampler.checkpoint is not None:
             sampler.checkpoint.flush()
+
+
+class _Diverged(Exception):
+    """Soon enough for another try."""
 
 
 class _Sampler:
@@ -145,10 +150,13 @@ class _Sampler:
         adaptation = DIMINISHING if options.adaptation == "diminishing" else FROZEN
         budget = limits.step_budget(ensemble.step_cost)
         while True:
-            ensemble.fill(self.draws, self.thin, adaptation, self._after_block)
-            done, spent = self.draws.done, float(self.draws.statistic("n_steps").sum())
-            if may_retry and spent < budget / 8 and self.draws.statistic("diverging").any():
+            try:
+                ensemble.fill(
+                    self.draws, self.thin, adaptation, partial(self._after_block, budget / 8 * may_retry)
+                )
+            except _Diverged:
                 return None
+            done, spent = self.draws.done, float(self.draws.statistic("n_steps").sum())
             run = self.result()
             if options.draws is not None or self.shortfall is None or run.problems:
                 return run
@@ -167,7 +175,11 @@ class _Sampler:
             growth = max(1.3 * needed, 1.5) if needed < 3 else 4.0
             self.draws = self.draws.resized(min(100 * math.ceil(done * growth / 100), allowed))
 
-    def _after_block(self, draws: Draws) -> None:
+    def _after_block(self, steps_to_spare: float, draws: Draws) -> None:
+        # Counted up to the first divergence, since where a block ends depends on the clock.
+        (diverged,) = draws.statistic("diverging").any(0).nonzero()
+        if len(diverged) and draws.statistic("n_steps")[:, : diverged[0]].sum() < steps_to_spare:
+            raise _Diverged
         if self.checkpoint is not None and self.warm is not None:
             self.checkpoint.note(self.warm.ensemble, draws)
         self.progress("Sampling", draws.done, draws.planned)

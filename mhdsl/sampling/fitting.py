@@ -15,6 +15,7 @@ ALWAYS_DENSE = 32  # coordinates; up to here a matrix costs about as little as t
 EVER_DENSE = 256
 LARGEST_RANK = 12
 NOTABLE_STRETCH = 1.5  # a direction that is less out of scale than this is not worth its cost
+STRONG_STRETCH = 3.0
 LARGEST_CHANGE = 1e4  # of a scale in one fit
 SCALE_RANGE = 1e-150, 1e150  # their squares must not overflow
 
@@ -34,7 +35,7 @@ def fit_frame(old: Frame, positions: Floats, gradients: Floats | None, shape: st
         scale *= _rescaling(offsets / scale, None if gradients is None else gradients * scale)
         frame = in_shape(ScaledFrame(center, scale), shape)
         if shape == "auto" and gradients is not None and np.isfinite(scale).all():
-            frame = _add_directions(ScaledFrame(center, scale), offsets / scale, gradients * scale)
+            frame = _beyond_diagonal(ScaledFrame(center, scale), offsets, gradients)
     variances = frame.variances
     return frame if SCALE_RANGE[0] ** 2 < variances.min() <= variances.max() < SCALE_RANGE[1] ** 2 else old
 
@@ -96,6 +97,19 @@ def _worst_directions(residuals: Floats) -> Floats:
         directions = np.einsum("ij,ki->jk", residuals, np.einsum("ij,kj->ki", residuals, directions.T.copy()))
         directions = np.linalg.qr(directions)[0]
     return directions
+
+
+def _beyond_diagonal(diagonal: ScaledFrame, offsets: Floats, gradients: Floats) -> Frame:
+    """A strong direction distorts the scales that it was measured in, so they are fitted again without it."""
+    for _ in range(3):
+        frame = _add_directions(diagonal, offsets / diagonal.scale, gradients * diagonal.scale)
+        if isinstance(frame, DenseFrame):
+            return _fit_dense(frame, frame.center, offsets, gradients)
+        if not (np.abs(np.log1p(frame.stretch)) > np.log(STRONG_STRETCH)).any():
+            break
+        factor = _rescaling(frame.whiten(frame.center + offsets), frame.forces(gradients))
+        diagonal = ScaledFrame(frame.center, frame.scale * factor)
+    return frame
 
 
 def _add_directions(diagonal: ScaledFrame, whitened: Floats, forces: Floats) -> Frame:

@@ -52,7 +52,7 @@ MALA = Kernel(
     needs_gradient=True,
     statistics=("energy",),
 )
-HMC = replace(MALA, name="hmc", aim=lambda _: 0.85, pace=lambda _: 1, largest_step=2.6, has_length=True)
+HMC = replace(MALA, name="hmc", aim=lambda _: 0.88, pace=lambda _: 1, largest_step=2.6, has_length=True)
 NUTS = Kernel(
     "nuts",
     no_u_turn,

@@ -11,7 +11,7 @@ from mhdsl.sampling.frames import Frame
 from mhdsl.target import Floats
 
 SEGMENTS = 32
-SEGMENTS_FOR_A_COORDINATE = 8
+SEGMENTS_FOR_A_COORDINATE = 16
 SMALLEST_JUMP = 0.5  # in the log density; HMC takes a smaller one in its stride
 HALVINGS = 30
 MOST_NUMBERS = 1 << 20  # in the segments that are tried at once
@@ -32,10 +32,10 @@ def rough_coordinates(ensemble: Ensemble, positions: Floats, frame: Frame) -> ND
     free, size = ensemble.order[: ensemble.free_count], positions.shape[1]
     coordinates = np.repeat(free, SEGMENTS_FOR_A_COORDINATE)
     lengths = np.repeat(np.sqrt(frame.variances), SEGMENTS_FOR_A_COORDINATE)
-    lengths *= np.resize([3.0, -3.0], len(lengths))
+    lengths *= np.resize([2.5, -2.5, 6.0, -6.0], len(lengths))
     broken = []
     for rows in np.array_split(np.arange(len(lengths)), 1 + len(lengths) * size // MOST_NUMBERS):
-        starts = positions[rows // 2 % len(positions)]
+        starts = positions[rows // 4 % len(positions)]
         ends = starts.copy()
         ends[np.arange(len(rows)), coordinates[rows]] += lengths[rows]
         broken.append(_are_broken(ensemble, starts, ends))

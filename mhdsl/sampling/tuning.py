@@ -13,7 +13,7 @@ from mhdsl.sampling.native.state import MAX_DEPTH
 from mhdsl.sampling.registry import HMC, TEMPERING, Kernel
 
 # A little over a quarter turn: draws are slightly antithetic, and their squares still mix well.
-TURN = 1.9
+TURN = 2.0
 MOST_TURNS = 20  # that a held coordinate's dial remembers, since its best step changes with the frame
 SMALLEST_STEP = 1e-12
 DRIFT = 10.0  # the factor by which diminishing adaptation may change the step

@@ -28,6 +28,7 @@ from mhdsl.target import Floats
 
 EXACT_MISFIT = 0.15  # a normal approximation this good cannot be improved by a few draws
 USELESS_MISFIT = 4.0  # jumps between approximations this poor would fail
+WELL_FITTED = 2.0
 BOLD_STEP = 1.8
 SETTLED_CHANGE = 3.0  # a stage that changes a scale by more is repeated
 MOST_REPEATS = 20
@@ -35,7 +36,7 @@ MOST_DOUBLINGS = 3  # of the last fitting stage, while the chains have not mixed
 MOST_STAGE_NUMBERS = 1 << 19
 MOST_FOR_WALKS = 16  # coordinates; beyond them a gradient helps even with walls
 MOST_FOR_TEMPERING = 50
-LONGEST_FOR_HMC = 4.0  # the slowest coordinate's sd, in the frame's units; beyond it NUTS copes better
+LONGEST_FOR_HMC = 8.0  # the slowest coordinate's sd, in the frame's units; beyond it NUTS copes better
 LADDER_STEPS = 30  # for each rung
 FEWEST_TO_FIT = 12
 LONGEST_STAGE = 500  # draws kept from each chain; a longer stage is thinned
@@ -56,7 +57,7 @@ class WarmUp:
         self.is_lost |= self.atlas is None and len(outset.modes) > len(ensemble.chains)
         self.scattered: Floats | None = None  # where the chains stayed, if that was apart
         self.tuning = Tuning(self._first_kernel())
-        self._is_settled = True
+        self._is_settled, self._last_spread = True, 1.0
         self._doublings, self._has_repeated = 0, False
         frame = in_shape(outset.frame, options.shape) if ensemble.free_count else outset.frame
         ensemble.use_frame(frame, outset.positions)
@@ -92,7 +93,13 @@ class WarmUp:
 
     def again_more_carefully(self) -> None:
         """After divergences: a smaller step, and a last stage to tune it."""
-        self.tuning = self.tuning.more_careful()
+        tuning = self.tuning
+        if tuning.kernel is NUTS and tuning.caution and self.options.kernel != NUTS.name:
+            # HMC shortens its steps just where it must.
+            longer = Tuning.for_trajectories(self._last_spread)
+            self.tuning = replace(longer, step=tuning.step, rungs=tuning.rungs, caution=tuning.caution)
+        else:
+            self.tuning = tuning.more_careful()
         length = self.steps // 2
         self._planned = self.steps + length
         self._freeze(self._draw(length))
@@ -218,6 +225,7 @@ class WarmUp:
     def _look_at_tails(self, draws: Draws) -> None:
         self._recentre(draws)
         self.tuning = self.tuning.at_full_depth()
+        self._leave_nuts_early(draws)
         self.tails = probe_tails(self.ensemble)
         wanted = self._wanted_morph() if draws.done * len(self.ensemble.chains) >= FEWEST_TO_FIT else None
         if wanted is None or self.options.morpher is None:
@@ -230,6 +238,22 @@ class WarmUp:
         self.ensemble.move_to(target.maps.from_original(old.positions))
         self.outset = Outset(self.ensemble.positions.copy(), self.ensemble.frame)
         self.tails = Tails()
+
+    def _spread(self, draws: Draws) -> float:
+        """The slowest coordinate's sd in the frame's units, or 1 if that cannot be measured."""
+        positions, gradients = self._pooled(draws)
+        if gradients is None or len(positions) < FEWEST_TO_FIT or self.atlas is not None:
+            return 1.0
+        return slowest_spread(self.ensemble.frame, positions, gradients)
+
+    def _leave_nuts_early(self, draws: Draws) -> None:
+        """In a frame that fits, a trajectory of set length takes half the steps."""
+        if self._first_kernel() is HMC and self.ensemble.is_smooth:
+            spread = self._spread(draws)
+            if spread < WELL_FITTED:
+                self.tuning = Tuning.for_trajectories(spread)
+            elif self.tuning.kernel is HMC:
+                self.tuning = Tuning(NUTS)
 
     def _wanted_morph(self) -> Morph | None:
         options, target = self.options, self.ensemble.target
@@ -264,19 +288,10 @@ class WarmUp:
     def _choose_kernel(self, draws: Draws) -> None:
         ensemble, name = self.ensemble, self.options.kernel
         has_draws = draws.done * len(ensemble.chains) >= FEWEST_TO_FIT
-        positions, gradients = self._pooled(draws)
         if self._first_kernel() is HMC:
-            is_measurable = has_draws and gradients is not None and self.atlas is None
-            spread = (
-                slowest_spread(ensemble.frame, positions, gradients)
-                if is_measurable and gradients is not None
-                else 1.0
-            )
-            suits_hmc = spread < LONGEST_FOR_HMC and not self.tails.some_heavy and gradients is not None
-            if name == HMC.name or suits_hmc:
-                self._use_length(spread)
-            else:
-                self.tuning = Tuning(NUTS)
+            spread = self._last_spread = self._spread(draws)
+            suits_hmc = spread < LONGEST_FOR_HMC and not self.tails.some_heavy and ensemble.is_smooth
+            self.tuning = Tuning.for_trajectories(spread) if name == HMC.name or suits_hmc else Tuning(NUTS)
         is_stuck = (
             self.is_lost
             or self.scattered is not None
@@ -295,9 +310,6 @@ class WarmUp:
             if self.options.warmup is None:  # the replicas all begin in one place
                 self._planned += LADDER_STEPS * rungs
                 self._draw(LADDER_STEPS * rungs)
-
-    def _use_length(self, spread: float) -> None:
-        self.tuning = Tuning.for_trajectories(spread)
 
     def _freeze(self, draws: Draws) -> None:
         if draws.done:
