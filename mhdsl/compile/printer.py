@@ -24,24 +24,10 @@ ELEMENTARY = ("exp", "log", "tanh")
 KERNELS = {name: f"elementary.{name}" for name in ELEMENTARY} | {
     k: f"choices.{v}" for k, v in CHOICES.items()
 }
-LIBM = frozenset(
-    [
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "atan2",
-        "sinh",
-        "cosh",
-        "asinh",
-        "acosh",
-        "atanh",
-        "erf",
-        "erfc",
-    ]
-)
+LIBM = (
+    "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh",
+    "erf", "erfc",
+)  # fmt: skip
 
 
 class Printer(LambdaPrinter):  # type: ignore[misc]
@@ -81,7 +67,7 @@ class Printer(LambdaPrinter):  # type: ignore[misc]
             return " + ".join(map(self._print, node.args)).replace("+ -", "- ")
         if node.is_Mul:
             negated = node.args[0] == -1
-            return "-" * negated + " * ".join(map(self._factor, node.args[negated:]))
+            return ("-" if negated else "") + " * ".join(map(self._factor, node.args[negated:]))
         if node.is_Pow:
             return self._power(*node.args)
         return self._function(node)

@@ -32,6 +32,7 @@ from mhdsl.target import Floats
 
 # Rays times rows. A parameter that more rows bear on almost always has its moments, and is not examined.
 MOST_ROWS, MOST_ROWS_IF_LIKELY = 1_000, 50_000
+SEARCHED_STATEMENTS = 1_000  # in all: each search goes through the whole model
 LARGEST_EXPRESSION = 16  # elements
 
 
@@ -75,6 +76,7 @@ class _Search:
         self._informed = self._ancestors(sympy.Tuple(*weighty, *(factor.body for factor in model.factors)))
         self._joints: dict[frozenset[Symbol], Joint] = {}
         self._orders: dict[Symbol, float] = {}
+        self._searches_left = 2 + SEARCHED_STATEMENTS // (len(model.draws) + len(model.definitions))
 
     def _ancestors(self, expression: Expr) -> frozenset[Symbol]:
         groups = components(symbols_of(expression), lambda symbol: self._inputs.get(symbol, ()))
@@ -142,8 +144,9 @@ class _Search:
         return self._joints[key]
 
     def _along_rays(self, expression: Expr, rows: Rows, parameters: set[Symbol]) -> float:
-        if not parameters:
+        if not (parameters and self._searches_left):
             return math.inf
+        self._searches_left -= 1
         joint = self._joint(expression)
         if any(block.integer for block in joint.blocks) or any(
             summed.draws[0].variable.symbol in self._ancestors(expression) for summed in joint.summed
