@@ -42,7 +42,8 @@ class Fitted:
         # Sizes along which the new data is not the old, nor the old with more at its end.
         self.replaced = {size for size in self.resized if new.sizes[size] < self.old.sizes[size]}
         for name, old in self.old.values.items():
-            if np.any(np.abs(padded(new.values[name], old.shape) - old) > 1e-9 * np.abs(old)):
+            now = padded(new.values[name], old.shape)
+            if np.any(~np.isclose(now, old, 1e-9, 0) & ~np.isnan(now) & ~np.isnan(old)):
                 self.replaced |= sizes_in(model.variables[name].shape)
         self.replaced -= self.groups
         self._copies: dict[Symbol, Symbol] = {}
