@@ -16,7 +16,7 @@ import numpy as np
 import sympy
 from sympy import Add, Expr, Mul, S
 
-from mhdsl.algebra.indexed import Element, Node, Reduction, Total, symbols_of
+from mhdsl.algebra.indexed import Element, Node, Operand, Reduction, Total, symbols_of
 from mhdsl.algebra.primitive import Weighted
 from mhdsl.algebra.steps import Loop, Step
 from mhdsl.compile.workspace import Workspace, row_count, substituted
@@ -106,7 +106,7 @@ class Collapser:
             symbols = symbols_of(node)
             if symbols.isdisjoint(self.indices):
                 return True
-            if self.workspace.is_fixed(node):
+            if self.workspace.is_fixed(node) and not isinstance(node, Operand):  # a key is a number
                 found[node, tuple(loop for loop in around if loop.symbol in symbols)] = None
                 return True
             if isinstance(node, Node) and node.bound:
