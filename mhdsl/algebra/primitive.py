@@ -9,6 +9,7 @@ import sympy
 from sympy import Expr, S
 
 _EXTRA_BITS = (40, 400, 4000)
+_SLOW = 300  # the cost of a series or a quadrature, which those bits would make take minutes
 
 
 class Primitive(sympy.Function):  # type: ignore[misc]
@@ -32,14 +33,14 @@ class Primitive(sympy.Function):  # type: ignore[misc]
     def _eval_evalf(self, precision: int) -> Expr | None:
         formula = self.definition(*self.args)
         value = formula._eval_evalf(precision)
+        if value is None or not value.is_Number or any(p.cost >= _SLOW for p in self.atoms(Primitive)):
+            return value
         # A definition may cancel, as log(1 + exp(-800)) does: add bits until two answers agree.
-        for extra in _EXTRA_BITS if value is not None and value.is_Number and formula != 0 else ():
+        for extra in _EXTRA_BITS:
             rough, value = value, formula._eval_evalf(precision + extra)
-            if value is None or (
-                value.is_Float and value != 0 and abs(rough / value - 1) * 2**precision < 16
-            ):
+            if value.is_Float and rough.is_finite and abs(rough - value) * 2**precision < 16 * abs(value):
                 break
-        return value and value._eval_evalf(precision)
+        return value._eval_evalf(precision)
 
 
 def plain(expression: Expr) -> Expr:

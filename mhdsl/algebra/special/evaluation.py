@@ -36,6 +36,8 @@ class Iterative(Primitive):
     """A function that its kernel computes by a series or by quadrature."""
 
     cost = 300.0
+    # SymPy would find the sign of a number in mpmath, which is slow here and fails for large arguments.
+    is_number = False
 
     @classmethod
     def on_arrays(cls, *arguments: Any) -> Any:
@@ -43,4 +45,4 @@ class Iterative(Primitive):
 
     def _eval_evalf(self, precision: int) -> Expr | None:
         # Sums and integrals have only the public `evalf`.
-        return self.definition(*self.args).evalf(prec_to_dps(precision)) if self.is_number else None
+        return None if self.free_symbols else self.definition(*self.args).evalf(prec_to_dps(precision))

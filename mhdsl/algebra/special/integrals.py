@@ -68,8 +68,14 @@ class LogSkewNormalCdf(Iterative):
     def definition(*arguments: Any) -> Expr:
         z, shape = arguments
         t = Dummy("t", real=True)
-        # Owen's integral over the angle: a finite range, and no cancellation in the light tail.
-        tail = Integral(exp(-(z**2) / (2 * cos(t) ** 2)), (t, sympy.atan(shape), pi / 2)) / pi
+        # Owen's integral over the angle, which does not cancel in the light tail. It is split at its peak
+        # and scaled by its height, since quadrature bounds only the absolute error.
+        start, peak = sympy.atan(shape), sympy.Max(shape, 0)
+        height = exp(-(z**2) * (sympy.tan(t) ** 2 - peak**2) / 2)
+        areas = (
+            Integral(height, (t, *ends)) for ends in ((start, sympy.atan(peak)), (sympy.atan(peak), pi / 2))
+        )
+        tail = exp(-(z**2) * (1 + peak**2) / 2) * sum(areas) / pi
         return log(tail + sympy.Piecewise((sympy.erf(z / sympy.sqrt(2)), S(z) > 0), (0, True)))
 
     @classmethod
