@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sympy
-from sympy import Expr, S, oo
+from sympy import Expr, S, Symbol, oo
 
 from mhdsl.algebra.indexed import Element, size_of
 from mhdsl.derivation.layout import Document, Line, Phrase, Section, listed, say
 from mhdsl.derivation.moves import Move, State, antilogarithm, numeric, reduced
+from mhdsl.derivation.nodes import Prime
+from mhdsl.derivation.phrases import derivative
 from mhdsl.derivation.points import Point
 from mhdsl.derivation.tidy import tidy
 from mhdsl.errors import ModelError
@@ -52,6 +54,10 @@ def _assignments(point: Point) -> Phrase:
     places = list(point)[:MOST_SHOWN]
     pairs = (say("{} = {}", Element(array, *at), _factor(point[array, at]).items[0]) for array, at in places)
     return listed([*pairs, *[say("…")] * (len(point) > MOST_SHOWN)])
+
+
+def _reverse_over_forward(x: Symbol) -> Phrase:
+    return say("q({} | {}) / q({} | {})", x, Prime(x), Prime(x), x)
 
 
 class Acceptance(Document):
@@ -114,15 +120,29 @@ class Acceptance(Document):
         ]
         return section
 
+    @property
+    def _letters(self) -> tuple[Symbol, Symbol]:
+        """For all the parameters, and for all their coordinates."""
+        if len(blocks := self._move.blocks) == 1:
+            return blocks[0].draw.variable.symbol, blocks[0].coordinate
+        return Symbol("theta"), Symbol("u")
+
+    def _target(self) -> Phrase:
+        return say("f({}) / f({})", Prime(self._letters[0]), self._letters[0])
+
     def _product(self, section: Section, *ratios: Expr, total: Expr) -> None:
         section.add("accept with", "min(1, {}) {}", listed(map(_factor, ratios), " × "), _shown(total, "="))
 
     def _transformed(self) -> Section:
         section = Section("On the transformed scale")
-        section.add("target", "f(θ′) / f(θ) {}", _shown(self.target_ratio, "="))
-        section.add("Jacobian", "|dθ′/dx′| / |dθ/dx| {}", _shown(self.jacobian_ratio, "="))
+        section.add("target", "{} {}", self._target(), _shown(self.target_ratio, "="))
+        theta, x = self._letters
+        slopes = derivative(Prime(theta), Prime(x)), derivative(theta, x)
+        section.add("Jacobian", "{} / {} {}", *slopes, _shown(self.jacobian_ratio, "="))
         symmetric = "" if self._move.proposals else ", since the step is symmetric in the coordinates"
-        section.add("proposal", "q(x | x′) / q(x′ | x) {}{}", _shown(self.proposal_ratio, "="), symmetric)
+        section.add(
+            "proposal", "{} {}{}", _reverse_over_forward(x), _shown(self.proposal_ratio, "="), symmetric
+        )
         self._product(
             section, self.target_ratio, self.jacobian_ratio, self.proposal_ratio, total=self.probability
         )
@@ -130,8 +150,9 @@ class Acceptance(Document):
 
     def _original(self) -> Section:
         section, induced = Section("On the original scale"), antilogarithm(self._total(1, 2))
-        section.add("target", "f(θ′) / f(θ) {}", _shown(self.target_ratio, "="))
-        section.add("proposal", "q(θ | θ′) / q(θ′ | θ) {}, induced by the transform", _shown(induced, "="))
+        section.add("target", "{} {}", self._target(), _shown(self.target_ratio, "="))
+        ratio = _reverse_over_forward(self._letters[0])
+        section.add("proposal", "{} {}, induced by the transform", ratio, _shown(induced, "="))
         self._product(section, self.target_ratio, induced, total=self.probability)
         return section
 

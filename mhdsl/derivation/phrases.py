@@ -5,7 +5,7 @@ from __future__ import annotations
 import sympy
 from sympy import Expr, oo
 
-from mhdsl.algebra.indexed import array_and_indices
+from mhdsl.algebra.indexed import parts_of
 from mhdsl.algebra.steps import Loop, Rows
 from mhdsl.derivation.layout import Phrase, listed, say
 from mhdsl.derivation.nodes import Holds
@@ -42,7 +42,8 @@ def equation(left: Expr, right: Expr, rows: Rows) -> Phrase:
 
 def derivative(top: Expr, bottom: Expr) -> Phrase:
     """|dθ/dx|, with a space where the d would run into a word."""
-    stems = (array_and_indices(read)[0].name.partition("_")[0].rstrip("0123456789") for read in (top, bottom))
+    arrays = (next(part for part in parts_of(read) if part.is_Symbol) for read in (top, bottom))
+    stems = (array.name.partition("_")[0].rstrip("0123456789") for array in arrays)
     first, second = ("d" if len(stem) == 1 or stem in GREEK else "d " for stem in stems)
     return say(f"|{first}{{}}/{second}{{}}|", top, bottom)
 

@@ -19,14 +19,16 @@ LONGEST_EXPONENT = 16  # nodes
 
 
 def _plus(*terms: Expr) -> Expr:
-    flat = [part for term in terms for part in Add.make_args(term) if part != 0]
-    return Add(*flat) if all(term.is_Number for term in flat) else Add(*flat, evaluate=False)
+    flat = [part for term in terms for part in Add.make_args(term)]
+    number = Add(*(part for part in flat if part.is_Number))
+    return Add(*[number] * (number != 0), *(part for part in flat if not part.is_Number), evaluate=False)
 
 
 def _minus(first: Expr, second: Expr) -> Expr:
-    coefficient, rest = second.as_coeff_Mul()
-    factors = [f for f in Mul.make_args(rest) if f != 1]
-    return _plus(S(first), Mul(-coefficient, *factors, evaluate=False))
+    terms = (term.as_coeff_Mul() for term in Add.make_args(second))
+    return _plus(
+        first, *(Mul(-c, *(f for f in Mul.make_args(rest) if f != 1), evaluate=False) for c, rest in terms)
+    )
 
 
 def _choice(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr | None:

@@ -115,7 +115,9 @@ def _operand(body: Expr, *axes: Expr) -> Expr:
 
 
 def _product(*factors: Expr) -> Expr | None:
-    """(x/4 - 1/4) / (5/4 - x/4) is (x - 1) / (5 - x)."""
+    """(x/4 - 1/4) / (5/4 - x/4) is (x - 1) / (5 - x), and 2 log 2 is log 4."""
+    if len(factors) == 2 and isinstance(factors[1], log) and is_short_power(factors[1].args[0], factors[0]):
+        return sympy.sign(factors[0]) * log(factors[1].args[0] ** abs(factors[0]))
     found = []
     for base, exponent in (factor.as_base_exp() for factor in factors):
         sizes = {abs(term.as_coeff_Mul()[0]) for term in base.args if base.is_Add and not term.is_number}

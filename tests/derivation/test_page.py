@@ -50,6 +50,8 @@ def test_every_format(case, with_data):
         ("m ~ Normal(0, 1)\nt ~ Normal(m, 1) positive", "normaliser Z = Φ(m)"),
         ("m ~ Normal(0, 1)\nt ~ Normal(m, 1) positive restricted", "normaliser left out"),
         ("a ~ Exponential(1)\ng ~ Gamma(a, 2) in (1, 5)", "Z = P(a, 10) - P(a, 2)"),
+        ("x ~ Gamma(1e6, 1) in (999000, 1e6)", "Z = P(1e6, 1e6) - P(1e6, 999000)"),
+        ("x ~ Cauchy(0, 1) in (1, 2)", "Z = atan(2)/π - 1/4"),
         ("x[1:2] ~ Normal([0, 1], 1) ordered", "a constant factor has no closed form, and is dropped"),
         ("x ~ Uniform(1, 5)", "u = log((x - 1) / (5 - x))"),
         ("x ~ Gamma(3, 2) via x + log(x)", "x = root(t: t + log t = u)"),

@@ -1,0 +1,105 @@
+"""Printed text, read back by the usual rules of precedence, has the value of the expression."""
+
+import math
+import random
+import re
+
+import pytest
+import sympy
+from sympy import Rational, exp, log
+
+from mhdsl.algebra.primitive import plain
+from mhdsl.algebra.special import Log1mExp, Log1pSquare, LogAddExp, LogGamma, LogPhi, Sigmoid, Softplus
+from mhdsl.derivation.notation import Text
+from mhdsl.derivation.printer import Printer
+from mhdsl.derivation.products import exponential
+from mhdsl.derivation.tidy import tidy
+
+VALUES = {"a": 0.7, "b": 1.3, "cc": 0.4}
+NAMES = VALUES | {"π": math.pi, "e": math.e}
+FUNCTIONS = {
+    "exp": math.exp, "log": math.log, "Γ": math.gamma, "√": math.sqrt,
+    "logit⁻¹": lambda x: 1 / (1 + math.exp(-x)), "Φ": lambda x: math.erfc(-x / math.sqrt(2)) / 2,
+}  # fmt: skip
+RAISED = "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"
+TOKEN = re.compile(rf"logit⁻¹|[0-9.]+(?:e-?[0-9]+)?|[a-z]+|[{RAISED}]+|\S")
+
+
+class Reader:
+    """Juxtaposition binds tighter than `/`, and a function without brackets takes all of a product."""
+
+    def __init__(self, text):
+        self.tokens = ["", *reversed(TOKEN.findall(text))]
+
+    def sum(self):
+        total = 0 if self.tokens[-1] == "-" else self.quotient()
+        while self.tokens[-1] in ("+", "-"):
+            total += (1 if self.tokens.pop() == "+" else -1) * self.quotient()
+        return total
+
+    def quotient(self):
+        value = self.product()
+        while self.tokens[-1] == "/":
+            self.tokens.pop()
+            value /= self.product()
+        return value
+
+    def product(self):
+        value = 1
+        while self.tokens[-1] not in ("", "+", "-", "/", ")"):
+            if self.tokens[-1] == "·":
+                self.tokens.pop()
+            value *= self.power()
+        return value
+
+    def power(self):
+        value = self.atom()
+        if self.tokens[-1] and self.tokens[-1][0] in RAISED:
+            return value ** int(self.tokens.pop().translate(str.maketrans(RAISED, "-0123456789")))
+        return value ** self.atom() if self.tokens[-1] == "^" and self.tokens.pop() else value
+
+    def atom(self):
+        token = self.tokens.pop()
+        if token == "(":
+            value = self.sum()
+            assert self.tokens.pop() == ")"
+            return value
+        if token in FUNCTIONS:
+            return FUNCTIONS[token](
+                self.atom() if self.tokens[-1] == "(" or token == "√" else self.quotient()
+            )
+        return NAMES[token] if token in NAMES else float(token)
+
+
+def positive(generator, depth):
+    symbols = [sympy.Symbol(name, positive=True) for name in VALUES]
+    if not depth:
+        return (
+            generator.choice([*symbols, *symbols, 2, Rational(3, 10), Rational(1, 3), 2 * sympy.pi])
+            + sympy.S.Zero
+        )
+    x, y, r = positive(generator, depth - 1), positive(generator, depth - 1), real(generator, depth - 1)
+    return generator.choice(
+        [x + y, x * y, x / y, x ** (r / 4), sympy.sqrt(x), exp(r / 4), Sigmoid(r), 1 + r**2]
+    )
+
+
+def real(generator, depth):
+    x = positive(generator, depth)
+    if not depth:
+        return generator.choice([x, -x])
+    r, s = real(generator, depth - 1), real(generator, depth - 1)
+    logs = [log(x), Softplus(r), LogGamma(x), Log1pSquare(r), LogAddExp(r, s), Log1mExp(-x), LogPhi(r / 4)]
+    return generator.choice([r - s, r * s, -r / x, *(r * one - s / 2 for one in logs)])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_reads_back(seed):
+    expression = real(random.Random(seed), 2)
+    value = float(plain(expression).subs({symbol: VALUES[symbol.name] for symbol in expression.free_symbols}))
+    printer = Printer(Text(), dict.fromkeys(VALUES, ()))
+    for form in (expression, tidy(expression)):
+        assert Reader(printer(form)).sum() == pytest.approx(value, rel=1e-9, abs=1e-12), printer(form)
+        if abs(value) < 100:
+            text = printer(exponential(form))
+            assert Reader(text).sum() == pytest.approx(math.exp(value), rel=1e-8), text
