@@ -44,7 +44,7 @@ def in_order(terms: Sequence[Expr]) -> list[Expr]:
     ):
         ordered.reverse()
     first = next((k for k, term in enumerate(ordered) if not is_negative(term)), 0)
-    if not ordered[first].is_number or ordered[first].is_Atom:
+    if not ordered[first].is_number or ordered[first].is_Atom or ordered[0].is_number:
         ordered.insert(0, ordered.pop(first))
     return ordered
 
