@@ -38,7 +38,7 @@ def hierarchy(statements: int) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--repeats", type=int, default=10)
-    commands = {"import sympy": ("-c", "import sympy")}
+    commands: dict[str, tuple[str, ...]] = {"import sympy": ("-c", "import sympy")}
     commands |= {f"derive {path.name}": ("-m", "mhdsl", "derive", str(path)) for path in EXAMPLES}
     rounds = [
         {name: seconds(*call) for name, call in commands.items()} for _ in range(parser.parse_args().repeats)
