@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -270,7 +271,7 @@ class _Binding:
         for supply in supplies:
             gives_size = any(self.catalogue.exact(supply, name) for name in self.size_names)
             unused = (
-                [f"the model uses nothing from {supply.origin}"]
+                [f"the model uses nothing from {os.path.basename(supply.origin.name)}"]
                 if supply.origin.name and not gives_size
                 else []
             )

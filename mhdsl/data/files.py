@@ -25,6 +25,13 @@ ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
 
 
 def read_file(path: str, wanted: Wanted) -> list[Supply]:
+    supplies = _read(path, wanted)
+    for supply in supplies:  # notes travel with a saved fit, so they leave out the file's folder
+        supply.notes = [note.replace(path, os.path.basename(path), 1) for note in supply.notes]
+    return supplies
+
+
+def _read(path: str, wanted: Wanted) -> list[Supply]:
     suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
     content = _read_bytes(path)
     if not content:

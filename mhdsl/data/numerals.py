@@ -21,6 +21,7 @@ WORDS: dict[str, float] = {
     "true": 1,
     "false": 0,
 }
+PLAIN_CHARACTERS = str.maketrans("−－＋０１２３４５６７８９", "--+0123456789")
 MAX_DIGITS = 308
 OTHER_MARK = {".": ",", ",": "."}
 NUMERALS = {
@@ -38,7 +39,7 @@ def parse_number(value: object, mark: str = ".") -> float | None:
     """The number, NaN if it is missing, or None if it is no number. Integers stay exact."""
     if not isinstance(value, str):
         return _typed_number(value)
-    text = value.strip().lower().replace("−", "-")
+    text = value.strip().lower().translate(PLAIN_CHARACTERS)
     if text in WORDS:
         return WORDS[text]
     found = NUMERALS[mark].fullmatch(text)
@@ -88,7 +89,7 @@ def parse_all(name: str, column: Column, values: Sequence[object], notes: list[s
     for code, value in enumerate(values):
         number = parse_number(value, mark)
         if number is None:
-            raise _not_a_number(name, column.first_place(name, code), value, mark)
+            raise _not_a_number(name, column.first_place(name, code), value, mark, code == 0)
         numbers.append(number)
     if has_commas and mark != column.origin.decimal_mark:
         notes.append(
@@ -117,7 +118,7 @@ def _choose_mark(name: str, column: Column, marked: list[str]) -> str:
     return column.origin.decimal_mark or "."
 
 
-def _not_a_number(name: str, place: str, value: object, mark: str) -> DataError:
+def _not_a_number(name: str, place: str, value: object, mark: str, is_first: bool) -> DataError:
     problem = "which is not a number"
     hint = f"for labels, declare `{name}[N] in J`; for a missing value, leave the cell empty or write NA"
     if parse_number(value, OTHER_MARK[mark]) is not None:
@@ -128,6 +129,12 @@ def _not_a_number(name: str, place: str, value: object, mark: str) -> DataError:
         hint = "turn dates and times into numbers first, such as days since the start"
     elif re.search(r"^[<>$€£¥]|[0-9]\s*[%€]$|^[0-9.,]+ ?[a-z]+$", str(value)):
         hint = "remove units and signs such as %, $ and <"
+    elif re.fullmatch(r"\([0-9.,]+\)|[0-9.,]+-", str(value)):
+        hint = "write a negative number with its minus sign first"
+    elif re.fullmatch(r"#[A-Z/0]+[!?]", str(value)):
+        hint = "this is a spreadsheet's error: correct its formula, or leave the cell empty"
+    elif is_first:
+        hint += "; delete any row of units below the header"
     return DataError(f"{place} is {quote(value)}, {problem}", hint=hint)
 
 

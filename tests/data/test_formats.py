@@ -135,6 +135,29 @@ def test_workbook_sheets_errors_and_dates(load, refusal, tmp_path):
     assert "stray cells" in refusal("y[N]", path)
 
 
+def test_a_cell_merged_down_a_column_counts_in_each_row(load, tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["Survey"], ["site", "y"], ["b", 1], [None, 2], ["a", 3]]:
+        book.active.append(row)
+    book.active.merge_cells("A1:B1")
+    book.active.merge_cells("A3:A4")
+    book.save(tmp_path / "d.xlsx")
+    data = load("site[N] in J, y[N]", tmp_path / "d.xlsx")
+    assert data.values["site"].tolist() == [2, 2, 1]
+    assert data.notes[1] == 'd.xlsx: a merged cell of "site" counts in each of its rows'
+
+
+@pytest.mark.parametrize(
+    ("cell", "words"), [("(2)", "minus sign"), ("2-", "minus sign"), ("#REF!", "formula"), ("cm", "units")]
+)
+def test_a_cell_that_is_no_number_gets_a_fitting_hint(refusal, write, cell, words):
+    assert words in refusal("y[N]", write(f"x,y\n1,{cell}\n2,3\n"))
+
+
+def test_full_width_digits(load, write):
+    assert load("y[N]", write("y\n１２.５\n－３\n")).values["y"].tolist() == [12.5, -3]
+
+
 def test_a_dataset_is_a_copy_and_can_be_pickled(load, write):
     x = np.ones(2)
     data = pickle.loads(pickle.dumps(original := load("x[N], y[N]", [{"x": x}, write("y\n1\n2\n")])))
