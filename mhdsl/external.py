@@ -18,7 +18,7 @@ from mhdsl.compile.morph import morphed
 from mhdsl.errors import Error, did_you_mean
 from mhdsl.machine.loading import Code
 from mhdsl.results.fit import Fit
-from mhdsl.results.posterior import Axis, Quantity
+from mhdsl.results.posterior import Axis, Inputs, Quantity
 from mhdsl.results.progress import progress_bar
 from mhdsl.results.verdict import shortfall
 from mhdsl.sampling import chains, evaluate
@@ -237,6 +237,9 @@ class _Density:
 
     def has_mixture(self) -> bool:
         return False
+
+    def inputs(self) -> Inputs:
+        return Inputs()
 
     def _refuse(self, *_: object) -> NoReturn:
         raise Error("a plain log density has no observations to predict or compare")

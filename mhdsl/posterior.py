@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mhdsl.results.posterior import Page, Quantity
+from mhdsl.results.posterior import Inputs, Page, Quantity
 from mhdsl.sampling.run import Run
 from mhdsl.target import Floats
 
@@ -103,6 +103,14 @@ class ModelPosterior:
     def observed(self, name: str) -> NDArray[Any]:
         pipeline = self.model.pipeline
         return pipeline.checked.evaluator.array(pipeline.outline.variables[name].symbol)
+
+    def inputs(self) -> Inputs:
+        from mhdsl.symbolic.outline import axes_of
+
+        checked = self.model.checked
+        assert checked.dataset is not None
+        axes = {name: axes_of(checked.variables[name], checked) for name in checked.dataset.values}
+        return Inputs(checked.dataset, axes)
 
     def log_likelihood(self, name: str, run: Run) -> NDArray[Any]:
         from mhdsl.simulation.pointwise import log_likelihood

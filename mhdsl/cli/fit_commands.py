@@ -46,7 +46,7 @@ def report(path: str, out: str | None, names: Sequence[str]) -> None:
 @click.command()
 @arguments.model_and_data
 @click.option("--fit", "fit_path", metavar="FIT.nc", help="Predict from this posterior, not from the prior.")
-@click.option("--new", multiple=True, metavar="FILE", help="New rows to predict. May be repeated.")
+@click.option("--new", multiple=True, metavar="FILE", help="Rows to predict. May be repeated.")
 @click.option("--draws", type=arguments.COUNT, default=1000, metavar="D", help="How many. [default: 1000]")
 @arguments.seed_option
 @arguments.names_option("--var", "names", help="Only these quantities.")
@@ -68,7 +68,7 @@ def predict(
     """Simulate data from the prior or from a fit."""
     file = None if out is None else arguments.destination(out, [".csv"], [path, *data, *new, fit_path or ""])
     fit = None if fit_path is None else _load(fit_path)
-    if fit is None and not new:  # the prior needs no responses, which loading the data would ask for
+    if not new:  # these are the rows to predict, and loading them would ask for their responses
         data, new = (), data
     model = arguments.load_model(path, data)
     seed = arguments.announced_seed(seed)

@@ -21,6 +21,7 @@ from mhdsl.results.table import Row, Rows, Table
 Source = Fit | str | PathLike[str]
 
 FEWEST_DRAWS = 100  # in all, for the tail of the importance ratios to be fitted
+FEWEST_OBSERVATIONS = 5
 SMALLEST_CLEAR_DIFFERENCE = 4  # below it, the standard error itself is unreliable (Sivula et al.)
 LAYOUTS = {"elpd": ".1f", "se": ".1f", "p_loo": ".1f", "elpd_diff": "z.1f", "diff_se": ".1f", "weight": ".2f"}
 
@@ -60,6 +61,11 @@ def compare(fits: Mapping[str, Source] | Sequence[Source], variable: str | None 
     weights = stacking_weights(np.array([loos[name].elpd for name in ranked]))
     rows = {name: _row(loos[name], loos[ranked[0]], w) for name, w in zip(ranked, weights, strict=True)}
     problems = [problem for name in ranked for problem in _problems(name, named[name], loos[name])]
+    if (count := loos[ranked[0]].elpd.size) < FEWEST_OBSERVATIONS:
+        problems.append(
+            f"With {counted(count, 'observation')}, the standard errors mean little. "
+            "A multivariate value counts as one."
+        )
     return Comparison(rows, problems)
 
 

@@ -28,13 +28,15 @@ class _Groups:
 
     def __init__(self, fit: Fit) -> None:
         self._fit = fit
-        self._names = stored_names(fit.posterior.quantities)
-        self._dimensions: dict[str, Axis | None] = dict.fromkeys([*SAMPLE_DIMENSIONS, *self._names.values()])
+        dataset = fit.posterior.inputs().dataset
+        arrays = dict.fromkeys(name for name in dataset.values if name not in dataset.sizes)
+        self.names = stored_names({**fit.posterior.quantities, **arrays})
+        self._dimensions: dict[str, Axis | None] = dict.fromkeys([*SAMPLE_DIMENSIONS, *self.names.values()])
         self._variables: dict[str, dict[str, xarray.DataArray]] = {}
 
     def add(self, group: str, name: str, values: NDArray[Any], axes: Sequence[Axis] = ()) -> None:
         """`values` has these axes, perhaps after those of chains and draws."""
-        stored = self._names.get(name, name) if group != "sample_stats" else name
+        stored = self.names.get(name, name) if group != "sample_stats" else name
         coordinates: dict[str, Any] = {}
         if values.ndim > len(axes):
             draws = extras.spread_draws(self._fit.draws, values.shape[1])
@@ -68,6 +70,12 @@ def to_datatree(fit: Fit, keep: Sequence[str] | None) -> xarray.DataTree:
     for name, values in fit.run.statistics.items():
         groups.add("sample_stats", name, values)
     omissions = _add_observations(groups, fit)
+    record = _record(fit, kept) | {
+        "inputs": _add_inputs(groups, fit),
+        "stored_names": groups.names,
+        "scales": scales,
+        "omitted_log_likelihoods": omissions,
+    }
     versions = {library: metadata.version(library) for library in LIBRARIES}
     provenance = {"inference_library": "mhdsl", "inference_library_version": versions["mhdsl"]}
     root = {
@@ -76,7 +84,7 @@ def to_datatree(fit: Fit, keep: Sequence[str] | None) -> xarray.DataTree:
         "model": fit.posterior.text,
         "seed": fit.seed if fit.seed.bit_length() < 64 else str(fit.seed),
         "versions": json.dumps(versions),
-        RECORD_ATTRIBUTE: json.dumps(_record(fit, kept, scales, omissions), default=lambda x: x.item()),
+        RECORD_ATTRIBUTE: json.dumps(record, default=lambda x: x.item()),
     }
     return xarray.DataTree.from_dict({"/": xarray.Dataset(attrs=root), **groups.datasets(provenance)})
 
@@ -102,6 +110,21 @@ def _add_observations(groups: _Groups, fit: Fit) -> dict[str, tuple[str, str | N
     return omissions
 
 
+def _add_inputs(groups: _Groups, fit: Fit) -> dict[str, Any]:
+    """The data that is not among the observations. Returns what makes it a `Dataset` again."""
+    inputs, observed = fit.posterior.inputs(), {quantity.name for quantity in extras.observed_quantities(fit)}
+    dataset = inputs.dataset
+    for name, values in dataset.values.items():
+        if name not in observed and name not in dataset.sizes:
+            groups.add("constant_data", name, values, inputs.axes[name])
+    return {
+        "axes": {name: [asdict(axis) for axis in axes] for name, axes in inputs.axes.items()},
+        "sizes": dataset.sizes,
+        "labels": dataset.labels,
+        "unordered": sorted(dataset.unordered),
+    }
+
+
 def _likelihood_axes(quantity: Quantity, observed: NDArray[Any], terms: int) -> Sequence[Axis]:
     """The data's own axes if there is a term for each element or row; else one axis of those observed."""
     if terms == quantity.size:
@@ -119,16 +142,12 @@ def _labels(axis: Axis) -> NDArray[Any]:
     return np.arange(1, axis.length + 1) if axis.labels is None else np.array(axis.labels)
 
 
-def _record(
-    fit: Fit, kept: Sequence[Quantity], scales: dict[str, str], omissions: dict[str, tuple[str, str | None]]
-) -> dict[str, Any]:
+def _record(fit: Fit, kept: Sequence[Quantity]) -> dict[str, Any]:
     posterior, run, page = fit.posterior, fit.run, fit.derivation
     quantities = [*kept, *extras.observed_quantities(fit)]
     return {
         "quantities": [asdict(quantity) for quantity in quantities],
-        "stored_names": stored_names(posterior.quantities),
-        "scales": scales,
-        "omitted_log_likelihoods": omissions,
+        "unsaved": sorted({*fit, *fit.unsaved} - {quantity.name for quantity in kept}),
         "model_notes": posterior.notes,
         "missing_moments": dict(posterior.missing_moments()),
         "has_mixture": posterior.has_mixture(),

@@ -47,7 +47,9 @@ def load_fit(path: str | PathLike[str]) -> Fit:
         record = json.loads(attributes[RECORD_ATTRIBUTE])
         posterior = StoredPosterior(attributes["model"], record, groups)
         run = stored_run(record, int(attributes["seed"]), groups.get("sample_stats", {}))
-        return Fit(posterior, run, Verdict(**{key: tuple(lines) for key, lines in record["verdict"].items()}))
+        posterior.inputs()  # so that any damage shows now
+        verdict = Verdict(**{key: tuple(lines) for key, lines in record["verdict"].items()})
+        return Fit(posterior, run, verdict, record["unsaved"])
     except (OSError, RuntimeError, KeyError, ValueError, TypeError, AttributeError) as error:
         raise Error(f"cannot read {path}, which may be damaged: {error}") from error
 

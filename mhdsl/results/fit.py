@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from mhdsl.results.diagnostics import Estimates, autocorrelation
 from mhdsl.results.examination import Examination
-from mhdsl.results.naming import counted, drawn_quantity
+from mhdsl.results.naming import UnknownName, counted, drawn_quantity
 from mhdsl.results.posterior import Page, Posterior, Quantity
 from mhdsl.results.summary import Section, Summary
 from mhdsl.results.table import paragraphs, wrapped
@@ -30,8 +30,11 @@ LARGEST_KEPT_EXPRESSION = 100  # elements
 class Fit:
     """Draws, with their summary and verdict. Everything is computed when first asked for."""
 
-    def __init__(self, posterior: Posterior, run: Run, verdict: Verdict | None = None) -> None:
-        self.posterior, self.run = posterior, run
+    def __init__(
+        self, posterior: Posterior, run: Run, verdict: Verdict | None = None, unsaved: Sequence[str] = ()
+    ) -> None:
+        """`unsaved` names the expressions that a fit's file left out."""
+        self.posterior, self.run, self.unsaved = posterior, run, unsaved
         self._examined = Examination(posterior, run)
         self._verdict = verdict
 
@@ -47,6 +50,9 @@ class Fit:
 
     def quantity(self, name: str) -> Quantity:
         """The shape and labels of anything that has draws."""
+        if name in self.unsaved:
+            hint = f'save the fit with `--keep {name}` or `keep=["{name}"]`'
+            raise UnknownName(f"the draws of `{name}` were not saved", hint=hint)
         return drawn_quantity(name, self.posterior.quantities)
 
     @property

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
 
+from mhdsl.data.dataset import Dataset
 from mhdsl.sampling.run import Run
 
 
@@ -36,6 +37,14 @@ class Quantity:
         return math.prod(self.shape)
 
 
+@dataclass(frozen=True)
+class Inputs:
+    """The data that was fitted, and the axes of each of its arrays."""
+
+    dataset: Dataset = field(default_factory=Dataset)
+    axes: Mapping[str, tuple[Axis, ...]] = field(default_factory=dict)
+
+
 class Page(Protocol):
     """A derivation, as text from `str`."""
 
@@ -61,6 +70,9 @@ class Posterior(Protocol):
 
     def observed(self, name: str) -> NDArray[Any]:
         """The data of an observed quantity, with NaN where it is missing."""
+
+    def inputs(self) -> Inputs:
+        """Everything on the model's `data` lines."""
 
     def log_likelihood(self, name: str, run: Run) -> NDArray[Any]:
         """(chains, draws, observations) for an observed quantity; only the rows that were observed."""

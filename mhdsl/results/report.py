@@ -44,8 +44,8 @@ def _page(fit: Fit, names: Sequence[str]) -> str:
     sections = {
         "Verdict": _verdict(fit),
         "Model": pygments.highlight(fit.posterior.text, MhdslLexer(), formatter),
-        "Derivation": typeset(fit.derivation),
         "Summary": _summary(fit, names),
+        "Derivation": typeset(fit.derivation),
     }
     if fit.draws:
         sections |= {

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mhdsl.data.dataset import Dataset
 from mhdsl.errors import Error
 from mhdsl.results.diagnostics import as_columns
 from mhdsl.results.naming import unused_name
-from mhdsl.results.posterior import Axis, Quantity
+from mhdsl.results.posterior import Axis, Inputs, Quantity
 from mhdsl.sampling.run import Run
 
 FORMAT = 1
@@ -59,7 +60,7 @@ class StoredPosterior:
         self.text = text
         self.notes = tuple(record["model_notes"])
         self.quantities = {entry["name"]: _quantity(**entry) for entry in record["quantities"]}
-        self._record = record
+        self._record, self._groups = record, groups
         names = record["stored_names"]
 
         def group(title: str) -> dict[str, NDArray[Any]]:
@@ -81,6 +82,19 @@ class StoredPosterior:
 
     def observed(self, name: str) -> NDArray[Any]:
         return self._values[name]
+
+    def inputs(self) -> Inputs:
+        entry, names = self._record["inputs"], self._record["stored_names"]
+        arrays = {**self._groups.get("observed_data", {}), **self._groups.get("constant_data", {})}
+        sizes = entry["sizes"]
+        values = {name: sizes[name] if name in sizes else arrays[names[name]] for name in entry["axes"]}
+        dataset = Dataset(
+            {name: np.asarray(array, float) for name, array in values.items()},
+            sizes,
+            {size: tuple(labels) for size, labels in entry["labels"].items()},
+            frozenset(entry["unordered"]),
+        )
+        return Inputs(dataset, {name: _axes(axes) for name, axes in entry["axes"].items()})
 
     def log_likelihood(self, name: str, run: Run) -> NDArray[Any]:
         if name not in self._log_likelihoods:
@@ -127,8 +141,11 @@ def stored_run(record: Mapping[str, Any], seed: int, statistics: Mapping[str, ND
 
 
 def _quantity(name: str, role: Any, axes: Sequence[Mapping[str, Any]], integer: bool) -> Quantity:
-    restored = (
+    return Quantity(name, role, _axes(axes), integer)
+
+
+def _axes(axes: Sequence[Mapping[str, Any]]) -> tuple[Axis, ...]:
+    return tuple(
         Axis(axis["length"], axis["name"], None if axis["labels"] is None else tuple(axis["labels"]))
         for axis in axes
     )
-    return Quantity(name, role, tuple(restored), integer)

@@ -10,7 +10,7 @@ import sympy
 from sympy import Expr, Symbol
 
 from mhdsl.algebra.graphs import components
-from mhdsl.algebra.indexed import symbols_of
+from mhdsl.algebra.indexed import Element, parts_of, symbols_of
 from mhdsl.algebra.steps import Rows
 from mhdsl.data.bind import bind
 from mhdsl.data.dataset import Dataset
@@ -80,6 +80,12 @@ def require_generative(model: CheckedModel, draws: Iterable[Draw], purpose: str)
                 draw.span,
                 "give it a proper, named distribution",
             )
+        if draw.law.name == "Multinomial" and _reads_own_row(draw):
+            raise ModelError(
+                f"{purpose} needs draws of `{name}`, but their total is computed from `{name}` itself",
+                draw.span,
+                "give the totals as data of their own",
+            )
         restricted = [law for law in draw.law.all_laws() if isinstance(law, Truncated) and law.restricted]
         if not all(model.evaluator.is_fixed(law.dependencies) for law in restricted):
             raise ModelError(
@@ -87,6 +93,11 @@ def require_generative(model: CheckedModel, draws: Iterable[Draw], purpose: str)
                 draw.span,
                 "remove `restricted`",
             )
+
+
+def _reads_own_row(draw: Draw) -> bool:
+    reads = (part.args for part in parts_of(draw.law.dependencies) if isinstance(part, Element))
+    return any(read[:-1] == (draw.variable.symbol, *draw.indices[:-1]) for read in reads)
 
 
 def refuse_factors(model: CheckedModel, purpose: str) -> None:

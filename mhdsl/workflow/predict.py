@@ -10,6 +10,7 @@ import numpy as np
 from sympy import Symbol
 
 from mhdsl.algebra.indexed import symbols_of
+from mhdsl.data.dataset import Dataset
 from mhdsl.errors import DataError, Error, Source
 from mhdsl.model.build import check_model
 from mhdsl.model.checked import CheckedModel, Draw, Variable
@@ -31,9 +32,6 @@ if TYPE_CHECKING:
 
 MOST_VALUES = 500_000_000  # over all draws
 MOST_EXPRESSION_VALUES = 50_000_000  # a larger named expression is left out
-SAME_DATA = (
-    "load the model with the data that was fitted (`--data`), and give new rows apart (`--new`, `data=`)"
-)
 
 
 def predict(
@@ -42,7 +40,7 @@ def predict(
     """Each observed variable, each parameter that had to be simulated, and the named expressions."""
     count = generative.require_count("draws", draws, 1)
     generator = np.random.default_rng(generative.chosen_seed(seed))
-    model = model if fit is None else _fitted_model(model, fit)
+    model = model if fit is None else _fitted_model(model, fit, data)
     dataset = generative.bind_inputs(model, data)
     unfitted = model.dataset is None
     fitted = Fitted(
@@ -79,10 +77,17 @@ def predict(
     notes = [note for note in dataset.notes if data is not None]
     if skipped := [draw.variable.name for draw in new.likelihoods if draw not in responses]:
         notes.append(f"{listed(skipped)} cannot be simulated, since the density is taken as given.")
+    for name in dict.fromkeys(d.variable.name for d in responses if d.variable.role == "expression"):
+        notes.append(
+            f"`{name}` is computed from the data, and is predicted as it stands. To predict the data itself, "
+            "put the expression on the left of `~`, as in `log(y) ~ ...`."
+        )
+    if any(draw.censored for draw in responses):
+        notes.append("These are the values before any censoring.")
     return Predictions({q.name: q for q in quantities.values()}, results, notes)
 
 
-def _fitted_model(model: Model, fit: Fit) -> Model:
+def _fitted_model(model: Model, fit: Fit, data: object) -> Model:
     """The model with the data of the fit."""
     if not isinstance(fit, Fit):
         raise Error(
@@ -92,19 +97,18 @@ def _fitted_model(model: Model, fit: Fit) -> Model:
         raise Error("the fit has no draws to predict from")
     if _meaning(Source(fit.posterior.text)) != _meaning(model.source):
         raise Error(f"this fit is of another model than {model.source.name}", hint="sample this model first")
-    if live := getattr(fit.posterior, "model", None):
-        return live  # type: ignore[no-any-return]
-    if model.dataset is None:
-        raise DataError("a saved fit does not hold its predictors", hint=SAME_DATA)
-    outline = model.pipeline.outline
-    for name, quantity in fit.posterior.quantities.items():
-        same = outline.quantities.get(name) == quantity
-        if same and quantity.role == "observed":
-            values = model.checked.evaluator.array(outline.variables[name].symbol)
-            same = np.allclose(values, fit.posterior.observed(name), 1e-9, 0, equal_nan=True)
-        if not same:
-            raise DataError(f"this fit is of other data: `{name}` differs", hint=SAME_DATA)
-    return model
+    fitted = fit.posterior.inputs().dataset
+    if data is None and model.dataset is not None and (name := _differing(model.dataset, fitted)):
+        hint = "load the model without its data, and give `predict` the rows to predict as `data=`"
+        raise DataError(f"this fit is of other data than the model has: `{name}` differs", hint=hint)
+    return model if model.dataset is fitted else type(model)(model.source, model.statements, fitted)
+
+
+def _differing(one: Dataset, other: Dataset) -> str | None:
+    for name, values in one.values.items():
+        if not np.array_equal(values, other.values[name], equal_nan=True):
+            return name
+    return next((size for size in one.sizes if one.labels.get(size) != other.labels.get(size)), None)
 
 
 def _meaning(source: Source) -> list[str]:

@@ -87,7 +87,7 @@ def test_from_a_csv_file_to_a_comparison(mhdsl, folder):
     assert "<pre>\\" not in page
 
     (folder / "new.csv").write_text("site\n=west\nnorth\n")
-    line = "predict groups.mh --data d.csv --fit groups.nc --new new.csv --seed 1 --var y --draws 400"
+    line = "predict groups.mh --fit groups.nc --new new.csv --seed 1 --var y --draws 400"
     predicted = parsed(mhdsl(f"{line} --json --out y.csv").out)["summary"]
     fit = load_fit("groups.nc").summary()
     for row, site in (("y[1]", "a[=west]"), ("y[2]", "a[north]")):

@@ -8,7 +8,7 @@ from scipy import stats
 
 from mhdsl.results.fit import Fit
 from mhdsl.results.naming import element_names
-from mhdsl.results.posterior import Axis, Quantity
+from mhdsl.results.posterior import Axis, Inputs, Quantity
 from mhdsl.results.stored import StoredPage
 from mhdsl.sampling.run import Run
 
@@ -48,6 +48,9 @@ class GivenPosterior:
 
     def observed(self, name):
         return self.y
+
+    def inputs(self):
+        return Inputs()
 
     def _distribution(self, run):
         return stats.norm(self.draws("mu", run)[..., None], self.draws("sigma", run)[..., None])

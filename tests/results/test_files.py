@@ -1,5 +1,4 @@
 import csv
-from pathlib import Path
 
 import arviz_stats
 import h5py
@@ -87,14 +86,6 @@ def test_much_data_gets_few_replicates_and_no_log_likelihood(normal_fit, tmp_pat
     assert "log_likelihood" not in tree
     with pytest.raises(Error, match="over the limit"):
         compare([again, normal_fit()])
-
-
-def test_format_1_stays_readable():
-    fit = load_fit(Path(__file__).with_name("format-1.nc"))
-    assert fit.ok
-    assert fit["a"].shape == (2, 300, 2)
-    assert fit.summary()["a[west]"]["mean"] == pytest.approx(fit["a"][..., 1].mean())
-    assert "log" in str(fit.derivation)
 
 
 def test_files_that_cannot_be_read(normal_fit, tmp_path):

@@ -69,14 +69,14 @@ def test_a_reopened_fit_predicts_the_same(groups, tmp_path):
     model, fit = groups
     fit.save(tmp_path / "fit.nc")
     saved = mhdsl.load_fit(tmp_path / "fit.nc")
-    commented = mhdsl.parse(f"# the same model\n{GROUPS}", DATA)
+    commented = mhdsl.parse(f"# the same model\n{GROUPS}")
     assert np.array_equal(commented.predict(saved, NEW, seed=3)["y"], model.predict(fit, NEW, seed=3)["y"])
     with pytest.raises(mhdsl.Error, match="another model"):
         mhdsl.parse(GROUPS.replace("0.5", "0.6"), DATA).predict(saved)
-    with pytest.raises(mhdsl.DataError, match="other data: `y`"):
+    with pytest.raises(mhdsl.DataError, match="other data than the model has: `y`"):
         model.with_data(DATA | {"y": np.zeros(6)}).predict(saved)
-    with pytest.raises(mhdsl.DataError, match="does not hold its predictors"):
-        mhdsl.parse(GROUPS).predict(saved, NEW)
+    with pytest.raises(mhdsl.DataError, match="other data than the model has: `x`"):
+        model.with_data(DATA | {"x": np.arange(6)}).predict(fit)
     with pytest.raises(mhdsl.DataError, match=r"`x` is needed here, but is missing at x\[2\]"):
         model.predict(fit, NEW | {"x": [1, None, 2]})
 
