@@ -22,7 +22,13 @@ def intersect(first: Interval, second: Interval) -> Interval:
 
 
 def whole_numbers(interval: Interval) -> Interval:
-    return -Floor(-interval[0]), Floor(interval[1])
+    def rounded(end: Expr, sign: int) -> Expr:
+        """Within each branch, since SymPy takes a floor to be finite."""
+        if isinstance(end, Where | Larger | Smaller):
+            return end.func(*end.args[:-2], *(rounded(branch, sign) for branch in end.args[-2:]))
+        return sign * Floor(sign * end)
+
+    return rounded(interval[0], -1), rounded(interval[1], 1)
 
 
 class Law:

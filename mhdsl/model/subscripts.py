@@ -96,7 +96,9 @@ def _require_same_labels(
     mismatch = f"`{span.text}` holds labels of `{size}`, but `{name}` runs over `{length}`"
     if own and other and own != other:
         raise ModelError(mismatch, span, "columns share their labels if they are `in` the same size")
-    if own and not other and not labels.are_positions(size) and length != len(own):
+    named = scope.variables.get(str(length))
+    fits = own is None or ((named is None or named.role != "size") and scope.same_length(length, S(len(own))))
+    if not (other or fits or labels.are_positions(size)):
         hint = f"a value for each label is `{name}[1:{size}] ~ ...`, or `data {name}[{size}] by ...`"
         raise DataError(mismatch, span, hint)
     if not own and not labels.are_positions(axis) and not labels.are_text(axis):
