@@ -1,13 +1,14 @@
-"""Time each command, from the prompt to its exit, on a small and a large fit.
+"""Time each command on a small and a large fit: the least CPU time of a few runs, on one thread.
 
 python benchmarks/commands.py [--repeats 3] [--only summary,report]
 """
 
 import argparse
+import os
+import resource
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ sigma ~ HalfNormal(2)
 a[1:J] ~ Normal(mu, tau)
 y ~ Normal(a[group] + slope * x, sigma)
 """
-SAMPLE = "sample model.mh --data data.csv --seed 1 --draws 1000"
+SAMPLE = "sample model.mh --data data.csv --seed 1 --draws 1000 --threads 1"
 COMMANDS = {
     "check": "check model.mh --data data.csv",
     "derive": "derive model.mh --data data.csv",
@@ -33,19 +34,24 @@ COMMANDS = {
     "sample to .nc": f"{SAMPLE} --out fit.nc",
     "summary": "summary fit.nc",
     "report": "report fit.nc",
-    "predict": "predict model.mh --data data.csv --fit fit.nc --seed 1",
+    "predict": "predict model.mh --fit fit.nc --seed 1",
     "compare": "compare fit.nc rival.nc",
-    "calibrate": "calibrate model.mh --data data.csv --runs 20 --seed 1",
+    "calibrate": "calibrate model.mh --data data.csv --runs 10 --seed 1",
 }
 
 
+def children_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def seconds(line: str, folder: Path) -> float:
-    start = time.perf_counter()
+    start = children_seconds()
     command = [sys.executable, "-m", "mhdsl", *line.split()]
     ended = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
     if ended.returncode not in (0, 3):
         sys.exit(f"mhdsl {line}\n{ended.stderr}")
-    return time.perf_counter() - start
+    return children_seconds() - start
 
 
 def prepare(folder: Path, groups: int, rows: int) -> None:
@@ -66,12 +72,13 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", type=lambda text: text.split(","), default=list(COMMANDS))
     options = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with tempfile.TemporaryDirectory() as scratch:
         folders = [Path(scratch, size) for size in SIZES]
         for folder in folders:
             folder.mkdir()
             prepare(folder, *SIZES[folder.name])
-        print(f"{'best seconds':16}" + "".join(f"{size:>8}" for size in SIZES))
+        print(f"{'CPU seconds':16}" + "".join(f"{size:>8}" for size in SIZES))
         for name in options.only:
             times = (min(seconds(COMMANDS[name], f) for _ in range(options.repeats)) for f in folders)
             print(f"{name:16}" + "".join(f"{best:8.2f}" for best in times), flush=True)

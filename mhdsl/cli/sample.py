@@ -79,8 +79,12 @@ def sample(
         fit = model.sample(morph=morph, progress=not quiet, **options)
     if "seed" not in options:
         arguments.announce_seed(fit.seed)
+    status = Status.INTERRUPTED
     try:
-        status = present(fit, [*fit.parameters, *keep], as_json, full)
+        if fit.draws or as_json:
+            status = present(fit, [*fit.parameters, *keep], as_json, full)
+        else:
+            tell("Interrupted before the first draw.")
     finally:
         if file is not None:
             _save(fit, file, keep)

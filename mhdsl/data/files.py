@@ -21,7 +21,8 @@ MAX_BYTES = 2**30  # of a file, and of its content once decompressed
 MAX_ROWS = 100_000_000  # of a Parquet file, where a few bytes can stand for any number of rows
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 FORMATS = "the formats are CSV, TSV, JSON, xlsx, Parquet and npz, told apart by the file's suffix"
-ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
+# A few accents cannot tell one Windows code page from another: given the choice, "Café" is read as "Cafй".
+ENCODINGS = ["utf_16", "utf_32", "cp1252"]
 
 
 def read_file(path: str, wanted: Wanted) -> list[Supply]:
@@ -101,10 +102,10 @@ def _as_utf8(path: str, content: bytes) -> tuple[bytes, list[str]]:
             return content.removeprefix(codecs.BOM_UTF8), []
     from charset_normalizer import from_bytes
 
-    best = from_bytes(content, cp_isolation=ENCODINGS, threshold=0.5).best()
+    best = from_bytes(content, cp_isolation=ENCODINGS, threshold=1).best()
     if best is None or "\0" in str(best):
         raise DataError(f"{path} is not text in a known encoding", hint=f"save it as UTF-8; {FORMATS}")
-    notes = [] if best.bom else [f"{path} is not UTF-8, and was read as {best.encoding}"]
+    notes = [] if best.bom else [f"{path} was read as {best.encoding}; if its text looks wrong, save it as UTF-8"]
     return str(best).removeprefix("\ufeff").encode(), notes
 
 

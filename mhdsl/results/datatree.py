@@ -5,11 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from importlib import metadata
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray
 from numpy.typing import NDArray
 
 from mhdsl.errors import Error
@@ -18,6 +17,11 @@ from mhdsl.results.fit import Fit
 from mhdsl.results.naming import unused_name
 from mhdsl.results.posterior import Axis, Quantity
 from mhdsl.results.stored import FORMAT, FORMAT_ATTRIBUTE, RECORD_ATTRIBUTE, SAMPLE_DIMENSIONS, stored_names
+
+if TYPE_CHECKING:
+    import xarray
+
+Group = dict[str, tuple[tuple[str, ...], NDArray[Any]]]  # the dimensions and values of variables and labels
 
 LIBRARIES = ("mhdsl", "numpy", "scipy", "sympy", "numba")
 MOST_DOUBLE_PRECISION_VALUES = 10_000_000  # a larger log likelihood is kept in single precision
@@ -32,7 +36,7 @@ class _Groups:
         arrays = dict.fromkeys(name for name in dataset.values if name not in dataset.sizes)
         self.names = stored_names({**fit.posterior.quantities, **arrays})
         self._dimensions: dict[str, Axis | None] = dict.fromkeys([*SAMPLE_DIMENSIONS, *self.names.values()])
-        self._variables: dict[str, dict[str, xarray.DataArray]] = {}
+        self.groups: dict[str, Group] = {}
 
     def add(self, group: str, name: str, values: NDArray[Any], axes: Sequence[Axis] = ()) -> None:
         """`values` has these axes, perhaps after those of chains and draws."""
@@ -44,11 +48,9 @@ class _Groups:
         for place, axis in enumerate(axes):
             dimension = self._dimension(axis.name or f"{stored}_dim_{place}", axis, coordinates)
             coordinates[dimension] = _labels(axis)
-        array = xarray.DataArray(values, coordinates, list(coordinates))
-        self._variables.setdefault(group, {})[stored] = array
-
-    def datasets(self, attributes: dict[str, str]) -> dict[str, xarray.Dataset]:
-        return {group: xarray.Dataset(arrays, attrs=attributes) for group, arrays in self._variables.items()}
+        variables = self.groups.setdefault(group, {})
+        variables |= {dimension: ((dimension,), labels) for dimension, labels in coordinates.items()}
+        variables[stored] = tuple(coordinates), values
 
     def _dimension(self, wanted: str, axis: Axis, in_use: Iterable[str]) -> str:
         taken = {name for name, other in self._dimensions.items() if other != axis}
@@ -58,6 +60,37 @@ class _Groups:
 
 
 def to_datatree(fit: Fit, keep: Sequence[str] | None) -> xarray.DataTree:
+    import xarray
+
+    contents = _contents(fit, keep).items()
+    return xarray.DataTree.from_dict(
+        {name: xarray.Dataset(group, attrs=facts) for name, (group, facts) in contents}
+    )
+
+
+def write_netcdf(fit: Fit, keep: Sequence[str] | None, path: Path) -> None:
+    """The file that xarray would write, without the second that it takes to import."""
+    import h5netcdf
+    import h5py
+
+    contents = _contents(fit, keep)
+    with h5netcdf.File(path, "w") as file:
+        for title, (variables, attributes) in contents.items():
+            group = file if title == "/" else file.create_group(title)
+            group.attrs.update(attributes)
+            for name, (dimensions, values) in variables.items():
+                if dimensions == (name,):
+                    group.dimensions[name] = len(values)
+                kind = {"b": np.int8, "U": h5py.string_dtype()}.get(values.dtype.kind, values.dtype)
+                variable = group.create_variable(name, dimensions, kind, values.astype(kind, copy=False))
+                if values.dtype == bool:  # which netCDF lacks
+                    variable.attrs["dtype"] = "bool"
+
+
+def _contents(fit: Fit, keep: Sequence[str] | None) -> dict[str, tuple[Group, dict[str, Any]]]:
+    """Each group, with its attributes."""
+    from importlib import metadata
+
     groups, kept = _Groups(fit), fit.kept(keep)
     scales = {}
     for quantity in kept:
@@ -86,7 +119,7 @@ def to_datatree(fit: Fit, keep: Sequence[str] | None) -> xarray.DataTree:
         "versions": json.dumps(versions),
         RECORD_ATTRIBUTE: json.dumps(record, default=lambda x: x.item()),
     }
-    return xarray.DataTree.from_dict({"/": xarray.Dataset(attrs=root), **groups.datasets(provenance)})
+    return {"/": ({}, root), **{name: (group, provenance) for name, group in groups.groups.items()}}
 
 
 def _add_observations(groups: _Groups, fit: Fit) -> dict[str, tuple[str, str | None]]:
@@ -139,7 +172,8 @@ def _likelihood_axes(quantity: Quantity, observed: NDArray[Any], terms: int) -> 
 
 
 def _labels(axis: Axis) -> NDArray[Any]:
-    return np.arange(1, axis.length + 1) if axis.labels is None else np.array(axis.labels)
+    labels = np.arange(1, axis.length + 1) if axis.labels is None else np.array(axis.labels)
+    return labels.astype(str) if labels.dtype == object else labels  # ids beyond 64 bits
 
 
 def _record(fit: Fit, kept: Sequence[Quantity]) -> dict[str, Any]:

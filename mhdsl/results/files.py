@@ -11,6 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from mhdsl.errors import Error
+from mhdsl.results.datatree import write_netcdf
 from mhdsl.results.fit import Fit
 from mhdsl.results.stored import FORMAT, FORMAT_ATTRIBUTE, RECORD_ATTRIBUTE, StoredPosterior, stored_run
 from mhdsl.results.verdict import Verdict
@@ -25,9 +26,8 @@ def save_fit(fit: Fit, path: str | PathLike[str], keep: Sequence[str] | None = N
     if path.suffix.lower() == ".csv":
         write_csv(path, {quantity: fit[quantity.name] for quantity in fit.kept(keep)}, fit.run.statistics)
         return
-    tree = fit.to_arviz(keep)
     with replacing(path) as temporary:
-        tree.to_netcdf(temporary, engine="h5netcdf")
+        write_netcdf(fit, keep, temporary)
 
 
 def load_fit(path: str | PathLike[str]) -> Fit:

@@ -10,7 +10,6 @@ import numpy as np
 from arviz_stats.base import array_stats
 from numpy.typing import NDArray
 from scipy.optimize import LinearConstraint, minimize
-from scipy.special import logsumexp
 
 from mhdsl.target import Floats
 
@@ -56,8 +55,14 @@ def stacking_weights(elpds: Floats) -> Floats:
 def _block(terms: NDArray[Any], efficiency: float) -> Floats:
     rows = np.ascontiguousarray(terms.reshape(-1, terms.shape[2]).T, float)
     log_weights, pareto_k = zip(*(_smoothed(row, efficiency) for row in rows), strict=True)
-    fitted = logsumexp(rows, axis=1) - math.log(rows.shape[1])
-    return np.array([logsumexp(rows + log_weights, axis=1), fitted, pareto_k])
+    fitted = _log_total(rows) - math.log(rows.shape[1])
+    return np.array([_log_total(rows + log_weights), fitted, pareto_k])
+
+
+def _log_total(logs: Floats) -> Any:
+    """Along the last axis. SciPy's logsumexp takes four times as long."""
+    top = logs.max(-1)
+    return top + np.log(np.exp(logs - top[..., None]).sum(-1))
 
 
 def _smoothed(log_likelihood: Floats, efficiency: float) -> tuple[Floats, float]:
@@ -65,5 +70,5 @@ def _smoothed(log_likelihood: Floats, efficiency: float) -> tuple[Floats, float]
     try:
         log_weights, pareto_k = array_stats.psislw(log_likelihood, r_eff=efficiency)
     except ValueError:  # the largest weights are all equal, as with discrete parameters: no tail to smooth
-        return -log_likelihood - logsumexp(-log_likelihood), math.nan
+        return -log_likelihood - _log_total(-log_likelihood), math.nan
     return log_weights, float(pareto_k)

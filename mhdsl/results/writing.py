@@ -16,8 +16,6 @@ from mhdsl.results.diagnostics import as_columns
 from mhdsl.results.naming import element_names, printable, unused_name
 from mhdsl.results.posterior import Quantity
 
-VALUES_AT_A_TIME = 1 << 18
-
 
 def check_destination(path: str | os.PathLike[str], suffixes: Sequence[str] = ()) -> Path:
     """The path, if a file with one of these suffixes can be written there."""
@@ -57,6 +55,9 @@ def write_csv(
     path: Path, draws: Mapping[Quantity, NDArray[Any]], statistics: Mapping[str, NDArray[Any]] | None = None
 ) -> None:
     """A row for each draw. Labels occur only inside `name[...]`, so no cell can be read as a formula."""
+    import pyarrow as pa
+    from pyarrow import csv
+
     statistics = statistics or {}
     names = [printable(name) for quantity in draws for name in element_names(quantity)]
     header = [unused_name("chain", names), unused_name("draw", names), *names]
@@ -64,22 +65,26 @@ def write_csv(
     blocks = [as_columns(values) for values in (*draws.values(), *statistics.values())]
     chains, length = blocks[0].shape[:2] if blocks else (0, 0)
     blocks = [np.indices((chains, length)).transpose(1, 2, 0) + 1, *blocks]
-    step = max(1, VALUES_AT_A_TIME // len(header))
     heading = ",".join(map(_quoted, header))
     # Without a byte-order mark, Excel takes UTF-8 for a legacy encoding.
     encoding = "utf-8" if heading.isascii() else "utf-8-sig"
-    with replacing(path) as temporary, temporary.open("w", encoding=encoding, newline="") as file:
-        file.write(heading + "\n")
-        for chain in range(chains):
-            for start in range(0, length, step):
-                pieces = [_joined(block[chain, start : start + step]) for block in blocks if block.size]
-                file.writelines(",".join(row) + "\n" for row in zip(*pieces, strict=True))
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.write(f"{heading}\n".encode(encoding))
+        for chain in range(chains if length else 0):
+            columns = [_arrow(column) for block in blocks for column in block[chain].T]
+            table = pa.Table.from_arrays(columns, header)
+            csv.write_csv(table, file, csv.WriteOptions(include_header=False))
 
 
 def _quoted(name: str) -> str:
     return name if name.isidentifier() else '"' + name.replace('"', '""') + '"'
 
 
-def _joined(rows: NDArray[Any]) -> list[str]:
-    numbers = rows.astype(np.int8) if rows.dtype == bool else rows
-    return [",".join(map(repr, row)) for row in numbers.tolist()]
+def _arrow(column: NDArray[Any]) -> Any:
+    import pyarrow as pa
+
+    numbers = np.ascontiguousarray(column, float if column.dtype.kind == "f" else np.int64)
+    # `pa.array` would import pandas.
+    return pa.Array.from_buffers(
+        pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, pa.py_buffer(numbers)]
+    )

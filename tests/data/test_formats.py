@@ -154,6 +154,11 @@ def test_a_cell_that_is_no_number_gets_a_fitting_hint(refusal, write, cell, word
     assert words in refusal("y[N]", write(f"x,y\n1,{cell}\n2,3\n"))
 
 
+@pytest.mark.parametrize("label", ["Café", "Ä", "élevé", "£5"])
+def test_one_accent_in_a_windows_file(load, write, label):
+    assert load("g[N] in J", write(f"g,y\n{label},1\n".encode("cp1252"))).labels["J"] == (label,)
+
+
 def test_full_width_digits(load, write):
     assert load("y[N]", write("y\n１２.５\n－３\n")).values["y"].tolist() == [12.5, -3]
 

@@ -21,6 +21,7 @@ def test_the_file_follows_the_arviz_schema(normal_fit, tmp_path):
     fit = normal_fit()
     fit.save(tmp_path / "fit.nc")
     with xarray.open_datatree(tmp_path / "fit.nc", engine="h5netcdf") as tree:
+        assert tree.identical(fit.to_arviz())
         assert tree.posterior["a"].dims == ("chain", "draw", "J")
         np.testing.assert_array_equal(tree.posterior["a"].sel(J="Ål"), fit["a"][..., 2])
         np.testing.assert_array_equal(tree.unconstrained_posterior["sigma"], np.log(fit["sigma"]))
@@ -48,6 +49,10 @@ def test_a_reopened_fit_is_whole(normal_fit, tmp_path):
     fit.report(tmp_path / "live.html")
     again.report(tmp_path / "again.html")
     assert (tmp_path / "live.html").read_bytes() == (tmp_path / "again.html").read_bytes()
+
+
+def test_long_ids_are_saved_exactly(normal_fit, tmp_path):
+    assert f"a[{10**25 + 1}]" in reopened(normal_fit(labels=(1, 10**25 + 1), draws=5), tmp_path).summary()
 
 
 def test_keep_chooses_the_expressions(normal_fit, tmp_path):
@@ -108,8 +113,7 @@ def test_files_that_cannot_be_read(normal_fit, tmp_path):
         load_fit(path)
 
 
-def test_csv_is_exact_and_holds_no_formula(normal_fit, tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "VALUES_AT_A_TIME", 700)
+def test_csv_is_exact_and_holds_no_formula(normal_fit, tmp_path):
     fit = normal_fit(labels=("=1+1", 'say "Å",\n@x'))
     fit.save(tmp_path / "draws.csv")
     with open(tmp_path / "draws.csv", encoding="utf-8-sig", newline="") as file:

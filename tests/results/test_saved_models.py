@@ -48,7 +48,9 @@ def test_a_reopened_fit_equals_the_live_one(kind, tmp_path):
     live.save(tmp_path / "fit.nc")
     saved = mhdsl.load_fit(tmp_path / "fit.nc")
     assert (str(saved), saved.derivation.latex()) == (str(live), live.derivation.latex())
-    assert saved.to_arviz().equals(live.to_arviz())
+    with xarray.open_datatree(tmp_path / "fit.nc", engine="h5netcdf") as tree:
+        assert tree.equals(live.to_arviz())
+        assert tree.equals(saved.to_arviz())
     for name in saved.unsaved:
         with pytest.raises(mhdsl.Error, match=f"--keep {name}"):
             saved[name]
