@@ -9,8 +9,9 @@ import sympy
 from numpy.typing import NDArray
 from sympy import Expr, Symbol, log
 
-from mhdsl.algebra.indexed import Element
+from mhdsl.algebra.indexed import Element, Operand, Total, new_index
 from mhdsl.algebra.logic import Floor
+from mhdsl.algebra.primitive import Less
 from mhdsl.algebra.root import Root
 from mhdsl.algebra.steps import Step
 from mhdsl.compile.loops import Lines
@@ -31,6 +32,9 @@ def _quantile(law: Law, probability: Expr) -> Expr:
     if isinstance(law, Changed):  # if the map falls, this is the quantile of 1 - p, which serves as well
         return law.change.inverse(_quantile(law.inner, probability))
     x, (low, high) = sympy.Dummy(real=True), law.support
+    if law.discrete and high.is_finite and law.dependencies.has(Operand):  # a root cannot hold a sum
+        k = new_index("k")
+        return low + Total(Less(law.log_mass(low, k), log(probability)), k, low, high - 1)
     if law.discrete:
         return Floor(Root(log(probability), law.log_mass(low, Floor(x)), x, low, high + 1))
     return Root(log(probability), law.log_mass(low, x), x, low, high)

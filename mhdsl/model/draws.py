@@ -95,7 +95,8 @@ class DrawReader:
         if alone and self._plain and not unsigned:
             signed = replace(variable, symbol=parameter_symbol(variable.name, False, draw.support))
             draw = replace(draw, variable=self.scope.declare(signed, True))
-        if draw.law.discrete and (size := self.scope.labels.size_in(draw.support[1])):
+        size = self.scope.labels.size_in(draw.support[1])
+        if size and draw.law.discrete and draw.support[0] == 1:
             self.scope.labels.counters[variable.symbol] = size
         atoms = [law for law in draw.law.all_laws() if law.discrete]
         if any(isinstance(law, PointMass) for law in atoms) or (atoms and not draw.law.discrete):

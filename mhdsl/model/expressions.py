@@ -23,6 +23,7 @@ from mhdsl.syntax import tree
 MOST_NODES = 300_000  # in all, with every function expanded
 LARGEST_EXPRESSION = 20_000
 DEEPEST = 80
+MOST_FACTORS = 100  # the derivatives of a product grow with the square of its length
 MOST_BITS = 4096  # in an exact number
 TOO_LARGE = f"this number is too large: numbers have at most {MOST_BITS} bits"
 RESCALE, NAME_PIECES = "rescale the model, or work with logs", "name its pieces with `=`"
@@ -79,6 +80,8 @@ def checked(value: Expr, span: Span) -> Expr:
     if size_of(value) > LARGEST_EXPRESSION:
         message = f"this expression has more than {LARGEST_EXPRESSION:,} parts once functions are expanded"
         raise ModelError(message, span, NAME_PIECES)
+    if value.is_Mul and len(value.args) > MOST_FACTORS:
+        raise ModelError(f"this product has more than {MOST_FACTORS} factors", span, "write it with `prod`")
     if depth_of(value) > DEEPEST:
         raise _too_deep(span)
     if any(_bits(term.as_coeff_Mul()[0]) > MOST_BITS for term in sympy.Add.make_args(value)):
@@ -300,7 +303,8 @@ class Elaborator:
                 )
             loops.append(Loop(new_index(name.name), self.end(low, inner), self.end(high, inner)))
             inner[name.name] = scalar(loops[-1].symbol)
-            if size := self.scope.labels.size_in(loops[-1].high) or self._counted(loops[-1].high):
+            size = self.scope.labels.size_in(loops[-1].high) or self._counted(loops[-1].high)
+            if size and not loops[-1].low.is_nonpositive:  # `0:J - 1` cannot be positions
                 self.scope.labels.counters[loops[-1].symbol] = size
         if over is None or over.condition is None:
             return Rows(tuple(loops)), inner

@@ -49,7 +49,7 @@ def evaluator_at(joint: Joint, points: Floats) -> Evaluator:
         values = np.zeros((len(points), np.prod(shape, dtype=int)))
         places = grid.flat(evaluator.positions(block.coordinate, block.indices, grid))
         values[:, places] = points[:, start : start + grid.size]
-        evaluator.values[given], start = values.reshape(-1, *shape), start + grid.size
+        evaluator.values[given], start = values.reshape(len(points), *shape), start + grid.size
         evaluator.varying.add(given)
         evaluator.define(Step(block.coordinate, block.indices, block.rows, Element(given, *block.indices)))
     return evaluator

@@ -55,7 +55,8 @@ def _signs(symbol: Expr) -> dict[str, bool]:
 
 def _in_doubles(variables: list[Expr], expression: Expr) -> Callable[..., float]:
     """The expression as a function of floats, which gives NaN wherever it has no real value."""
-    compiled = sympy.lambdify(variables, plain(expression), [{"exp": _guarded_exp}, "mpmath"])
+    defined = plain(expression).xreplace({sympy.zoo: sympy.nan})
+    compiled = sympy.lambdify(variables, defined, [{"exp": _guarded_exp}, "mpmath"])
 
     def evaluate(*point: float) -> float:
         try:

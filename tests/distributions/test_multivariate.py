@@ -77,3 +77,9 @@ def test_simulated_correlations_have_beta_margins():
     draws = REGISTRY["LKJ"].simulate(np.random.default_rng(1), (4000, 4, 4), 1.5)
     for i, j in ((1, 0), (3, 2)):
         assert stats.kstest(draws[:, i, j], stats.beta(2.5, 2.5, -1, 2).cdf).pvalue > 1e-4
+
+
+def test_a_categorical_proposal_leaves_its_target_alone():
+    model = mhdsl.parse("z ~ Categorical([0.2, 0.5, 0.3])\npropose z' ~ Categorical([0.5, 0.25, 0.25])")
+    draws = model.sample(draws=5000, seed=1, progress=False)["z"]
+    assert [np.mean(draws == k) for k in (1, 2, 3)] == pytest.approx([0.2, 0.5, 0.3], abs=0.025)
