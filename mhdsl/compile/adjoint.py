@@ -145,10 +145,10 @@ class Tape:
 
 @cache
 def _derivative(term: Expr, argument: Symbol) -> Expr:
-    if term.is_Pow and not term.exp.is_Rational:
-        # SymPy writes these as x^y (y/x) and x^y log x, which are NaN at x = 0.
+    if term.is_Pow and not term.exp.is_Integer:
+        # SymPy's are NaN at a base of 0. A base that is exactly 0 is held there by data, as in √(k · dose).
         base, power = term.args
-        along_base = Weighted(power, base ** (power - 1)) * base.diff(argument)
+        along_base = Where(base, power * base ** (power - 1), 0) * base.diff(argument)
         return along_base + Weighted(term, sympy.log(base)) * power.diff(argument)
     if isinstance(term, sympy.sign):
         return S.Zero

@@ -26,6 +26,7 @@ from mhdsl.algebra.special import Magnitude
 from mhdsl.algebra.stable import stabilise
 from mhdsl.algebra.steps import Rows
 from mhdsl.derivation.gradient import Shares, gathered
+from mhdsl.derivation.nodes import CholeskySlope
 from mhdsl.derivation.plain import wall_condition
 from mhdsl.derivation.tidy import tidy
 from mhdsl.model.checked import Draw
@@ -193,7 +194,9 @@ def _normal(draw: Draw, terms: list[tuple[Rows, Expr]], at: tuple[Expr, ...]) ->
     for rows, body in terms:
         first.add(body, rows)
     if any(
-        p.is_Function and not isinstance(p, _LINEAR) and array in symbols_of(p)
+        p.is_Function
+        and (isinstance(p, CholeskySlope) or not isinstance(p, _LINEAR))
+        and array in symbols_of(p)
         for s in first.of[array]
         for p in parts_of(s.weight)
     ):

@@ -58,6 +58,7 @@ OTHERS = {
     "unused branch": "y ~ Normal(where(x > 0, log(x * s), m), 1)",
     "power": "y ~ Normal(m * (w * flag)^s, 1)",
     "a dose of 0": "d = w * flag\ny ~ Normal(m / (1 + (d / s)^exp(m)), 1)",
+    "a root of 0": "y ~ Normal(sqrt(s * flag + exp(m) * flag) + (s * flag + flag)^(1/3), 1)",
     "small factor": "C[i, j] = exp(-D[i, j] / s) for i in 1:5, j in 1:5\ny[1:5] ~ MvNormal(m, C)",
     "large factor": "C[i, j] = exp(-D[i, j] / s) for i in 1:M, j in 1:M\ny[1:M] ~ MvNormal(m, C)",
     "solve": """
