@@ -1,12 +1,15 @@
-"""Time `bind` against the bare reading library: python benchmarks/reading.py"""
+"""The CPU time and memory of `bind`, against the bare reading library: python benchmarks/reading.py"""
 
 from __future__ import annotations
 
 import json
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +29,21 @@ DECLARATIONS = [line for line in parse(Source(MODEL)) if isinstance(line, tree.D
 def best_seconds(action: Callable[[], object], repeats: int = 5) -> float:
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = time.process_time()
         action()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return min(times)
+
+
+def added_megabytes(path: Path) -> float:
+    """How far binding a file raises the peak resident memory of this process, on Linux."""
+
+    def peak() -> float:
+        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1000
+
+    before = peak()
+    bind(DECLARATIONS, path)
+    return peak() - before
 
 
 def survey(rows: int) -> Any:
@@ -64,16 +78,16 @@ def write_files(folder: Path, table: Any) -> Iterator[tuple[Path, Callable[[Path
 
 
 def main() -> None:
-    print(f"{'file':<15}{'rows':>10}{'library':>11}{'bind':>11}{'ratio':>7}")
+    print(f"{'file':<15}{'rows':>10}{'size':>10}{'library':>11}{'bind':>11}{'memory':>10}")
     with tempfile.TemporaryDirectory() as folder:
         for rows in (100_000, 1_000_000):
             for path, read in write_files(Path(folder), survey(rows)):
-                bare, ours = (
-                    best_seconds(partial(read, path)),
-                    best_seconds(partial(bind, DECLARATIONS, path)),
-                )
+                times = (best_seconds(partial(f, path)) for f in (read, partial(bind, DECLARATIONS)))
+                with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+                    memory = fresh.submit(added_megabytes, path).result()
+                cells = "".join(f"{seconds * 1e3:>8.0f} ms" for seconds in times)
                 print(
-                    f"{path.name:<15}{rows:>10,}{bare * 1e3:>8.0f} ms{ours * 1e3:>8.0f} ms{ours / bare:>7.1f}"
+                    f"{path.name:<15}{rows:>10,}{path.stat().st_size / 1e6:>7.0f} MB{cells}{memory:>7.0f} MB"
                 )
     small = survey(20).to_pydict()
     print(f"a mapping of 20 rows: {best_seconds(partial(bind, DECLARATIONS, small), 200) * 1e3:.2f} ms")

@@ -25,7 +25,7 @@ fit_argument = click.argument("path", metavar="FIT.nc")
 @arguments.json_option
 def summary(path: str, names: Sequence[str], full: bool, as_json: bool) -> Status:
     """Print a saved fit's summary and verdict."""
-    return present(_load(path), names, as_json, full)
+    return present(_load(path), names, as_json, full, "" if names else "--var")
 
 
 @click.command()

@@ -70,7 +70,9 @@ def calibrate(
     path: str, data: Sequence[str], runs: int | None, jobs: int, seed: int | None, out: str | None
 ) -> Status:
     """Test the sampler on data simulated from the priors."""
-    file = None if out is None else arguments.destination(out, (), [path, *data])
+    from mhdsl.workflow.ranks import SUFFIXES
+
+    file = None if out is None else arguments.destination(out, SUFFIXES, [path, *data])
     model = load_model(path, ())  # the data needs no responses, which loading it here would ask for
     gc.enable()  # hundreds of fits leave too much garbage to ignore
     options = {"data": list(data) or None, **({} if runs is None else {"runs": runs})}

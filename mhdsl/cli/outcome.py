@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from mhdsl.results.fit import Fit
 
 
-def present(fit: Fit, names: Sequence[str], as_json: bool, full: bool) -> Status:
+def present(fit: Fit, names: Sequence[str], as_json: bool, full: bool, option: str = "") -> Status:
+    """`option` is the one that adds a quantity to the table."""
+    from mhdsl.results.naming import listed
+
     summary = fit.summary(*names, full=full)
     tell_each("note", fit.notes)
     if as_json:
@@ -33,6 +36,8 @@ def present(fit: Fit, names: Sequence[str], as_json: bool, full: bool) -> Status
         )
     else:
         show(f"{summary}\n\n{fit.description}\n{fit.conclusion}")
+        if option and (others := [name for name in fit if name not in (names or fit.parameters)]):
+            tell(f"Not shown: {listed(others)}. Ask with {option} {others[-1]}.")
     tell_each("problem", fit.problems)
     return Status.RESULT if fit.ok else Status.UNRELIABLE
 

@@ -82,7 +82,7 @@ def sample(
     status = Status.INTERRUPTED
     try:
         if fit.draws or as_json:
-            status = present(fit, [*fit.parameters, *keep], as_json, full)
+            status = present(fit, [*fit.parameters, *keep], as_json, full, "" if keep else "--keep")
         else:
             tell("Interrupted before the first draw.")
     finally:
@@ -107,10 +107,12 @@ def _discarding_new_checkpoint_on_error(file: Path | None) -> Iterator[None]:
 
 
 def _save(fit: Fit, file: Path, keep: Sequence[str]) -> None:
-    if fit.draws:  # an earlier result is worth more than an empty one
-        fit.save(file, keep or None)
-        tell(f"Saved {file}.")
-    if fit.run.interrupted:
-        tell("To go on from here, repeat the command with --resume.")
-    else:
-        _checkpoint(file).unlink(missing_ok=True)
+    try:
+        if fit.draws:  # an earlier result is worth more than an empty one
+            fit.save(file, keep or None)
+            tell(f"Saved {file}.")
+        if not fit.run.interrupted:
+            _checkpoint(file).unlink(missing_ok=True)
+    finally:
+        if _checkpoint(file).exists():  # also after Ctrl-C or a full disk while saving
+            tell("To go on from here, repeat the command with --resume.")

@@ -105,7 +105,9 @@ def _as_utf8(path: str, content: bytes) -> tuple[bytes, list[str]]:
     best = from_bytes(content, cp_isolation=ENCODINGS, threshold=1).best()
     if best is None or "\0" in str(best):
         raise DataError(f"{path} is not text in a known encoding", hint=f"save it as UTF-8; {FORMATS}")
-    notes = [] if best.bom else [f"{path} was read as {best.encoding}; if its text looks wrong, save it as UTF-8"]
+    notes = (
+        [] if best.bom else [f"{path} was read as {best.encoding}; if its text looks wrong, save it as UTF-8"]
+    )
     return str(best).removeprefix("\ufeff").encode(), notes
 
 

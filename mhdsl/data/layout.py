@@ -127,7 +127,10 @@ def uneven_row(origin: Origin, row: Row, width: int) -> DataError:
 
 def is_total(row: Row) -> bool:
     first = next(iter(row.filled()), "")
-    return re.fullmatch(r"((grand )?totals?|sum|summe|gesamt|mean|average):?", str(first).strip().lower()) is not None
+    return (
+        re.fullmatch(r"((grand )?totals?|sum|summe|gesamt|mean|average):?", str(first).strip().lower())
+        is not None
+    )
 
 
 def _table_rows(origin: Origin, width: int, rows: Sequence[Row]) -> tuple[list[Row], list[str]]:

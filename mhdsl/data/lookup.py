@@ -71,7 +71,8 @@ class Catalogue:
             message += f"; it has {some(offered, 12)}"
         free = [header for header in offered if header not in self.wanted and header not in self.sizes]
         longer = [h for h in free if not h.isidentifier() and h.casefold().startswith(lacking[0].casefold())]
-        hint = did_you_mean(lacking[0], free) or f"supply it in a file, or as in --data {name}=10"
+        how = "add that column" if declaration.shape else f"supply it in a file, or as in --data {name}=10"
+        hint = did_you_mean(lacking[0], free) or how
         if longer and not declaration.columns:
             hint = f"to read that column, write `data {declaration.span.text} from {quote(longer[0])}`"
         elif offered and all(header[:1] in "0123456789-." for header in offered):

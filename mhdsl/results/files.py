@@ -40,7 +40,8 @@ def load_fit(path: str | PathLike[str]) -> Fit:
     try:
         if not h5py.is_hdf5(path):
             raise Error(f"{path} is not a saved fit", hint=HOW_TO_SAVE)
-        with h5py.File(path, "r", locking=False) as file:
+        # Given the path, HDF5 would contend for its lock with an ArviZ that has the file open.
+        with path.open("rb") as stream, h5py.File(stream) as file:
             attributes = {name: _attribute(value) for name, value in file.attrs.items()}
             _check_format(path, attributes.get(FORMAT_ATTRIBUTE))
             groups = {name: _variables(group) for name, group in file.items()}

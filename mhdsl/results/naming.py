@@ -18,6 +18,8 @@ class UnknownName(Error, KeyError):
     def among(cls, name: object, known: Iterable[str], holder: str) -> UnknownName:
         names = list(known)
         hint = did_you_mean(str(name), names) or f"it has {listed(names, most=12) or 'nothing'}"
+        if (array := str(name).partition("[")[0]) in names:
+            hint = f"name the whole array, `{array}`"
         return cls(f"{holder} has no `{name}`", hint=hint)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from importlib import resources
 from os import PathLike
 
@@ -83,7 +84,7 @@ def _summary(fit: Fit, names: Sequence[str]) -> str:
     if not LONGEST_TABLE < len(summary) <= MOST_TABLE_ROWS:
         return summary.table().html()
     whole = fit.summary(*names, full=True).table().html()
-    return summary.table().html() + _folded(f"All {len(summary):,} rows", whole)
+    return replace(summary.table(), notes=summary.notes).html() + _folded(f"All {len(summary):,} rows", whole)
 
 
 def _draws(fit: Fit, names: Sequence[str]) -> str:

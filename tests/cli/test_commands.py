@@ -1,6 +1,9 @@
 import csv
 import json
+import re
 import runpy
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -80,6 +83,8 @@ def test_from_a_csv_file_to_a_comparison(mhdsl, folder):
     assert "a[=west]" in sampled.out
     assert mhdsl("summary groups.nc --var mu,sigma --var a,spread")[:2] == sampled[:2]
 
+    assert "Not shown: `spread`" in mhdsl("summary groups.nc").err
+
     assert mhdsl("report groups.nc").status == 0
     page = (folder / "groups.html").read_text(encoding="utf-8")
     assert 'id="predictive-checks"' in page
@@ -101,6 +106,15 @@ def test_from_a_csv_file_to_a_comparison(mhdsl, folder):
     refused = mhdsl("compare other.nc groups.nc")
     assert refused.status == 2
     assert "different observations" in refused.err
+
+
+def test_the_manual_page(mhdsl, folder):
+    root = Path(__file__).parents[2]
+    shutil.copytree(root / "examples" / "gallery", folder, dirs_exist_ok=True)
+    blocks = re.findall(r"```sh\n(.*?)```", (root / "docs" / "command-line.md").read_text("utf-8"), re.S)
+    outcomes = [mhdsl(line) for line in re.findall(r"^mhdsl ([^#\n]*)", "".join(blocks), re.M)]
+    assert {outcome.status for outcome in outcomes} == {0}
+    assert "a[Poplar]" in outcomes[-1].out
 
 
 def test_prior_predictions(mhdsl):
@@ -145,6 +159,8 @@ def test_calibrate(mhdsl, folder):
         ("sample gamma.mh --out gamma.mh", "inputs"),
         ("sample groups.mh --data d.csv --out ./d.csv", "inputs"),
         ("predict groups.mh --data d.csv --out d.csv", "inputs"),
+        ("calibrate pooled.mh --data d.csv --out ranks.txt", ".png"),
+        ("sample groups.mh --data d.csv --keep a[north]", "the whole array"),
         ("accept gamma.mh --from theta=2", "--to"),
         ("summary d.csv", "not a saved fit"),
         ("report absent.nc", "no such file"),

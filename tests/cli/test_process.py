@@ -4,11 +4,12 @@ import os
 import signal
 import subprocess
 import sys
-import time
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
+from mhdsl.results import progress
 from mhdsl.results.files import load_fit
 
 COMMAND = [sys.executable, "-m", "mhdsl"]
@@ -25,13 +26,24 @@ def imported_by(*arguments):
     [
         ("--help", "numpy sympy rich"),
         ("derive gamma.mh", "numba rich matplotlib"),
-        ("sample gamma.mh --seed 1", "scipy.stats pandas xarray arviz_stats matplotlib rich h5py"),
+        ("check groups.mh --data d.csv", "numba rich matplotlib pandas"),
     ],
 )
 def test_heavy_libraries_are_not_imported(folder, arguments, unwanted):
     modules = imported_by(*arguments.split())
     assert "click" in modules
     assert not modules & set(unwanted.split())
+
+
+@pytest.mark.parametrize(
+    ("options", "unwanted"),
+    [("", "sympy scipy h5py pyarrow"), ("-o out.csv", "sympy scipy"), ("-o out.nc", "xarray")],
+)
+def test_a_model_that_has_run_before_needs_no_heavy_library(mhdsl, options, unwanted):
+    line = "sample groups.mh --data d.csv --seed 1"
+    assert mhdsl(line).status == 0
+    modules = imported_by(*line.split(), *options.split())
+    assert not modules & {"numba", "pandas", "rich", "matplotlib", *unwanted.split()}
 
 
 def test_output_is_utf8_in_any_locale(folder):
@@ -51,20 +63,18 @@ def test_a_closed_pipe_costs_nothing(folder, arguments, status):
     assert ("theta" in (folder / "d.csv").read_text()) == ("-o" in arguments)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
-def test_ctrl_c_keeps_the_draws_and_the_run_resumes(folder, mhdsl):
-    line = "sample gamma.mh --kernel rwm --seed 1 --chains 2 --draws 2000 --thin 5000 --out"
+def test_ctrl_c_keeps_the_draws_and_the_run_resumes(folder, mhdsl, monkeypatch):
+    def press_ctrl_c(stage, done, planned):
+        if stage == "Sampling" and done:
+            signal.raise_signal(signal.SIGINT)
+
+    line = "sample gamma.mh --kernel rwm --seed 1 --chains 2 --draws 2000 --thin 500 --out"
     checkpoint = folder / "broken.nc.checkpoint"
-    command = [*COMMAND, *line.split(), "broken.nc"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None and not (
-            checkpoint.exists() and b"positions" in checkpoint.read_bytes()
-        ):
-            time.sleep(0.005)
-        process.send_signal(signal.SIGINT)
-        _, messages = process.communicate()
-    assert process.returncode == 130
-    assert "--resume" in messages
+    with monkeypatch.context() as patch:
+        patch.setattr(progress, "progress_bar", lambda enabled: nullcontext(press_ctrl_c))
+        broken = mhdsl(f"{line} broken.nc")
+    assert broken.status == 130
+    assert "--resume" in broken.err
     partial = load_fit("broken.nc")
     assert 0 < partial.draws < 2000
     assert "partial" in partial.problems[0]

@@ -22,6 +22,7 @@ def test_the_file_follows_the_arviz_schema(normal_fit, tmp_path):
     fit.save(tmp_path / "fit.nc")
     with xarray.open_datatree(tmp_path / "fit.nc", engine="h5netcdf") as tree:
         assert tree.identical(fit.to_arviz())
+        assert load_fit(tmp_path / "fit.nc").ok == fit.ok  # while xarray has it open
         assert tree.posterior["a"].dims == ("chain", "draw", "J")
         np.testing.assert_array_equal(tree.posterior["a"].sel(J="Ål"), fit["a"][..., 2])
         np.testing.assert_array_equal(tree.unconstrained_posterior["sigma"], np.log(fit["sigma"]))

@@ -81,6 +81,17 @@ def test_a_reopened_fit_predicts_the_same(groups, tmp_path):
         model.predict(fit, NEW | {"x": [1, None, 2]})
 
 
+def test_a_computed_response_is_predicted_as_it_stands():
+    model = mhdsl.parse("data y[N]\nz = log(y)\nz ~ Normal(m, 1)\nm ~ Normal(0, 1)", {"y": [1, 2]})
+    assert "`log(y) ~ ...`" in model.predict(draws=5, seed=1).notes[0]
+
+
+def test_a_total_taken_from_the_response_is_refused():
+    text = "data c[N, K]\np[1:K] ~ Dirichlet(1)\nc[i, :] ~ Multinomial(sum(c[i, :]), p) for i in 1:N"
+    with pytest.raises(mhdsl.ModelError, match="totals as data"):
+        mhdsl.parse(text, {"c": [[1, 2], [3, 0]]}).predict()
+
+
 def test_prior_prediction_needs_no_response():
     model = mhdsl.parse(
         "data t[N], x[N], gone[N]\nb ~ Normal(1, 3)\nlog(t) ~ Normal(b * x, 4) right_censored if gone"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib import pyplot
 from scipy import stats
 
 from mhdsl.results.diagnostics import estimate
@@ -55,6 +56,19 @@ def test_the_workflow_page(page):
     found = page("workflow.md")
     assert found["new"]["y"].shape == (2000, 2)
     assert found["calibration"].ok
+
+
+def test_the_data_page(page):
+    dataset = page("data.md")["model"].dataset
+    np.testing.assert_array_equal(dataset.values["radon"], [1.5, 0.25, np.nan])
+    assert dataset.values["uranium"].tolist() == [0.1, 0.7]
+
+
+def test_the_results_page(page):
+    found = page("results.md")
+    pyplot.close(found["figure"])
+    assert found["again"].ok
+    assert found["again"]["gap"].mean() > 1
 
 
 def test_the_page_on_other_tools(page):
