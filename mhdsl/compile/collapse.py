@@ -19,6 +19,7 @@ from sympy import Add, Expr, Mul, S
 from mhdsl.algebra.indexed import Element, Node, Operand, Reduction, Total, symbols_of
 from mhdsl.algebra.primitive import Weighted
 from mhdsl.algebra.steps import Loop, Step
+from mhdsl.compile.quadratic import QuadraticForms
 from mhdsl.compile.workspace import Workspace, row_count, substituted
 from mhdsl.evaluation.grid import Grid
 
@@ -41,14 +42,6 @@ class Part(NamedTuple):
 
     def weighted(self, weight: Expr) -> Expr:
         return Weighted(weight, self.rest) if self.guarded else weight * self.rest
-
-
-class Product(NamedTuple):
-    """data × parameters, summed over the loops."""
-
-    data: Expr
-    parameters: Expr
-    loops: tuple[Loop, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -173,46 +166,19 @@ class Collapser:
 
         return self._at_rows(groups.first, lambda column: Add(*(total(part, column) for part in parts)))
 
-    def _products(self, expression: Expr) -> list[Product]:
-        """The expression as a sum of products of data and of parameters."""
-        if self.workspace.is_fixed(expression):
-            return [Product(expression, S.One)]
-        if symbols_of(expression).isdisjoint(self.indices):
-            return [Product(S.One, expression)]
-        if expression.is_Add:
-            return [product for term in expression.args for product in self._products(term)]
-        if isinstance(expression, Total) and all(map(self._is_constant, expression.args[2:])):
-            loop = Loop(*expression.args[1:])
-            return [p._replace(loops=(loop, *p.loops)) for p in self._products(expression.args[0])]
-        if expression.is_Mul:
-            factors = [self._products(factor) for factor in expression.args]
-            summed = sum(any(product.loops for product in factor) for factor in factors)
-            if np.prod([float(len(factor)) for factor in factors]) <= 64 and summed <= 1:
-                return [
-                    Product(
-                        Mul(*(p.data for p in c)),
-                        Mul(*(p.parameters for p in c)),
-                        sum((p.loops for p in c), ()),
-                    )
-                    for c in itertools.product(*factors)
-                ]
-        return [Product(S.One, expression)]
-
     def _factorised(self, part: Part) -> Step | None:
-        squares = [f for f in Mul.make_args(part.rest) if f.is_Pow and f.exp == 2 and f.base.is_Add]
-        square = next((f for f in squares if not symbols_of(f).isdisjoint(self.indices)), None)
-        if square is None or part.guarded or self.count < FEWEST_ROWS:
+        if part.guarded or self.count < FEWEST_ROWS:
             return None
-        alike: dict[tuple[Expr, tuple[Loop, ...]], Expr] = {}
-        for data, parameters, loops in self._products(square.base):
-            alike[parameters, loops] = alike.get((parameters, loops), S.Zero) + data
-        products = [Product(data, *key) for key, data in alike.items()]
-        shapes = [tuple(len(self._range(loop)) for loop in product.loops) for product in products]
+        form = QuadraticForms(self.indices, self.workspace.is_fixed, self._is_constant).find(part.rest)
+        if form is None:
+            return None
+        products = form.products
+        shapes = [tuple(len(self._range(loop)) for loop in product.axes) for product in products]
         width = sum(int(np.prod(shape)) for shape in shapes)
         if width > min(MOST_COLUMNS, LEAST_SAVING * self.count):
             return None
-        loops = tuple(dict.fromkeys(loop for product in products for loop in product.loops))
-        groups = self._groups(self._keys(part.rest / square, *(p.parameters for p in products), loops=loops))
+        loops = tuple(dict.fromkeys(loop for p in products for loop in p.around + p.loops))
+        groups = self._groups(self._keys(form.template, *(p.parameters for p in products), loops=loops))
         if groups is None or np.minimum(np.bincount(groups.member), width).sum() > LEAST_SAVING * self.count:
             return None
         grid = self.workspace.grid(self.step.rows.loops)
@@ -222,7 +188,7 @@ class Collapser:
 
         def design(rows: Any) -> Any:
             chosen = grid.take(rows)
-            columns = [column for p in products for column in self._columns(p.data, p.loops, chosen)]
+            columns = [column for p in products for column in self._columns(p.data, p.axes, chosen)]
             return np.array(columns).T * np.sqrt(-weights[rows])[:, None]
 
         factor, group = _factor_groups(design, groups.member, width)
@@ -233,16 +199,16 @@ class Collapser:
         )
 
         def body(column: Any) -> Expr:
-            terms, start = [], 0
+            sums, start = {product.slot: S.Zero for product in products}, 0
             for product, shape in zip(products, shapes, strict=True):
                 end = start + int(np.prod(shape))
-                at = (loop.symbol - loop.low + 1 for loop in product.loops)
+                at = (loop.symbol - loop.low + 1 for loop in product.axes)
                 term = column(factor[:, start:end].reshape(len(factor), *shape), *at) * product.parameters
                 for loop in reversed(product.loops):
                     term = Total(term, *loop)
-                terms.append(term)
+                sums[product.slot] += term
                 start = end
-            return -(Add(*terms) ** 2) * (part.rest / square)
+            return -form.template.xreplace(sums)
 
         return self._at_rows(groups.first[group], body)
 

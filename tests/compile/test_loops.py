@@ -27,6 +27,7 @@ data x[N], y[N], w[N], flag[N], hit[N], count[N], g[N] in J, X[N, K], D[M, M]
 m ~ Normal(0, 1)
 s ~ LogNormal(0, 1)
 """
+MATRIX = "S[1:3, 1:3] ~ LKJ(2)\n"
 # Each model, and the words with which the compiler must describe its collapse.
 COLLAPSING = {
     "regression": ("y ~ Normal(m + 2 * m * x, s)", "QR"),
@@ -36,6 +37,12 @@ COLLAPSING = {
     "a scale for each group": ("t[1:J] ~ Exponential(1)\ny ~ Normal(m * x, t[g])", "each group"),
     "lags": ("y[t] ~ Normal(m * y[t - 1] + y[t - 2] / 2, s) for t in 3:N", "QR"),
     "logs": ("w ~ LogNormal(m * x, s)", "QR"),
+    "vectors": (MATRIX + "X[i, 1:3] ~ MvNormal([m, 0, m * x[i]], S) for i in 1:N", "QR"),
+    "vectors about 0": (MATRIX + "X[i, 1:3] ~ MvNormal(0, precision=S) for i in 1:N", "QR"),
+    "grouped vectors": (
+        MATRIX + "X[i, 1:3] ~ MvNormal(S[1, :] * w[i], S * (1 + flag[i])) for i in 1:N",
+        "QR",
+    ),
     "sums": ("w ~ Gamma(s, exp(m))", "their sums"),
     "repeated rows": ("a[1:J] ~ Normal(0, 1)\nhit ~ Bernoulli(inv_logit(a[g] + m * flag))", "distinct rows"),
     "counts": ("count ~ NegativeBinomial(exp(m * flag), s)", "distinct rows"),
