@@ -71,7 +71,9 @@ class Pipeline:
     @property
     def has_mixture(self) -> bool:
         laws = (law for draw in self.checked.draws for law in draw.law.all_laws())
-        return bool(self.joint.summed) or any(isinstance(law, Mixture) for law in laws)
+        return bool(self.joint.summed) or any(
+            isinstance(law, Mixture) and not self.checked.evaluator.is_fixed(law.dependencies) for law in laws
+        )
 
     def blocks_of_draws(self, count: int) -> Iterator[slice]:
         evaluator = self.joint.evaluator

@@ -15,7 +15,8 @@ from mhdsl.results.posterior import Quantity
 
 RIDGE_CORRELATION = 0.995
 RUNAWAY_SPREAD, RUNAWAY_RATIO = 1e6, 1e18
-SWAP_TOLERANCE = 0.2  # of the distance between the two values
+# Of the distance between the two values. A mode is known far more exactly than a chain's median.
+SWAP_TOLERANCE, MODE_SWAP_TOLERANCE = 0.2, 0.02
 MOST_SWAP_CANDIDATES = 200
 MOST_MODES = 8
 
@@ -74,15 +75,15 @@ def swapped_coordinates(examined: Examination, chains_disagree: bool) -> tuple[i
     run = examined.run
     if not examined.posterior.has_mixture():
         return None
-    groups = [] if run.modes is None else [run.modes]
+    groups = [] if run.modes is None else [(run.modes, MODE_SWAP_TOLERANCE)]
     if chains_disagree:
-        groups.append(np.median(run.positions, axis=1))
-    for centres in groups:
+        groups.append((np.median(run.positions, axis=1), SWAP_TOLERANCE))
+    for centres, tolerance in groups:
         for first, second in itertools.combinations(centres[:MOST_MODES], 2):
             moved = np.argsort(-np.abs(first - second))[:MOST_SWAP_CANDIDATES]
             before, after = first[moved], second[moved]
             # takes[i, j]: coordinate i moves to where j was. With three components j need not return.
-            takes = np.abs(after[:, None] - before) < SWAP_TOLERANCE * np.abs(before[:, None] - before)
+            takes = np.abs(after[:, None] - before) < tolerance * np.abs(before[:, None] - before)
             takes &= np.abs(after - before) > SWAP_TOLERANCE * abs(after[0] - before[0])
             if takes[0].any() and takes[:, 0].any():
                 low, high = sorted([int(moved[0]), int(moved[takes[0].argmax()])])

@@ -69,6 +69,7 @@ class Ensemble:
         self._order_coordinates(rough)
         self.is_smooth = target.has_gradient  # near the mass, so that gradients tell of modes and scales
         self._slopes: Floats | None = None
+        self.climbing_steps = 0
         self.step_cost = target.cost + STEP_OVERHEAD + 2 * target.size  # nanoseconds
         self._seconds_per_step = max(1e-9 * self.step_cost, seconds_per_call(target))  # only for scheduling
         self._seconds_per_transition = self._seconds_per_step * (10 + len(self.swept))
@@ -188,9 +189,10 @@ class Ensemble:
             rows, used = slice(first, first + count), slice(len(chains))
             self.positions[used], self.whitened[used] = starts[rows], whitened[rows]
             for chain in chains:
-                chain.current.known = 0
+                chain.current.known = chain.evaluations = 0
             self.workers.each(climb, chains, self._seconds_per_step * min(iterations, 40) * len(chains))
             self.target.raise_pending()
+            self.climbing_steps += sum(chain.evaluations for chain in chains)
             ends[rows], heights[rows] = self.positions[used], [chain.current.density for chain in chains]
         return ends, heights
 

@@ -21,7 +21,8 @@ ROUNDS = 6
 SAME_MODE = 1.0  # standard deviations
 NEGLIGIBLE = math.log(1e-5)  # of a mode's mass, against the heaviest
 SOUND_MISFIT = 1.5  # a normal approximation whose log weights vary less is a good enough start
-MOST_MODES = 48
+USELESS_MISFIT = 4.0  # typically; jumps between approximations this poor would fail
+MOST_MODES, MOST_MEASURED, MOST_WASTED = 48, 200, 24
 UNKNOWN, IRREGULAR = -1, -2
 RIVAL = 5.0  # a summit that is no further below the heaviest mode may hold real mass
 SAME_HEIGHT = 0.01
@@ -47,7 +48,7 @@ class ModeSearch:
         self.ensemble, self._found = ensemble, list[Mode]()
         self._ends, self._heights = np.empty((0, ensemble.free_count)), np.empty(0)
         self._owners = np.empty(0, int)  # the mode that each end is at, or UNKNOWN or IRREGULAR
-        self._is_full = False
+        self._wasted = 0  # measurements
 
     @property
     def climbs(self) -> int:
@@ -59,27 +60,30 @@ class ModeSearch:
         found = sorted(self._found, key=lambda mode: -mode.log_mass)
         if not found or (self._heights[self._owners == IRREGULAR] > found[0].height - RIVAL).any():
             return []
-        return [mode for mode in found if mode.log_mass > found[0].log_mass + NEGLIGIBLE]
+        return [mode for mode in found[:MOST_MODES] if _may_matter(mode, found[0])]
 
-    def _visits(self) -> NDArray[np.intp]:
-        """How many climbs reached each mode that matters."""
+    def _tally(self) -> tuple[Floats, NDArray[np.intp]]:
+        """Each mode's share of the mass that has been found, and how many climbs reached it."""
         masses = np.array([mode.log_mass for mode in self._found])
-        visits = np.bincount(self._owners[self._owners >= 0], minlength=len(masses))
-        return np.compress(masses > masses.max() + math.log(0.01), visits)
+        masses = np.exp(masses - masses.max())
+        return masses / masses.sum(), np.bincount(self._owners[self._owners >= 0], minlength=len(masses))
 
     @property
     def wants_more(self) -> bool:
-        """Good and Turing: the share of climbs that ended alone is the chance that the next ends anew."""
-        if not self.modes or self._is_full:
+        """Good and Turing: what was reached only once is about as much as was not reached at all."""
+        if not self.modes or len(self._found) >= MOST_MEASURED or self._wasted > MOST_WASTED:
             return False
-        gaps = np.diff(np.sort(self._heights), prepend=-np.inf, append=np.inf) > SAME_HEIGHT
-        alone = np.count_nonzero(gaps[:-1] & gaps[1:] & (self._owners[np.argsort(self._heights)] == UNKNOWN))
-        return bool(self._visits().min() < ENOUGH_VISITS or alone > 2 + LONELY_SHARE * self.climbs)
+        order, (shares, visits) = np.argsort(self._heights), self._tally()
+        gaps = np.diff(self._heights[order], prepend=-np.inf, append=np.inf) > SAME_HEIGHT
+        alone = np.count_nonzero(gaps[:-1] & gaps[1:] & (self._owners[order] < 0))
+        return bool(shares[visits < ENOUGH_VISITS].sum() > 0.005 or alone > 2 + LONELY_SHARE * self.climbs)
 
     @property
     def has_missed_some(self) -> bool:
-        """Whether there are probably more modes of real mass than were found."""
-        return self._is_full or bool(np.count_nonzero(self._visits() == 1) > 1)
+        """Whether real mass probably lies in modes other than `modes`."""
+        shares, visits = self._tally()
+        lonely, left_out = np.sort(shares[visits == 1])[:-1], np.sort(shares)[:-MOST_MODES]
+        return bool(lonely.sum() + left_out.sum() > 0.01)
 
     def add(self, starts: Floats) -> None:
         ensemble, unit = self.ensemble, unit_frame(starts.shape[1]).as_dense()
@@ -95,7 +99,7 @@ class ModeSearch:
         self._record(*ensemble.climb(starts, CLIMB_ITERATIONS))
         # Width can make up for height, but hardly by more than a factor of 10^3 in each coordinate.
         lowest = self._heights.max() + NEGLIGIBLE - 7 * starts.shape[1]
-        for _ in range(2 * MOST_MODES):
+        for _ in range(MOST_MEASURED - len(self._found)):
             heights = np.where(self._owners == UNKNOWN, self._heights, -np.inf)
             index = int(heights.argmax())
             if not heights[index] > lowest or not self._identify(index, frame):
@@ -111,6 +115,10 @@ class ModeSearch:
     def _identify(self, index: int, frame: DenseFrame) -> bool:
         """Find the mode at one end. Returns whether it is worth going on to lower ends."""
         mode, owners = _settle(self.ensemble, self._ends[index : index + 1], frame), self._owners
+        self._wasted += mode is None or mode.typical_misfit > USELESS_MISFIT
+        if self._wasted > MOST_WASTED:  # as at a kink, where no two climbs end alike
+            owners[owners == UNKNOWN] = IRREGULAR
+            return False
         if mode is None:
             owners[(owners == UNKNOWN) & (self._heights > self._heights[index] - 0.1)] = IRREGULAR
             return bool(self.modes)
@@ -118,14 +126,16 @@ class ModeSearch:
             if not _is_elsewhere(known, mode.frame.center, mode.height):
                 owners[index] = number
                 return True
-        modes = self.modes
-        if len(modes) >= MOST_MODES and mode.log_mass < modes[0].log_mass + 1:
-            self._is_full = mode.log_mass > modes[0].log_mass + math.log(0.01)
-            return False
         owners[(owners == UNKNOWN) & ~_is_elsewhere(mode, self._ends, self._heights)] = len(self._found)
         owners[index] = len(self._found)
         self._found.append(mode)
         return True
+
+
+def _may_matter(mode: Mode, heaviest: Mode) -> bool:
+    """The mass of a mode that is far from normal may be much underrated."""
+    is_doubtful = mode.misfit > SOUND_MISFIT and mode.height > heaviest.height - RIVAL
+    return is_doubtful or mode.log_mass > heaviest.log_mass + NEGLIGIBLE
 
 
 def _is_elsewhere(mode: Mode, positions: Floats, heights: Floats | float) -> NDArray[np.bool_]:
@@ -155,11 +165,20 @@ def _settle(ensemble: Ensemble, start: Floats, frame: DenseFrame) -> Mode | None
         is_measured = TRUSTED_CURVATURES[0] < curvatures[0] and curvatures[-1] < TRUSTED_CURVATURES[1]
         if is_measured and distance @ distance < 0.01:
             mode = _weighed(ensemble, frame, float(height))
+            if mode.misfit > 0.3 and _is_kink(ensemble, mode):
+                return None
             # A climb that stalls in a curved valley looks like a mode, until it is measured again.
             if mode.misfit < SOUND_MISFIT or np.abs(np.log(curvatures)).max() < 0.1:
                 return mode
             tolerance = FINE_TOLERANCE
     return None
+
+
+def _is_kink(ensemble: Ensemble, mode: Mode) -> bool:
+    """Across a kink the curvature seems huge, and a step of one such width hardly lowers the density."""
+    steps = mode.frame.matrix.T
+    around = evaluate.densities(ensemble.target, ensemble.settings, mode.frame.center + np.r_[steps, -steps])
+    return bool(np.fmin(*np.split(around, 2)).max() > mode.height - 0.02)
 
 
 def _weighed(ensemble: Ensemble, frame: DenseFrame, height: float) -> Mode:

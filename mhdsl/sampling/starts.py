@@ -23,8 +23,9 @@ MOST_FOR_LAPLACE = 100  # coordinates
 SEARCH_NANOSECONDS = 1e6  # for each 1,000 draws that are wanted
 FEWEST_STARTS, MOST_STARTS = 6, 64
 CLIMB_STEPS = 40  # roughly
-LONG_SEARCH_NANOSECONDS = 5e7  # when the first climbs end in different places
-MOST_CLIMBS = 40, 1000  # in that search, for a costly density and a cheap one
+# When the first climbs end in different places, the search goes on within these limits.
+LONG_SEARCH_NANOSECONDS = 4e7
+FEWEST_CLIMBS, MOST_CLIMBS, MOST_DOUBLINGS = 40, 1000, 8
 SHORT_CLIMB = 30  # iterations; going to the top would lead into the neck of any funnel
 SCOUTING_SWEEPS = 80
 SCOUT_STEP_IN_SDS = 5.0
@@ -72,10 +73,15 @@ def _uphill(ensemble: Ensemble, effort: float) -> Outset:
     if free == target.size <= MOST_FOR_LAPLACE:
         search = ModeSearch(ensemble)
         search.add(starts[:1] if target.log_concave else starts)
-        most = np.clip(LONG_SEARCH_NANOSECONDS / (CLIMB_STEPS * ensemble.step_cost), *MOST_CLIMBS)
-        while not target.log_concave and search.climbs < most and search.wants_more:
-            search.add(_recombined(ensemble, search.climbs))
-            most -= 1  # in case none of them had a finite density
+        for _ in range(0 if target.log_concave else MOST_DOUBLINGS):
+            is_spent = ensemble.climbing_steps * ensemble.step_cost > LONG_SEARCH_NANOSECONDS
+            if (
+                search.climbs >= MOST_CLIMBS
+                or (is_spent and search.climbs >= FEWEST_CLIMBS)
+                or not search.wants_more
+            ):
+                break
+            search.add(_recombined(ensemble, search.climbs, search.modes))
         if search.modes:
             return replace(
                 _around_modes(ensemble, search.modes, starts), has_more_modes=search.has_missed_some
@@ -87,8 +93,11 @@ def _uphill(ensemble: Ensemble, effort: float) -> Outset:
     return Outset(_dispersed(ensemble, positions, frame), frame, landmarks=np.concatenate((starts, ends)))
 
 
-def _recombined(ensemble: Ensemble, count: int) -> Floats:
-    """New starts, in which each coordinate falls between two neighbouring ones of the target's own."""
+def _recombined(ensemble: Ensemble, count: int, modes: list[Mode]) -> Floats:
+    """New starts, in which each coordinate falls between two neighbouring ones of the target's own.
+
+    Modes often differ in a coordinate or two, so among several, half of the starts stay that near the best.
+    """
     target, generator = ensemble.target, ensemble.generator
     starts = _in_box(ensemble, target.starts, count, BOXES[0])
     if len(known := np.sort(target.starts, axis=0)) > 1:
@@ -96,6 +105,11 @@ def _recombined(ensemble: Ensemble, count: int) -> Floats:
         below = generator.integers(len(known) - 1, size=shape)
         low, high = (np.take_along_axis(known, below + k, axis=0) for k in (0, 1))
         starts[: shape[0]] = low + (high - low) * generator.random(shape)
+    if len(modes) > 1:
+        near = starts[::2]
+        is_kept = generator.random(near.shape) > 0.5 / target.size
+        is_kept[np.arange(len(near)), np.arange(len(near)) % target.size] = False
+        np.copyto(near, modes[0].frame.center, where=is_kept)
     finite: Floats = starts[np.isfinite(evaluate.densities(target, ensemble.settings, starts))]
     return finite
 

@@ -17,6 +17,7 @@ from mhdsl.target import Floats
 NEAR, FAR = 1e4, 1e8  # standard deviations
 MOST_AXES, RANDOM_RAYS = 16, 4
 NARROWEST_RIDGE = 1e11  # its length over its width; beyond this only rounding stops the chains
+ROUNDING = 1e-14  # steps this small, beside their coordinate, mean a spike of no width
 HEAVY = 6.0  # degrees of freedom: a t with fewer counts as heavy
 IMPROPER = (
     "The density does not fall off in one direction along this, so the posterior is improper: the data do "
@@ -62,8 +63,10 @@ def probe_tails(ensemble: Ensemble) -> Tails:
 
 
 def runaway(ensemble: Ensemble, outset: Floats) -> int | None:
-    """For chains that have not mixed: a coordinate that leads them along an endless ridge, or into a cone."""
+    """For chains that have not mixed: a coordinate that leads them up a spike, a ridge or a cone."""
     positions, frame, free = ensemble.positions, ensemble.frame, ensemble.order[: ensemble.free_count]
+    if (np.sqrt(frame.variances) * ensemble.dials[:, :1] < ROUNDING * np.abs(positions[:, free])).any():
+        return int(free[np.abs(positions - outset)[:, free].sum(0).argmax()])
     if isinstance(frame, DenseFrame):
         narrowness = np.sqrt(frame.variances) * np.linalg.norm(frame.inverse, axis=0)
         if narrowness.max() > NARROWEST_RIDGE:

@@ -14,9 +14,10 @@ import numpy as np
 from mhdsl.sampling import evaluate
 from mhdsl.sampling.crossing import Atlas, are_alike, are_separated, have_mixed, install_ladder
 from mhdsl.sampling.ensemble import Draws, Ensemble
-from mhdsl.sampling.fitting import fit_frame, slowest_spread
+from mhdsl.sampling.fitting import EVER_DENSE, fit_frame, slowest_spread
 from mhdsl.sampling.following import follow_held
 from mhdsl.sampling.frames import diagonal_of, in_shape
+from mhdsl.sampling.modes import USELESS_MISFIT, ModeSearch
 from mhdsl.sampling.morph import Morph
 from mhdsl.sampling.native.state import WARMING
 from mhdsl.sampling.registry import HMC, NUTS, RANDOM_WALK, TEMPERING, WALK_AND_LEAP, Kernel, kernel_named
@@ -27,7 +28,6 @@ from mhdsl.sampling.tuning import Tuning
 from mhdsl.target import Floats
 
 EXACT_MISFIT = 0.15  # a normal approximation this good cannot be improved by a few draws
-USELESS_MISFIT = 4.0  # jumps between approximations this poor would fail
 WELL_FITTED = 2.0
 BOLD_STEP = 1.8
 SETTLED_CHANGE = 3.0  # a stage that changes a scale by more is repeated
@@ -35,7 +35,7 @@ MOST_REPEATS = 20
 MOST_DOUBLINGS = 3  # of the last fitting stage, while the chains have not mixed in it
 MOST_STAGE_NUMBERS = 1 << 19
 MOST_FOR_WALKS = 16  # coordinates; beyond them a gradient helps even with walls
-MOST_FOR_TEMPERING = 50
+MOST_FOR_TEMPERING = 32
 LONGEST_FOR_HMC = 8.0  # the slowest coordinate's sd, in the frame's units; beyond it NUTS copes better
 LADDER_STEPS = 30  # for each rung
 FEWEST_TO_FIT = 12
@@ -280,10 +280,27 @@ class WarmUp:
             is_apart |= is_slow and self._doublings == MOST_DOUBLINGS
             self.scattered = np.median(draws.positions, axis=1) if is_apart else None
         self._refit(draws, within_chains=self.scattered is not None)
+        if self.scattered is not None and self._finds_modes_late():
+            return self._latest // 4
         if self._has_repeated and self.tails.improper is None and self.ensemble.free_count:
             self.tails = replace(self.tails, improper=runaway(self.ensemble, self.outset.positions))
         self._choose_kernel(draws)
         return 0
+
+    def _finds_modes_late(self) -> bool:
+        """With too many coordinates to temper, look for a mode near each chain, to jump between."""
+        ensemble, positions, frame = self.ensemble, self.ensemble.positions.copy(), self.ensemble.frame
+        is_possible = ensemble.is_smooth and self.options.warmup is None and not self.is_lost
+        if not (
+            is_possible and MOST_FOR_TEMPERING < ensemble.free_count == ensemble.target.size <= EVER_DENSE
+        ):
+            return False
+        search = ModeSearch(ensemble)
+        search.add(positions)
+        ensemble.use_frame(frame, positions)
+        if len(search.modes) > 1 and not search.has_missed_some:
+            self.atlas, self.scattered = Atlas(search.modes), None
+        return self.atlas is not None
 
     def _choose_kernel(self, draws: Draws) -> None:
         ensemble, name = self.ensemble, self.options.kernel
@@ -292,6 +309,8 @@ class WarmUp:
             spread = self._last_spread = self._spread(draws)
             suits_hmc = spread < LONGEST_FOR_HMC and not self.tails.some_heavy and ensemble.is_smooth
             self.tuning = Tuning.for_trajectories(spread) if name == HMC.name or suits_hmc else Tuning(NUTS)
+            if self.tuning.kernel is HMC and not ensemble.is_smooth:  # only a short one stays off a near wall
+                self.tuning = replace(self.tuning, length=1.0, jitter=0.95)
         is_stuck = (
             self.is_lost
             or self.scattered is not None

@@ -33,9 +33,9 @@ def broken(move, right, wrong):
     return Library(object_code("broken", namespace[move.name])).function("broken")
 
 
-def p_value(target, move, frame=DENSE, step=0.8, prepare=lambda ensemble: None, **fields):
+def p_value(target, move, frame=DENSE, step=0.8, prepare=lambda ensemble: None, rough=(), **fields):
     """Half of the target's exact draws go through the move, and are compared with the other half."""
-    ensemble = Ensemble(target, CHAINS, np.random.default_rng(1), Workers(1))
+    ensemble = Ensemble(target, CHAINS, np.random.default_rng(1), Workers(1), rough)
     ensemble.use_frame(frame)
     ensemble.held_moves = []
     ensemble.use_moves([move])
@@ -68,6 +68,17 @@ def on_funnel(targets, move):
 
 def on_counts(targets, move):
     return p_value(targets.counts(3, 2, 2 * COUNT), move, ScaledFrame(np.empty(0), np.empty(0)))
+
+
+def with_followers(targets, move):
+    def follow(ensemble):
+        ensemble.follow(np.array([[2.0]]))
+
+    return p_value(targets.switch(1.5, 2 * COUNT), move, ScaledFrame(np.zeros(1), np.ones(1)), prepare=follow)
+
+
+def on_rough(targets, move):
+    return p_value(targets.skewed(2 * COUNT), move, ScaledFrame(np.zeros(1), np.ones(1)), rough=[0])
 
 
 def with_proposal(targets, move):
@@ -110,7 +121,25 @@ CASES = {
     ),
     "independence": (entries.independence, on_skewed(), "math.log(ratio)", "0.0"),
     "integers": (entries.held_sweep, on_counts, "< 0.5 else -jump", "< 0.6 else -jump"),
-    "user's proposal": (entries.user_proposals, with_proposal, "(chain, log_hastings)", "(chain, 0.0)"),
+    "jumps in proportion": (entries.held_sweep, on_counts, "/ _chance_of_jump(old, new - old)", "* 50.0"),
+    "followers": (
+        entries.held_sweep,
+        with_followers,
+        "_lead(chain, coordinate, new) - _lead(chain, coordinate, old)",
+        "0.3",
+    ),
+    "rough coordinates": (
+        entries.held_sweep,
+        on_rough,
+        "old + dial[0] * normal",
+        "0.3 * old + dial[0] * normal",
+    ),
+    "user's proposal": (
+        entries.user_proposals,
+        with_proposal,
+        "+= metropolis(chain, log_hastings)",
+        "+= metropolis(chain, 0.0)",
+    ),
     "mala": (entries.hamiltonian, on_skewed(frame=LOW_RANK), MOMENTA, "0.0"),
     "hmc": (entries.hamiltonian, on_skewed(length=2.0), MOMENTA, "0.0"),
     "refined hmc": (entries.hamiltonian, on_funnel, "while steps < used", "while steps < 0"),

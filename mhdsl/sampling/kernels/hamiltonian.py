@@ -8,7 +8,7 @@ from mhdsl.machine.inlining import compiled
 from mhdsl.sampling.native.layout import Doubles
 from mhdsl.sampling.native.points import copy_point, evaluate, metropolis, place, probability, require, vector
 from mhdsl.sampling.native.random import fill_normal, uniform
-from mhdsl.sampling.native.state import Chain, Point
+from mhdsl.sampling.native.state import FROZEN, Chain, Point
 from mhdsl.sampling.native.vectors import add_scaled, dot, set_scaled
 from mhdsl.target import GRADIENT
 
@@ -96,6 +96,8 @@ def _trajectory(chain: Chain, length: float, steps: int) -> None:
         set_scaled(momentum, 1.0, first, chain.free)
         outcome, end = _integrate(chain, chain.candidate, momentum, start, length, used)
         if outcome == WALL:
+            if chain.length and chain.adaptation != FROZEN:  # no shorter step would have missed it
+                chain.acceptance = chain.aim
             return
         if outcome == STABLE:
             if level == 0:

@@ -16,7 +16,8 @@ DEGREES_OF_FREEDOM = 6  # of the independence proposal; even
 HELD_AIM = 0.4
 FEW_VALUES = 6
 SCOUTING_AIM = 0.25  # well under the 1/2 of a slope, so that steps grow there
-LONG_JUMP_RATE = 0.25
+LONG_JUMP_RATE = 0.35
+FOLLOWING_RATE = 0.9
 LONGEST_INTEGER_STEP = 1e15  # doubles hold whole numbers exactly a little beyond this
 
 
@@ -62,6 +63,14 @@ def _integer_change(chain: Chain, coordinate: int, is_local: bool, length: float
 
 
 @compiled
+def _chance_of_jump(start: float, jump: float) -> float:
+    """Under `integer_jump`, with a length in proportion to where it starts."""
+    length = 1.0 + abs(start)
+    length = length if length < LONGEST_INTEGER_STEP else LONGEST_INTEGER_STEP
+    return 1.0 / length if abs(jump) <= length else 0.0
+
+
+@compiled
 def _lead(chain: Chain, coordinate: int, value: float) -> float:
     """What the free coordinates follow linearly."""
     return value if coordinate < chain.model.dimension else math.copysign(math.log1p(abs(value)), value)
@@ -74,18 +83,22 @@ def held_sweep(chain: Chain) -> None:
         coordinate = chain.order[model.size - chain.swept + k]
         dial, old = shifted(chain.coordinate_dials, DIAL * coordinate), chain.current.position[coordinate]
         is_local = uniform(chain.random) > LONG_JUMP_RATE
+        log_hastings = 0.0
         if coordinate < model.dimension:
             new = old + dial[0] * normal(chain.random) / (1.0 if is_local else uniform(chain.random))
+        elif not is_local and uniform(chain.random) < 0.5:  # for a count that spans orders of magnitude
+            new = old + integer_jump(chain, 1.0 + abs(old))
+            log_hastings = math.log(_chance_of_jump(new, new - old) / _chance_of_jump(old, new - old))
         else:
             new = old + _integer_change(chain, coordinate, is_local, dial[0])
         copy_point(chain, candidate, chain.current)
         candidate.position[coordinate] = new
-        if chain.has_followers and (is_local or uniform(chain.random) < 0.5):
+        if chain.has_followers and uniform(chain.random) < FOLLOWING_RATE:
             change = _lead(chain, coordinate, new) - _lead(chain, coordinate, old)
             add_scaled(candidate.whitened, change, shifted(chain.followers, k * chain.free), chain.free)
             place(chain, candidate)
         evaluate(chain, candidate, DENSITY)
-        acceptance = metropolis(chain, 0.0)
+        acceptance = metropolis(chain, log_hastings)
         if is_local and chain.adaptation == WARMING:
             tune(dial, acceptance - HELD_AIM)
             if coordinate >= model.dimension and dial[0] < 1.0:

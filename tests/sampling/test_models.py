@@ -1,0 +1,100 @@
+"""Default runs of whole models: right and `ok`, or failed with the right cause."""
+
+import signal
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mhdsl
+
+CASES = tomllib.loads((Path(__file__).parents[2] / "benchmarks" / "seeds.toml").read_text(encoding="utf-8"))
+GROUPS = """
+data y[N], g[N] in J
+mu ~ Normal(0, 10)
+tau ~ HalfCauchy(5)
+a[1:J] ~ Normal(mu, tau)
+y ~ Normal(a[g], 1)
+"""
+
+
+def sample(text, data=None, **options):
+    return mhdsl.parse(text, data).sample(**{"seed": 1, "progress": False} | options)
+
+
+def grouped_data(groups):
+    random, g = np.random.default_rng(0), np.repeat(np.arange(groups), 4)
+    return {"y": random.normal(3, 0.5, groups)[g] + random.normal(size=len(g)), "g": g + 1, "J": groups}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_hard_case(name, assert_mean):
+    case = CASES[name]
+    fit = sample(case["model"], case.get("data"))
+    if "fails" in case:
+        assert case["fails"] in " ".join(fit.problems)
+        return
+    assert fit.ok, fit.problems
+    for text, expected in case["mean"].items():
+        assert_mean(eval(text, {"log": np.log} | {name: fit[name] for name in fit.parameters}), expected, 200)
+
+
+def test_a_healthy_model_with_a_thousand_parameters_passes_cheaply():
+    fit = sample(GROUPS, grouped_data(1000), draws=1000)
+    assert fit.ok, fit.problems
+    assert fit.run.statistics["n_steps"].mean() < 6
+
+
+def test_a_wall_far_from_the_mass_does_not_cost_the_gradient_kernel():
+    model = mhdsl.parse("x ~ Normal(50, 1)\nfactor where(x > 0, 0, -inf)")
+    assert model.target.has_walls
+    assert model.sample(seed=1, progress=False).run.kernel == "hmc"
+
+
+def test_more_modes_than_can_be_listed_are_tempered(assert_mean):
+    case = CASES["five_unknown_signs"]
+    fit = sample(case["model"], {"y": [4] * 9}, draws=20_000)
+    assert fit.run.kernel == "tempering"
+    assert_mean((fit["a"] > 0).mean(-1), case["mean"]["(a > 0).mean(-1)"])
+
+
+def test_two_modes_in_many_dimensions_get_their_weights(assert_mean):
+    fit = sample("""
+    x[1:120] ~ Normal(0, 20)
+    factor logsumexp([log(0.3) - sum((x - 5)^2) / 2, log(0.7) - sum((x + 5)^2) / 2])
+    """)
+    assert_mean(fit["x"][..., 0] > 0, 0.3)
+
+
+def test_a_density_that_grows_without_bound_is_called_improper():
+    fit = sample("data y[N]\nm ~ Normal(0, 10)\ns ~ HalfNormal(1)\ny ~ Normal(m, s)", {"y": [1, 1, 1, 1]})
+    assert fit.problems[0].startswith("`s`")
+    assert "improper" in fit.problems[0]
+
+
+def test_recentred_draws_do_not_depend_on_the_threads():
+    one, three = (sample(GROUPS, grouped_data(300), draws=200, threads=count) for count in (1, 3))
+    np.testing.assert_array_equal(one["a"], three["a"])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_a_killed_run_resumes_to_the_same_draws(tmp_path):
+    case, path = CASES["groups_with_weak_data"], tmp_path / "run.checkpoint"
+    options = {"seed": 3, "draws": 1000, "thin": 20}
+    code = f"""
+import signal, mhdsl
+from mhdsl.sampling import checkpoint, ensemble
+checkpoint.SHORTEST_INTERVAL, checkpoint.TIME_SHARE, ensemble.BLOCK_SECONDS = 0, 1e9, 1e-3
+note = checkpoint.Checkpoint.note
+checkpoint.Checkpoint.note = lambda *arguments: (note(*arguments), signal.raise_signal(signal.SIGKILL))
+mhdsl.parse({case["model"]!r}, {case["data"]}).sample(checkpoint={str(path)!r}, **{options})
+"""
+    child = subprocess.run([sys.executable, "-c", code], check=False)
+    assert child.returncode == -signal.SIGKILL
+    with np.load(path) as saved:
+        assert 0 < saved["positions"].shape[1] < options["draws"]
+    resumed = sample(case["model"], case["data"], checkpoint=path, resume=True, **options)
+    np.testing.assert_array_equal(resumed["theta"], sample(case["model"], case["data"], **options)["theta"])
