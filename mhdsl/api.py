@@ -92,10 +92,10 @@ class Model(Density):
     def joint(self) -> Joint:
         return self.pipeline.joint
 
-    def _cache_entry(self) -> Entry | None:
+    def _cache_entry(self, purpose: str = "") -> Entry | None:
         from mhdsl.prepared import cache_entry
 
-        return None if self.dataset is None else cache_entry(self.source, self.dataset)
+        return None if self.dataset is None else cache_entry(self.source, self.dataset, purpose)
 
     @cached_property
     def cached(self) -> Prepared | None:
@@ -212,10 +212,19 @@ class Model(Density):
         target, positions = starting_target(self, initial, morph, options.get("scale"))
         chosen = Options(
             kernel, chains, draws, warmup, seed, initial=positions, morph=morph,
-            morph_advice=lambda: self.tails().morph, morpher=_morpher, **options,
+            morph_advice=self._morph_advice, morpher=_morpher, **options,
         )  # fmt: skip
         with progress_bar(progress) as report:
             return Fit(posterior, sample(target, chosen, partial(shortfall, posterior), report))
+
+    def _morph_advice(self) -> Morph | None:
+        """Cached, since the analysis needs SymPy."""
+
+        def advise() -> list[Morph | None]:  # a list, as the cache takes None for a miss
+            return [self.tails().morph]
+
+        entry = self._cache_entry("morph")
+        return (entry.remembered(advise) if entry else advise())[0]
 
     def _explain(self, position: Floats) -> Error:
         from mhdsl.symbolic.explain import explain

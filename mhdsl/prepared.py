@@ -44,7 +44,7 @@ def prepare(pipeline: Pipeline) -> Prepared:
     )
 
 
-def cache_entry(source: Source, dataset: Dataset) -> Entry | None:
+def cache_entry(source: Source, dataset: Dataset, purpose: str = "") -> Entry | None:
     from mhdsl.plugins import in_use
 
     if in_use() or sum(values.size for values in dataset.values.values()) > MOST_CACHED_VALUES:
@@ -59,4 +59,6 @@ def cache_entry(source: Source, dataset: Dataset) -> Entry | None:
         dataset.notes,
     )
     arrays = (np.ascontiguousarray(values).tobytes() for values in dataset.values.values())
-    return Entry(model_folder(), ascii((source.text, facts)), sources_stamp("."), host_stamp(), *arrays)
+    return Entry(
+        model_folder(), ascii((purpose, source.text, facts)), sources_stamp("."), host_stamp(), *arrays
+    )

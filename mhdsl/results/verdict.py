@@ -147,9 +147,10 @@ def _overflow(examined: Examination) -> Iterator[str]:
 def _frozen(examined: Examination) -> Iterator[str]:
     positions = examined.run.positions
     still = positions[:, 0] == positions[:, -1]
+    for coordinate in np.flatnonzero(still.any(0)):
+        still[:, coordinate] &= (positions[..., coordinate] == positions[:, :1, coordinate]).all(1)
     if not still.any():
         return
-    still &= (positions == positions[:, :1]).all(1)
     names = examined.posterior.coordinate_names()
     integers = {quantity.name for quantity in examined.parameters if quantity.integer}
     frozen = [int(k) for k in np.flatnonzero(still.any(0)) if names[k].partition("[")[0] not in integers]

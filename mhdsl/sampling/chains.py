@@ -29,6 +29,7 @@ from mhdsl.target import Floats, Target
 
 FIRST_BATCH = 2000  # draws in each chain; R-hat and ESS are then too precise to pass by luck
 FIRST_BATCH_IF_COSTLY = 1000
+DRAWS_IF_IMPROPER = 200  # enough to see where they go
 COSTLY_STEP = 20_000  # nanoseconds
 OPEN_ENDED_EFFORT = 4.0  # a run of no set length is prepared as one of this many thousand draws
 MOST_RETRIES = 2
@@ -144,6 +145,8 @@ class _Sampler:
         first = options.draws or min(
             FIRST_BATCH if ensemble.step_cost < COSTLY_STEP else FIRST_BATCH_IF_COSTLY, most
         )
+        if options.draws is None and warm.tails.improper is not None:
+            first = min(first, DRAWS_IF_IMPROPER)
         purpose = repr((options.draws, self.thin, options.adaptation))
         saved = self.checkpoint and self.checkpoint.take_up(ensemble, attempt, purpose)
         self.draws = saved or Draws.empty(options.chains, first, self.target.size)

@@ -49,6 +49,7 @@ import sys, mhdsl
 model = mhdsl.parse("x ~ Gamma(3, 2)")
 for morph in ("auto", mhdsl.Morph(b=1)):
     assert model.sample(seed=1, morph=morph).ok
+assert mhdsl.parse("k ~ Poisson(2)\\nx ~ Gamma(k + 1, 1)").sample("rwm", seed=1).ok
 print(sorted({"numba", "sympy"} & set(sys.modules)))
 """
     environment = os.environ | {"MHDSL_CACHE_DIR": str(tmp_path)}
