@@ -70,6 +70,12 @@ def compare(fits: Mapping[str, Source] | Sequence[Source], variable: str | None 
 
 
 def _named(fits: Mapping[str, Source] | Sequence[Source]) -> dict[str, Fit]:
+    sources = fits.values() if isinstance(fits, Mapping) else fits
+    if isinstance(fits, Fit | str | PathLike) or not all(
+        isinstance(s, Fit | str | PathLike) for s in sources
+    ):
+        hint = 'write `compare([first, second])` or `compare({"full": first, "saved": "fit.nc"})`'
+        raise Error("`compare` takes a list or mapping of fits, or of their files", hint=hint)
     if not isinstance(fits, Mapping):
         fits = {f"fit {i}" if isinstance(fit, Fit) else str(fit): fit for i, fit in enumerate(fits, 1)}
     return {name: fit if isinstance(fit, Fit) else load_fit(fit) for name, fit in fits.items()}

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     import matplotlib.figure
     import xarray
 
+Names = str | list[str] | tuple[str, ...]
+
 LARGEST_KEPT_EXPRESSION = 100  # elements
 
 
@@ -37,6 +39,10 @@ class Fit:
         self.posterior, self.run, self.unsaved = posterior, run, unsaved
         self._examined = Examination(posterior, run)
         self._verdict = verdict
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the derivation, whose symbolic parts cannot be pickled. It is worked out again."""
+        return {name: value for name, value in vars(self).items() if name != "derivation"}
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         """(chains, draws, *shape), on the scale that the model is written in."""
@@ -100,12 +106,12 @@ class Fit:
         """The summary's columns as arrays, with the elements in row-major order."""
         return self._examined.estimates(self.quantity(name).name)
 
-    def summary(self, *names: str, full: bool = False) -> Summary:
+    def summary(self, *names: Names, full: bool = False) -> Summary:
         """Estimates for the named quantities, or for every parameter. `full` prints long arrays whole."""
         missing = self.posterior.missing_moments()
         sections = [
             Section(self.quantity(name), self.estimates(name), missing.get(name))
-            for name in dict.fromkeys(names or self.parameters)
+            for name in self._chosen(names) or self.parameters
         ]
         return Summary(sections, full=full)
 
@@ -133,17 +139,22 @@ class Fit:
 
         save_fit(self, path, keep)
 
-    def report(self, path: str | PathLike[str], *names: str) -> None:
+    def report(self, path: str | PathLike[str], *names: Names) -> None:
         """Write a self-contained HTML page on the named quantities, or on every parameter."""
         from mhdsl.results.report import write_report
 
-        write_report(self, path, names)
+        write_report(self, path, self._chosen(names))
 
-    def plot(self, *names: str) -> matplotlib.figure.Figure:
+    def plot(self, *names: Names) -> matplotlib.figure.Figure:
         """Densities, traces, ranks and autocorrelations: a row for each element."""
         from mhdsl.results.pictures.figure import plot
 
-        return plot(self, names)
+        return plot(self, self._chosen(names))
+
+    @staticmethod
+    def _chosen(names: Sequence[Names]) -> list[str]:
+        groups = (group if isinstance(group, list | tuple) else [group] for group in names)
+        return list(dict.fromkeys(name for group in groups for name in group))
 
     def kept(self, keep: Sequence[str] | None = None) -> list[Quantity]:
         """What is saved: the parameters, and the expressions named in `keep` or else the small ones."""

@@ -77,7 +77,8 @@ def predict(
     notes = [note for note in dataset.notes if data is not None]
     if skipped := [draw.variable.name for draw in new.likelihoods if draw not in responses]:
         notes.append(f"{listed(skipped)} cannot be simulated, since the density is taken as given.")
-    for name in dict.fromkeys(d.variable.name for d in responses if d.variable.role == "expression"):
+    computed = dict.fromkeys(draw.variable.name for draw in responses if draw.variable.role == "expression")
+    for name in filter(str.isidentifier, computed):  # the others are written out, as in `winner == home`
         notes.append(
             f"`{name}` is computed from the data, and is predicted as it stands. To predict the data itself, "
             "put the expression on the left of `~`, as in `log(y) ~ ...`."

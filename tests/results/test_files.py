@@ -190,5 +190,8 @@ def test_compare_refuses_what_is_not_comparable(normal_fit, fit_of, noise):
         compare([fit, fit_of({"x": noise()})])
     with pytest.raises(Error, match="at least two"):
         compare([fit])
+    for wrong in (fit, "fit.nc", [fit, fit.summary()]):
+        with pytest.raises(Error, match="list or mapping of fits"):
+            compare(wrong)
     with pytest.raises(Error, match="has no `z`"):
         compare([fit, fit], variable="z")

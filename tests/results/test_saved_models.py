@@ -1,5 +1,6 @@
 """Fits of real models, saved and opened again."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,8 @@ def test_a_reopened_fit_equals_the_live_one(kind, tmp_path):
     with xarray.open_datatree(tmp_path / "fit.nc", engine="h5netcdf") as tree:
         assert tree.equals(live.to_arviz())
         assert tree.equals(saved.to_arviz())
+    assert str(pickle.loads(pickle.dumps(live)).derivation) == str(saved.derivation)
+    assert str(saved.summary(list(saved))) == str(live.summary(*saved))
     for name in saved.unsaved:
         with pytest.raises(mhdsl.Error, match=f"--keep {name}"):
             saved[name]
