@@ -211,8 +211,8 @@ class _Density:
         for name, theta, (low, high) in zip(self.coordinate_names(), thetas, self._bounds, strict=True):
             transform = _transform(low, high)
             bounds = {_LOW: sympy.nsimplify(low, rational=True), _HIGH: sympy.nsimplify(high, rational=True)}
-            parts = transform.forward(theta), transform.log_jacobian(_X)
-            rows.append((name, *(plain(part).xreplace(bounds) for part in parts)))
+            forward, log_jacobian = plain(transform.forward(theta)), plain(transform.log_jacobian(_X))
+            rows.append((name, forward.xreplace(bounds), log_jacobian.xreplace(bounds)))
         return rows
 
     def coordinate_names(self) -> tuple[str, ...]:

@@ -10,7 +10,8 @@ import numpy as np
 from sympy import Symbol
 
 from mhdsl.data.dataset import Dataset
-from mhdsl.errors import Error, Source, did_you_mean
+from mhdsl.errors import DataError, Error, Source, did_you_mean
+from mhdsl.evaluation.grid import DRAW
 from mhdsl.model.build import check_model
 from mhdsl.model.laws import Mixture
 from mhdsl.model.propriety import require_samplable
@@ -56,6 +57,8 @@ class Pipeline:
 
     def require_samplable(self) -> None:
         require_samplable(self.checked)
+        if self.checked.dataset is not None and not (self.outline.coordinates.size or self.joint.summed):
+            raise DataError("with this data the parameters have no elements, so there is nothing to sample")
         if self.checked.proposals:
             from mhdsl.derivation.reach import require_reach
 
@@ -83,7 +86,8 @@ class Pipeline:
 
     def with_coordinates(self, parameters: Mapping[Symbol, Floats], count: int) -> dict[Symbol, Floats]:
         coordinates = self.outline.coordinates
-        return coordinates.arrays(coordinates.positions(parameters, count)) | dict(parameters)
+        numbers = {DRAW: np.arange(float(count))}  # they tell the count, even when nothing is sampled
+        return coordinates.arrays(coordinates.positions(parameters, count)) | dict(parameters) | numbers
 
     def at_position(self, position: Floats) -> Evaluator:
         """Knows every variable at one position."""

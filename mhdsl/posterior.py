@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -53,7 +54,7 @@ class ModelPosterior:
 
     def _shown(self, run: Run) -> dict[str, Floats]:
         if self._latest is None or self._latest[0] is not run:
-            rows = run.positions.reshape(-1, run.positions.shape[2])
+            rows = run.positions.reshape(math.prod(run.positions.shape[:2]), run.positions.shape[2])
             self._latest = run, self._prepared.product.shown(self.model.target, run.settings, rows)
         return self._latest[1]
 

@@ -112,10 +112,13 @@ class Blame:
         found = np.argwhere(gaps)
         listed = "; ".join(self.place(source, tuple(map(int, index))) for index in found[:MOST_LISTED])
         more = f"; and {len(found) - MOST_LISTED:,} more" if len(found) > MOST_LISTED else ""
-        hint = (
-            f"remove those rows, or give it a distribution to be imputed from: `{source.name} ~ Normal(m, s)`"
-        )
-        return DataError(f"`{source.name}` is needed here, but is missing at {listed}{more}", hint=hint)
+        name, variable = source.name, self.model.variables.get(source.name)
+        law = "Categorical(p)" if variable and variable.labelled else "Normal(m, s)"
+        hint = f"remove those rows, or give it a distribution to be imputed from: `{name} ~ {law}`"
+        if source.is_Dummy and name.startswith("fitted_"):
+            name = name.removeprefix("fitted_")
+            hint = "prediction reuses reductions of the fitted rows; put a number in place of this one"
+        return DataError(f"`{name}` is needed here, but is missing at {listed}{more}", hint=hint)
 
     def check_requirements(self, law: Law, rows: Rows) -> None:
         """Those that data settles; and all of them, if the evaluator holds a draw."""

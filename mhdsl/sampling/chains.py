@@ -82,6 +82,12 @@ class _Sampler:
 
     def run(self) -> Run:
         options = self.options
+        if (
+            not self.target.size
+        ):  # every unknown is summed out, and is drawn exactly from these empty positions
+            positions = np.empty((options.chains, options.draws or FIRST_BATCH, 0))
+            require_finite(self.target, positions[0, :1], "the density is not finite")
+            return Run(positions, self.target.settings, {}, "exact sampling", self.seed, 0)
         effort = OPEN_ENDED_EFFORT if self.target.cost < COSTLY_STEP else 1.0
         effort = effort if options.draws is None else options.draws * options.thin / 1000
         self.warm = warm = WarmUp(*self._begin(effort), options, self.progress)

@@ -48,8 +48,6 @@ def validate(target: Target, options: Options) -> None:
             _require_count(name, getattr(options, name), least, most)
     _require_choice("shape", options.shape, SHAPES)
     _require_choice("adaptation", options.adaptation, ADAPTATIONS)
-    if not target.size:
-        raise Error("the model has no parameters, so there is nothing to sample")
     if (options.draws or 1) > (room := draws_that_fit(target, options.chains)):
         raise Error(
             f"the draws would take more than {MEMORY_FOR_DRAWS >> 30} GB of memory, which is the limit",

@@ -31,11 +31,12 @@ class Outline:
         # What the compiled code gives: an array, and the flat places of its elements if not all are wanted.
         self.shown: dict[str, tuple[Symbol, Any]] = {}
         self.summed = summed = {summed.draws[0].variable.symbol for summed in joint.summed}
+        summed_role = "summed out" if self.coordinates.size else "parameter"
         for variable in sorted(self.model.variables.values(), key=lambda variable: variable.span.start):
             if variable.role == "parameter" and variable.symbol not in summed:
                 self._add_parameter(variable)
             elif variable.role in ("parameter", "expression"):
-                self._add(variable, "summed out" if variable.symbol in summed else "expression")
+                self._add(variable, summed_role if variable.symbol in summed else "expression")
         for draw in self.model.likelihoods:
             if draw.variable.name not in self.quantities or draw.variable.role == "expression":
                 self._add(draw.variable, "observed", draw.law.discrete)
