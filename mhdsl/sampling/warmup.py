@@ -28,7 +28,7 @@ from mhdsl.sampling.tuning import Tuning
 from mhdsl.target import Floats
 
 EXACT_MISFIT = 0.15  # a normal approximation this good cannot be improved by a few draws
-WELL_FITTED = 2.0
+WELL_FITTED, STALE_SPREAD = 2.0, 3.0  # the slowest coordinate's sd, in the frame's units
 BOLD_STEP = 1.8
 SETTLED_CHANGE = 3.0  # a stage that changes a scale by more is repeated
 MOST_REPEATS = 20
@@ -180,7 +180,7 @@ class WarmUp:
         change = np.abs(np.log(ensemble.frame.variances / old.variances)).max()
         self._is_settled = change < 2 * math.log(SETTLED_CHANGE)
 
-    def _rescale(self, draws: Draws) -> None:
+    def _rescale(self, draws: Draws, within_chains: bool = True) -> None:
         """Early on the chains may be far apart, and some may be stuck where there is no mass."""
         if draws.done > 1 and self.atlas is None:
             heights = draws.statistic("lp")[:, draws.done // 2 :].mean(1)
@@ -191,9 +191,9 @@ class WarmUp:
                     if array is not None:
                         array[stranded] = array[best]
                 self.ensemble.move_to(draws.positions[:, -1])
-        self._refit(draws, within_chains=True)
+        self._refit(draws, within_chains)
 
-    def _recentre(self, draws: Draws) -> None:
+    def _recentre(self, draws: Draws, within_chains: bool = True) -> None:
         ensemble, target = self.ensemble, self.ensemble.target
         if self.atlas is None and target.recentring and draws.gradients is not None and draws.done >= 5:
             rows = draws.positions.reshape(-1, target.size)
@@ -208,7 +208,7 @@ class WarmUp:
                 draws.statistic("lp")[:] = densities.reshape(shape[:2])
                 frame = fit_frame(diagonal_of(ensemble.frame), *self._pooled(draws), "diagonal")
                 ensemble.use_frame(frame, draws.positions[:, -1])
-        self._rescale(draws)
+        self._rescale(draws, within_chains)
 
     def _settle(self, draws: Draws) -> int:
         """Repeated until the scales stop changing and the density stops climbing."""
@@ -273,9 +273,15 @@ class WarmUp:
         if self.atlas is None and draws.done * len(self.ensemble.chains) >= FEWEST_TO_FIT:
             is_apart, is_slow = are_separated(draws.positions), not have_mixed(draws.positions)
             may_go_on = self.options.warmup is None and self.tails.improper is None and not self.is_lost
-            if may_go_on and self._doublings < MOST_DOUBLINGS and is_slow:
+            # The last recentring may have come before its scales had settled.
+            is_stale = (
+                bool(self.ensemble.target.recentring)
+                and not self._doublings
+                and self._spread(draws) > STALE_SPREAD
+            )
+            if may_go_on and self._doublings < MOST_DOUBLINGS and (is_slow or is_stale):
                 self._doublings += 1
-                self._recentre(draws) if is_apart else self._refit(draws)
+                self._recentre(draws, within_chains=is_apart)
                 return 2 * self._latest
             is_apart |= is_slow and self._doublings == MOST_DOUBLINGS
             self.scattered = np.median(draws.positions, axis=1) if is_apart else None
