@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
 
 
 class _Simulated(Model):
-    def _cache_entry(self) -> None:
+    def _cache_entry(self, purpose: str = "") -> None:
         """No later run will have this data."""
 
 
