@@ -113,12 +113,12 @@ class _FromPython:
         def density(theta: int, out: int, _data: int, _settings: int, _scratch: int, mode: int) -> float:
             def argument() -> Any:
                 values = vector.from_address(theta)
-                return values[0] if is_scalar else np.frombuffer(values).copy()
+                return values[0] if is_scalar else np.array(values)
 
             try:
                 if self._pending is None:
                     if mode == GRADIENT:
-                        np.frombuffer(vector.from_address(out))[:] = gradient(argument())
+                        np.asarray(vector.from_address(out))[:] = gradient(argument())
                     return float(log_density(argument()))
             except (ArithmeticError, ValueError):
                 pass

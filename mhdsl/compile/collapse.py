@@ -226,7 +226,7 @@ def _factor_groups(design: Any, member: Any, width: int) -> tuple[Any, Any]:
     for size in np.unique(sizes):
         groups = np.flatnonzero(sizes == size)
         for some in np.array_split(groups, min(len(groups), 1 + len(groups) * size // (8 * QR_ROWS))):
-            factor = np.empty((len(some), 0, width))
+            factor: Any = np.empty((len(some), 0, width))
             for start in range(0, size, QR_ROWS):
                 places = starts[some, None] + np.arange(start, min(size, start + QR_ROWS))
                 factor = np.linalg.qr(np.concatenate([factor, block(places)], axis=1), mode="r")

@@ -186,7 +186,7 @@ class _Sampler:
 
     def _after_block(self, steps_to_spare: float, draws: Draws) -> None:
         # Counted up to the first divergence, since where a block ends depends on the clock.
-        (diverged,) = draws.statistic("diverging").any(0).nonzero()
+        diverged = np.flatnonzero(draws.statistic("diverging").any(0))
         if len(diverged) and draws.statistic("n_steps")[:, : diverged[0]].sum() < steps_to_spare:
             raise _Diverged
         if self.checkpoint is not None and self.warm is not None:
@@ -206,5 +206,5 @@ def _fixed_frame(scale: Any, free: int) -> Frame:
     if given.ndim < 2 and (given > 0).all():
         return ScaledFrame(np.zeros(free), given * np.ones(free))
     if given.ndim == 2 and np.linalg.matrix_rank(given) == free:
-        return DenseFrame(np.zeros(free), given, np.linalg.inv(given))
+        return DenseFrame(np.zeros(free), given, np.asarray(np.linalg.inv(given), float))
     raise Error("`scale` must be positive, or an invertible matrix")

@@ -50,7 +50,7 @@ def sample_event(sampler: Sampler, draw: Draw, grid: Grid) -> Floats:
         return np.sort(free(grid))
     if structure == "sum_to_zero" and isinstance(law, Family) and law.name == "Normal":
         values, variances = free(grid), sampler.at(law.arguments[1] ** 2, elements)
-        return values - variances * (values.sum(-1) / variances.sum(-1))[..., None]
+        return np.asarray(values - variances * (values.sum(-1) / variances.sum(-1))[..., None])
     if structure == "sum_to_zero" or ("simplex" in structure and law.structure is None):
         values, left = free(grid).reshape(grid.size, -1), np.arange(grid.size)
     else:

@@ -77,7 +77,7 @@ OTHERS = {
         t[1:3] ~ Exponential(1)
         b[j, 1:3] ~ MvNormal(m, diag(t) @ R @ diag(t)) for j in 1:J
         y ~ Normal(b[g, 1] + b[g, 2] * x + b[g, 3] * w, s)""",
-    "latent series": "h[1] ~ Normal(m, 1)\nh[t] ~ Normal(h[t - 1] / 2, s) for t in 2:K\ny[1:K] ~ Cauchy(h, 1)",
+    "latent series": "h[1] ~ Normal(m, 1)\nh[t] ~ Normal(h[t-1] / 2, s) for t in 2:K\ny[1:K] ~ Cauchy(h, 1)",
     "numerical inverse": "v ~ Normal(m, s) via v + exp(v)",
     "many statements": "\n".join(f"p{k} ~ Gamma({k}, s)\nfactor -(p{k} - m)^2" for k in range(1, 30)),
 }

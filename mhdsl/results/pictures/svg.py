@@ -56,7 +56,7 @@ def _path(mark: Mark, across: Scale, up: Scale) -> str:
     if mark.kind == "area":
         x, y = np.r_[x[0], x, x[-1]], np.r_[0, y, 0]
     points = SUBPIXELS * np.column_stack([across(x), up(y)])
-    visible = (np.abs(points) < 1e6).all(1)
+    visible = np.abs(points).max(1) < 1e6
     if not (visible.any() and mark.opacity):
         return ""
     continues = np.r_[False, visible[:-1]][visible] & (mark.kind != "points")
