@@ -22,12 +22,14 @@ SAME_MODE = 1.0  # standard deviations
 NEGLIGIBLE = math.log(1e-5)  # of a mode's mass, against the heaviest
 SOUND_MISFIT = 1.5  # a normal approximation whose log weights vary less is a good enough start
 USELESS_MISFIT = 4.0  # typically; jumps between approximations this poor would fail
-MOST_MODES, MOST_MEASURED, MOST_WASTED = 48, 200, 24
+MOST_MODES, MOST_MEASURED = 48, 200
+MOST_WASTED, MOST_WASTED_ON_A_FUNNEL = 24, 2  # measurements
 UNKNOWN, IRREGULAR = -1, -2
 RIVAL = 5.0  # a summit that is no further below the heaviest mode may hold real mass
 SAME_HEIGHT = 0.01
 ENOUGH_VISITS = 5  # a mode as easy to reach would then be missed once in 150 searches
 LONELY_SHARE = 0.05
+PROBES = 3
 TRIAL_DRAWS = 24
 
 
@@ -49,6 +51,7 @@ class ModeSearch:
         self._ends, self._heights = np.empty((0, ensemble.free_count)), np.empty(0)
         self._owners = np.empty(0, int)  # the mode that each end is at, or UNKNOWN or IRREGULAR
         self._wasted = 0  # measurements
+        self._probes: list[bool] = []  # whether each lonely end that was examined was at a new mode
 
     @property
     def climbs(self) -> int:
@@ -62,6 +65,12 @@ class ModeSearch:
             return []
         return [mode for mode in found[:MOST_MODES] if _may_matter(mode, found[0])]
 
+    @property
+    def _best_frame(self) -> DenseFrame:
+        if not self._found:
+            return unit_frame(self.ensemble.free_count).as_dense()
+        return max(self._found, key=lambda mode: mode.height).frame
+
     def _tally(self) -> tuple[Floats, NDArray[np.intp]]:
         """Each mode's share of the mass that has been found, and how many climbs reached it."""
         masses = np.array([mode.log_mass for mode in self._found])
@@ -69,14 +78,28 @@ class ModeSearch:
         return masses / masses.sum(), np.bincount(self._owners[self._owners >= 0], minlength=len(masses))
 
     @property
+    def _is_in_vain(self) -> bool:
+        is_funnel = len(self._found) == 1 and self._found[0].typical_misfit > USELESS_MISFIT
+        return self._wasted > (MOST_WASTED_ON_A_FUNNEL if is_funnel else MOST_WASTED)
+
     def wants_more(self) -> bool:
         """Good and Turing: what was reached only once is about as much as was not reached at all."""
-        if not self.modes or len(self._found) >= MOST_MEASURED or self._wasted > MOST_WASTED:
+        if not self.modes or len(self._found) >= MOST_MEASURED or self._is_in_vain:
             return False
-        order, (shares, visits) = np.argsort(self._heights), self._tally()
-        gaps = np.diff(self._heights[order], prepend=-np.inf, append=np.inf) > SAME_HEIGHT
-        alone = np.count_nonzero(gaps[:-1] & gaps[1:] & (self._owners[order] < 0))
-        return bool(shares[visits < ENOUGH_VISITS].sum() > 0.005 or alone > 2 + LONELY_SHARE * self.climbs)
+        shares, visits = self._tally()
+        return bool(shares[visits < ENOUGH_VISITS].sum() > 0.005) or self._is_rugged()
+
+    def _is_rugged(self) -> bool:
+        """Whether many climbs ended on summits of their own. Others stall alone on a plain or a ridge."""
+        order = np.argsort(-self._heights)
+        gaps = np.diff(-self._heights[order], prepend=-np.inf, append=np.inf) > SAME_HEIGHT
+        lonely, few = order[gaps[:-1] & gaps[1:] & (self._owners[order] < 0)], 2 + LONELY_SHARE * self.climbs
+        if len(lonely) > few and len(self._found) <= PROBES:
+            for index in lonely[np.arange(PROBES) * len(lonely) // (PROBES + 1)]:
+                mode = _settle(self.ensemble, self._ends[index : index + 1], self._best_frame)
+                self._probes.append(mode is not None and self._claim(index, mode))
+            return bool(len(lonely) * np.mean(self._probes) > few)
+        return len(lonely) > few
 
     @property
     def has_missed_some(self) -> bool:
@@ -86,15 +109,14 @@ class ModeSearch:
         return bool(lonely.sum() + left_out.sum() > 0.01)
 
     def add(self, starts: Floats) -> None:
-        ensemble, unit = self.ensemble, unit_frame(starts.shape[1]).as_dense()
-        if not self.climbs and (first := _settle(ensemble, starts[:1], unit)):
+        ensemble = self.ensemble
+        if not self.climbs and (first := _settle(ensemble, starts[:1], self._best_frame)):
             self._found.append(first)
             self._record(first.frame.center[None], np.array([first.height]))
             starts = starts[1:]
         if not len(starts):
             return
-        # A mode's frame makes the other climbs short.
-        frame = max(self._found, key=lambda mode: mode.height).frame if self._found else unit
+        frame = self._best_frame  # makes the other climbs short
         ensemble.use_frame(frame)
         self._record(*ensemble.climb(starts, CLIMB_ITERATIONS))
         # Width can make up for height, but hardly by more than a factor of 10^3 in each coordinate.
@@ -116,16 +138,22 @@ class ModeSearch:
         """Find the mode at one end. Returns whether it is worth going on to lower ends."""
         mode, owners = _settle(self.ensemble, self._ends[index : index + 1], frame), self._owners
         self._wasted += mode is None or mode.typical_misfit > USELESS_MISFIT
-        if self._wasted > MOST_WASTED:  # as at a kink, where no two climbs end alike
-            owners[owners == UNKNOWN] = IRREGULAR
-            return False
         if mode is None:
             owners[(owners == UNKNOWN) & (self._heights > self._heights[index] - 0.1)] = IRREGULAR
-            return bool(self.modes)
+        else:
+            self._claim(index, mode)
+        if self._is_in_vain:  # as at a kink, where no two climbs end alike
+            owners[owners == UNKNOWN] = IRREGULAR
+            return False
+        return mode is not None or bool(self.modes)
+
+    def _claim(self, index: int, mode: Mode) -> bool:
+        """Give an end to the mode that it led to. Returns whether that is a new one."""
+        owners = self._owners
         for number, known in enumerate(self._found):
             if not _is_elsewhere(known, mode.frame.center, mode.height):
                 owners[index] = number
-                return True
+                return False
         owners[(owners == UNKNOWN) & ~_is_elsewhere(mode, self._ends, self._heights)] = len(self._found)
         owners[index] = len(self._found)
         self._found.append(mode)

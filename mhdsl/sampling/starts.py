@@ -78,7 +78,7 @@ def _uphill(ensemble: Ensemble, effort: float) -> Outset:
             if (
                 search.climbs >= MOST_CLIMBS
                 or (is_spent and search.climbs >= FEWEST_CLIMBS)
-                or not search.wants_more
+                or not search.wants_more()
             ):
                 break
             search.add(_recombined(ensemble, search.climbs, search.modes))
