@@ -14,6 +14,7 @@ import tempfile
 import time
 import tomllib
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -26,6 +27,7 @@ import mhdsl
 
 FOLDER = Path(__file__).parent / "posteriors"
 Z_LIMIT = 5.0  # between the two samplers' means, in Monte Carlo errors
+STUCK_R_HAT = 1.2  # a peer's run with a stranded chain is left out, which can only help the peer
 PEER_COMMAND = (
     "import stanli, sys; print(stanli.Model(stan_file=sys.argv[1], data=sys.argv[2], "
     "fast_math=True).sample(seed=1, refresh=0).summary())"
@@ -51,6 +53,7 @@ class Timed:
         columns = np.concatenate(blocks, 2).transpose(2, 0, 1)
         self.bulk = array_stats.ess(columns, method="bulk").min() / seconds
         self.tail = array_stats.ess(columns, method="tail", prob=(0.05, 0.95)).min() / seconds
+        self.is_stuck = array_stats.rhat(columns).max() > STUCK_R_HAT
         self.mean, self.error = columns.mean((1, 2)), array_stats.mcse(columns, method="mean")
 
     def disagreement(self, other):
@@ -68,6 +71,10 @@ def median(runs, rate):
     return float(np.median([getattr(run, rate) for run in runs]))
 
 
+def unstuck(runs):
+    return [run for run in runs if not run.is_stuck] or runs
+
+
 def race_sampling(posterior, args):
     model = mhdsl.load(posterior.file("mh"), data=posterior.data)
     model.sample(draws=10, progress=False)  # compiles
@@ -75,10 +82,10 @@ def race_sampling(posterior, args):
     own = [run_mhdsl(model, posterior.variables, seed) for seed in seeds]
     inputs = posterior.file("stan"), posterior.data, posterior.variables
     settings = PEERS if args.every_peer else [posterior.peer]
-    runs = {name: [Timed(*PEERS[name](*inputs, seed)) for seed in seeds] for name in settings}
+    runs = {name: unstuck([Timed(*PEERS[name](*inputs, seed)) for seed in seeds]) for name in settings}
     name, peer = max(runs.items(), key=lambda item: median(item[1], "bulk"))
     bulk, tail = (median(own, rate) / median(peer, rate) for rate in ("bulk", "tail"))
-    z = max(mine.disagreement(theirs) for mine, theirs in zip(own, peer, strict=True))
+    z = max(mine.disagreement(theirs) for mine, theirs in zip(own, cycle(peer)))
     rates = f"{median(own, 'bulk'):,.0f} | {name} | {median(peer, 'bulk'):,.0f}"
     print(f"| {posterior.name} | {rates} | {bulk:.1f} | {tail:.1f} | {z:.1f} |", flush=True)
     return (bulk, tail) if z < Z_LIMIT else None
