@@ -19,10 +19,11 @@ EXAMPLES = sorted((Path(__file__).parents[1] / "examples" / "tutorial").glob("*.
 LIMIT = 2.0
 
 
-def seconds(*arguments: str) -> float:
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+def seconds(*arguments: object, **variables: str) -> float:
+    """Of a whole Python process, with these environment variables."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | variables
     start = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL, env=environment)
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True, env=environment)
     return time.perf_counter() - start
 
 

@@ -1,25 +1,25 @@
 """Race mhdsl against stanli and nutpie, side by side, and print the tables of docs/performance.md.
 
-python benchmarks/race.py DATA [--set posteriordb,other] [--only NAME,...] [--mode sampling,whole]
+python benchmarks/race.py DATA [--set posteriordb,other,large] [--only NAME,...] [--mode sampling,whole,scale]
 
 DATA is a folder of posteriordb's data files, unzipped. Needs Python 3.12 or later, and the `benchmark` extra.
 """
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
 import tomllib
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
+import scale
 from arviz_stats.base import array_stats
+from derive import seconds as process_seconds
 from peers import CHAINS, DRAWS, PEERS
 from simulated import SIMULATORS
 
@@ -40,6 +40,7 @@ class Posterior:
     data: Path
     peer: str
     variables: list[str]
+    seeds: range
 
     def file(self, suffix):
         return FOLDER / f"{self.name}.{suffix}"
@@ -78,7 +79,7 @@ def unstuck(runs):
 def race_sampling(posterior, args):
     model = mhdsl.load(posterior.file("mh"), data=posterior.data)
     model.sample(draws=10, progress=False)  # compiles
-    seeds = range(1, args.seeds + 1)
+    seeds = posterior.seeds
     own = [run_mhdsl(model, posterior.variables, seed) for seed in seeds]
     inputs = posterior.file("stan"), posterior.data, posterior.variables
     settings = PEERS if args.every_peer else [posterior.peer]
@@ -91,22 +92,13 @@ def race_sampling(posterior, args):
     return (bulk, tail) if z < Z_LIMIT else None
 
 
-def process_seconds(cache, *command):
-    start = time.perf_counter()
-    environment = os.environ | {"MHDSL_CACHE_DIR": cache}
-    subprocess.run([sys.executable, *map(str, command)], check=True, capture_output=True, env=environment)
-    return time.perf_counter() - start
-
-
 def race_whole(posterior, args):
     times = []
-    for seed in range(1, args.seeds + 1):
+    for seed in posterior.seeds:
         command = "-m", "mhdsl", "sample", posterior.file("mh"), "--data", posterior.data, "--seed", seed
         with tempfile.TemporaryDirectory() as cache:
-            own = [process_seconds(cache, *command) for _ in range(2)]
-            times.append(
-                [*own, process_seconds(cache, "-c", PEER_COMMAND, posterior.file("stan"), posterior.data)]
-            )
+            own = [process_seconds(*command, MHDSL_CACHE_DIR=cache) for _ in range(2)]
+        times.append([*own, process_seconds("-c", PEER_COMMAND, posterior.file("stan"), posterior.data)])
     new, again, peer = np.min(times, axis=0)
     ratios = f"{peer / new:.2f} | {peer / again:.2f}"
     print(f"| {posterior.name} | {new:.2f} | {again:.2f} | {peer:.2f} | {ratios} |", flush=True)
@@ -126,7 +118,8 @@ def posteriors(entries, args, scratch):
         data = args.data / entry["data"] if "data" in entry else Path(scratch) / f"{name}.json"
         if "data" not in entry:
             data.write_text(json.dumps(SIMULATORS[name](np.random.default_rng(1)), default=np.ndarray.tolist))
-        yield Posterior(name, data, entry["peer"], entry["variables"])
+        seeds = range(1, entry.get("seeds", args.seeds) + 1)
+        yield Posterior(name, data, entry["peer"], entry["variables"], seeds)
 
 
 def main():
@@ -135,19 +128,19 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--set", type=names, default=["posteriordb", "other"], help="also: large (slow)")
+    parser.add_argument("--set", type=names, default=["posteriordb", "other", "large"])
     parser.add_argument("--only", type=names)
-    parser.add_argument("--mode", type=names, default=list(MODES))
+    parser.add_argument("--mode", type=names, default=[*MODES, "scale"])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument(
         "--every-peer", action="store_true", help="try all four settings, not only the listed one"
     )
     args = parser.parse_args()
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     index, is_right = tomllib.loads((FOLDER / "index.toml").read_text()), True
     with tempfile.TemporaryDirectory() as scratch:
-        for race, header in map(MODES.get, args.mode):
-            for group in args.set:
+        for mode, group in product(args.mode, args.set):
+            if mode in MODES and (mode, group) != ("whole", "large"):  # which takes stanli too long
+                race, header = MODES[mode]
                 print(f"\n| {group} | {header} |\n|" + "---|" * (header.count("|") + 2))
                 ratios = [race(posterior, args) for posterior in posteriors(index[group], args, scratch)]
                 if None in ratios:
@@ -156,6 +149,8 @@ def main():
                 elif ratios:
                     means = (f"{geometric_mean(column):.2f}" for column in zip(*ratios, strict=True))
                     print(f"\nGeometric means of the two ratios: {' and '.join(means)}.")
+    if "scale" in args.mode and not args.only:
+        scale.main()
     return int(not is_right)
 
 
