@@ -6,11 +6,13 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
+OBJECTS_BEFORE_COLLECTING = 400_000  # more than a model of ordinary length ever makes
+
 
 def run() -> NoReturn:
     """Run the command line, and end the process."""
     # Collecting while SymPy and Numba are imported, and tearing them down, would take most of a second.
-    gc.disable()
+    gc.set_threshold(OBJECTS_BEFORE_COLLECTING, 2)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin while the imports run
     try:
         from mhdsl.cli.main import main

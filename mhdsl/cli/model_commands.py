@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
@@ -74,7 +73,6 @@ def calibrate(
 
     file = None if out is None else arguments.destination(out, SUFFIXES, [path, *data])
     model = load_model(path, ())  # the data needs no responses, which loading it here would ask for
-    gc.enable()  # hundreds of fits leave too much garbage to ignore
     options = {"data": list(data) or None, **({} if runs is None else {"runs": runs})}
     with _executor(jobs) as executor:
         calibration = model.calibrate(seed=arguments.announced_seed(seed), executor=executor, **options)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import gc
 import inspect
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -15,6 +17,7 @@ from mhdsl.machine.loading import Code, host_stamp
 from mhdsl.machine.store import Entry, installation_folder, sources_stamp
 
 OPERATION_SIGNATURE = types.void(POINTER, *[types.int64] * 7)
+FUNCTIONS_BETWEEN_COLLECTIONS = 10
 
 
 @functools.cache
@@ -32,7 +35,8 @@ def _prebuilt(kernel: Any) -> tuple[Any, bytes]:
 def build(source: str, exported: Collection[str]) -> Code:
     """Every function of the source has a density's signature. Each is translated alone, in linear time."""
     names: dict[str, Any] = {}
-    exec(compile(source, "<compiled model>", "exec"), names)  # it holds none of the user's text
+    for piece in re.split(r"(?m)^(?=def )", source):  # a whole long module's syntax tree takes 100 MB
+        exec(compile(piece, "<compiled model>", "exec"), names)  # it holds none of the user's text
     functions, kernels = {}, []
     for name, value in names.items():
         if getattr(value, "__globals__", None) is names:
@@ -45,4 +49,6 @@ def build(source: str, exported: Collection[str]) -> Code:
     for name, function in functions.items():
         modules.append(c_module(name, function, DENSITY_SIGNATURE, distinct=True, **LEAN))
         modules[-1].get_function(name).add_function_attribute("noinline")
+        if len(modules) % FUNCTIONS_BETWEEN_COLLECTIONS == 0:
+            gc.collect(0)  # Numba's cycles, which the command line would let pile up
     return link([*modules, *kernels], exported)
