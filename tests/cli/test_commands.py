@@ -117,6 +117,22 @@ def test_the_manual_page(mhdsl, folder):
     assert "a[Poplar]" in outcomes[-1].out
 
 
+def test_the_readme(mhdsl, folder):
+    root = Path(__file__).parents[2]
+    shutil.copytree(root / "examples" / "gallery", folder, dirs_exist_ok=True)
+    readme = (root / "README.md").read_text("utf-8")
+    _, tests, session = re.findall(r"```sh\n(.*?)```", readme, re.S)
+    (page,), (model,), (code,) = (
+        re.findall(rf"```{kind}\n(.*?)```", readme, re.S) for kind in ("text", "mh", "python")
+    )
+    assert tests in (root / ".ci" / "run").read_text("utf-8")
+    assert mhdsl(f"derive {root / 'examples/tutorial/gamma.mh'}").out == page
+    assert all(line in (folder / "radon.mh").read_text("utf-8") for line in model.splitlines())
+    assert {mhdsl(line).status for line in re.findall(r"^mhdsl ([^#\n]*)", session, re.M)} == {0}
+    exec(code, names := {})
+    assert names["fit"].ok
+
+
 def test_prior_predictions(mhdsl):
     row = parsed(mhdsl("predict pooled.mh --data d.csv --seed 1 --json").out)["summary"]["y[1]"]
     assert row["sd"] == pytest.approx(29**0.5, abs=5 * (29 / 2000) ** 0.5)
