@@ -54,7 +54,7 @@ class Timed:
         columns = np.concatenate(blocks, 2).transpose(2, 0, 1)
         self.bulk = array_stats.ess(columns, method="bulk").min() / seconds
         self.tail = array_stats.ess(columns, method="tail", prob=(0.05, 0.95)).min() / seconds
-        self.is_stuck = array_stats.rhat(columns).max() > STUCK_R_HAT
+        self.is_stuck = not array_stats.rhat(columns).max() < STUCK_R_HAT  # NaN if no chain moved
         self.mean, self.error = columns.mean((1, 2)), array_stats.mcse(columns, method="mean")
 
     def disagreement(self, other):

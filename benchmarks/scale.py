@@ -7,11 +7,9 @@ Each row is a fresh process with an empty model cache, given its data as a NumPy
 
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -33,22 +31,16 @@ CASES = {
 COLUMNS = "Model | Reading and compiling, s | Warm-up, s | A draw, µs | Peak memory, MB | Allowed, MB"
 
 
-def measure(name, data_file):
-    began = time.perf_counter()
-    model = mhdsl.parse(CASES[name][0], data_file or None)
-    _ = model.target
-    compiling = time.perf_counter() - began
-    fit = model.sample(draws=1000, seed=1, progress=False)
-    fit.summary()
-    peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-    per_draw = 1e6 * fit.run.seconds["sampling"] / (fit.chains * fit.draws)
-    print(json.dumps([compiling, fit.run.seconds["warmup"], per_draw, peak, fit.run.positions.nbytes]))
-
-
 def row(name, scratch):
-    data, file = CASES[name][1](np.random.default_rng(1)), Path(scratch) / "data.npz"
+    text, simulate = CASES[name]
+    data, model, file = (
+        simulate(np.random.default_rng(1)),
+        Path(scratch, "model.mh"),
+        Path(scratch, "data.npz"),
+    )
+    model.write_text(text)
     np.savez(file, **data)
-    command = sys.executable, __file__, name, file if data else ""
+    command = sys.executable, Path(__file__).with_name("measure.py"), model, *([file] if data else [])
     environment = os.environ | {"MHDSL_CACHE_DIR": scratch}
     output = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=environment).stdout
     compiling, warming, per_draw, peak, draws = json.loads(output)
@@ -73,4 +65,4 @@ def main():
 
 
 if __name__ == "__main__":
-    measure(*sys.argv[1:]) if sys.argv[1:] else main()
+    main()

@@ -12,6 +12,7 @@ import argparse
 import subprocess
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -72,7 +73,7 @@ def main() -> None:
 
     print("| Gamma(3, 2), steps per second | `metrop` | mhdsl | Ratio |\n|---|---|---|---|")
     gamma = mhdsl.parse("x ~ Gamma(3, 2)")
-    for density, thin in ((BY_HAND, 1), (BY_HAND, THIN), (BY_DGAMMA, THIN)):
+    for density, thin in product((BY_DGAMMA, BY_HAND), (1, THIN)):
         call = f"metrop(function(x) {density}, 0, {STEPS // thin}, nspac = {thin}, scale = {GAMMA_SCALE})"
         options = {
             "kernel": "rwm",
