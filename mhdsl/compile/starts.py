@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 from sympy import Symbol
 
 from mhdsl.model.checked import Draw
@@ -17,6 +18,7 @@ from mhdsl.target import Floats
 MOST_STARTS, FEWEST_STARTS, MOST_NUMBERS = 64, 8, 200_000
 HALF_WIDTH = 2.0
 STARTS_FOR_A_COMPONENT = 2
+WIDEST_LOG_SPAN = 40.0
 
 
 class Starts:
@@ -82,7 +84,15 @@ class Starts:
         drawn, result = self.coordinates.positions(parameters | changed, count), positions.copy()
         for block, columns in self.coordinates.slices.items():
             if block.draw in draws and block.draw not in self.recentred:
-                result[:, columns] = np.where(
-                    np.isfinite(drawn[:, columns]), drawn[:, columns], result[:, columns]
-                )
+                values = drawn[:, columns]
+                is_usable = np.isfinite(values)
+                if block.steps:
+                    is_usable &= ~_is_too_vague(np.where(is_usable, values, np.nan))
+                result[:, columns] = np.where(is_usable, values, result[:, columns])
         return result
+
+
+def _is_too_vague(logarithms: Floats) -> NDArray[np.bool_]:
+    """For each column. Gamma(0.001, 0.001) spans hundreds of orders of magnitude, nearly all absurd."""
+    spans: Floats = np.fmax.reduce(logarithms) - np.fmin.reduce(logarithms)
+    return spans > WIDEST_LOG_SPAN

@@ -27,6 +27,7 @@ CLIMB_STEPS = 40  # roughly
 LONG_SEARCH_NANOSECONDS = 4e7
 FEWEST_CLIMBS, MOST_CLIMBS, MOST_DOUBLINGS = 40, 1000, 8
 SHORT_CLIMB = 30  # iterations; going to the top would lead into the neck of any funnel
+NEARBY = 0.01  # of a scale
 SCOUTING_SWEEPS = 80
 SCOUT_STEP_IN_SDS = 5.0
 
@@ -203,14 +204,11 @@ def _local_scales(ensemble: Ensemble, position: Floats) -> Frame:
     points = np.tile(position, (8, 1))
     for _ in range(12):
         signs = ensemble.generator.standard_normal((len(points) // 2, ensemble.free_count))
-        points[:, ensemble.free] = position[ensemble.free] + frame.offsets(
-            0.01 * np.concatenate((signs, -signs))
-        )
-        gradients = evaluate.gradients(ensemble.target, ensemble.settings, points)[1]
-        old, frame = (
-            frame,
-            fit_frame(frame, points[:, ensemble.free], gradients[:, ensemble.free], "diagonal"),
-        )
+        offsets = frame.offsets(np.concatenate((signs, -signs)))
+        points[:, ensemble.free] = position[ensemble.free] + NEARBY * offsets
+        gradients = evaluate.gradients(ensemble.target, ensemble.settings, points)[1][:, ensemble.free]
+        # Magnified to whole steps, or a coordinate with a constant slope would get the short step's scale.
+        old, frame = frame, fit_frame(frame, frame.center + offsets, gradients / NEARBY, "diagonal")
         if np.abs(np.log(frame.variances / old.variances)).max() < math.log(25):
             break
     return frame

@@ -10,6 +10,10 @@ import numpy as np
 import pytest
 
 import mhdsl
+from mhdsl.sampling.ensemble import Ensemble
+from mhdsl.sampling.modes import ModeSearch
+from mhdsl.sampling.starts import at_positions
+from mhdsl.sampling.workers import Workers
 
 CASES = tomllib.loads((Path(__file__).parents[2] / "benchmarks" / "seeds.toml").read_text(encoding="utf-8"))
 GROUPS = """
@@ -46,6 +50,43 @@ def test_a_healthy_model_with_a_thousand_parameters_passes_cheaply():
     fit = sample(GROUPS, grouped_data(1000), draws=1000)
     assert fit.ok, fit.problems
     assert fit.run.statistics["n_steps"].mean() < 6
+
+
+def test_no_start_comes_from_a_prior_that_spans_hundreds_of_orders_of_magnitude():
+    starts = mhdsl.parse("precision ~ Gamma(0.001, 0.001)\ntiny ~ LogNormal(-50, 1)").target.starts
+    assert np.abs(starts - [0, -50]).max() < 6
+
+
+def test_a_coordinate_with_a_constant_slope_keeps_a_usable_scale():
+    target = mhdsl.parse("x ~ Normal(0, 0.01)\ns ~ HalfNormal(1)").target
+    ensemble = Ensemble(target, 1, np.random.default_rng(1), Workers(1))
+    with np.errstate(all="ignore"):
+        frame = at_positions(ensemble, np.array([[0.0, -100.0]])).frame
+    assert np.log10(frame.variances) / 2 == pytest.approx([-2, 0], abs=1)  # the orders of magnitude
+
+
+def wants_more_climbs(model):
+    search = ModeSearch(Ensemble(model.target, 4, np.random.default_rng(1), Workers(1)))
+    with np.errstate(all="ignore"):
+        search.add(model.target.starts)
+        return search.wants_more()
+
+
+def test_the_search_for_modes_goes_on_among_summits_but_not_among_stalled_climbs():
+    case = CASES["unknown_frequency"]
+    assert wants_more_climbs(mhdsl.parse(case["model"], case["data"]))
+    # Where |theta| > 1 the recurrence explodes, and each climb stalls at a height of its own.
+    moving_average = """
+    data y[T]
+    theta ~ Normal(0, 2)
+    mu ~ Normal(0, 10)
+    m[1] = mu
+    m[t] = mu + theta * (y[t - 1] - m[t - 1]) for t in 2:T
+    y ~ Normal(m, 1)
+    """
+    assert not wants_more_climbs(
+        mhdsl.parse(moving_average, {"y": np.random.default_rng(0).normal(size=200)})
+    )
 
 
 def test_a_wall_far_from_the_mass_does_not_cost_the_gradient_kernel():
