@@ -41,6 +41,16 @@ class Proposal:
     coordinates: NDArray[np.int64]
 
 
+@dataclass(frozen=True)
+class Spikes:
+    """Narrow parts of a prior, as in a spike and slab. Each array has an entry for each spike."""
+
+    coordinates: NDArray[np.intp]
+    centers: Floats
+    widths: Floats
+    reaches: Floats  # how far from the centre the rest of that prior lies
+
+
 def shift_and_spread(
     location: Any, scale: Any, precision: Any, centre: Any, half: Any = 0.5
 ) -> tuple[Any, Any]:
@@ -70,6 +80,7 @@ class Target:
     has_walls: bool = False  # the density is -inf on part of the space, by design
     log_concave: bool = False  # proved, so there is one mode
     mode_starts: Floats | None = None  # positions that the model's structure suggests for separate modes
+    spikes: Spikes | None = None
     proposals: tuple[Proposal, ...] = ()
     recentring: Recentring | None = None
     # The error to raise when no start has a finite density, given one that has not.

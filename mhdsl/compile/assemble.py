@@ -18,6 +18,7 @@ from mhdsl.compile.product import DENSITY_FUNCTION, Product, proposal_function
 from mhdsl.compile.program import Probe, Program
 from mhdsl.compile.proposals import ProposalWriter
 from mhdsl.compile.refit import Refit
+from mhdsl.compile.spikes import find_spikes
 from mhdsl.compile.starts import Starts
 from mhdsl.compile.walls import has_walls
 from mhdsl.compile.workspace import Workspace
@@ -139,9 +140,8 @@ class Assembly:
         maker = Starts(coordinates, {site.block.draw for site in self.sites})
         starts = maker.dispersed(constrain)
         walls = _has_bounds(printed) or has_walls(replace(target, starts=starts))
-        return replace(
-            product, starts=starts, mode_starts=maker.at_components(starts, constrain), has_walls=walls
-        )
+        suggested, spikes = maker.at_components(starts, constrain), find_spikes(maker, starts, constrain)
+        return replace(product, starts=starts, mode_starts=suggested, spikes=spikes, has_walls=walls)
 
 
 def _has_bounds(joint: Joint) -> bool:

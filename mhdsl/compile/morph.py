@@ -108,6 +108,7 @@ def morphed(target: Target, morph: Morph, scale: Floats | None = None) -> Morphe
         "cost": target.cost + 20,
         "log_concave": False,
         "recentring": None,
+        "spikes": None,
         "explain": explain and (lambda gamma: explain(maps.to_original(gamma[None])[0][0])),
     }
     return MorphedTarget(**vars(maps.wrapped) | changes, morph=morph, scale=scale, maps=maps)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mhdsl.compile.refit import Refit
 from mhdsl.machine.loading import Code, Library
 from mhdsl.sampling.evaluate import values
-from mhdsl.target import Floats, Proposal, Target
+from mhdsl.target import Floats, Proposal, Spikes, Target
 
 DENSITY_FUNCTION = "density"
 
@@ -33,6 +33,7 @@ class Product:
     values: dict[str, slice]  # where the mode VALUES leaves each quantity
     starts: Floats
     mode_starts: Floats | None = None
+    spikes: Spikes | None = None
     has_walls: bool = False
     log_concave: bool = False
     proposals: tuple[tuple[str, NDArray[np.int64]], ...] = ()  # a name, and its coordinates
@@ -60,6 +61,7 @@ class Product:
             has_walls=self.has_walls,
             log_concave=self.log_concave,
             mode_starts=self.mode_starts,
+            spikes=self.spikes,
             proposals=tuple(proposals),
             recentring=self.refit and self.refit.bound_to(bare),
             explain=explain,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
@@ -43,33 +43,29 @@ class Starts:
         box = self.generator.uniform(-HALF_WIDTH, HALF_WIDTH, (count, size))
         for block, columns in self.coordinates.slices.items():
             box[:, columns] = box[:, columns].round() if block.integer else box[:, columns]
-        return self._redrawn(box, constrain(box), {draw: draw for draw in self.simulated})
+        return self.redrawn(box, constrain(box), {draw: draw for draw in self.simulated})
 
     def at_components(
         self, starts: Floats, constrain: Callable[[Floats], dict[Symbol, Floats]]
     ) -> Floats | None:
         """Starts in each component of each prior that is a mixture, however small its weight."""
         some = starts[:STARTS_FOR_A_COMPONENT]
-        found = [self._redrawn(some, constrain(some), choice) for choice in self._components()]
         joint = self.coordinates.joint
+        found = [
+            self.redrawn(some, constrain(some), {block.draw: alone})
+            for block in joint.blocks
+            for alone in components(block.draw)
+        ]
         read = joint.ancestors(block.draw.law.dependencies for block in joint.blocks)
         if any(
             summed.draws[0].variable.symbol in read for summed in joint.summed
         ):  # a mixture in all but name
             priors = {draw: draw for draw in self.model.priors if can_simulate(draw)}
-            found.append(self._redrawn(starts, constrain(starts), priors))
+            found.append(self.redrawn(starts, constrain(starts), priors))
         return np.concatenate(found) if found else None
 
-    def _components(self) -> Iterator[dict[Draw, Draw]]:
-        for draw in (block.draw for block in self.coordinates.joint.blocks):
-            for component in draw.law.components if isinstance(draw.law, Mixture) else ():
-                if can_simulate(alone := replace(draw, law=component)):
-                    yield {draw: alone}
-
     @np.errstate(all="ignore")
-    def _redrawn(
-        self, positions: Floats, parameters: dict[Symbol, Floats], draws: dict[Draw, Draw]
-    ) -> Floats:
+    def redrawn(self, positions: Floats, parameters: dict[Symbol, Floats], draws: dict[Draw, Draw]) -> Floats:
         if not draws:
             return positions
         count, evaluator = len(positions), self.model.evaluator
@@ -90,6 +86,12 @@ class Starts:
                     is_usable &= ~_is_too_vague(np.where(is_usable, values, np.nan))
                 result[:, columns] = np.where(is_usable, values, result[:, columns])
         return result
+
+
+def components(draw: Draw) -> list[Draw]:
+    """The statement with each component of its mixture alone, where that can be simulated."""
+    laws = draw.law.components if isinstance(draw.law, Mixture) else ()
+    return [alone for law in laws if can_simulate(alone := replace(draw, law=law))]
 
 
 def _is_too_vague(logarithms: Floats) -> NDArray[np.bool_]:

@@ -22,6 +22,7 @@ from mhdsl.sampling.native.entries import announcing
 from mhdsl.sampling.native.state import DIMINISHING, FROZEN
 from mhdsl.sampling.roughness import rough_coordinates
 from mhdsl.sampling.run import COMPILING, Options, Progress, Run, Shortfall
+from mhdsl.sampling.spikes import couple_spikes
 from mhdsl.sampling.starts import Outset, at_positions, find_outset, require_finite
 from mhdsl.sampling.warmup import MOST_FOR_WALKS, WarmUp
 from mhdsl.sampling.workers import Workers
@@ -121,15 +122,7 @@ class _Sampler:
                 find_outset(ensemble, effort).positions if initial is None else initial, frame
             )
         outset = find_outset(ensemble, effort) if initial is None else at_positions(ensemble, initial)
-        is_mixed = target.has_gradient and not ensemble.is_smooth and ensemble.free_count > MOST_FOR_WALKS
-        if options.kernel == "auto" and is_mixed:
-            rough = rough_coordinates(ensemble, outset.positions, outset.frame).tolist()
-            if rough:
-                steps = ensemble.coordinate_steps
-                ensemble = Ensemble(target, options.chains, ensemble.generator, self.workers, rough)
-                ensemble.coordinate_steps[:] = steps
-                outset = replace(at_positions(ensemble, outset.positions), landmarks=outset.landmarks)
-        return ensemble, outset
+        return _with_single_moves(ensemble, outset) if options.kernel == "auto" else (ensemble, outset)
 
     def _initial_positions(self) -> Floats | None:
         if self.options.initial is None:
@@ -199,6 +192,25 @@ class _Sampler:
             nothing = self.draws.positions
             return Run(nothing, self.target.settings, {}, self.options.kernel, self.seed, 0, seconds=seconds)
         return report.describe_run(self.warm, self.draws, self.thin, self.seed, seconds)
+
+
+def _with_single_moves(ensemble: Ensemble, outset: Outset) -> tuple[Ensemble, Outset]:
+    """Take the coordinates that have spikes, walls or jumps from the kernel, to be moved one at a time."""
+    target, free, rough = ensemble.target, ensemble.order[: ensemble.free_count], []
+    couplings = couple_spikes(target, free, outset.positions[0], outset.frame)
+    spiked = np.intersect1d(couplings.spikes.coordinates, free).tolist() if couplings else []
+    if target.has_gradient and not ensemble.is_smooth and ensemble.free_count > MOST_FOR_WALKS:
+        rough = rough_coordinates(ensemble, outset.positions, outset.frame).tolist()
+    if not (spiked or rough):
+        return ensemble, outset
+    divided = Ensemble(
+        target, len(ensemble.chains), ensemble.generator, ensemble.workers, sorted({*spiked, *rough})
+    )
+    divided.coordinate_steps[:] = ensemble.coordinate_steps
+    divided.is_smooth = ensemble.is_smooth or bool(rough)
+    if couplings:
+        divided.use_spikes(couplings)
+    return divided, replace(at_positions(divided, outset.positions), landmarks=outset.landmarks)
 
 
 def _fixed_frame(scale: Any, free: int) -> Frame:

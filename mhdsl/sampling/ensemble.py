@@ -13,13 +13,15 @@ from mhdsl.sampling.evaluate import describe, seconds_per_call
 from mhdsl.sampling.frames import Frame, unit_frame
 from mhdsl.sampling.native.entries import Entry, advance, climb, held_sweep, user_proposals
 from mhdsl.sampling.native.layout import pointer
-from mhdsl.sampling.native.state import DIAL, STATISTICS, WORK_VECTORS, Chain, Point, Random
+from mhdsl.sampling.native.state import DIAL, SPIKE, STATISTICS, WORK_VECTORS, Chain, Point, Random
+from mhdsl.sampling.spikes import Couplings
 from mhdsl.sampling.workers import Workers
 from mhdsl.target import Floats, Target
 
 BLOCK_SECONDS = 0.1  # between returns to Python
 TOLERANCE = 1e-4  # of a climb's log density; a mode is wanted only to within a fraction of its width
 PADDING = 16  # doubles between two chains' memory, so that threads share no cache line
+SPIKE_SPREAD = 0.7  # of the log distance to the rest of the prior
 STEP_OVERHEAD = 60  # nanoseconds that a step costs besides the density
 
 
@@ -63,12 +65,13 @@ class Ensemble:
         workers: Workers,
         rough: Sequence[int] = (),
     ) -> None:
-        """`rough` coordinates have walls or jumps, and take steps of their own."""
+        """`rough` coordinates have walls, jumps or spikes, and take steps of their own."""
         self.target, self.generator, self.workers = target, generator, workers
         self.settings = np.array(target.settings, np.float64)
         self._order_coordinates(rough)
         self.is_smooth = target.has_gradient  # near the mass, so that gradients tell of modes and scales
         self._slopes: Floats | None = None
+        self.known_slopes: Floats | None = None  # from the curvature, before there are any draws
         self.climbing_steps = 0
         self.step_cost = target.cost + STEP_OVERHEAD + 2 * target.size  # nanoseconds
         self._seconds_per_step = max(1e-9 * self.step_cost, seconds_per_call(target))  # only for scheduling
@@ -120,6 +123,8 @@ class Ensemble:
             seen = np.nan_to_num(target.starts[:, target.dimension :], posinf=0, neginf=0).round()
             seen = seen if len(seen) else np.zeros((1, target.integers))
             fields["ranges"] = self.keep("ranges", np.c_[seen.min(0), np.maximum(np.ptp(seen, axis=0), 1.0)])
+        if len(self.swept):
+            fields["spikes"] = self.keep("spikes", np.zeros((len(self.swept), SPIKE)))
         return fields | {"model": describe(target, self.settings, None)}
 
     def _chain(self, address: int, stream: list[int], shared: dict[str, Any]) -> Chain:
@@ -163,6 +168,19 @@ class Ensemble:
         self._slopes = slopes
         whitened = self.frame.whiten(self.frame.center + slopes)
         self.set(followers=self.keep("followers", whitened), has_followers=bool(slopes.any()))
+
+    def use_spikes(self, couplings: Couplings) -> None:
+        """For those of their coordinates that are swept."""
+        spikes = couplings.spikes
+        _, rows, known = np.intersect1d(self.swept, spikes.coordinates, return_indices=True)
+        table, partners = np.zeros((len(self.swept), SPIKE)), np.zeros((len(self.swept),) * 2)
+        spreads = SPIKE_SPREAD * np.log1p(spikes.reaches / spikes.widths)
+        table[rows] = np.c_[spikes.centers, spikes.widths, spreads][known]
+        partners[np.ix_(rows, rows)] = couplings.partners[np.ix_(known, known)]
+        self.set(spikes=self.keep("spikes", table), partners=self.keep("partners", partners))
+        self.known_slopes = np.zeros((len(self.swept), self.free_count))
+        self.known_slopes[rows] = couplings.followers[known][:, self.free]
+        self.follow(self.known_slopes)
 
     def move_to(self, positions: Floats) -> None:
         self.positions[:] = positions

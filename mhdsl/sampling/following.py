@@ -17,6 +17,9 @@ def follow_held(ensemble: Ensemble, rows: Floats) -> Floats:
     Integers enter by their logarithms, as in `kernels.walks`.
     """
     swept, positions = ensemble.swept, rows[:, ensemble.free]
+    known = ensemble.known_slopes
+    if known is not None:
+        positions = positions - (rows[:, swept] - rows[:, swept].mean(0)) @ known
     if not 0 < len(swept) <= min(MOST_LEADERS, len(rows) // 16):
         return positions
     held = rows[:, swept]
@@ -27,6 +30,6 @@ def follow_held(ensemble: Ensemble, rows: Floats) -> Floats:
         return positions
     slopes = np.linalg.lstsq(leads, offsets, rcond=None)[0]
     slopes *= ((leads @ slopes) ** 2).sum(0) > SMALLEST_SHARE * (offsets**2).sum(0)
-    ensemble.follow(slopes)
+    ensemble.follow(slopes if known is None else known + slopes)
     remainder: Floats = positions - leads @ slopes
     return remainder

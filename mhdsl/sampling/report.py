@@ -64,7 +64,7 @@ def _notes(warm: WarmUp, thin: int, statistics: dict[str, NDArray[Any]]) -> Iter
         reason = "" if warm.options.kernel == "tempering" else "The chains stayed apart in warm-up. "
         yield f"{reason}Each chain was tempered over {tuning.rungs} rungs."
     if rough := len(warm.ensemble.rough):
-        yield f"The density has walls or jumps along {rough:,} of the coordinates, which were moved singly."
+        yield f"The density has walls, jumps or spikes along {rough:,} of the coordinates, each moved singly."
     if tuning.caution:
         yield "Divergences led to a smaller step and another warm-up."
     if thin != warm.options.thin:

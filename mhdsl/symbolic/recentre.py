@@ -20,13 +20,14 @@ from mhdsl.algebra.indexed import Element, Total, new_index, symbols_of
 from mhdsl.algebra.primitive import Where
 from mhdsl.algebra.stable import stabilise
 from mhdsl.algebra.steps import Step
-from mhdsl.model.laws import REAL_LINE, Changed, Family, Law, Truncated
+from mhdsl.model.laws import REAL_LINE, Changed, Family, Law, Mixture, Truncated
 from mhdsl.symbolic.blocks import Block
 from mhdsl.symbolic.joint import Joint, Term
 from mhdsl.target import shift_and_spread
 
 # A setting: at 0 the coordinates are those that `derive` prints.
 ENABLED = sympy.Dummy("recentred", real=True)
+WIDEST_CONTAMINATION = 10  # times the narrowest scale of a mixture; beyond it, that one is a spike
 
 
 @dataclass(frozen=True)
@@ -132,9 +133,22 @@ def _location_scale(law: Law, support: tuple[Expr, Expr]) -> tuple[Any, Any] | N
     if isinstance(law, Family):
         declared = law.distribution.location_scale
         return declared(*law.arguments) if declared and support == law.support else None
+    if isinstance(law, Mixture):
+        return _common([_location_scale(component, support) for component in law.components])
     if isinstance(law, Truncated) and support == (0, oo) and law.inner.support == REAL_LINE:
         found = _location_scale(law.inner, REAL_LINE)
         return (log(found[1]), 1) if found and found[0] == 0 else None
     if isinstance(law, Changed) and support == (0, oo) and stabilise(law.mapped(exp(_Z))) == _Z:
         return _location_scale(law.inner, REAL_LINE)
     return None
+
+
+def _common(components: list[tuple[Any, Any] | None]) -> tuple[Any, Any] | None:
+    """The narrowest, if all have one location and their scales are in fixed, moderate ratios."""
+    found = [(S(location), S(scale)) for location, scale in filter(None, components)]
+    if len(found) < len(components) or len({location for location, _ in found}) > 1:
+        return None
+    ratios = [scale / found[0][1] for _, scale in found]
+    if not all(ratio.is_number for ratio in ratios) or max(ratios) > WIDEST_CONTAMINATION * min(ratios):
+        return None
+    return found[ratios.index(min(ratios))]

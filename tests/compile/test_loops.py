@@ -77,6 +77,9 @@ OTHERS = {
         t[1:3] ~ Exponential(1)
         b[j, 1:3] ~ MvNormal(m, diag(t) @ R @ diag(t)) for j in 1:J
         y ~ Normal(b[g, 1] + b[g, 2] * x + b[g, 3] * w, s)""",
+    "groups with outliers": (
+        "a[1:J] ~ Mixture([0.9, 0.1], Normal(m, s), StudentT(3, m, 4 * s))\ny ~ Normal(a[g], 1)"
+    ),
     "latent series": "h[1] ~ Normal(m, 1)\nh[t] ~ Normal(h[t-1] / 2, s) for t in 2:K\ny[1:K] ~ Cauchy(h, 1)",
     "numerical inverse": "v ~ Normal(m, s) via v + exp(v)",
     "many statements": "\n".join(f"p{k} ~ Gamma({k}, s)\nfactor -(p{k} - m)^2" for k in range(1, 30)),
@@ -126,7 +129,7 @@ def test_collapsed_code_and_data_do_not_grow_with_the_rows():
     assert (small.cost, len(small.data)) == (large.cost, len(large.data))
 
 
-@pytest.mark.parametrize("name", ["groups", "correlated effects", "latent series"])
+@pytest.mark.parametrize("name", ["groups", "groups with outliers", "correlated effects", "latent series"])
 def test_recentring_is_a_change_of_variable_whatever_its_settings(name):
     model, generator = mhdsl.parse(HEADER + MODELS[name], DATA), np.random.default_rng(3)
     target = model.target

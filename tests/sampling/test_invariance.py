@@ -16,7 +16,9 @@ from mhdsl.sampling.modes import Mode
 from mhdsl.sampling.native import entries
 from mhdsl.sampling.native.lowering import object_code
 from mhdsl.sampling.native.state import FROZEN
+from mhdsl.sampling.spikes import Couplings
 from mhdsl.sampling.workers import Workers
+from mhdsl.target import Spikes
 
 CHAINS, COUNT, TRANSITIONS = 500, 40_000, 4
 SIGNIFICANT = 1e-5
@@ -81,6 +83,15 @@ def on_rough(targets, move):
     return p_value(targets.skewed(2 * COUNT), move, ScaledFrame(np.zeros(1), np.ones(1)), rough=[0])
 
 
+def on_spikes(targets, move):
+    """The move must be right whatever it is told, so the spikes and slopes are made up."""
+    spikes = Spikes(np.arange(2), np.array([0.2, -0.1]), np.full(2, 0.25), np.full(2, 3.0))
+    couplings = Couplings(spikes, np.array([[0, 0, 0.5], [0, 0, -0.3]]), np.full((2, 2), -0.8))
+    target = targets.normal(np.zeros(3), [[1, -0.6, 0.3], [-0.6, 1, 0], [0.3, 0, 1]], 2 * COUNT)
+    frame = ScaledFrame(np.zeros(1), np.ones(1))
+    return p_value(target, move, frame, prepare=lambda ensemble: ensemble.use_spikes(couplings), rough=[0, 1])
+
+
 def with_proposal(targets, move):
     return p_value(targets.skewed_with_proposal(2 * COUNT), move, ScaledFrame(np.zeros(1), np.ones(1)))
 
@@ -125,7 +136,7 @@ CASES = {
     "followers": (
         entries.held_sweep,
         with_followers,
-        "_lead(chain, coordinate, new) - _lead(chain, coordinate, old)",
+        "_lead(chain, coordinate, new) - _lead(chain, coordinate, candidate.position[coordinate])",
         "0.3",
     ),
     "rough coordinates": (
@@ -134,6 +145,8 @@ CASES = {
         "old + dial[0] * normal",
         "0.3 * old + dial[0] * normal",
     ),
+    "spike jumps": (entries.held_sweep, on_spikes, " - log_chance_around(spike, new)", " * 0.0"),
+    "partners": (entries.held_sweep, on_spikes, "else -math.inf", "else 0.0"),
     "user's proposal": (
         entries.user_proposals,
         with_proposal,

@@ -95,6 +95,14 @@ def test_a_wall_far_from_the_mass_does_not_cost_the_gradient_kernel():
     assert model.sample(seed=1, progress=False).run.kernel == "hmc"
 
 
+@pytest.mark.parametrize(("noise", "is_moved_singly"), [(1, True), (0.01, False)])
+def test_a_spike_costs_the_gradient_kernel_only_if_it_is_sharper_than_the_data(noise, is_moved_singly):
+    case = CASES["spike_and_slab"]
+    fit = sample(case["model"].replace("Normal(b, 1)", f"Normal(b, {noise})"), case["data"])
+    assert fit.ok
+    assert any("spikes along 10 of" in note for note in fit.notes) == is_moved_singly
+
+
 def test_more_modes_than_can_be_listed_are_tempered(assert_mean):
     case = CASES["five_unknown_signs"]
     fit = sample(case["model"], {"y": [4] * 9}, draws=20_000)

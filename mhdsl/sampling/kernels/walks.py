@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 
 from mhdsl.machine.inlining import compiled
+from mhdsl.sampling.kernels.spikes import around_spike, draw_partner, is_in_slab, log_chance_around
 from mhdsl.sampling.native.lowering import call_model, shifted
 from mhdsl.sampling.native.points import copy_point, evaluate, metropolis, place, try_whitened, tune
 from mhdsl.sampling.native.random import fill_normal, normal, uniform
-from mhdsl.sampling.native.state import DIAL, WARMING, Chain
+from mhdsl.sampling.native.state import DIAL, SPIKE, WARMING, Chain
 from mhdsl.sampling.native.vectors import add_scaled, dot, set_scaled
 from mhdsl.target import DENSITY
 
@@ -17,6 +18,7 @@ HELD_AIM = 0.4
 FEW_VALUES = 6
 SCOUTING_AIM = 0.25  # well under the 1/2 of a slope, so that steps grow there
 LONG_JUMP_RATE = 0.35
+LONG_JUMP_RATE_AT_A_SPIKE, SPIKE_JUMP_SHARE, PARTNER_RATE = 0.75, 0.8, 0.5
 FOLLOWING_RATE = 0.9
 LONGEST_INTEGER_STEP = 1e15  # doubles hold whole numbers exactly a little beyond this
 
@@ -76,15 +78,41 @@ def _lead(chain: Chain, coordinate: int, value: float) -> float:
     return value if coordinate < chain.model.dimension else math.copysign(math.log1p(abs(value)), value)
 
 
+@compiled
+def _shift(chain: Chain, k: int, new: float, is_followed: bool) -> None:
+    """Set swept coordinate k of the candidate. Shifting the free ones with it preserves volume."""
+    coordinate, candidate = chain.order[chain.model.size - chain.swept + k], chain.candidate
+    if is_followed:
+        change = _lead(chain, coordinate, new) - _lead(chain, coordinate, candidate.position[coordinate])
+        add_scaled(candidate.whitened, change, shifted(chain.followers, k * chain.free), chain.free)
+        place(chain, candidate)
+    candidate.position[coordinate] = new
+
+
+@compiled
+def _offset_by_partner(chain: Chain, k: int, change: float, is_followed: bool) -> float:
+    """Let a rival predictor make up for a change. Returns the log Hastings ratio of choosing it."""
+    partner = draw_partner(chain, k)
+    if partner < 0:
+        return 0.0
+    old = chain.current.position[chain.order[chain.model.size - chain.swept + partner]]
+    _shift(chain, partner, old + change * chain.partners[k * chain.swept + partner], is_followed)
+    return 0.0 if is_in_slab(chain, partner, chain.candidate.position) else -math.inf
+
+
 def held_sweep(chain: Chain) -> None:
-    """A step for each swept coordinate in turn. Shifting the free ones with it preserves volume."""
+    """A step for each swept coordinate in turn."""
     model, candidate, total = chain.model, chain.candidate, 0.0
     for k in range(chain.swept):
         coordinate = chain.order[model.size - chain.swept + k]
         dial, old = shifted(chain.coordinate_dials, DIAL * coordinate), chain.current.position[coordinate]
-        is_local = uniform(chain.random) > LONG_JUMP_RATE
-        log_hastings = 0.0
-        if coordinate < model.dimension:
+        spike, log_hastings = shifted(chain.spikes, SPIKE * k), 0.0
+        has_spike = spike[1] > 0.0
+        is_local = uniform(chain.random) > (LONG_JUMP_RATE_AT_A_SPIKE if has_spike else LONG_JUMP_RATE)
+        if has_spike and not is_local and uniform(chain.random) < SPIKE_JUMP_SHARE:
+            new = around_spike(chain, spike)
+            log_hastings = log_chance_around(spike, old) - log_chance_around(spike, new)
+        elif coordinate < model.dimension:
             new = old + dial[0] * normal(chain.random) / (1.0 if is_local else uniform(chain.random))
         elif not is_local and uniform(chain.random) < 0.5:  # for a count that spans orders of magnitude
             new = old + integer_jump(chain, 1.0 + abs(old))
@@ -92,11 +120,10 @@ def held_sweep(chain: Chain) -> None:
         else:
             new = old + _integer_change(chain, coordinate, is_local, dial[0])
         copy_point(chain, candidate, chain.current)
-        candidate.position[coordinate] = new
-        if chain.has_followers and uniform(chain.random) < FOLLOWING_RATE:
-            change = _lead(chain, coordinate, new) - _lead(chain, coordinate, old)
-            add_scaled(candidate.whitened, change, shifted(chain.followers, k * chain.free), chain.free)
-            place(chain, candidate)
+        is_followed = chain.has_followers > 0 and uniform(chain.random) < FOLLOWING_RATE
+        _shift(chain, k, new, is_followed)
+        if has_spike and not is_local and uniform(chain.random) < PARTNER_RATE:
+            log_hastings += _offset_by_partner(chain, k, new - old, is_followed)
         evaluate(chain, candidate, DENSITY)
         acceptance = metropolis(chain, log_hastings)
         if is_local and chain.adaptation == WARMING:

@@ -19,6 +19,7 @@ MAX_DEPTH = 10
 WORK_VECTORS = 2 * MAX_DEPTH + 4
 # A dial is an adapted step: its size, how often its error has changed sign, and the last error.
 DIAL = 3
+SPIKE = 3  # numbers: its centre, its width (0 if there is none), and the sd of log distances proposed from it
 FROZEN, WARMING, DIMINISHING = range(3)
 CLAIM_DEGREES = 8.0  # of freedom, of the Student t with which a mode claims a position
 
@@ -134,6 +135,8 @@ class Chain(Struct):
     ranges: Doubles  # for each integer, the lowest start and how far above it the highest is
     followers: Doubles  # for each swept coordinate, how the whitened ones move with it
     has_followers: int
+    spikes: Doubles  # one for each swept coordinate
+    partners: Doubles  # for each pair of those that have spikes, how the second may move with the first
     iterations: int  # that the optimiser may take
     tolerance: float  # a smaller rise in the log density ends its climb
 

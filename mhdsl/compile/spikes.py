@@ -1,0 +1,63 @@
+"""Finding the priors that mix a narrow part with a wide one, by simulating each part."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from sympy import Symbol
+
+from mhdsl.compile.starts import Starts, components
+from mhdsl.model.checked import Draw
+from mhdsl.simulation.ancestral import can_simulate
+from mhdsl.target import Floats, Spikes
+
+SMALLEST_CONTRAST = 5.0  # between the widest part and a spike
+OVERLAP = 3.0  # widths; parts that are further apart make separate modes, for the search to find
+MOST_STATES = 8
+SDS_PER_MEDIAN_DEVIATION = 1.48  # of a normal
+
+Values = dict[Symbol, Floats]
+
+
+def find_spikes(maker: Starts, starts: Floats, constrain: Callable[[Floats], Values]) -> Spikes | None:
+    """The narrowest part of each coordinate's prior, if it lies within a much wider one."""
+    found = []
+    for block, columns in maker.coordinates.slices.items():
+        if block.integer or block.draw.law.shape or block.draw in maker.recentred:
+            continue
+        parts = [
+            maker.redrawn(starts, constrain(starts) | given, {block.draw: alone})[:, columns]
+            for alone, given in _parts(maker, block.draw, *starts[:, columns].shape)
+        ]
+        if len(parts) > 1:
+            found.append(_narrowest(np.array(parts), np.arange(columns.start, columns.stop)))
+    coordinates, *rest = np.hstack([np.empty((4, 0)), *found])
+    return Spikes(coordinates.astype(np.intp), *rest) if len(coordinates) else None
+
+
+def _parts(maker: Starts, draw: Draw, count: int, size: int) -> Iterator[tuple[Draw, Values]]:
+    """Each component of a mixture, or the prior under each value of a discrete unknown that is summed out."""
+    yield from ((alone, {}) for alone in components(draw))
+    joint, evaluator = maker.coordinates.joint, maker.model.evaluator
+    for summed in joint.summed:
+        symbol = summed.draws[0].variable.symbol
+        is_read = symbol in joint.ancestors([draw.law.dependencies])
+        # Coordinates that share an indicator can change state only together, by a jump between modes.
+        is_shared = math.prod(evaluator.shape(symbol)) < size
+        if is_read and not is_shared and can_simulate(draw) and evaluator.is_fixed(summed.low):
+            low, states = evaluator.integer(summed.low), evaluator.integer(summed.states)
+            for value in range(low, low + min(states, MOST_STATES)):
+                yield draw, {symbol: np.full((count, *evaluator.shape(symbol)), float(value))}
+
+
+def _narrowest(parts: Floats, coordinates: Floats) -> Floats:
+    """The fields of `Spikes`, from simulated values that are given as (parts, draws, coordinates)."""
+    centers = np.median(parts, axis=1)
+    widths = SDS_PER_MEDIAN_DEVIATION * np.median(np.abs(parts - centers[:, None]), axis=1)
+    narrowest = widths.argmin(0), np.arange(len(coordinates))
+    center, width = centers[narrowest], widths[narrowest]
+    widest, furthest = widths.max(0), np.abs(centers - center).max(0)
+    is_spike = (width > 0) & (widest > SMALLEST_CONTRAST * width) & (furthest < OVERLAP * widest)
+    return np.array([coordinates, center, width, furthest + widest])[:, is_spike]
