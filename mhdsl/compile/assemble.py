@@ -140,7 +140,9 @@ class Assembly:
         maker = Starts(coordinates, {site.block.draw for site in self.sites})
         starts = maker.dispersed(constrain)
         walls = _has_bounds(printed) or has_walls(replace(target, starts=starts))
-        suggested, spikes = maker.at_components(starts, constrain), find_spikes(maker, starts, constrain)
+        suggested = maker.at_components(starts, constrain)
+        from_printed = self.refit.bound_to(target).from_printed if self.refit else np.asarray
+        spikes = find_spikes(maker, starts, constrain, from_printed)
         return replace(product, starts=starts, mode_starts=suggested, spikes=spikes, has_walls=walls)
 
 

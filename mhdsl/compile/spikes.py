@@ -13,7 +13,8 @@ from mhdsl.model.checked import Draw
 from mhdsl.simulation.ancestral import can_simulate
 from mhdsl.target import Floats, Spikes
 
-SMALLEST_CONTRAST = 5.0  # between the widest part and a spike
+# Between the widest part and a spike. Single moves are slow for many coordinates, and fight recentring.
+CONTRAST, CONTRAST_IF_COSTLY, FEW = 5.0, 20.0, 100
 OVERLAP = 3.0  # widths; parts that are further apart make separate modes, for the search to find
 MOST_STATES = 8
 SDS_PER_MEDIAN_DEVIATION = 1.48  # of a normal
@@ -21,18 +22,27 @@ SDS_PER_MEDIAN_DEVIATION = 1.48  # of a normal
 Values = dict[Symbol, Floats]
 
 
-def find_spikes(maker: Starts, starts: Floats, constrain: Callable[[Floats], Values]) -> Spikes | None:
+@np.errstate(all="ignore")
+def find_spikes(
+    maker: Starts,
+    starts: Floats,
+    constrain: Callable[[Floats], Values],
+    from_printed: Callable[[Floats], Floats],
+) -> Spikes | None:
     """The narrowest part of each coordinate's prior, if it lies within a much wider one."""
     found = []
     for block, columns in maker.coordinates.slices.items():
-        if block.integer or block.draw.law.shape or block.draw in maker.recentred:
+        if block.integer or block.draw.law.shape:
             continue
-        parts = [
-            maker.redrawn(starts, constrain(starts) | given, {block.draw: alone})[:, columns]
-            for alone, given in _parts(maker, block.draw, *starts[:, columns].shape)
-        ]
+        count, size = starts[:, columns].shape
+        simulated = (
+            maker.simulated_positions(constrain(starts) | given, {block.draw: alone}, count)
+            for alone, given in _parts(maker, block.draw, count, size)
+        )
+        parts = [from_printed(positions)[:, columns] for positions in simulated]
+        contrast = CONTRAST_IF_COSTLY if size > FEW or block.draw in maker.recentred else CONTRAST
         if len(parts) > 1:
-            found.append(_narrowest(np.array(parts), np.arange(columns.start, columns.stop)))
+            found.append(_narrowest(np.array(parts), np.arange(columns.start, columns.stop), contrast))
     coordinates, *rest = np.hstack([np.empty((4, 0)), *found])
     return Spikes(coordinates.astype(np.intp), *rest) if len(coordinates) else None
 
@@ -52,12 +62,12 @@ def _parts(maker: Starts, draw: Draw, count: int, size: int) -> Iterator[tuple[D
                 yield draw, {symbol: np.full((count, *evaluator.shape(symbol)), float(value))}
 
 
-def _narrowest(parts: Floats, coordinates: Floats) -> Floats:
+def _narrowest(parts: Floats, coordinates: Floats, contrast: float) -> Floats:
     """The fields of `Spikes`, from simulated values that are given as (parts, draws, coordinates)."""
     centers = np.median(parts, axis=1)
     widths = SDS_PER_MEDIAN_DEVIATION * np.median(np.abs(parts - centers[:, None]), axis=1)
     narrowest = widths.argmin(0), np.arange(len(coordinates))
     center, width = centers[narrowest], widths[narrowest]
     widest, furthest = widths.max(0), np.abs(centers - center).max(0)
-    is_spike = (width > 0) & (widest > SMALLEST_CONTRAST * width) & (furthest < OVERLAP * widest)
+    is_spike = (width > 0) & (widest > contrast * width) & (furthest < OVERLAP * widest)
     return np.array([coordinates, center, width, furthest + widest])[:, is_spike]

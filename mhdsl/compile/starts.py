@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sympy import Symbol
 
 from mhdsl.model.checked import Draw
-from mhdsl.model.laws import Mixture
+from mhdsl.model.laws import Law, Mixture, Truncated
 from mhdsl.simulation.ancestral import can_simulate, simulate
 from mhdsl.symbolic.coordinates import Coordinates
 from mhdsl.target import Floats
@@ -43,7 +43,7 @@ class Starts:
         box = self.generator.uniform(-HALF_WIDTH, HALF_WIDTH, (count, size))
         for block, columns in self.coordinates.slices.items():
             box[:, columns] = box[:, columns].round() if block.integer else box[:, columns]
-        return self.redrawn(box, constrain(box), {draw: draw for draw in self.simulated})
+        return self._redrawn(box, constrain(box), {draw: draw for draw in self.simulated})
 
     def at_components(
         self, starts: Floats, constrain: Callable[[Floats], dict[Symbol, Floats]]
@@ -52,7 +52,7 @@ class Starts:
         some = starts[:STARTS_FOR_A_COMPONENT]
         joint = self.coordinates.joint
         found = [
-            self.redrawn(some, constrain(some), {block.draw: alone})
+            self._redrawn(some, constrain(some), {block.draw: alone})
             for block in joint.blocks
             for alone in components(block.draw)
         ]
@@ -61,14 +61,15 @@ class Starts:
             summed.draws[0].variable.symbol in read for summed in joint.summed
         ):  # a mixture in all but name
             priors = {draw: draw for draw in self.model.priors if can_simulate(draw)}
-            found.append(self.redrawn(starts, constrain(starts), priors))
+            found.append(self._redrawn(starts, constrain(starts), priors))
         return np.concatenate(found) if found else None
 
     @np.errstate(all="ignore")
-    def redrawn(self, positions: Floats, parameters: dict[Symbol, Floats], draws: dict[Draw, Draw]) -> Floats:
-        if not draws:
-            return positions
-        count, evaluator = len(positions), self.model.evaluator
+    def simulated_positions(
+        self, parameters: dict[Symbol, Floats], draws: dict[Draw, Draw], count: int
+    ) -> Floats:
+        """In the coordinates that `derive` prints, with each key's variable drawn afresh from its value."""
+        evaluator = self.model.evaluator
         given = {symbol: values.copy() for symbol, values in parameters.items()}
         for draw in draws:
             if draw.variable.symbol in given:
@@ -77,7 +78,15 @@ class Starts:
                 given[draw.variable.symbol].reshape(count, -1)[:, places] = np.nan
         simulation = simulate(self.model, list(draws.values()), count, self.generator, given)
         changed = {draw.variable.symbol: simulation.array(draw.variable.symbol) for draw in draws}
-        drawn, result = self.coordinates.positions(parameters | changed, count), positions.copy()
+        return self.coordinates.positions(parameters | changed, count)
+
+    @np.errstate(all="ignore")
+    def _redrawn(
+        self, positions: Floats, parameters: dict[Symbol, Floats], draws: dict[Draw, Draw]
+    ) -> Floats:
+        if not draws:
+            return positions
+        drawn, result = self.simulated_positions(parameters, draws, len(positions)), positions.copy()
         for block, columns in self.coordinates.slices.items():
             if block.draw in draws and block.draw not in self.recentred:
                 values = drawn[:, columns]
@@ -90,8 +99,13 @@ class Starts:
 
 def components(draw: Draw) -> list[Draw]:
     """The statement with each component of its mixture alone, where that can be simulated."""
-    laws = draw.law.components if isinstance(draw.law, Mixture) else ()
-    return [alone for law in laws if can_simulate(alone := replace(draw, law=law))]
+    return [alone for law in _alternatives(draw.law) if can_simulate(alone := replace(draw, law=law))]
+
+
+def _alternatives(law: Law) -> Sequence[Law]:
+    if isinstance(law, Truncated):
+        return [replace(law, inner=inner) for inner in _alternatives(law.inner)]
+    return law.components if isinstance(law, Mixture) else ()
 
 
 def _is_too_vague(logarithms: Floats) -> NDArray[np.bool_]:

@@ -134,7 +134,7 @@ def _location_scale(law: Law, support: tuple[Expr, Expr]) -> tuple[Any, Any] | N
         declared = law.distribution.location_scale
         return declared(*law.arguments) if declared and support == law.support else None
     if isinstance(law, Mixture):
-        return _common([_location_scale(component, support) for component in law.components])
+        return _narrowest([_location_scale(component, support) for component in law.components])
     if isinstance(law, Truncated) and support == (0, oo) and law.inner.support == REAL_LINE:
         found = _location_scale(law.inner, REAL_LINE)
         return (log(found[1]), 1) if found and found[0] == 0 else None
@@ -143,12 +143,16 @@ def _location_scale(law: Law, support: tuple[Expr, Expr]) -> tuple[Any, Any] | N
     return None
 
 
-def _common(components: list[tuple[Any, Any] | None]) -> tuple[Any, Any] | None:
-    """The narrowest, if all have one location and their scales are in fixed, moderate ratios."""
+def _narrowest(components: list[tuple[Any, Any] | None]) -> tuple[Any, Any] | None:
+    """Of components that have one location, if it can be told which that is."""
     found = [(S(location), S(scale)) for location, scale in filter(None, components)]
     if len(found) < len(components) or len({location for location, _ in found}) > 1:
         return None
-    ratios = [scale / found[0][1] for _, scale in found]
-    if not all(ratio.is_number for ratio in ratios) or max(ratios) > WIDEST_CONTAMINATION * min(ratios):
-        return None
-    return found[ratios.index(min(ratios))]
+    location, scales = found[0][0], [scale for _, scale in found]
+    ratios = [scale / scales[0] for scale in scales]
+    if not all(ratio.is_number for ratio in ratios):
+        known = [scale for scale in scales if scale.is_number]
+        return (location, min(known)) if known else None
+    if location.is_number and max(ratios) > WIDEST_CONTAMINATION * min(ratios):
+        return None  # a spike that stays put; the draws in its slab mix better centred
+    return location, scales[ratios.index(min(ratios))]
