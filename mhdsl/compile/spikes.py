@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 
@@ -30,21 +31,24 @@ def find_spikes(
     from_printed: Callable[[Floats], Floats],
 ) -> Spikes | None:
     """The narrowest part of each coordinate's prior, if it lies within a much wider one."""
-    found = []
+    found, count = [], len(starts)
+    parameters = functools.cache(lambda: constrain(starts))
+    printed = functools.cache(lambda: maker.coordinates.positions(parameters(), count))
     for block, columns in maker.coordinates.slices.items():
         if block.integer or block.draw.law.shape:
             continue
-        count, size = starts[:, columns].shape
-        simulated = (
-            maker.simulated_positions(constrain(starts) | given, {block.draw: alone}, count)
-            for alone, given in _parts(maker, block.draw, count, size)
-        )
-        parts = [from_printed(positions)[:, columns] for positions in simulated]
-        contrast = CONTRAST_IF_COSTLY if size > FEW or block.draw in maker.recentred else CONTRAST
+        coordinates, parts = np.arange(columns.start, columns.stop), []
+        is_recentred = block.draw in maker.recentred
+        for alone, given in _parts(maker, block.draw, count, len(coordinates)):
+            positions = printed().copy()
+            drawn = maker.simulated_positions(parameters() | given, {block.draw: alone}, count)
+            positions[:, columns] = drawn[:, columns]
+            parts.append((from_printed(positions) if is_recentred else positions)[:, columns])
         if len(parts) > 1:
-            found.append(_narrowest(np.array(parts), np.arange(columns.start, columns.stop), contrast))
-    coordinates, *rest = np.hstack([np.empty((4, 0)), *found])
-    return Spikes(coordinates.astype(np.intp), *rest) if len(coordinates) else None
+            contrast = CONTRAST_IF_COSTLY if is_recentred or len(coordinates) > FEW else CONTRAST
+            found.append(_narrowest(np.array(parts), coordinates, contrast))
+    spiked, *rest = np.hstack([np.empty((4, 0)), *found])
+    return Spikes(spiked.astype(np.intp), *rest) if len(spiked) else None
 
 
 def _parts(maker: Starts, draw: Draw, count: int, size: int) -> Iterator[tuple[Draw, Values]]:

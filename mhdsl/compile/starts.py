@@ -51,11 +51,9 @@ class Starts:
         """Starts in each component of each prior that is a mixture, however small its weight."""
         some = starts[:STARTS_FOR_A_COMPONENT]
         joint = self.coordinates.joint
-        found = [
-            self._redrawn(some, constrain(some), {block.draw: alone})
-            for block in joint.blocks
-            for alone in components(block.draw)
-        ]
+        choices = [{block.draw: alone} for block in joint.blocks for alone in components(block.draw)]
+        parameters = constrain(some) if choices else {}
+        found = [self._redrawn(some, parameters, choice) for choice in choices]
         read = joint.ancestors(block.draw.law.dependencies for block in joint.blocks)
         if any(
             summed.draws[0].variable.symbol in read for summed in joint.summed
@@ -64,11 +62,10 @@ class Starts:
             found.append(self._redrawn(starts, constrain(starts), priors))
         return np.concatenate(found) if found else None
 
-    @np.errstate(all="ignore")
     def simulated_positions(
         self, parameters: dict[Symbol, Floats], draws: dict[Draw, Draw], count: int
     ) -> Floats:
-        """In the coordinates that `derive` prints, with each key's variable drawn afresh from its value."""
+        """Each key's variable drawn afresh from its value, in the printed coordinates. The rest are NaN."""
         evaluator = self.model.evaluator
         given = {symbol: values.copy() for symbol, values in parameters.items()}
         for draw in draws:
@@ -78,7 +75,8 @@ class Starts:
                 given[draw.variable.symbol].reshape(count, -1)[:, places] = np.nan
         simulation = simulate(self.model, list(draws.values()), count, self.generator, given)
         changed = {draw.variable.symbol: simulation.array(draw.variable.symbol) for draw in draws}
-        return self.coordinates.positions(parameters | changed, count)
+        blocks = [block for block in self.coordinates.slices if block.draw in draws]
+        return self.coordinates.positions(parameters | changed, count, blocks)
 
     @np.errstate(all="ignore")
     def _redrawn(

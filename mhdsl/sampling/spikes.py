@@ -70,12 +70,10 @@ def _curvatures(
 def _followers(target: Target, position: Floats, across: Floats, own: Floats, sds: Floats) -> Floats:
     """The coordinates most tied to the spiked ones, by regression. `sds` is 0 for any that cannot follow."""
     ties = np.nan_to_num(np.abs(across) * sds / np.sqrt(own)[:, None]).max(0)
-    chosen = np.argsort(-ties, kind="stable")[
-        : min(np.count_nonzero(ties > SMALLEST_COUPLING), MOST_FOLLOWERS)
-    ]
+    count = min(np.count_nonzero(ties > SMALLEST_COUPLING), MOST_FOLLOWERS)
+    chosen = np.argsort(-ties, kind="stable")[:count]
     followers, scale = np.zeros_like(across), sds[chosen]
-    block = _curvatures(target, position, chosen, position[chosen], 0.01 * scale)[:, chosen] * np.outer(
-        scale, scale
-    )
+    rows = _curvatures(target, position, chosen, position[chosen], 0.01 * scale)
+    block = rows[:, chosen] * np.outer(scale, scale)
     followers[:, chosen] = -(across[:, chosen] * scale) @ np.linalg.pinv(block, 1e-8, hermitian=True) * scale
     return followers

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -42,10 +42,13 @@ class Coordinates:
         """Knows the parameters and every named expression."""
         return self.joint.model.evaluator.branch(count, parameters)
 
-    def positions(self, parameters: Mapping[Symbol, Floats], count: int) -> Floats:
-        evaluator, positions = self.knowing(parameters, count), np.empty((count, self.size))
-        for block, columns in self.slices.items():
-            grid = evaluator.grid(block.rows).for_draws(count)
+    def positions(
+        self, parameters: Mapping[Symbol, Floats], count: int, blocks: Iterable[Block] | None = None
+    ) -> Floats:
+        """If only some `blocks` are wanted, the coordinates of the others are NaN."""
+        evaluator, positions = self.knowing(parameters, count), np.full((count, self.size), np.nan)
+        for block in self.slices if blocks is None else blocks:
+            grid, columns = evaluator.grid(block.rows).for_draws(count), self.slices[block]
             values = np.broadcast_to(evaluator.at(block.forward, grid), grid.shape)
             positions[:, columns] = values.reshape(count, columns.stop - columns.start)
         return positions

@@ -7,6 +7,7 @@ import math
 from mhdsl.machine.inlining import compiled
 from mhdsl.sampling.native.layout import Doubles
 from mhdsl.sampling.native.lowering import shifted
+from mhdsl.sampling.native.points import swept_coordinate
 from mhdsl.sampling.native.random import normal, uniform
 from mhdsl.sampling.native.state import SPIKE, Chain
 
@@ -30,7 +31,7 @@ def log_chance_around(spike: Doubles, value: float) -> float:
 def is_in_slab(chain: Chain, k: int, position: Doubles) -> bool:
     """Whether swept coordinate k has a spike, and is outside it."""
     spike = shifted(chain.spikes, SPIKE * k)
-    value = position[chain.order[chain.model.size - chain.swept + k]]
+    value = position[swept_coordinate(chain, k)]
     return spike[1] > 0.0 and abs(value - spike[0]) > EDGE * spike[1]
 
 

@@ -7,7 +7,15 @@ import math
 from mhdsl.machine.inlining import compiled
 from mhdsl.sampling.kernels.spikes import around_spike, draw_partner, is_in_slab, log_chance_around
 from mhdsl.sampling.native.lowering import call_model, shifted
-from mhdsl.sampling.native.points import copy_point, evaluate, metropolis, place, try_whitened, tune
+from mhdsl.sampling.native.points import (
+    copy_point,
+    evaluate,
+    metropolis,
+    place,
+    swept_coordinate,
+    try_whitened,
+    tune,
+)
 from mhdsl.sampling.native.random import fill_normal, normal, uniform
 from mhdsl.sampling.native.state import DIAL, SPIKE, WARMING, Chain
 from mhdsl.sampling.native.vectors import add_scaled, dot, set_scaled
@@ -81,7 +89,7 @@ def _lead(chain: Chain, coordinate: int, value: float) -> float:
 @compiled
 def _shift(chain: Chain, k: int, new: float, is_followed: bool) -> None:
     """Set swept coordinate k of the candidate. Shifting the free ones with it preserves volume."""
-    coordinate, candidate = chain.order[chain.model.size - chain.swept + k], chain.candidate
+    coordinate, candidate = swept_coordinate(chain, k), chain.candidate
     if is_followed:
         change = _lead(chain, coordinate, new) - _lead(chain, coordinate, candidate.position[coordinate])
         add_scaled(candidate.whitened, change, shifted(chain.followers, k * chain.free), chain.free)
@@ -95,7 +103,7 @@ def _offset_by_partner(chain: Chain, k: int, change: float, is_followed: bool) -
     partner = draw_partner(chain, k)
     if partner < 0:
         return 0.0
-    old = chain.current.position[chain.order[chain.model.size - chain.swept + partner]]
+    old = chain.current.position[swept_coordinate(chain, partner)]
     _shift(chain, partner, old + change * chain.partners[k * chain.swept + partner], is_followed)
     return 0.0 if is_in_slab(chain, partner, chain.candidate.position) else -math.inf
 
@@ -104,7 +112,7 @@ def held_sweep(chain: Chain) -> None:
     """A step for each swept coordinate in turn."""
     model, candidate, total = chain.model, chain.candidate, 0.0
     for k in range(chain.swept):
-        coordinate = chain.order[model.size - chain.swept + k]
+        coordinate = swept_coordinate(chain, k)
         dial, old = shifted(chain.coordinate_dials, DIAL * coordinate), chain.current.position[coordinate]
         spike, log_hastings = shifted(chain.spikes, SPIKE * k), 0.0
         has_spike = spike[1] > 0.0

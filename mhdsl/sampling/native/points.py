@@ -20,6 +20,12 @@ def vector(chain: Chain, index: int) -> Doubles:
 
 
 @compiled
+def swept_coordinate(chain: Chain, k: int) -> int:
+    """Its place in a position."""
+    return chain.order[chain.model.size - chain.swept + k]
+
+
+@compiled
 def copy_point(chain: Chain, out: Point, source: Point) -> None:
     copy(out.whitened, source.whitened, 2 * (chain.free + chain.model.size))
     out.density, out.known = source.density, source.known
