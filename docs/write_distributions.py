@@ -5,8 +5,8 @@ from pathlib import Path
 
 import sympy
 
-from mhdsl.algebra.primitive import plain
 from mhdsl.distributions import REGISTRY
+from mhdsl.functions.primitive import plain
 
 STRUCTURES = {
     "simplex": "a simplex",

@@ -7,7 +7,7 @@ from mhdsl.errors import DataError, Error, ModelError
 
 if TYPE_CHECKING:
     from mhdsl.api import Model, load, parse
-    from mhdsl.notebook import load_ipython_extension
+    from mhdsl.cli.notebook import load_ipython_extension
     from mhdsl.plugins import register
     from mhdsl.results.comparison import compare
     from mhdsl.results.files import load_fit
@@ -23,7 +23,7 @@ _HOMES = {
     "Model": "api",
     "load": "api",
     "parse": "api",
-    "load_ipython_extension": "notebook",
+    "load_ipython_extension": "cli.notebook",
     "register": "plugins",
     "compare": "results.comparison",
     "load_fit": "results.files",

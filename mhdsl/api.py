@@ -14,23 +14,23 @@ from numpy.typing import ArrayLike
 from mhdsl.data.dataset import Dataset
 from mhdsl.density import Density, Morphed
 from mhdsl.errors import DataError, Error, Source, did_you_mean
+from mhdsl.sampling.target import Floats, Target
 from mhdsl.syntax import parser, tree
-from mhdsl.target import Floats, Target
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-    from mhdsl.compile.product import Product
+    from mhdsl.codegen.compiled import CompiledModel
     from mhdsl.derivation.page import Derivation
     from mhdsl.machine.store import Entry
     from mhdsl.model.checked import CheckedModel
+    from mhdsl.passes.joint import Joint
     from mhdsl.pipeline import Pipeline
     from mhdsl.prepared import Prepared
     from mhdsl.results.fit import Fit
     from mhdsl.results.posterior import Quantity
     from mhdsl.results.predictions import Predictions
     from mhdsl.sampling.morph import Morph
-    from mhdsl.symbolic.joint import Joint
 
 
 def load(path: str | os.PathLike[str], data: object = None) -> Model:
@@ -122,7 +122,7 @@ class Model(Density):
         return prepared
 
     @property
-    def program(self) -> Product:
+    def program(self) -> CompiledModel:
         """What the compiler made. Its `source` is the generated Python."""
         return self.prepared.product
 
@@ -175,7 +175,7 @@ class Model(Density):
 
     def tails(self) -> Any:
         """How light the tails are, and the morph that they call for."""
-        from mhdsl.tails.analysis import tails
+        from mhdsl.analysis.tails.analysis import tails
 
         return tails(self.joint, self.log_density_and_gradient, lambda: self.dimension)
 
@@ -227,7 +227,7 @@ class Model(Density):
         return (entry.remembered(advise) if entry else advise())[0]
 
     def _explain(self, position: Floats) -> Error:
-        from mhdsl.symbolic.explain import explain
+        from mhdsl.analysis.explain import explain
 
         pipeline, shown = self.pipeline, self.program.shown(self.target, self.target.settings, position[None])
         known = pipeline.with_coordinates(pipeline.outline.parameters(shown, 1), 1)
@@ -273,6 +273,6 @@ class Model(Density):
 
 
 def _morpher(target: Target, morph: Morph, scale: Floats | None = None) -> Any:
-    from mhdsl.compile.morph import morphed
+    from mhdsl.codegen.morph import morphed
 
     return morphed(target, morph, scale)

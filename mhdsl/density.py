@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mhdsl.errors import Error
-from mhdsl.target import Floats, Target
+from mhdsl.sampling.target import Floats, Target
 
 if TYPE_CHECKING:
     from mhdsl.api import Model
@@ -52,7 +52,7 @@ class Morphed(Density):
     """A model's density in γ, where its coordinates are center + h(γ)."""
 
     def __init__(self, model: Model, morph: Morph) -> None:
-        from mhdsl.compile.morph import morphed
+        from mhdsl.codegen.morph import morphed
 
         self.model, self.morph, self._target = model, morph, morphed(model.target, morph)
 

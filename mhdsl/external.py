@@ -13,9 +13,9 @@ import numpy as np
 import sympy
 from numpy.typing import ArrayLike, NDArray
 
-from mhdsl.algebra.primitive import plain
-from mhdsl.compile.morph import morphed
+from mhdsl.codegen.morph import morphed
 from mhdsl.errors import Error, did_you_mean
+from mhdsl.functions.primitive import plain
 from mhdsl.machine.loading import Code
 from mhdsl.results.fit import Fit
 from mhdsl.results.posterior import Axis, Inputs, Quantity
@@ -25,7 +25,7 @@ from mhdsl.sampling import chains, evaluate
 from mhdsl.sampling.limits import finite_array
 from mhdsl.sampling.native.entries import installed
 from mhdsl.sampling.run import Options, Run
-from mhdsl.target import GRADIENT, Compiled, Floats, Target
+from mhdsl.sampling.target import GRADIENT, Compiled, Floats, Target
 from mhdsl.transforms.scalar import Transform, default_transform
 
 Support = str | tuple[float, float]
@@ -83,13 +83,13 @@ def _transformed_density() -> Compiled:
         return tuple(sympy.Float(e) if e.is_number else e for e in results)
 
     def build() -> Code:
-        from mhdsl.compile.foreign import transformed_density
+        from mhdsl.codegen.foreign import transformed_density
 
         return transformed_density(
             "transformed", [derived(*ends) for ends in SUPPORTS.values()], (_X, _LOW, _HIGH)
         )
 
-    return installed("transformed", build, "external.py", "compile/foreign.py", "transforms/scalar.py")
+    return installed("transformed", build, "external.py", "codegen/foreign.py", "transforms/scalar.py")
 
 
 def _is_jitted(function: Any) -> bool:
@@ -97,7 +97,7 @@ def _is_jitted(function: Any) -> bool:
 
 
 def _from_numba(*arguments: Any) -> Compiled:
-    from mhdsl.compile.foreign import from_numba
+    from mhdsl.codegen.foreign import from_numba
 
     return from_numba(*arguments)
 

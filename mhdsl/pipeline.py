@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sympy import Symbol
 
+from mhdsl.analysis.outline import Outline
 from mhdsl.data.dataset import Dataset
 from mhdsl.errors import DataError, Error, Source, did_you_mean
-from mhdsl.evaluation.grid import DRAW
+from mhdsl.ir.grid import DRAW
 from mhdsl.model.build import check_model
-from mhdsl.model.laws import Mixture
+from mhdsl.model.distributions import Mixture
 from mhdsl.model.propriety import require_samplable
-from mhdsl.symbolic.discrete import summed_out
-from mhdsl.symbolic.inline import inlined
-from mhdsl.symbolic.joint import Joint, joint_of
-from mhdsl.symbolic.outline import Outline
+from mhdsl.passes.inline import inlined
+from mhdsl.passes.joint import Joint, joint_of
+from mhdsl.passes.marginalise import summed_out
+from mhdsl.sampling.target import Floats
 from mhdsl.syntax import tree
-from mhdsl.target import Floats
 
 if TYPE_CHECKING:
-    from mhdsl.compile.assemble import Assembly
-    from mhdsl.evaluation.evaluator import Evaluator
+    from mhdsl.codegen.assemble import Assembly
+    from mhdsl.ir.evaluator import Evaluator
 
 NUMBERS_AT_A_TIME = 1 << 21  # of the largest array, over a block of draws
 
@@ -49,7 +49,7 @@ class Pipeline:
 
     @cached_property
     def assembly(self) -> Assembly:
-        from mhdsl.compile.assemble import Assembly
+        from mhdsl.codegen.assemble import Assembly
         from mhdsl.machine.threads import one_blas_thread
 
         with one_blas_thread():
@@ -67,15 +67,19 @@ class Pipeline:
     @property
     def notes(self) -> tuple[str, ...]:
         dataset = self.checked.dataset
-        names = [summed.draws[0].variable.name for summed in self.joint.summed]
+        names = [summed.sites[0].variable.name for summed in self.joint.summed]
         summed = (f"`{name}` is summed out; its draws are recovered when asked for." for name in names)
         return tuple(dict.fromkeys([*(dataset.notes if dataset else ()), *self.checked.notes, *summed]))
 
     @property
     def has_mixture(self) -> bool:
-        laws = (law for draw in self.checked.draws for law in draw.law.all_laws())
+        distributions = (
+            distribution for site in self.checked.sites for distribution in site.distribution.nested()
+        )
         return bool(self.joint.summed) or any(
-            isinstance(law, Mixture) and not self.checked.evaluator.is_fixed(law.dependencies) for law in laws
+            isinstance(distribution, Mixture)
+            and not self.checked.evaluator.is_fixed(distribution.dependencies)
+            for distribution in distributions
         )
 
     def blocks_of_draws(self, count: int) -> Iterator[slice]:
@@ -95,12 +99,12 @@ class Pipeline:
 
     def constrain(self, position: Floats) -> dict[str, Any]:
         evaluator = self.at_position(position)
-        variables = {block.draw.variable.name: block.draw.variable.symbol for block in self.joint.blocks}
+        variables = {block.site.variable.name: block.site.variable.symbol for block in self.joint.blocks}
         return {name: evaluator.array(symbol)[0] for name, symbol in variables.items()}
 
     def unconstrain(self, values: Mapping[str, Any], others: Mapping[str, Any] | None = None) -> Floats:
         """`others` stands in for the parameters that have no value."""
-        variables = {block.draw.variable.name: block.draw.variable for block in self.joint.blocks}
+        variables = {block.site.variable.name: block.site.variable for block in self.joint.blocks}
         for name in values.keys() - variables.keys():
             hint = did_you_mean(name, variables) or f"the sampled parameters are {', '.join(variables)}"
             raise Error(f"`{name}` is not a sampled parameter", hint=hint)
@@ -116,18 +120,18 @@ class Pipeline:
         position: Floats = coordinates.positions(given, 1)[0]
         back = self.at_position(position)
         for block, columns in coordinates.slices.items():
-            name, symbol = block.draw.variable.name, block.draw.variable.symbol
-            grid = back.grid(block.draw.element_rows).for_draws(1)
-            wanted = coordinates.knowing(given, 1).at(block.draw.element, grid)
-            grid = back.grid(block.draw.element_rows).for_draws(1)
-            low, high = (back.at(end, grid) for end in block.draw.support)
+            name, symbol = block.site.variable.name, block.site.variable.symbol
+            grid = back.grid(block.site.element_rows).for_draws(1)
+            wanted = coordinates.knowing(given, 1).at(block.site.element, grid)
+            grid = back.grid(block.site.element_rows).for_draws(1)
+            low, high = (back.at(end, grid) for end in block.site.support)
             valid = np.isfinite(position[columns]).all() and np.all((low <= wanted) & (wanted <= high))
             valid &= not (block.integer and (position[columns] % 1).any())
             if name in values and not (
-                valid and np.allclose(back.at(block.draw.element, grid), wanted, 1e-6, 1e-8)
+                valid and np.allclose(back.at(block.site.element, grid), wanted, 1e-6, 1e-8)
             ):
                 shown = np.array2string(given[symbol][0], threshold=8, separator=", ")
-                raise Error(f"`{name}` = {shown} is not inside its support", block.draw.span)
+                raise Error(f"`{name}` = {shown} is not inside its support", block.site.span)
         return position
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mhdsl.results.posterior import Inputs, Page, Quantity
 from mhdsl.sampling.run import Run
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 if TYPE_CHECKING:
     from sympy import Symbol
@@ -106,7 +106,7 @@ class ModelPosterior:
         return pipeline.checked.evaluator.array(pipeline.outline.variables[name].symbol)
 
     def inputs(self) -> Inputs:
-        from mhdsl.symbolic.outline import axes_of
+        from mhdsl.analysis.outline import axes_of
 
         checked = self.model.checked
         assert checked.dataset is not None
@@ -138,7 +138,7 @@ class ModelPosterior:
     def unconstrained(self, name: str, run: Run) -> tuple[str, NDArray[Any]]:
         outline, values = self.model.pipeline.outline, self.draws(name, run)
         variable, coordinates = outline.variables[name], outline.coordinates
-        blocks = [block for block in outline.joint.blocks if block.draw.variable.symbol == variable.symbol]
+        blocks = [block for block in outline.joint.blocks if block.site.variable.symbol == variable.symbol]
         if all(block.coordinate == variable.symbol for block in blocks):
             return name, values
         columns = np.concatenate([np.arange(coordinates.size)[coordinates.slices[block]] for block in blocks])
@@ -150,11 +150,11 @@ class ModelPosterior:
 
     def derivation(self, run: Run) -> Page:
         from mhdsl.derivation.page import Derivation
-        from mhdsl.symbolic.recentre import recentred
+        from mhdsl.passes.recentre import recentred
 
         pipeline, collapses = self.model.pipeline, self._prepared.product.collapses
         sampled = [("Sampler", run.notes)] if run.notes else []
-        sites = recentred(pipeline.plain)[1]
+        priors = recentred(pipeline.plain)[1]
         return Derivation(
-            pipeline.checked, run.morph, collapses=lambda: collapses, sampled=sampled, sites=sites
+            pipeline.checked, run.morph, collapses=lambda: collapses, sampled=sampled, priors=priors
         )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mhdsl.compile.product import Product
+from mhdsl.codegen.compiled import CompiledModel
 from mhdsl.data.dataset import Dataset
 from mhdsl.errors import Error, Source
 from mhdsl.machine.loading import host_stamp
@@ -22,7 +22,7 @@ MOST_CACHED_VALUES = 200_000  # with more data, only the machine code is cached
 
 @dataclass(frozen=True, repr=False)
 class Prepared:
-    product: Product
+    product: CompiledModel
     quantities: dict[str, Quantity]
     notes: tuple[str, ...]
     missing_moments: dict[str, int]
@@ -31,7 +31,7 @@ class Prepared:
 
 
 def prepare(pipeline: Pipeline) -> Prepared:
-    from mhdsl.tails.moments import missing_moments
+    from mhdsl.analysis.tails.moments import missing_moments
 
     try:
         pipeline.require_samplable()

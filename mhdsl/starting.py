@@ -10,7 +10,7 @@ import numpy as np
 
 from mhdsl.errors import Error
 from mhdsl.sampling.morph import Morph
-from mhdsl.target import Floats, Target
+from mhdsl.sampling.target import Floats, Target
 
 if TYPE_CHECKING:
     from mhdsl.api import Model

@@ -11,7 +11,7 @@ import sympy
 from arviz_stats.base import array_stats
 
 import mhdsl
-from mhdsl.symbolic import blocks
+from mhdsl.passes import blocks
 
 Z_LIMIT, SMALLEST_ESS = 5.0, 200
 FUNCTIONS = {"log": np.log, "exp": np.exp, "abs": np.abs, "sqrt": np.sqrt}

@@ -8,7 +8,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from pygments.lexers import get_lexer_for_filename
 from pygments.token import Token
 
-from mhdsl.notebook import CellError
+from mhdsl.cli.notebook import CellError
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MODEL = "data y[N]\nmu ~ Normal(0, 1)\ny ~ Normal(mu, 1)\n"

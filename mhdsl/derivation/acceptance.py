@@ -8,7 +8,6 @@ from typing import Any
 import sympy
 from sympy import Expr, S, Symbol, oo
 
-from mhdsl.algebra.indexed import Element, size_of
 from mhdsl.derivation.layout import Document, Line, Phrase, Section, listed, say
 from mhdsl.derivation.moves import Move, State, antilogarithm, numeric, reduced
 from mhdsl.derivation.nodes import Prime
@@ -16,6 +15,7 @@ from mhdsl.derivation.phrases import derivative
 from mhdsl.derivation.points import Point
 from mhdsl.derivation.tidy import tidy
 from mhdsl.errors import ModelError
+from mhdsl.ir.indexed import Element, size_of
 from mhdsl.model.checked import CheckedModel
 
 LONGEST_SHOWN = 60  # characters of an exact value; a longer one is printed as a decimal
@@ -124,7 +124,7 @@ class Acceptance(Document):
     def _letters(self) -> tuple[Symbol, Symbol]:
         """For all the parameters, and for all their coordinates."""
         if len(blocks := self._move.blocks) == 1:
-            return blocks[0].draw.variable.symbol, blocks[0].coordinate
+            return blocks[0].site.variable.symbol, blocks[0].coordinate
         return Symbol("theta"), Symbol("u")
 
     def _target(self) -> Phrase:

@@ -10,7 +10,14 @@ from typing import NamedTuple
 import sympy
 from sympy import Expr, Mul, S, Symbol, log, oo
 
-from mhdsl.algebra.indexed import (
+from mhdsl.derivation.gradient import Shares, gathered
+from mhdsl.derivation.nodes import CholeskySlope
+from mhdsl.derivation.plain import wall_condition
+from mhdsl.derivation.tidy import tidy
+from mhdsl.functions import Magnitude
+from mhdsl.functions.logic import Floor, Larger, Smaller
+from mhdsl.functions.primitive import Comparison, Equal, Where
+from mhdsl.ir.indexed import (
     Element,
     Node,
     array_and_indices,
@@ -20,19 +27,12 @@ from mhdsl.algebra.indexed import (
     size_of,
     symbols_of,
 )
-from mhdsl.algebra.logic import Floor, Larger, Smaller
-from mhdsl.algebra.primitive import Comparison, Equal, Where
-from mhdsl.algebra.special import Magnitude
-from mhdsl.algebra.stable import stabilise
-from mhdsl.algebra.steps import Rows
-from mhdsl.derivation.gradient import Shares, gathered
-from mhdsl.derivation.nodes import CholeskySlope
-from mhdsl.derivation.plain import wall_condition
-from mhdsl.derivation.tidy import tidy
-from mhdsl.model.checked import Draw
-from mhdsl.model.laws import REAL_LINE, Interval, JointPart
-from mhdsl.symbolic.inline import inlined
-from mhdsl.symbolic.joint import Joint, Term
+from mhdsl.ir.stable import stabilise
+from mhdsl.ir.steps import Rows
+from mhdsl.model.checked import SampleSite
+from mhdsl.model.distributions import REAL_LINE, Interval, JointPart
+from mhdsl.passes.inline import inlined
+from mhdsl.passes.joint import Joint, Term
 from mhdsl.transforms.branch import at_most
 from mhdsl.transforms.scalar import default_transform
 
@@ -80,7 +80,7 @@ def on_original_scale(joint: Joint) -> Joint:
     terms = tuple(
         term
         for term in joint.terms
-        if term.kind != "jacobian" and not (term.kind == "support" and term.draw and not term.draw.observed)
+        if term.kind != "jacobian" and not (term.kind == "support" and term.site and not term.site.observed)
     )
     bare = replace(
         joint, blocks=(), steps=tuple(step for step in joint.steps if step not in own), terms=terms
@@ -88,34 +88,34 @@ def on_original_scale(joint: Joint) -> Joint:
     return inlined(bare)
 
 
-def conditionals(joint: Joint) -> dict[Draw, Conditional]:
+def conditionals(joint: Joint) -> dict[SampleSite, Conditional]:
     """For each parameter that other statements inform, and whose conditional has a name."""
     model = joint.model
-    if len(model.draws) + len(model.factors) < 2:
+    if len(model.sites) + len(model.factors) < 2:
         return {}
     original = on_original_scale(joint)
     mentions: dict[Symbol, list[Term]] = defaultdict(list)
     for term in original.terms:
         for symbol in symbols_of(term.body):
             mentions[symbol].append(term)
-    draws: dict[Symbol, list[Draw]] = defaultdict(list)
-    for draw in model.priors:
-        draws[draw.variable.symbol].append(draw)
+    sites: dict[Symbol, list[SampleSite]] = defaultdict(list)
+    for site in model.priors:
+        sites[site.variable.symbol].append(site)
     hidden = [step.left for step in original.steps if step.array in mentions]
-    ends = [end for draw in model.priors for end in draw.support]
+    ends = [end for site in model.priors for end in site.support]
     # A parameter that acts through a recurrence, or that bounds another, has no such conditional.
     excluded = original.ancestors([*hidden, *ends]) if hidden or any(map(symbols_of, ends)) else set()
     found = {}
-    for symbol, own in draws.items():
-        draw, terms = own[-1], mentions[symbol]
-        if symbol in excluded or draw.law.discrete or isinstance(draw.law, JointPart):
+    for symbol, own in sites.items():
+        site, terms = own[-1], mentions[symbol]
+        if symbol in excluded or site.distribution.discrete or isinstance(site.distribution, JointPart):
             continue
-        if any((d.support, d.structure) != (draw.support, draw.structure) for d in own):
+        if any((d.support, d.structure) != (site.support, site.structure) for d in own):
             continue
-        informed = any(term.draw not in own and wall_condition(term.body) is None for term in terms)
+        informed = any(term.site not in own and wall_condition(term.body) is None for term in terms)
         small = all(size_of(term.body) <= LARGEST_TERM for term in terms)
-        if informed and small and (conditional := _conditional(draw, terms)):
-            found[draw] = conditional
+        if informed and small and (conditional := _conditional(site, terms)):
+            found[site] = conditional
     return found
 
 
@@ -125,10 +125,10 @@ def _replaced(body: Expr, array: Symbol, value: Callable[[Expr], Expr]) -> Expr:
     return body.xreplace({read: value(read) for read in reads})
 
 
-def _is_idle(wall: Expr, draw: Draw) -> bool:
+def _is_idle(wall: Expr, site: SampleSite) -> bool:
     """Whether a condition holds, or fails, whatever the parameter is."""
-    array, free = draw.variable.symbol, sympy.Dummy(real=True)
-    inverse = default_transform(*draw.support).inverse
+    array, free = site.variable.symbol, sympy.Dummy(real=True)
+    inverse = default_transform(*site.support).inverse
 
     def unscaled(node: Expr) -> Expr:
         if not (isinstance(node, Comparison) and node.args[0] == 0):
@@ -139,35 +139,35 @@ def _is_idle(wall: Expr, draw: Draw) -> bool:
     return free not in symbols_of(rewrite(stabilise(moved), unscaled))
 
 
-def _conditional(draw: Draw, terms: list[Term]) -> Conditional | None:
-    array, smooth = draw.variable.symbol, []
-    if draw.structure not in (None, "simplex"):
+def _conditional(site: SampleSite, terms: list[Term]) -> Conditional | None:
+    array, smooth = site.variable.symbol, []
+    if site.structure not in (None, "simplex"):
         return None
     for term in terms:
         if (wall := wall_condition(term.body)) is None:
             smooth.append((term.rows, tidy(term.body)))
-        elif not (draw.structure or _is_idle(wall, draw)):
+        elif not (site.structure or _is_idle(wall, site)):
             return None
     if any(isinstance(p, _KINKED) and array in symbols_of(p) for _, body in smooth for p in parts_of(body)):
         return None
-    plain = all(index.is_Dummy for index in draw.indices)
-    at = tuple(new_index(index.name if plain else "j") for index in draw.indices)
-    low, high = draw.support
-    for form in (_DIRICHLET,) if draw.structure else _FORMS:
+    plain = all(index.is_Dummy for index in site.indices)
+    at = tuple(new_index(index.name if plain else "j") for index in site.indices)
+    low, high = site.support
+    for form in (_DIRICHLET,) if site.structure else _FORMS:
         fits = at_most(form.support[0], low) and at_most(high, form.support[1])
-        if fits and (weights := _coefficients(form, draw, smooth, at)) is not None:
+        if fits and (weights := _coefficients(form, site, smooth, at)) is not None:
             arguments = {name: tidy(value) for name, value in form.arguments(*weights).items()}
             if not any(value.is_nonpositive for value in arguments.values()):
                 subject = Element(array, *at) ** form.power
-                return Conditional(subject, form.family, arguments, draw.support != form.support)
-    return None if draw.structure else _normal(draw, smooth, at)
+                return Conditional(subject, form.family, arguments, site.support != form.support)
+    return None if site.structure else _normal(site, smooth, at)
 
 
 def _coefficients(
-    form: _Form, draw: Draw, terms: list[tuple[Rows, Expr]], at: tuple[Expr, ...]
+    form: _Form, site: SampleSite, terms: list[tuple[Rows, Expr]], at: tuple[Expr, ...]
 ) -> list[Expr] | None:
     """Of the form's statistics, if the log density is linear in them."""
-    array = draw.variable.symbol
+    array = site.variable.symbol
     stand_ins = [sympy.Dummy(real=True) for _ in form.statistics]
     shares = Shares(stand_ins)
     for rows, body in terms:
@@ -184,12 +184,12 @@ def _coefficients(
         shares.add(body, rows)
     if any(symbols_of(share.weight) & set(stand_ins) for found in shares.of.values() for share in found):
         return None
-    return [gathered(shares.of[stand_in], at, draw.variable.shape) for stand_in in stand_ins]
+    return [gathered(shares.of[stand_in], at, site.variable.shape) for stand_in in stand_ins]
 
 
-def _normal(draw: Draw, terms: list[tuple[Rows, Expr]], at: tuple[Expr, ...]) -> Conditional | None:
+def _normal(site: SampleSite, terms: list[tuple[Rows, Expr]], at: tuple[Expr, ...]) -> Conditional | None:
     """If the gradient is linear, h - Λ x, the conditional has precision Λ and mean Λ⁻¹ h."""
-    array, shape = draw.variable.symbol, draw.variable.shape
+    array, shape = site.variable.symbol, site.variable.shape
     first, second = Shares([array]), Shares([array])
     for rows, body in terms:
         first.add(body, rows)
@@ -207,7 +207,7 @@ def _normal(draw: Draw, terms: list[tuple[Rows, Expr]], at: tuple[Expr, ...]) ->
     if not shares or any(array in symbols_of(share.weight) for share in shares):
         return None
     shift = tidy(_replaced(slope, array, lambda _: S.Zero))
-    subject, truncated = Element(array, *at), draw.support != REAL_LINE
+    subject, truncated = Element(array, *at), site.support != REAL_LINE
 
     def is_own(index: Expr, own: Expr, condition: Expr) -> bool:
         return bool(index == own or Equal(index, own) in Mul.make_args(condition))

@@ -8,18 +8,18 @@ from dataclasses import replace
 import sympy
 from sympy import Add, Expr, oo
 
-from mhdsl.algebra.indexed import Element, Operand, array_and_indices, parts_of, size_of, symbols_of
-from mhdsl.algebra.stable import stabilise
-from mhdsl.algebra.steps import Rows
 from mhdsl.derivation.layout import Phrase, Section, listed, say
 from mhdsl.derivation.nodes import Prime
 from mhdsl.derivation.phrases import interval, over_rows
 from mhdsl.derivation.products import exponential
 from mhdsl.derivation.tidy import neat, tidy
 from mhdsl.derivation.worked import Worked
-from mhdsl.model.checked import Draw, Proposal
-from mhdsl.model.laws import Changed, JointPart, Truncated
-from mhdsl.symbolic.joint import Term
+from mhdsl.ir.indexed import Element, Operand, array_and_indices, parts_of, size_of, symbols_of
+from mhdsl.ir.stable import stabilise
+from mhdsl.ir.steps import Rows
+from mhdsl.model.checked import Proposal, SampleSite
+from mhdsl.model.distributions import Changed, JointPart, Truncated
+from mhdsl.passes.joint import Term
 
 MOST_GIVEN = 6  # names to the right of a bar
 LONGEST_GIVEN = 9  # nodes, past which arrays are named without their indices
@@ -46,71 +46,75 @@ def head(worked: Worked, subjects: Sequence[Expr], body: Expr) -> Phrase:
     return say("f({} | {})", listed(subjects), listed(given) if len(given) <= MOST_GIVEN else say("…"))
 
 
-def add_density(section: Section, worked: Worked, draws: list[Draw], terms: list[Term]) -> None:
+def add_density(section: Section, worked: Worked, sites: list[SampleSite], terms: list[Term]) -> None:
     """`terms` are those of the first draw; the others are the rest of a joint statement."""
-    draw = draws[0]
-    subjects = [draw.subject.operand()] if draw.law.shape else [each.element for each in draws]
-    _add_left_side(section, draw, subjects)
+    site = sites[0]
+    subjects = [site.subject.operand()] if site.distribution.shape else [each.element for each in sites]
+    _add_left_side(section, site, subjects)
     kernel, normaliser = (
         Add(*(term.body for term in terms if term.kind == "density")),
-        draw.law.log_normaliser,
+        site.distribution.log_normaliser,
     )
     left = head(worked, subjects, kernel + normaliser)
     # Within its support, a variable has a sign that its symbol may not declare.
-    signed = (d.variable.symbol for d in draws if d.support[0].is_nonnegative and not d.observed)
+    signed = (d.variable.symbol for d in sites if d.support[0].is_nonnegative and not d.observed)
     signs = {s: sympy.Dummy(s.name, positive=True) for s in signed if not (s.is_positive or s.is_integer)}
-    term = Term("density", draw.law_rows, kernel, draw.span, draw)
+    term = Term("density", site.term_rows, kernel, site.span, site)
     kernel = worked.settled(term, stabilise(kernel.xreplace(signs)))
     normaliser = worked.settled(replace(term, kind="normaliser"), stabilise(normaliser))
-    label = "likelihood" if draw.observed else "probability" if draw.law.discrete else "density"
+    label = "likelihood" if site.observed else "probability" if site.distribution.discrete else "density"
     if normaliser == 0:
-        remark = say(",  which is not normalised" if draw.law.name == "Flat" else "")
+        remark = say(",  which is not normalised" if site.distribution.name == "Flat" else "")
         section.add(label, "{} = {}{}", left, exponential(kernel), remark)
     else:
         z = worked.unused("Z")
         section.add(label, "{} = {}", left, exponential(kernel - sympy.log(z)))
         section.add("normaliser", "{} = {}", z, exponential(tidy(-normaliser)))
-    _add_constraint(section, draw)
-    for part in draw.censored:
+    _add_constraint(section, site)
+    for part in site.censored:
         low, high = map(tidy, part.interval)
         event = say("{} ≤ Y ≤ {}", low, high)
         event = say("Y ≥ {}", low) if high == oo else say("Y ≤ {}", high) if low == -oo else event
-        rows = draw.law_rows.where(part.condition)
+        rows = site.term_rows.where(part.condition)
         for term in (term for term in terms if term.kind == "censored" and term.rows == rows):
             mass = exponential(worked.settled(term, stabilise(term.body)))
             section.add("censored", "P({}) = {}{}", event, mass, over_rows(Rows((), part.condition)))
 
 
-def _add_left_side(section: Section, draw: Draw, subjects: list[Expr]) -> None:
-    law, x = draw.law, draw.element
-    if isinstance(law, Changed):
-        slope = exponential(neat(law.log_slope(x)))
-        section.add("left side", "g = {},  |∂g/∂{}| = {}", tidy(law.mapped(x)), x, slope)
-    elif isinstance(law, JointPart):
-        actual = dict(zip(law.variables, law.elements, strict=True))
-        section.add("left side", "g = ({})", listed(tidy(e.xreplace(actual)) for e in law.expressions))
-        determinant = exponential(neat(law.change.log_determinant.xreplace(actual)))
+def _add_left_side(section: Section, site: SampleSite, subjects: list[Expr]) -> None:
+    distribution, x = site.distribution, site.element
+    if isinstance(distribution, Changed):
+        slope = exponential(neat(distribution.log_slope(x)))
+        section.add("left side", "g = {},  |∂g/∂{}| = {}", tidy(distribution.mapped(x)), x, slope)
+    elif isinstance(distribution, JointPart):
+        actual = dict(zip(distribution.variables, distribution.elements, strict=True))
+        section.add(
+            "left side", "g = ({})", listed(tidy(e.xreplace(actual)) for e in distribution.expressions)
+        )
+        determinant = exponential(neat(distribution.change.log_determinant.xreplace(actual)))
         section.add("determinant", "|det ∂g/∂({})| = {}", listed(subjects), determinant)
 
 
-def _add_constraint(section: Section, draw: Draw) -> None:
-    if draw.structure_normaliser != 0:
-        factor = exponential(neat(draw.structure_normaliser))
+def _add_constraint(section: Section, site: SampleSite) -> None:
+    if site.structure_normaliser != 0:
+        factor = exponential(neat(site.structure_normaliser))
         section.add("normaliser", "the constraint multiplies the density by {}", factor)
-    if draw.drops_constant:
+    if site.drops_constant:
         section.tell("normaliser", "a constant factor has no closed form, and is dropped")
-    laws = draw.law.all_laws()
-    if not draw.structure and any(isinstance(law, Truncated) and law.restricted for law in laws):
+    distributions = site.distribution.nested()
+    if not site.structure and any(
+        isinstance(distribution, Truncated) and distribution.restricted for distribution in distributions
+    ):
         section.tell("normaliser", "left out, since the statement says `restricted`")
 
 
 def add_proposal(section: Section, worked: Worked, proposal: Proposal) -> None:
-    law, symbol = proposal.law, proposal.variable.symbol
+    distribution, symbol = proposal.distribution, proposal.variable.symbol
     here = Element(symbol, *proposal.indices)
     there = sympy.Dummy(**here.assumptions0)
-    if law.support[0].is_nonnegative and not law.discrete:
+    if distribution.support[0].is_nonnegative and not distribution.discrete:
         there = sympy.Dummy(positive=True)
-    forward = neat(law.log_density(there))
+    forward = neat(distribution.log_density(there))
     # In the reverse move, named expressions of the parameter have their proposed values too.
     moved = {s for s in symbols_of(forward) - {symbol} if symbol in worked.joint.ancestors([s])}
     reads = (p for p in parts_of(forward) if (isinstance(p, Element) or p.is_Symbol))
@@ -121,8 +125,8 @@ def add_proposal(section: Section, worked: Worked, proposal: Proposal) -> None:
         ratio = min(ratio, neat(sympy.expand_mul(ratio.xreplace(squares))), key=size_of)
     prime = Prime(here)
     density, hastings = (exponential(logs.xreplace({there: prime})) for logs in (forward, ratio))
-    section.aside = interval(*law.support, law.discrete)
+    section.aside = interval(*distribution.support, distribution.discrete)
     section.add("density", "q({} | {}) = {}", prime, here, density)
     section.add("Hastings", "q({} | {}) / q({} | {}) = {}", here, prime, prime, here, hastings)
-    if symbols_of(sympy.Tuple(*law.support)) & (moved | {symbol}):
+    if symbols_of(sympy.Tuple(*distribution.support)) & (moved | {symbol}):
         section.tell("", "or 0 if the reverse move is outside the proposal's support, which rejects the move")

@@ -10,7 +10,12 @@ from typing import Any, NamedTuple
 import sympy
 from sympy import Expr, Integer, S, Symbol
 
-from mhdsl.algebra.indexed import (
+from mhdsl.derivation.plain import coordinate_symbol, plain_sympy, walled_sum
+from mhdsl.errors import DataError, ModelError
+from mhdsl.functions.logic import Present
+from mhdsl.functions.primitive import Equal, Where
+from mhdsl.ir.evaluator import NotSupplied
+from mhdsl.ir.indexed import (
     Choose,
     Element,
     Operand,
@@ -21,16 +26,11 @@ from mhdsl.algebra.indexed import (
     size_of,
     symbols_of,
 )
-from mhdsl.algebra.logic import Present
-from mhdsl.algebra.operations import Forward, Operation
-from mhdsl.algebra.primitive import Equal, Where
-from mhdsl.algebra.stable import log_of
-from mhdsl.algebra.steps import Rows, Step
-from mhdsl.derivation.plain import coordinate_symbol, plain_sympy, walled_sum
-from mhdsl.errors import DataError, ModelError
-from mhdsl.evaluation.evaluator import NotSupplied
-from mhdsl.symbolic.blocks import Block
-from mhdsl.symbolic.joint import Joint, Term
+from mhdsl.ir.operations import Forward, Operation
+from mhdsl.ir.stable import log_of
+from mhdsl.ir.steps import Rows, Step
+from mhdsl.passes.blocks import Block
+from mhdsl.passes.joint import Joint, Term
 
 MOST_OPERATIONS = 30_000  # a few seconds of SymPy
 MOST_NODES = 100_000  # of the result, with its shared parts written out

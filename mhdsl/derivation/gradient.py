@@ -12,8 +12,13 @@ from typing import NamedTuple
 import sympy
 from sympy import Add, Expr, Mul, S, Symbol, exp, log
 
-from mhdsl.algebra.array import Shape, identity
-from mhdsl.algebra.indexed import (
+from mhdsl.derivation.nodes import CholeskySlope, LogDeterminant, Quadratic
+from mhdsl.derivation.tidy import FEW, summed, tidy
+from mhdsl.functions import LogAddExp, LogSubtractExp, Magnitude
+from mhdsl.functions.primitive import Equal, LessEqual, Where
+from mhdsl.functions.root import Root
+from mhdsl.ir.array import Shape, identity
+from mhdsl.ir.indexed import (
     MEMO_SIZE,
     Choose,
     Element,
@@ -26,13 +31,8 @@ from mhdsl.algebra.indexed import (
     new_index,
     symbols_of,
 )
-from mhdsl.algebra.operations import Cholesky, LowerSolve, Operation, Solve
-from mhdsl.algebra.primitive import Equal, LessEqual, Where
-from mhdsl.algebra.root import Root
-from mhdsl.algebra.special import LogAddExp, LogSubtractExp, Magnitude
-from mhdsl.algebra.steps import Loop, Rows, Step
-from mhdsl.derivation.nodes import CholeskySlope, LogDeterminant, Quadratic
-from mhdsl.derivation.tidy import FEW, summed, tidy
+from mhdsl.ir.operations import Cholesky, LowerSolve, Operation, Solve
+from mhdsl.ir.steps import Loop, Rows, Step
 
 
 class Share(NamedTuple):

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from sympy import Expr, S, Symbol
 
-from mhdsl.algebra.indexed import parts_of, size_of, symbols_of
 from mhdsl.derivation.nodes import GLOSSARY, is_index, named
 from mhdsl.derivation.notation import Latex, Text
 from mhdsl.derivation.printer import BREAK, Printer
+from mhdsl.ir.indexed import parts_of, size_of, symbols_of
 
 WIDTH, MARGIN = 110, 16
 LONGEST_FORMULA = 6000  # nodes

@@ -11,20 +11,20 @@ import sympy
 from sympy import Add, Expr, Mul, S, exp, log, oo
 from sympy.core.evalf import PrecisionExhausted
 
-from mhdsl.algebra.bounded import GaveUp, bounded
-from mhdsl.algebra.indexed import Element, rewrite, size_of, symbols_of
-from mhdsl.algebra.logic import between
-from mhdsl.algebra.primitive import Comparison
-from mhdsl.algebra.stable import log_of
 from mhdsl.derivation.conjugate import on_original_scale
 from mhdsl.derivation.exact import Exact, Place, Row, place_name
 from mhdsl.derivation.plain import plain_sympy
 from mhdsl.derivation.points import Point, read_point, require_complete
 from mhdsl.errors import DataError, ModelError
+from mhdsl.functions.logic import between
+from mhdsl.functions.primitive import Comparison
+from mhdsl.ir.bounded import GaveUp, bounded
+from mhdsl.ir.indexed import Element, rewrite, size_of, symbols_of
+from mhdsl.ir.stable import log_of
 from mhdsl.model.checked import CheckedModel, Proposal
-from mhdsl.symbolic.blocks import Block
-from mhdsl.symbolic.discrete import summed_out
-from mhdsl.symbolic.joint import Joint, joint_of
+from mhdsl.passes.blocks import Block
+from mhdsl.passes.joint import Joint, joint_of
+from mhdsl.passes.marginalise import summed_out
 
 DIGITS = 30
 LONGEST_POWER = 4000  # bits of a fraction that is written out
@@ -107,7 +107,7 @@ class State:
         return value
 
     def rows(self, blocks: tuple[Block, ...]) -> Iterator[tuple[Block, Row]]:
-        return ((block, row) for block in blocks for row in self.exact.rows(block.draw.element_rows))
+        return ((block, row) for block in blocks for row in self.exact.rows(block.site.element_rows))
 
     @cached_property
     def log_density(self) -> Expr:
@@ -134,9 +134,9 @@ class Move:
             joint = summed_out(replace(joint, blocks=tuple(b for b in joint.blocks if b not in kept)))
             joint = replace(joint, blocks=joint.blocks + kept)
         self.blocks = joint.blocks
-        draws = (block.draw for block in self.blocks)
+        sites = (block.site for block in self.blocks)
         self.places = [
-            reader.place(draw.element, row) for draw in draws for row in reader.rows(draw.element_rows)
+            reader.place(site.element, row) for site in sites for row in reader.rows(site.element_rows)
         ]
         require_complete(start, self.places)
         self.before, self.after = (
@@ -154,14 +154,14 @@ class Move:
     def outside(self, state: State) -> str | None:
         """Why the point is outside the support, if it is."""
         for block, row in state.rows(self.blocks):
-            draw, value = block.draw, state.value(block.draw.element, row)
-            name = place_name(state.exact.place(draw.element, row))
+            site, value = block.site, state.value(block.site.element, row)
+            name = place_name(state.exact.place(site.element, row))
             if block.integer and not value.is_integer:
                 return f"{name} = {value} is not a whole number"
             # The variable's own symbol may have a sign, which would settle this in advance.
-            if state.value(between(_FREE, *draw.support, closed=block.integer), {**row, _FREE: value}) == 0:
+            if state.value(between(_FREE, *site.support, closed=block.integer), {**row, _FREE: value}) == 0:
                 low, high = (
-                    str(plain_sympy(state.value(end, row))).replace("oo", "inf") for end in draw.support
+                    str(plain_sympy(state.value(end, row))).replace("oo", "inf") for end in site.support
                 )
                 return f"{name} = {value} is not in ({low}, {high})"
         for block in self.blocks:
@@ -172,8 +172,8 @@ class Move:
                     "simplex": "a simplex",
                     "ordered simplex": "an increasing simplex",
                 }
-                structure = block.draw.structure or ""
-                return f"`{block.draw.variable.name}` is not {wanted.get(structure, f'a {structure} matrix')}"
+                structure = block.site.structure or ""
+                return f"`{block.site.variable.name}` is not {wanted.get(structure, f'a {structure} matrix')}"
         return None
 
     def coordinates(self, state: State, block: Block) -> Point:
@@ -185,7 +185,7 @@ class Move:
     def _from_coordinates(self, state: State, block: Block) -> State:
         """The block's variable and helper computed from its coordinates, as the sampler computes them."""
         others = {
-            place: value for place, value in state.point.items() if place[0] != block.draw.variable.symbol
+            place: value for place, value in state.point.items() if place[0] != block.site.variable.symbol
         }
         alike = (other for other in self.blocks if other.coordinate == block.coordinate)
         known = {place: value for other in alike for place, value in self.coordinates(state, other).items()}
@@ -196,7 +196,7 @@ class Move:
             return False
         again = self._from_coordinates(state, block)
         gaps = (
-            again.value(block.draw.element, row) - state.value(block.draw.element, row)
+            again.value(block.site.element, row) - state.value(block.site.element, row)
             for _, row in state.rows((block,))
         )
         # Decimals that were computed in floating point miss a constraint by a rounding error.
@@ -206,11 +206,11 @@ class Move:
         """log |dθ/dx| from the forward map, which is in closed form even where its inverse is not."""
         if block.transform is None or not block.steps:
             return S.Zero
-        slope = block.transform.forward(_FREE).diff(_FREE).xreplace({_FREE: block.draw.element})
+        slope = block.transform.forward(_FREE).diff(_FREE).xreplace({_FREE: block.site.element})
         value = plain_sympy(state.value(slope, row))
         if not numeric(value).is_finite or numeric(value) == 0:
             raise ModelError(
-                f"the transform of `{block.draw.variable.name}` has no finite Jacobian at this point"
+                f"the transform of `{block.site.variable.name}` has no finite Jacobian at this point"
             )
         return -log_of(value if numeric(value) > 0 else -value)
 
@@ -241,14 +241,16 @@ class Move:
         """The log density of proposing `end` from `start`, in the coordinates."""
         terms, own = (
             [],
-            {start.exact.place(b.draw.element, row): (b, row) for b, row in start.rows(self.blocks)},
+            {start.exact.place(b.site.element, row): (b, row) for b, row in start.rows(self.blocks)},
         )
         for proposal, row, place in self.proposals:
-            law = proposal.law
-            valid = Mul(*(r.condition for r in law.requirements() if not (r.loops or r.self_enforcing)))
+            distribution = proposal.distribution
+            valid = Mul(
+                *(r.condition for r in distribution.requirements() if not (r.loops or r.self_enforcing))
+            )
             there = {**row, _FREE: end.point[place]}
-            if start.value(valid, row) == 0 or start.value(law.contains(_FREE), there) == 0:
+            if start.value(valid, row) == 0 or start.value(distribution.contains(_FREE), there) == 0:
                 return -oo
-            terms += [start.value(law.log_density(_FREE), there), self._log_slope(end, *own[place])]
+            terms += [start.value(distribution.log_density(_FREE), there), self._log_slope(end, *own[place])]
         total = reduced(Add(*terms))
         return total if numeric(total).is_finite else -oo

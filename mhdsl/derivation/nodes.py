@@ -8,8 +8,8 @@ import numpy as np
 import sympy
 from sympy import Expr, Symbol
 
-from mhdsl.algebra.indexed import Node
-from mhdsl.algebra.operations import Cholesky, Operation
+from mhdsl.ir.indexed import Node
+from mhdsl.ir.operations import Cholesky, Operation
 
 
 class LogDeterminant(Operation):

@@ -9,12 +9,12 @@ from decimal import Decimal
 import sympy
 from sympy import Expr, Mul, S
 
-from mhdsl.algebra.indexed import Element, Reduction, size_of, symbols_of
-from mhdsl.algebra.logic import Present
-from mhdsl.algebra.primitive import Comparison
 from mhdsl.derivation.nodes import Prime, Slope, is_index
 from mhdsl.derivation.notation import Text
 from mhdsl.derivation.products import antilog, textbook_factors
+from mhdsl.functions.logic import Present
+from mhdsl.functions.primitive import Comparison
+from mhdsl.ir.indexed import Element, Reduction, size_of, symbols_of
 
 
 def is_negative(term: Expr) -> bool:

@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING, Any
 import sympy
 from sympy import Add, Expr, S, Symbol
 
-from mhdsl.algebra.indexed import Element, size_of, symbols_of
-from mhdsl.algebra.primitive import LessEqual, Where
 from mhdsl.derivation.layout import Document, Section, listed, say
 from mhdsl.derivation.nodes import Holds, Signed
 from mhdsl.derivation.phrases import derivative, equation, over_rows, qualified
 from mhdsl.derivation.statements import Statements
 from mhdsl.derivation.tidy import collected, neat, tidy
 from mhdsl.derivation.worked import Worked
+from mhdsl.functions.primitive import LessEqual, Where
+from mhdsl.ir.indexed import Element, size_of, symbols_of
 from mhdsl.model.checked import CheckedModel
-from mhdsl.symbolic.discrete import summed_out
-from mhdsl.symbolic.inline import inlined
-from mhdsl.symbolic.joint import Joint, joint_of
-from mhdsl.target import shift_and_spread
+from mhdsl.passes.inline import inlined
+from mhdsl.passes.joint import Joint, joint_of
+from mhdsl.passes.marginalise import summed_out
+from mhdsl.sampling.target import shift_and_spread
 
 if TYPE_CHECKING:
     from mhdsl.derivation.exact import Exact
+    from mhdsl.passes.recentre import Recentred
     from mhdsl.sampling.morph import Morph
-    from mhdsl.symbolic.recentre import Site
 
 ONE_LINE = 40  # nodes in a log density that needs no line for each statement
 MOST_LABELS = 8
@@ -42,10 +42,10 @@ class Derivation(Document):
         *,
         collapses: Callable[[], Sequence[str]] | None = None,
         sampled: Sequence[tuple[str, Sequence[str]]] = (),
-        sites: Sequence[Site] = (),
+        priors: Sequence[Recentred] = (),
     ) -> None:
         self._model, self._morph = model, morph
-        self._collapses, self._sampled, self._sites = collapses, sampled, sites
+        self._collapses, self._sampled, self._sites = collapses, sampled, priors
 
     @cached_property
     def _joint(self) -> Joint:
@@ -136,7 +136,7 @@ class Derivation(Document):
 
     def _summed_out(self) -> Iterator[Section]:
         for summed in self._worked.joint.summed:
-            unknown = summed.draws[0].variable.symbol
+            unknown = summed.sites[0].variable.symbol
             section = Section(f"{unknown.name} is summed out")
             value = say("state 1 is the value {}", summed.low)
             section.aside = value if summed.low != 1 else None
@@ -185,16 +185,16 @@ class Derivation(Document):
         return section
 
     def _recentred(self) -> Iterator[Section]:
-        for site in self._sites:
-            block, name = site.block, site.printed.name
+        for prior in self._sites:
+            block, name = prior.block, prior.printed.name
             section = Section(f"{name} is recentred for sampling", aside=over_rows(block.rows))
-            x = Element(site.printed, *block.indices)
+            x = Element(prior.printed, *block.indices)
             m, s, *arrays = map(self._worked.unused, "msvwc")
             moved, precision, centre = (Element(array, *block.indices) for array in arrays)
             shift, spread = shift_and_spread(m, s, precision, centre, S.Half)
-            section.add("given", "{} = {},  {} = {}", m, neat(site.location), s, neat(site.scale))
+            section.add("given", "{} = {},  {} = {}", m, neat(prior.location), s, neat(prior.scale))
             for z in (
-                read for read in symbols_of(site.location) if read.is_Dummy and read.name == f"z_{name}"
+                read for read in symbols_of(prior.location) if read.is_Dummy and read.name == f"z_{name}"
             ):
                 section.add("", "{} = {}", Element(z, *block.indices), (x - m) / s)
             section.add("transform", "{} = {}", x, m + s * shift + s * spread * moved)
@@ -207,7 +207,7 @@ class Derivation(Document):
         section, morph = Section(f"Morph: {self._morph}"), self._morph
         if morph is None or not (morph.is_polynomial or morph.is_exponential):
             return section
-        from mhdsl.symbolic import radial
+        from mhdsl.transforms import radial
 
         maps = radial.radial_maps(morph)
         centre = morph.center if isinstance(morph.center, tuple) else (morph.center,)
@@ -232,6 +232,6 @@ class Derivation(Document):
 
 
 def _cases(radial: Any, inner: Expr, outer: Expr) -> Expr:
-    from mhdsl.symbolic.radial import s
+    from mhdsl.transforms.radial import s
 
     return outer if radial.knot == 0 else Where(LessEqual(s, radial.knot), inner, outer)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import sympy
 from sympy import Expr, oo
 
-from mhdsl.algebra.indexed import parts_of
-from mhdsl.algebra.steps import Loop, Rows
 from mhdsl.derivation.layout import Phrase, listed, say
 from mhdsl.derivation.nodes import Holds
 from mhdsl.derivation.notation import GREEK
 from mhdsl.derivation.tidy import tidy
+from mhdsl.ir.indexed import parts_of
+from mhdsl.ir.steps import Loop, Rows
 
 
 def over_rows(rows: Rows) -> Phrase:

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 import sympy
 from sympy import Expr, S, Symbol, oo
 
-from mhdsl.algebra.indexed import rewrite
-from mhdsl.algebra.logic import is_condition
-from mhdsl.algebra.primitive import Comparison, Primitive, Where
+from mhdsl.functions.logic import is_condition
+from mhdsl.functions.primitive import Comparison, Primitive, Where
+from mhdsl.ir.indexed import rewrite
 
 # `lambdify` writes these names for functions and constants, and an argument would hide them.
 _TAKEN_BY_LAMBDIFY = {

@@ -13,10 +13,10 @@ import numpy as np
 import sympy
 from sympy import Expr, S
 
-from mhdsl.algebra.indexed import Node, rewrite
 from mhdsl.derivation.exact import Exact, Place, exact_decimal, place_name
 from mhdsl.derivation.plain import plain_sympy
 from mhdsl.errors import Error, ModelError, did_you_mean
+from mhdsl.ir.indexed import Node, rewrite
 from mhdsl.model import functions
 from mhdsl.model.checked import Variable
 from mhdsl.model.expressions import Elaborator

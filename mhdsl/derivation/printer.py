@@ -11,14 +11,14 @@ from enum import IntEnum
 import sympy
 from sympy import Add, Expr, S, Symbol, oo
 
-from mhdsl.algebra.indexed import Choose, Element, Operand, Reduction, symbols_of
-from mhdsl.algebra.logic import Floor, Present, is_condition
-from mhdsl.algebra.operations import Cholesky
-from mhdsl.algebra.primitive import Comparison, Equal, Less, Where
 from mhdsl.derivation.nodes import GLOSSARY, Listed, Signed, Slope, named
 from mhdsl.derivation.notation import Text
 from mhdsl.derivation.ordering import as_fraction, in_order, is_negative, numeral
 from mhdsl.derivation.products import antilog, exponential
+from mhdsl.functions.logic import Floor, Present, is_condition
+from mhdsl.functions.primitive import Comparison, Equal, Less, Where
+from mhdsl.ir.indexed import Choose, Element, Operand, Reduction, symbols_of
+from mhdsl.ir.operations import Cholesky
 
 BREAK = "\n"  # a place where a line may be broken
 

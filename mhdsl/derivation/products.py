@@ -9,10 +9,10 @@ from functools import lru_cache
 import sympy
 from sympy import Add, Expr, Mul, Pow, S, exp, log, oo
 
-from mhdsl.algebra.indexed import MEMO_SIZE, LogSumExp, Prod, Total, parts_of, size_of
-from mhdsl.algebra.primitive import Where
-from mhdsl.algebra.special import Phi
 from mhdsl.derivation.nodes import LogDeterminant, named
+from mhdsl.functions import Phi
+from mhdsl.functions.primitive import Where
+from mhdsl.ir.indexed import MEMO_SIZE, LogSumExp, Prod, Total, parts_of, size_of
 
 LONGEST_NUMBER = 64  # bits; a larger power stays a power
 LONGEST_EXPONENT = 16  # nodes

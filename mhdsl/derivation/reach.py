@@ -15,17 +15,17 @@ import numpy as np
 import sympy
 from sympy import Expr, S, oo
 
-from mhdsl.algebra.indexed import Element, parts_of, rewrite, size_of, symbols_of
-from mhdsl.algebra.logic import Floor, Larger, Smaller
-from mhdsl.algebra.primitive import plain
-from mhdsl.algebra.stable import stabilise
 from mhdsl.derivation.exact import exact_decimal
 from mhdsl.errors import ModelError
-from mhdsl.evaluation.evaluator import NotSupplied
-from mhdsl.evaluation.grid import Grid
-from mhdsl.model.checked import CheckedModel, Draw, Proposal
-from mhdsl.model.laws import Interval, Law, Mixture, intersect
-from mhdsl.symbolic.joint import joint_of
+from mhdsl.functions.logic import Floor, Larger, Smaller
+from mhdsl.functions.primitive import plain
+from mhdsl.ir.evaluator import NotSupplied
+from mhdsl.ir.grid import Grid
+from mhdsl.ir.indexed import Element, parts_of, rewrite, size_of, symbols_of
+from mhdsl.ir.stable import stabilise
+from mhdsl.model.checked import CheckedModel, Proposal, SampleSite
+from mhdsl.model.distributions import Distribution, Interval, Mixture, intersect
+from mhdsl.passes.joint import joint_of
 from mhdsl.transforms.scalar import default_transform
 
 TRIALS = 48  # points tried on each side of a cut
@@ -36,11 +36,11 @@ _HERE = sympy.Dummy("here", real=True)
 def require_reach(model: CheckedModel) -> None:
     """Raises ModelError if a `propose` can never reach part of the support, in any number of steps."""
     for proposal in model.proposals:
-        draws = [draw for draw in model.priors if draw.variable.symbol == proposal.variable.symbol]
+        sites = [site for site in model.priors if site.variable.symbol == proposal.variable.symbol]
         rivals = [other for other in model.proposals if other is not proposal and _overlap(other, proposal)]
-        if len(draws) == 1 and not draws[0].structure and not rivals:
+        if len(sites) == 1 and not sites[0].structure and not rivals:
             with suppress(NotSupplied):
-                _require_crossings(model, proposal, draws[0])
+                _require_crossings(model, proposal, sites[0])
 
 
 def _overlap(first: Proposal, second: Proposal) -> bool:
@@ -48,15 +48,15 @@ def _overlap(first: Proposal, second: Proposal) -> bool:
     return first.variable.symbol == second.variable.symbol and not apart
 
 
-def _pieces(law: Law) -> list[Interval]:
+def _pieces(distribution: Distribution) -> list[Interval]:
     return (
-        [piece for part in law.parts for piece in _pieces(part)]
-        if isinstance(law, Mixture)
-        else [law.support]
+        [piece for part in distribution.parts for piece in _pieces(part)]
+        if isinstance(distribution, Mixture)
+        else [distribution.support]
     )
 
 
-def _require_crossings(model: CheckedModel, proposal: Proposal, draw: Draw) -> None:
+def _require_crossings(model: CheckedModel, proposal: Proposal, site: SampleSite) -> None:
     element, evaluator = Element(proposal.variable.symbol, *proposal.indices), model.evaluator
 
     def with_data(node: Expr) -> Expr:
@@ -71,11 +71,15 @@ def _require_crossings(model: CheckedModel, proposal: Proposal, draw: Draw) -> N
         low, high = (rewrite(end.xreplace({element: _HERE}), with_data) for end in ends)
         return low, high
 
-    support, pieces, whole = read(draw.support), list(map(read, _pieces(proposal.law))), draw.law.discrete
+    support, pieces, whole = (
+        read(site.support),
+        list(map(read, _pieces(proposal.distribution))),
+        site.distribution.discrete,
+    )
     if not all(end.is_number for end in support) or any(size_of(e) > LARGEST_END for p in pieces for e in p):
         return
     for reason, parts in _traps(support, pieces, whole):
-        if all(_has_mass(model, draw, part) for part in parts):
+        if all(_has_mass(model, site, part) for part in parts):
             raise ModelError(
                 f"this proposal cannot reach the whole support of `{proposal.variable.name}` "
                 f"in any number of steps: it never {reason}",
@@ -155,7 +159,7 @@ def _stays_above(end: Expr, cut: Expr, high: Expr, whole: bool) -> bool:
     return any(gap.is_extended_nonnegative or sympy.together(gap).is_extended_nonnegative for gap in gaps)
 
 
-def _has_mass(model: CheckedModel, draw: Draw, interval: Interval) -> bool:
+def _has_mass(model: CheckedModel, site: SampleSite, interval: Interval) -> bool:
     """Whether a point is found, with the variable in the interval, at which the density is positive."""
     joint, generator = joint_of(model), np.random.default_rng(0)
     low, high = map(float, interval)
@@ -165,13 +169,13 @@ def _has_mass(model: CheckedModel, draw: Draw, interval: Interval) -> bool:
         values[block.coordinate] = (
             generator.integers(0, 4, shape) * 1.0 if block.integer else generator.normal(size=shape)
         )
-    symbol = draw.variable.symbol
+    symbol = site.variable.symbol
     free = sympy.Dummy(real=True)
     trials = Grid({free: generator.uniform(-3, 3, TRIALS)}, (TRIALS,))
     within = trials.flat(
         model.evaluator.at(default_transform(*interval).inverse(free) if low < high else interval[0], trials)
     )
-    within = np.clip(np.round(within), low, high) if draw.law.discrete else within
+    within = np.clip(np.round(within), low, high) if site.distribution.discrete else within
     shape = joint.evaluator.shape(symbol)
     values[symbol] = np.broadcast_to(within.reshape(TRIALS, *[1] * len(shape)), (TRIALS, *shape))
     evaluator, finite = joint.evaluator.branch(TRIALS, values), np.ones(TRIALS, bool)

@@ -11,9 +11,6 @@ from typing import Any
 import sympy
 from sympy import Add, Expr, S, Symbol, oo
 
-from mhdsl.algebra.indexed import Element, parts_of, size_of, symbols_of
-from mhdsl.algebra.primitive import Equal
-from mhdsl.algebra.steps import Rows, Step
 from mhdsl.derivation.conjugate import Conditional, conditionals
 from mhdsl.derivation.densities import add_density, add_proposal, head
 from mhdsl.derivation.headings import heading
@@ -24,12 +21,15 @@ from mhdsl.derivation.products import exponential
 from mhdsl.derivation.tidy import neat, summed, tidy
 from mhdsl.derivation.worked import Worked
 from mhdsl.errors import Span
-from mhdsl.evaluation.evaluator import NotSupplied
-from mhdsl.evaluation.grid import Grid
-from mhdsl.model.checked import Draw, Proposal
-from mhdsl.model.laws import JointPart
-from mhdsl.symbolic.blocks import Block
-from mhdsl.symbolic.joint import Joint, Term
+from mhdsl.functions.primitive import Equal
+from mhdsl.ir.evaluator import NotSupplied
+from mhdsl.ir.grid import Grid
+from mhdsl.ir.indexed import Element, parts_of, size_of, symbols_of
+from mhdsl.ir.steps import Rows, Step
+from mhdsl.model.checked import Proposal, SampleSite
+from mhdsl.model.distributions import JointPart
+from mhdsl.passes.blocks import Block
+from mhdsl.passes.joint import Joint, Term
 
 # Nodes in a conditional's arguments: past the first they get lines of their own, and past the second none.
 SHORT_ARGUMENTS, LONGEST_ARGUMENTS = 30, 250
@@ -53,10 +53,10 @@ _MAPS = {
 class Statements:
     def __init__(self, joint: Joint, worked: Worked) -> None:
         self.model, self.worked = joint.model, worked
-        self._blocks = {block.draw: block for block in joint.blocks}
+        self._blocks = {block.site: block for block in joint.blocks}
         self._terms, self._transformed = (_by_span(each.terms) for each in (joint, worked.joint))
         self._conditionals = conditionals(joint)
-        self._summed = {unknown.draws[0].variable.symbol for unknown in worked.joint.summed}
+        self._summed = {unknown.sites[0].variable.symbol for unknown in worked.joint.summed}
 
     def sections(self) -> Iterator[Section]:
         """In the order of the model's text, with consecutive definitions together."""
@@ -64,7 +64,7 @@ class Statements:
         statements: dict[int, list[Any]] = defaultdict(list)
         # Other steps than these copy an array with gaps, or compute a left side from data.
         named = (s for s in model.definitions if s.span and "=" in s.span.text and not s.array.is_Dummy)
-        items: tuple[Any, ...] = (*named, *model.draws, *model.factors, *model.proposals)
+        items: tuple[Any, ...] = (*named, *model.sites, *model.factors, *model.proposals)
         for item in items:
             statements[item.span.start].append(item)
         ordered = (statements[start] for start in sorted(statements))
@@ -75,8 +75,8 @@ class Statements:
                 continue
             for first, *others in group:
                 section = Section("propose " * isinstance(first, Proposal) + heading(first.span))
-                if isinstance(first, Draw):
-                    self._draws(section, [first, *others])
+                if isinstance(first, SampleSite):
+                    self._sites(section, [first, *others])
                 elif isinstance(first, Proposal):
                     add_proposal(section, self.worked, first)
                 else:
@@ -84,42 +84,46 @@ class Statements:
                     section.tell("", "to the log density, with no Jacobian")
                 yield section
 
-    def _draws(self, section: Section, draws: list[Draw]) -> None:
-        priors = [draw for draw in draws if not draw.observed]
-        draw = draws[0] if not priors or draws[0].law.shape else priors[0]
-        joint = isinstance(draw.law, JointPart)
+    def _sites(self, section: Section, sites: list[SampleSite]) -> None:
+        priors = [site for site in sites if not site.observed]
+        site = sites[0] if not priors or sites[0].distribution.shape else priors[0]
+        joint = isinstance(site.distribution, JointPart)
         if joint:
-            section.aside = listed(say("{} {}", each.element, interval(*each.support)) for each in draws)
+            section.aside = listed(say("{} {}", each.element, interval(*each.support)) for each in sites)
         else:
-            section.aside = _support(draw) if priors else say("observed")
-        terms = [term for term in self._terms[draw.span] if term.draw is draw]
-        add_density(section, self.worked, draws if joint else [draw], terms)
-        if 0 < len(priors) < len(draws):
+            section.aside = _support(site) if priors else say("observed")
+        terms = [term for term in self._terms[site.span] if term.site is site]
+        add_density(section, self.worked, sites if joint else [site], terms)
+        if 0 < len(priors) < len(sites):
             section.tell("missing", "the values that were not observed are unknowns")
         for block in (self._blocks[prior] for prior in priors):
             if block.steps:
                 (_add_structure if block.transform is None else self._add_transform)(section, block)
-            elif block.transform is not None and block.draw.support != (-oo, oo):
+            elif block.transform is not None and block.site.support != (-oo, oo):
                 section.tell("transform", "none: a step that leaves the support is rejected")
-        if any(self._blocks[prior].steps for prior in priors) and not draw.event:
+        if any(self._blocks[prior].steps for prior in priors) and not site.event:
             self._add_transformed(section, priors)
-        if draw in self._conditionals:
-            self._add_conditional(section, self._conditionals[draw])
+        if site in self._conditionals:
+            self._add_conditional(section, self._conditionals[site])
 
     def _add_transform(self, section: Section, block: Block) -> None:
         assert block.transform is not None
-        x, u, image = block.draw.element, block.element, block.transform.image
+        x, u, image = block.site.element, block.element, block.transform.image
         section.add("transform", "{} = {},  {} = {}", u, tidy(block.forward), x, tidy(block.steps[0].body))
         if image != (-oo, oo):
             section.add("", "{} is {}; a step that leaves it is rejected", u, interval(*image))
         slope = tidy(self.worked.without_roots(block.transform.jacobian(u)))
         section.add("Jacobian", "{} = {}", derivative(x, u), slope)
 
-    def _add_transformed(self, section: Section, priors: list[Draw]) -> None:
+    def _add_transformed(self, section: Section, priors: list[SampleSite]) -> None:
         # A density that reads a summed-out unknown has gone into that unknown's table.
-        read = self.worked.joint.ancestors(prior.law.dependencies for prior in priors) if self._summed else ()
+        read = (
+            self.worked.joint.ancestors(prior.distribution.dependencies for prior in priors)
+            if self._summed
+            else ()
+        )
         if self._summed.isdisjoint(read):
-            terms = (term for term in self._transformed[priors[0].span] if term.draw in priors)
+            terms = (term for term in self._transformed[priors[0].span] if term.site in priors)
             total = Add(*(term.body for term in terms if wall_condition(term.body) is None))
             body = tidy(self.worked.without_roots(total))
             subjects = [self._blocks[prior].element for prior in priors]
@@ -187,21 +191,23 @@ def _entries(left: Expr, right: Expr, size: Expr) -> Iterator[Phrase]:
         yield equation(left, right, Rows())
 
 
-def _support(draw: Draw) -> Phrase:
-    if draw.structure in _SPACES:
-        return say("{}", _SPACES[draw.structure or ""])
-    return say("increasing, {}" if draw.structure else "{}", interval(*draw.support, draw.law.discrete))
+def _support(site: SampleSite) -> Phrase:
+    if site.structure in _SPACES:
+        return say("{}", _SPACES[site.structure or ""])
+    return say(
+        "increasing, {}" if site.structure else "{}", interval(*site.support, site.distribution.discrete)
+    )
 
 
 def _add_structure(section: Section, block: Block) -> None:
     def own(rows: Rows) -> Rows:
-        return Rows(rows.loops[len(block.draw.rows.loops) :])
+        return Rows(rows.loops[len(block.site.rows.loops) :])
 
-    section.tell("transform", _MAPS[block.draw.structure or ""])
+    section.tell("transform", _MAPS[block.site.structure or ""])
     section.lines += [Line("", equation(step.left, step.body, own(step.rows))) for step in block.steps]
     section.add("coordinates", "{}", equation(block.element, block.forward, own(block.rows)))
     total = tidy(Add(*(summed(tidy(body), own(rows)) for rows, body in block.log_jacobian)))
-    section.add("Jacobian", "log |det ∂{}/∂{}| = {}", block.draw.variable.symbol, block.coordinate, total)
+    section.add("Jacobian", "log |det ∂{}/∂{}| = {}", block.site.variable.symbol, block.coordinate, total)
 
 
 def _by_span(terms: Iterable[Term]) -> dict[Span, list[Term]]:

@@ -10,7 +10,12 @@ from typing import Any
 import sympy
 from sympy import Add, Expr, Mul, S, exp, log, oo
 
-from mhdsl.algebra.indexed import (
+from mhdsl.derivation.nodes import LogDeterminant, Quadratic, is_index
+from mhdsl.derivation.products import is_short_power
+from mhdsl.functions import Digamma, LogGamma, LogSubtractExp, Phi, Softplus
+from mhdsl.functions.logic import Present, is_condition
+from mhdsl.functions.primitive import Equal, Less, LessEqual, Where
+from mhdsl.ir.indexed import (
     MEMO_SIZE,
     Choose,
     Element,
@@ -21,14 +26,9 @@ from mhdsl.algebra.indexed import (
     size_of,
     symbols_of,
 )
-from mhdsl.algebra.logic import Present, is_condition
-from mhdsl.algebra.operations import Cholesky, LowerSolve, Solve
-from mhdsl.algebra.primitive import Equal, Less, LessEqual, Where
-from mhdsl.algebra.special import Digamma, LogGamma, LogSubtractExp, Phi, Softplus
-from mhdsl.algebra.stable import stabilise
-from mhdsl.algebra.steps import Rows
-from mhdsl.derivation.nodes import LogDeterminant, Quadratic, is_index
-from mhdsl.derivation.products import is_short_power
+from mhdsl.ir.operations import Cholesky, LowerSolve, Solve
+from mhdsl.ir.stable import stabilise
+from mhdsl.ir.steps import Rows
 from mhdsl.model.requirements import SUM_TOLERANCE
 
 FEW = 12  # terms that are worth rearranging, or writing out one by one

@@ -14,9 +14,18 @@ from functools import cached_property
 import sympy
 from sympy import Add, Expr, S, Symbol
 
-from mhdsl.algebra.array import over
-from mhdsl.algebra.graphs import components
-from mhdsl.algebra.indexed import (
+from mhdsl.derivation.gradient import Share, Shares, gathered_steps
+from mhdsl.derivation.nodes import Slope, is_index
+from mhdsl.derivation.plain import wall_condition
+from mhdsl.derivation.tidy import collected, summed, tidy
+from mhdsl.errors import Span
+from mhdsl.functions import LogAddExp, LogSubtractExp
+from mhdsl.functions.logic import Floor
+from mhdsl.functions.primitive import Comparison, Where
+from mhdsl.functions.root import Root
+from mhdsl.ir.array import over
+from mhdsl.ir.graphs import components
+from mhdsl.ir.indexed import (
     Choose,
     Element,
     LogSumExp,
@@ -28,21 +37,12 @@ from mhdsl.algebra.indexed import (
     size_of,
     symbols_of,
 )
-from mhdsl.algebra.logic import Floor
-from mhdsl.algebra.operations import Cholesky, Forward
-from mhdsl.algebra.primitive import Comparison, Where
-from mhdsl.algebra.root import Root
-from mhdsl.algebra.special import LogAddExp, LogSubtractExp
-from mhdsl.algebra.steps import Loop, Rows, Step
-from mhdsl.derivation.gradient import Share, Shares, gathered_steps
-from mhdsl.derivation.nodes import Slope, is_index
-from mhdsl.derivation.plain import wall_condition
-from mhdsl.derivation.tidy import collected, summed, tidy
-from mhdsl.errors import Span
-from mhdsl.model.laws import Mixture
-from mhdsl.symbolic.discrete import summed_out
-from mhdsl.symbolic.inline import inlined
-from mhdsl.symbolic.joint import Joint, Term
+from mhdsl.ir.operations import Cholesky, Forward
+from mhdsl.ir.steps import Loop, Rows, Step
+from mhdsl.model.distributions import Mixture
+from mhdsl.passes.inline import inlined
+from mhdsl.passes.joint import Joint, Term
+from mhdsl.passes.marginalise import summed_out
 
 LONG_PART = 24  # nodes; a longer sum inside a function would be repeated in every derivative
 
@@ -60,13 +60,13 @@ def _kept_by_name(joint: Joint) -> set[Symbol]:
             discrete.update(group)
     kept = {step.array for step in joint.model.definitions}
     for block in joint.blocks:
-        draw = block.draw
-        if draw.structure in ("ordered", "sum_to_zero", "ordered simplex") or any(
+        site = block.site
+        if site.structure in ("ordered", "sum_to_zero", "ordered simplex") or any(
             s.body.has(Root) for s in block.steps
         ):
-            kept.add(draw.variable.symbol)
-        if not evaluator.is_fixed(sympy.Tuple(*draw.support)):
-            kept.add(draw.variable.symbol)
+            kept.add(site.variable.symbol)
+        if not evaluator.is_fixed(sympy.Tuple(*site.support)):
+            kept.add(site.variable.symbol)
     return kept - discrete
 
 
@@ -87,7 +87,7 @@ class Worked:
         self._renamed: dict[Symbol, Symbol] = {}
         for summed_unknown in self.joint.summed:
             self._tabulate(
-                summed_unknown.draws[0].variable.symbol, summed_unknown.single, summed_unknown.pair
+                summed_unknown.sites[0].variable.symbol, summed_unknown.single, summed_unknown.pair
             )
         self.terms = self._merged([term for term in self.joint.terms if wall_condition(term.body) is None])
 
@@ -115,8 +115,8 @@ class Worked:
 
     def _forward(self, term: Term) -> Expr:
         """The forward algorithm, as the recurrence that it is."""
-        assert term.draw is not None
-        unknown = term.draw.variable.symbol
+        assert term.site is not None
+        unknown = term.site.variable.symbol
         single, pair = (tidy(operand).xreplace(self._renamed) for operand in term.body.operands)
         (length, states), outer = single.shape, term.rows.indices
         alpha = self._new_array(f"forward_{unknown.name}", (states, *self.shapes[unknown]))
@@ -148,7 +148,7 @@ class Worked:
     def settled(self, term: Term, body: Expr) -> Expr:
         """Without the cases of a distribution's formula that this data never meets."""
         model, body = self.joint.model, tidy(body)
-        mixture = term.draw is not None and isinstance(term.draw.law, Mixture)
+        mixture = term.site is not None and isinstance(term.site.distribution, Mixture)
         if model.dataset is None or not (mixture or term.kind in ("censored", "normaliser")):
             return body
         grid, known = model.evaluator.grid(term.rows), {}

@@ -41,7 +41,7 @@ class Argument:
 
 
 @dataclass(frozen=True)
-class Distribution:
+class Family:
     """The mathematics of one family. Each formula takes the arguments in order, as SymPy expressions."""
 
     name: str
@@ -60,9 +60,9 @@ class Distribution:
     structure: str | None = None  # of one value: "simplex", "correlation", "covariance" or "counts"
 
 
-REGISTRY: dict[str, Distribution] = {}
+REGISTRY: dict[str, Family] = {}
 
 
-def register(distribution: Distribution) -> Distribution:
-    REGISTRY[distribution.name] = distribution
-    return distribution
+def register(family: Family) -> Family:
+    REGISTRY[family.name] = family
+    return family

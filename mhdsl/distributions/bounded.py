@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from sympy import Expr, S, cos, log, pi
 
-from mhdsl.algebra.primitive import Weighted
-from mhdsl.algebra.special.incomplete import LogBetaI, log_beta
-from mhdsl.algebra.special.integrals import LogArc, LogBesselI0
-from mhdsl.distributions.base import NON_NEGATIVE, Argument, Distribution, register
+from mhdsl.distributions.base import NON_NEGATIVE, Argument, Family, register
 from mhdsl.distributions.formulas import BETA_SHAPES, LOCATION, exact_log
+from mhdsl.functions.incomplete import LogBetaI, log_beta
+from mhdsl.functions.integrals import LogArc, LogBesselI0
+from mhdsl.functions.primitive import Weighted
 
 register(
-    Distribution(
+    Family(
         "Beta",
         BETA_SHAPES,
         lambda x, a, b: Weighted(a - 1, exact_log(x)) + Weighted(b - 1, exact_log(1 - x)) - log_beta(a, b),
@@ -23,7 +23,7 @@ register(
 )
 
 register(
-    Distribution(
+    Family(
         "Uniform",
         (Argument("low"), Argument("high")),
         lambda x, low, high: -log(high - low),
@@ -36,7 +36,7 @@ register(
 )
 
 
-class Circular(Distribution):
+class Circular(Family):
     """A distribution of angles. A parameter lives on (-π, π); an observation may lie in any turn."""
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from sympy import Expr, S, log
 
-from mhdsl.algebra.array import Array, over
-from mhdsl.algebra.indexed import Total, new_index
-from mhdsl.algebra.primitive import Less, Weighted, Where
-from mhdsl.algebra.special import Log1mExp, LogGamma, Softplus
-from mhdsl.distributions.base import COUNT, Argument, Distribution, Domain, register
+from mhdsl.distributions.base import COUNT, Argument, Domain, Family, register
+from mhdsl.functions import Log1mExp, LogGamma, Softplus
+from mhdsl.functions.primitive import Less, Weighted, Where
+from mhdsl.ir.array import Array, over
+from mhdsl.ir.indexed import Total, new_index
 
 SIMPLEX = Domain("between 0 and 1", S.Zero, S.One, closed=True, structure="simplex")
 INCREASING = Domain("a finite number", structure="ordered")
@@ -44,7 +44,7 @@ def _multinomial(x: Array, n: Expr, p: Array) -> Expr:
 
 
 register(
-    Distribution(
+    Family(
         "Categorical",
         (Argument("p", SIMPLEX, rank=1),),
         log_density=lambda x, p: log(p.at(x)),
@@ -56,7 +56,7 @@ register(
     )
 )
 register(
-    Distribution(
+    Family(
         "OrderedLogistic",
         (Argument("eta"), Argument("cuts", INCREASING, rank=1)),
         log_density=_ordered_logistic,
@@ -70,7 +70,7 @@ register(
     )
 )
 register(
-    Distribution(
+    Family(
         "Multinomial",
         (Argument("n", COUNT), Argument("p", SIMPLEX, rank=1)),
         log_density=_multinomial,

@@ -7,11 +7,6 @@ from typing import Any
 import numpy as np
 from sympy import Expr, S, log, oo
 
-from mhdsl.algebra.logic import Floor
-from mhdsl.algebra.primitive import Less, Weighted, Where
-from mhdsl.algebra.special import Log1mExp, Log1p, LogGamma, LogRising
-from mhdsl.algebra.special.incomplete import LogBetaI, LogGammaP, LogGammaQ
-from mhdsl.algebra.special.integrals import LogBetaBinomialCdf, log_beta_binomial_mass, log_choose
 from mhdsl.distributions.base import (
     COUNT,
     INTEGER,
@@ -19,10 +14,15 @@ from mhdsl.distributions.base import (
     POSITIVE,
     PROBABILITY,
     Argument,
-    Distribution,
+    Family,
     register,
 )
 from mhdsl.distributions.formulas import BETA_SHAPES, exact_log
+from mhdsl.functions import Log1mExp, Log1p, LogGamma, LogRising
+from mhdsl.functions.incomplete import LogBetaI, LogGammaP, LogGammaQ
+from mhdsl.functions.integrals import LogBetaBinomialCdf, log_beta_binomial_mass, log_choose
+from mhdsl.functions.logic import Floor
+from mhdsl.functions.primitive import Less, Weighted, Where
 
 _P = Argument("p", PROBABILITY)
 _TRIALS = Argument("n", COUNT)
@@ -52,7 +52,7 @@ def _simulate_poisson(generator: np.random.Generator, size: tuple[int, ...], rat
 
 
 register(
-    Distribution(
+    Family(
         "Bernoulli",
         (_P,),
         lambda x, p: _log_sequence(x, 1 - x, p),
@@ -66,7 +66,7 @@ register(
 )
 
 register(
-    Distribution(
+    Family(
         "Binomial",
         (_TRIALS, _P),
         lambda x, n, p: log_choose(n, x) + _log_sequence(x, n - x, p),
@@ -83,7 +83,7 @@ register(
 )
 
 register(
-    Distribution(
+    Family(
         "BetaBinomial",
         (_TRIALS, *BETA_SHAPES),
         log_beta_binomial_mass,
@@ -96,7 +96,7 @@ register(
 )
 
 register(
-    Distribution(
+    Family(
         "Poisson",
         (Argument("rate", NON_NEGATIVE),),
         lambda x, rate: Weighted(x, exact_log(rate)) - rate - LogGamma(x + 1),
@@ -121,7 +121,7 @@ def _log_negative_binomial_mass(x: Expr, mean: Expr, dispersion: Expr) -> Expr:
 
 # At 0 both tails are elementary, which makes zero-truncated and hurdle models several times faster.
 register(
-    Distribution(
+    Family(
         "NegativeBinomial",
         (Argument("mean", NON_NEGATIVE), Argument("dispersion", POSITIVE)),
         _log_negative_binomial_mass,
@@ -144,7 +144,7 @@ register(
 )
 
 register(
-    Distribution(
+    Family(
         "Geometric",
         (_P,),
         lambda x, p: _log_sequence(S.One, x, p),
@@ -158,7 +158,7 @@ register(
 )
 
 register(
-    Distribution(
+    Family(
         "DiscreteUniform",
         (Argument("low", INTEGER), Argument("high", INTEGER)),
         lambda x, low, high: -log(high - low + 1),

@@ -6,34 +6,34 @@ from collections.abc import Callable, Sequence
 
 from sympy import Expr, Float, S, log, oo
 
-from mhdsl.algebra.array import Array
-from mhdsl.algebra.logic import Floor
-from mhdsl.algebra.primitive import Less, LessEqual, Where
-from mhdsl.algebra.special import LogSubtractExp
-from mhdsl.distributions.base import Distribution
+from mhdsl.distributions.base import Family
+from mhdsl.functions import LogSubtractExp
+from mhdsl.functions.logic import Floor
+from mhdsl.functions.primitive import Less, LessEqual, Where
+from mhdsl.ir.array import Array
 
 # Comparisons take symbols to be finite, so an end that may be infinite at run time is compared with this.
 _HUGE = 1e308
 
 
-def log_cdf_anywhere(distribution: Distribution, x: Expr, arguments: Sequence[Expr]) -> Expr:
+def log_cdf_anywhere(family: Family, x: Expr, arguments: Sequence[Expr]) -> Expr:
     """log P(X <= x), for x inside or outside the support."""
-    return _tail(distribution, x, arguments, upper=False)
+    return _tail(family, x, arguments, upper=False)
 
 
-def log_ccdf_anywhere(distribution: Distribution, x: Expr, arguments: Sequence[Expr]) -> Expr:
+def log_ccdf_anywhere(family: Family, x: Expr, arguments: Sequence[Expr]) -> Expr:
     """log P(X > x), for x inside or outside the support."""
-    return _tail(distribution, x, arguments, upper=True)
+    return _tail(family, x, arguments, upper=True)
 
 
-def log_mass(distribution: Distribution, arguments: Sequence[Expr], low: Expr, high: Expr) -> Expr:
+def log_mass(family: Family, arguments: Sequence[Expr], low: Expr, high: Expr) -> Expr:
     """log P(low <= X <= high); -oo for an empty interval."""
-    up_to_low = _tail(distribution, low, arguments, upper=False, just_before=True)
-    up_to_high = log_cdf_anywhere(distribution, high, arguments)
+    up_to_low = _tail(family, low, arguments, upper=False, just_before=True)
+    up_to_high = log_cdf_anywhere(family, high, arguments)
     if up_to_low == -oo:
         return up_to_high
-    past_low = _tail(distribution, low, arguments, upper=True, just_before=True)
-    past_high = log_ccdf_anywhere(distribution, high, arguments)
+    past_low = _tail(family, low, arguments, upper=True, just_before=True)
+    past_high = log_ccdf_anywhere(family, high, arguments)
     if past_high == -oo:
         return past_low
     # Beyond the median, the two distribution functions would both round to 1.
@@ -44,23 +44,21 @@ def log_mass(distribution: Distribution, arguments: Sequence[Expr], low: Expr, h
     )
 
 
-def _tail(
-    distribution: Distribution, x: Expr, arguments: Sequence[Expr], upper: bool, just_before: bool = False
-) -> Expr:
+def _tail(family: Family, x: Expr, arguments: Sequence[Expr], upper: bool, just_before: bool = False) -> Expr:
     """The log probability on one side of a cut just after x, or just before it."""
-    x, formula = S(x), distribution.log_ccdf if upper else distribution.log_cdf
+    x, formula = S(x), family.log_ccdf if upper else family.log_cdf
     below, above = (S.Zero, -oo) if upper else (-oo, S.Zero)
     if formula is None:
-        raise ValueError(f"{distribution.name} has no distribution function")
+        raise ValueError(f"{family.name} has no distribution function")
     if x in (-oo, oo):
         return below if x == -oo else above
     arguments = [argument if isinstance(argument, Array) else S(argument) for argument in arguments]
-    low, high = map(S, distribution.support(*arguments))
+    low, high = map(S, family.support(*arguments))
     if x.is_finite is None:
         low, high = (Float(-_HUGE) if low == -oo else low), (Float(_HUGE) if high == oo else high)
-    if distribution.discrete:
+    if family.discrete:
         x = -Floor(-x) - 1 if just_before else Floor(x)
-    under = Less(x, low) if distribution.discrete else LessEqual(x, low)
+    under = Less(x, low) if family.discrete else LessEqual(x, low)
     return _choose(
         under, lambda: below, lambda: _choose(Less(x, high), lambda: formula(x, *arguments), lambda: above)
     )

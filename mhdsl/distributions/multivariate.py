@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from sympy import Expr, S, log, pi
 
-from mhdsl.algebra.array import Array, Gram, Inverse, cholesky, log_diagonal, over, solve, sum_of_squares
-from mhdsl.algebra.operations import Cholesky, LowerSolve
-from mhdsl.algebra.special import Log1p, LogGamma
-from mhdsl.distributions.base import POSITIVE, Argument, Distribution, Domain, register
+from mhdsl.distributions.base import POSITIVE, Argument, Domain, Family, register
+from mhdsl.functions import Log1p, LogGamma
+from mhdsl.ir.array import Array, Gram, Inverse, cholesky, log_diagonal, over, solve, sum_of_squares
+from mhdsl.ir.operations import Cholesky, LowerSolve
 
 COVARIANCE = Domain("a finite number", structure="covariance")
 Generator = np.random.Generator
@@ -107,7 +107,7 @@ def _simulate_wishart(generator: Generator, size: tuple[int, ...], df: Any, scal
 
 
 register(
-    Distribution(
+    Family(
         "MvNormal",
         (Argument("mean", rank=1), _matrix("covariance")),
         log_density=_normal,
@@ -116,7 +116,7 @@ register(
     )
 )
 register(
-    Distribution(
+    Family(
         "MvStudentT",
         (Argument("df", POSITIVE), Argument("location", rank=1), _matrix("scale")),
         log_density=_student,
@@ -126,7 +126,7 @@ register(
     )
 )
 register(
-    Distribution(
+    Family(
         "Dirichlet",
         (Argument("alpha", POSITIVE, rank=1),),
         log_density=_dirichlet,
@@ -137,12 +137,10 @@ register(
     )
 )
 register(
-    Distribution(
-        "LKJ", (Argument("eta", POSITIVE),), _lkj, simulate=_simulate_lkj, rank=2, structure="correlation"
-    )
+    Family("LKJ", (Argument("eta", POSITIVE),), _lkj, simulate=_simulate_lkj, rank=2, structure="correlation")
 )
 register(
-    Distribution(
+    Family(
         "Wishart",
         (Argument("df", POSITIVE), _matrix("scale")),
         log_density=lambda x, df, scale: (
@@ -154,7 +152,7 @@ register(
     )
 )
 register(
-    Distribution(
+    Family(
         "InverseWishart",
         (Argument("df", POSITIVE), _matrix("scale")),
         log_density=lambda x, df, scale: (

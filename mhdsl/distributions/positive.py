@@ -5,17 +5,17 @@ from __future__ import annotations
 import numpy as np
 from sympy import Expr, S, atan, exp, log, oo, pi, sqrt, tan
 
-from mhdsl.algebra.primitive import Weighted
-from mhdsl.algebra.special import Erf, Log1mExp, Log1mExpExp, Log1p, Log1pSquare, LogGamma, LogPhi, Probit
-from mhdsl.algebra.special.incomplete import (
+from mhdsl.distributions.base import POSITIVE, Argument, Family, register
+from mhdsl.distributions.formulas import DF, RATE, SCALE, SD, SHAPE, exact_log, log_normal_density
+from mhdsl.functions import Erf, Log1mExp, Log1mExpExp, Log1p, Log1pSquare, LogGamma, LogPhi, Probit
+from mhdsl.functions.incomplete import (
     LogBetaI,
     LogGammaP,
     LogGammaQ,
     LogStudentCdf,
     log_student_density,
 )
-from mhdsl.distributions.base import POSITIVE, Argument, Distribution, register
-from mhdsl.distributions.formulas import DF, RATE, SCALE, SD, SHAPE, exact_log, log_normal_density
+from mhdsl.functions.primitive import Weighted
 
 
 def _positive_reals(*_: Expr) -> tuple[Expr, Expr]:
@@ -31,7 +31,7 @@ def _divided_by_last(*arguments: Expr) -> tuple[Expr, Expr]:
 
 
 register(
-    Distribution(
+    Family(
         "HalfNormal",
         (SD,),
         lambda x, sd: log(2 / pi) / 2 - log(sd) - (x / sd) ** 2 / 2,
@@ -45,7 +45,7 @@ register(
 )
 
 register(
-    Distribution(
+    Family(
         "HalfStudentT",
         (DF, SCALE),
         lambda x, df, scale: log(2) + log_student_density(df, x / scale) - log(scale),
@@ -59,7 +59,7 @@ register(
 )
 
 register(
-    Distribution(
+    Family(
         "HalfCauchy",
         (SCALE,),
         lambda x, scale: log(2 / pi) - log(scale) - Log1pSquare(x / scale),
@@ -74,7 +74,7 @@ register(
 )
 
 register(
-    Distribution(
+    Family(
         "LogNormal",
         (Argument("mu"), Argument("sigma", POSITIVE)),
         lambda x, mu, sigma: log_normal_density(log(x), mu, sigma) - log(x),
@@ -88,7 +88,7 @@ register(
 )
 
 register(
-    Distribution(
+    Family(
         "Exponential",
         (RATE,),
         lambda x, rate: log(rate) - rate * x,
@@ -107,7 +107,7 @@ def _log_gamma_density(x: Expr, shape: Expr, rate: Expr) -> Expr:
 
 
 register(
-    Distribution(
+    Family(
         "Gamma",
         (SHAPE, RATE),
         _log_gamma_density,
@@ -120,7 +120,7 @@ register(
 )
 
 register(
-    Distribution(
+    Family(
         "ChiSquared",
         (DF,),
         lambda x, df: _log_gamma_density(x, df / 2, S.Half),
@@ -132,7 +132,7 @@ register(
 )
 
 register(
-    Distribution(
+    Family(
         "InverseGamma",
         (SHAPE, SCALE),
         lambda x, shape, scale: shape * log(scale) - LogGamma(shape) - (shape + 1) * log(x) - scale / x,
@@ -146,7 +146,7 @@ register(
 )
 
 register(
-    Distribution(
+    Family(
         "Weibull",
         (SHAPE, SCALE),
         lambda x, shape, scale: (
@@ -162,7 +162,7 @@ register(
 )
 
 register(
-    Distribution(
+    Family(
         "Pareto",
         (Argument("minimum", POSITIVE), SHAPE),
         lambda x, minimum, shape: log(shape) + shape * log(minimum) - (shape + 1) * log(x),

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from sympy import Expr, S, exp, log, pi, tan
 
-from mhdsl.algebra.primitive import Less, Where
-from mhdsl.algebra.special import Log1mExpExp, Log1p, Log1pSquare, LogPhi, Magnitude, Probit, Softplus
-from mhdsl.algebra.special.incomplete import LogStudentCdf, log_student_density
-from mhdsl.algebra.special.integrals import LogSkewNormalCdf, log_skew_normal_density
-from mhdsl.distributions.base import Argument, Distribution, Formula, register
+from mhdsl.distributions.base import Argument, Family, Formula, register
 from mhdsl.distributions.formulas import DF, LOCATION, SCALE, SD, log_normal_density
+from mhdsl.functions import Log1mExpExp, Log1p, Log1pSquare, LogPhi, Magnitude, Probit, Softplus
+from mhdsl.functions.incomplete import LogStudentCdf, log_student_density
+from mhdsl.functions.integrals import LogSkewNormalCdf, log_skew_normal_density
+from mhdsl.functions.primitive import Less, Where
 
 
 def _standardised(formula: Formula) -> Formula:
@@ -33,7 +33,7 @@ def _register_family(
 ) -> None:
     """Register a family by its standard member. With no `log_ccdf`, it is symmetric."""
     register(
-        Distribution(
+        Family(
             name,
             arguments,
             log_density,
@@ -95,7 +95,7 @@ _register_family(
 )
 
 register(
-    Distribution(
+    Family(
         "StudentT",
         (DF, LOCATION, SCALE),
         lambda x, df, location, scale: log_student_density(df, (x - location) / scale) - log(scale),
@@ -116,7 +116,7 @@ def _simulate_skew_normal(generator: Any, size: Any, location: Any, scale: Any, 
 
 
 register(
-    Distribution(
+    Family(
         "SkewNormal",
         (LOCATION, SCALE, Argument("shape")),
         lambda x, location, scale, shape: log_skew_normal_density((x - location) / scale, shape) - log(scale),

@@ -11,21 +11,21 @@ import sympy
 from numpy.typing import NDArray
 from sympy import Expr, Symbol
 
-from mhdsl.algebra.indexed import Choose, Element, array_and_indices, parts_of, symbols_of
-from mhdsl.algebra.steps import Rows, Step
 from mhdsl.data.dataset import element_name
 from mhdsl.errors import DataError, Error, ModelError, Span
-from mhdsl.evaluation.evaluator import NotSupplied
-from mhdsl.evaluation.grid import require_few
-from mhdsl.evaluation.reads import Read, reads
-from mhdsl.evaluation.schedule import schedule
+from mhdsl.ir.evaluator import NotSupplied
+from mhdsl.ir.grid import require_few
+from mhdsl.ir.indexed import Choose, Element, array_and_indices, parts_of, symbols_of
+from mhdsl.ir.reads import Read, reads
+from mhdsl.ir.schedule import schedule
+from mhdsl.ir.steps import Rows, Step
 from mhdsl.model.blame import Blame, first_row
-from mhdsl.model.checked import CheckedModel, Draw
+from mhdsl.model.checked import CheckedModel, SampleSite
+from mhdsl.model.distributions import Changed, Custom, JointPart
 from mhdsl.model.impossible import check_possible
 from mhdsl.model.indices import Ranges, check_index
-from mhdsl.model.laws import Changed, Custom, JointPart
 from mhdsl.model.names import USE_FACTOR
-from mhdsl.model.notes import note_draw
+from mhdsl.model.notes import note_site
 from mhdsl.model.observations import check_observations
 from mhdsl.model.scope import located
 
@@ -48,27 +48,27 @@ def audit(model: CheckedModel, predicting: bool) -> None:
             checks.reads(step.body, step.rows, gaps_allowed=True)
             if step.array not in model.evaluator.varying:
                 checks.defined(step)
-    for draw in model.draws:
-        with _if_known(draw.span):
-            checks.draw(draw, predicting)
-        note_draw(model, draw)
+    for site in model.sites:
+        with _if_known(site.span):
+            checks.site(site, predicting)
+        note_site(model, site)
     for factor in model.factors:
         with _if_known(factor.span):
             checks.reads(factor.body, factor.rows)
     for proposal in model.proposals:
         with _if_known(proposal.span):
-            checks.reads(proposal.law.dependencies, proposal.rows)
-            checks.blame.check_requirements(proposal.law, proposal.rows)
+            checks.reads(proposal.distribution.dependencies, proposal.rows)
+            checks.blame.check_requirements(proposal.distribution, proposal.rows)
 
 
-def as_step(draw: Draw) -> Step:
-    """A draw, as a step that reads what its law does."""
-    inputs = draw.law.dependencies
-    if isinstance(draw.law, Custom | JointPart) and draw.law.shape:
-        inputs = inputs.xreplace({draw.variable.symbol: sympy.Dummy(real=True)})
-    elif isinstance(draw.law, Changed) and not draw.law.normalised:
-        inputs = inputs.xreplace({draw.element: sympy.Dummy(real=True)})
-    return Step(draw.variable.symbol, draw.indices, draw.element_rows, inputs, draw.span)
+def as_step(site: SampleSite) -> Step:
+    """A draw, as a step that reads what its distribution does."""
+    inputs = site.distribution.dependencies
+    if isinstance(site.distribution, Custom | JointPart) and site.distribution.shape:
+        inputs = inputs.xreplace({site.variable.symbol: sympy.Dummy(real=True)})
+    elif isinstance(site.distribution, Changed) and not site.distribution.normalised:
+        inputs = inputs.xreplace({site.element: sympy.Dummy(real=True)})
+    return Step(site.variable.symbol, site.indices, site.element_rows, inputs, site.span)
 
 
 class _Audit:
@@ -83,13 +83,13 @@ class _Audit:
         proposed: dict[Symbol, list[Step]] = defaultdict(list)
         for step in self.model.definitions:
             given[step.array].append(step)
-        for draw in self.model.draws:
-            (observed if draw.observed else given)[draw.variable.symbol].append(as_step(draw))
-            with _if_known(draw.span):
+        for site in self.model.sites:
+            (observed if site.observed else given)[site.variable.symbol].append(as_step(site))
+            with _if_known(site.span):
                 count = (
-                    0 if draw.observed else np.prod(self.evaluator.shape(draw.variable.symbol), dtype=float)
+                    0 if site.observed else np.prod(self.evaluator.shape(site.variable.symbol), dtype=float)
                 )
-                require_few(count * (draw.variable.name not in self.data), MOST_PARAMETERS, "parameters")
+                require_few(count * (site.variable.name not in self.data), MOST_PARAMETERS, "parameters")
         for move in self.model.proposals:
             proposed[move.variable.symbol].append(
                 Step(move.variable.symbol, move.indices, move.rows, sympy.S.Zero, move.span)
@@ -165,7 +165,7 @@ class _Audit:
             with _if_known(None):
                 schedule([*self.model.definitions, *map(as_step, self.model.priors)], self.evaluator)
         except ModelError as error:
-            imputed = (draw.variable.name for draw in self.model.priors if draw.variable.name in self.data)
+            imputed = (site.variable.name for site in self.model.priors if site.variable.name in self.data)
             if name := next((name for name in imputed if f"`{name}`" in error.message), None):
                 hint = (
                     f"`{name}` has missing values, which are unknowns: its distribution cannot depend on them"
@@ -173,17 +173,17 @@ class _Audit:
                 raise ModelError(error.message, error.span, hint) from None
             raise
 
-    def draw(self, draw: Draw, predicting: bool) -> None:
-        self.reads(sympy.Tuple(draw.law.dependencies, *draw.support), draw.element_rows)
-        for part in () if predicting else draw.censored:
-            self.reads(part.condition, draw.element_rows)
-            ends = sympy.Tuple(*(end for end in part.interval if end != draw.element))
-            self.reads(ends, draw.element_rows.where(part.condition))
-        self.blame.check_requirements(draw.law, draw.law_rows)
+    def site(self, site: SampleSite, predicting: bool) -> None:
+        self.reads(sympy.Tuple(site.distribution.dependencies, *site.support), site.element_rows)
+        for part in () if predicting else site.censored:
+            self.reads(part.condition, site.element_rows)
+            ends = sympy.Tuple(*(end for end in part.interval if end != site.element))
+            self.reads(ends, site.element_rows.where(part.condition))
+        self.blame.check_requirements(site.distribution, site.term_rows)
         if not predicting:
-            if draw.observed:
-                check_observations(self.blame, draw)
-            check_possible(self.blame, draw)
+            if site.observed:
+                check_observations(self.blame, site)
+            check_possible(self.blame, site)
 
     def reads(self, expression: Expr, rows: Rows, gaps_allowed: bool = False) -> None:
         """Indices must be within their arrays, and the data that they reach must be there."""
@@ -206,7 +206,7 @@ class _Audit:
 
     def _at_extremes(self, expression: Expr, rows: Rows, unknown: Symbol) -> None:
         """`where(z > 0, a[z], 0)` is checked at the two ends of z, if every row can reach them."""
-        supports = {draw.support for draw in self.model.priors if draw.variable.symbol == unknown}
+        supports = {site.support for site in self.model.priors if site.variable.symbol == unknown}
         if len(supports) == 1 and all(
             symbols_of(end) <= self.evaluator.values.keys() for end in next(iter(supports))
         ):

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from sympy import Expr, Symbol
 
-from mhdsl.algebra.graphs import components
-from mhdsl.algebra.indexed import Element, array_and_indices, parts_of, symbols_of
-from mhdsl.algebra.steps import Rows, Step
 from mhdsl.errors import DataError, Error, ModelError
-from mhdsl.evaluation.evaluator import Evaluator, NotSupplied
-from mhdsl.evaluation.grid import DRAW, Grid
+from mhdsl.ir.evaluator import Evaluator, NotSupplied
+from mhdsl.ir.graphs import components
+from mhdsl.ir.grid import DRAW, Grid
+from mhdsl.ir.indexed import Element, array_and_indices, parts_of, symbols_of
+from mhdsl.ir.steps import Rows, Step
 from mhdsl.model.checked import CheckedModel
-from mhdsl.model.laws import Family, Law, Truncated
+from mhdsl.model.distributions import Distribution, Named, Truncated
 
 MOST_LISTED = 5
 
@@ -113,16 +113,16 @@ class Blame:
         listed = "; ".join(self.place(source, tuple(map(int, index))) for index in found[:MOST_LISTED])
         more = f"; and {len(found) - MOST_LISTED:,} more" if len(found) > MOST_LISTED else ""
         name, variable = source.name, self.model.variables.get(source.name)
-        law = "Categorical(p)" if variable and variable.labelled else "Normal(m, s)"
-        hint = f"remove those rows, or give it a distribution to be imputed from: `{name} ~ {law}`"
+        distribution = "Categorical(p)" if variable and variable.labelled else "Normal(m, s)"
+        hint = f"remove those rows, or give it a distribution to be imputed from: `{name} ~ {distribution}`"
         if source.is_Dummy and name.startswith("fitted_"):
             name = name.removeprefix("fitted_")
             hint = "prediction reuses reductions of the fitted rows; put a number in place of this one"
         return DataError(f"`{name}` is needed here, but is missing at {listed}{more}", hint=hint)
 
-    def check_requirements(self, law: Law, rows: Rows) -> None:
+    def check_requirements(self, distribution: Distribution, rows: Rows) -> None:
         """Those that data settles; and all of them, if the evaluator holds a draw."""
-        for requirement in law.requirements():
+        for requirement in distribution.requirements():
             if requirement.condition == 1 or not (
                 self.evaluator.draws or self.evaluator.is_fixed(requirement.condition)
             ):
@@ -143,13 +143,16 @@ class Blame:
                         message += f", but it is {self.value(value, row)}{self.where(value, row)}"
                     kind = self.kind(requirement.condition)
                     raise kind(
-                        message, hint="correct or remove that row" if kind is DataError else _usage(law)
+                        message,
+                        hint="correct or remove that row" if kind is DataError else _usage(distribution),
                     )
 
 
-def _usage(law: Law) -> str:
-    family = next((part for part in law.all_laws() if isinstance(part, Family)), None)
-    if family is None or law.name == "Mixture":
+def _usage(distribution: Distribution) -> str:
+    family = next((part for part in distribution.nested() if isinstance(part, Named)), None)
+    if family is None or distribution.name == "Mixture":
         return "check the arguments and their order"
     names = ", ".join(name for name, _ in family.written)
-    return f"here it is `{family.name}({names})`" + ", with bounds `(low, high)`" * isinstance(law, Truncated)
+    return f"here it is `{family.name}({names})`" + ", with bounds `(low, high)`" * isinstance(
+        distribution, Truncated
+    )

@@ -8,22 +8,22 @@ from dataclasses import replace
 import numpy as np
 from sympy import Expr, Symbol
 
-from mhdsl.algebra.array import Diagonal, Shape
-from mhdsl.algebra.graphs import components
-from mhdsl.algebra.indexed import new_index
-from mhdsl.algebra.steps import Step
 from mhdsl.data.dataset import Dataset, Label
 from mhdsl.errors import DataError, ModelError, Source, Span
+from mhdsl.ir.array import Diagonal, Shape
+from mhdsl.ir.graphs import components
+from mhdsl.ir.indexed import new_index
+from mhdsl.ir.steps import Step
 from mhdsl.model import functions, missing
 from mhdsl.model.audit import audit
 from mhdsl.model.checked import CheckedModel, Factor, Variable
-from mhdsl.model.draws import DrawReader, parameter_symbol
+from mhdsl.model.distribution_calls import is_discrete
 from mhdsl.model.expressions import Elaborator
 from mhdsl.model.implied import with_implied_bounds
-from mhdsl.model.law_calls import is_discrete
 from mhdsl.model.left_sides import Covered, cover, cover_reference, shape_covering
 from mhdsl.model.names import USE_FACTOR, Giving, Names, Reference, name_of, nodes_in
 from mhdsl.model.scope import Scope, located
+from mhdsl.model.sites import SiteReader, parameter_symbol
 from mhdsl.syntax import tree
 
 
@@ -35,7 +35,7 @@ def check_model(
     reduction: Callable[[CheckedModel, Expr], Expr] | None = None,
 ) -> CheckedModel:
     """When `predicting`, missing responses stay observations, and `reduction` may replace each `mean(x)`."""
-    if not any(isinstance(statement, tree.Draw) for statement in statements):
+    if not any(isinstance(statement, tree.Sampling) for statement in statements):
         span = statements[-1].span if statements else Span(source, 0, 0)
         raise ModelError(
             "the model has no `~` statement", span, "a model is as short as `theta ~ Gamma(3, 2)`"
@@ -43,7 +43,7 @@ def check_model(
     builder = _Builder(source, statements, dataset)
     builder.scope.reduction = reduction or builder.scope.reduction
     model = builder.build(predicting)
-    unknown = {draw.variable.symbol for draw in model.likelihoods if predicting}
+    unknown = {site.variable.symbol for site in model.likelihoods if predicting}
     audit(replace(model, evaluator=model.evaluator.forgetting(unknown)) if unknown else model, predicting)
     return model if predicting else with_implied_bounds(model)
 
@@ -95,33 +95,33 @@ class _Builder:
             self._settle(group)
         for statement in self.statements:
             with located(statement.span):
-                if isinstance(statement, tree.Draw) and id(statement) not in self.done:
-                    draw = DrawReader(self.elaborator, statement).observation()
-                    self.model.draws += [draw] if predicting else missing.without_missing(draw, self.scope)
+                if isinstance(statement, tree.Sampling) and id(statement) not in self.done:
+                    site = SiteReader(self.elaborator, statement).observation()
+                    self.model.sites += [site] if predicting else missing.without_missing(site, self.scope)
                 elif isinstance(statement, tree.Factor):
                     self._factor(statement)
                 elif isinstance(statement, tree.Propose):
-                    self.model.proposals.append(DrawReader(self.elaborator, statement.draw).proposal())
-        self.model.draws.sort(key=lambda draw: draw.span.start)
+                    self.model.proposals.append(SiteReader(self.elaborator, statement.site).proposal())
+        self.model.sites.sort(key=lambda site: site.span.start)
         self.model.definitions.sort(key=lambda step: step.span.start if step.span else 0)
         return self.model
 
     def _refuse_undeclared_columns(self) -> None:
         for name, givers in self.names.givers.items():
-            draw = next((giver for giver in givers if isinstance(giver, tree.Draw)), None)
-            if draw is not None and self.scope.dataset and name in self.scope.dataset.supplied:
+            site = next((giver for giver in givers if isinstance(giver, tree.Sampling)), None)
+            if site is not None and self.scope.dataset and name in self.scope.dataset.supplied:
                 hint = (
                     f"to observe it, declare it: `data {name}[N]`; otherwise give the parameter another name"
                 )
                 raise DataError(
-                    f"`{name}` is a parameter here, but the data has it too", draw.left.span, hint
+                    f"`{name}` is a parameter here, but the data has it too", site.left.span, hint
                 )
 
     def _plan_imputation(self) -> None:
-        for name, draws in missing.to_impute(self.statements, self.names, self.scope).items():
-            self.recorded[name] = missing.complete(self.scope, name, is_discrete(draws[0][0].right))
-            for draw, target in draws:
-                self.names.introduce(draw, [target])
+        for name, sites in missing.to_impute(self.statements, self.names, self.scope).items():
+            self.recorded[name] = missing.complete(self.scope, name, is_discrete(sites[0][0].right))
+            for site, target in sites:
+                self.names.introduce(site, [target])
 
     def _settle(self, group: list[str]) -> None:
         """Elaborate the statements of names that need each other, or of one that needs only earlier ones."""
@@ -130,7 +130,7 @@ class _Builder:
         needed = [
             scope.variables[n].symbol for name in group for n in names.needs(name) if n in scope.variables
         ]
-        varies = any(isinstance(g, tree.Draw) for g in givers) or not scope.evaluator.varying.isdisjoint(
+        varies = any(isinstance(g, tree.Sampling) for g in givers) or not scope.evaluator.varying.isdisjoint(
             needed
         )
         for name in group:
@@ -164,12 +164,12 @@ class _Builder:
             raise ModelError(f"`{name}` is already given on line {first.line}", second, USE_FACTOR)
         if isinstance(targets[0], tree.Name):
             return
-        draws = [giver for giver in givers if isinstance(giver, tree.Draw)]
-        symbol = parameter_symbol(name, bool(draws) and all(is_discrete(draw.right) for draw in draws))
+        sites = [giver for giver in givers if isinstance(giver, tree.Sampling)]
+        symbol = parameter_symbol(name, bool(sites) and all(is_discrete(site.right) for site in sites))
         with located(targets[0].span):
             shape = self._shape(list(zip(givers, targets, strict=True)))
             self.scope.declare(
-                Variable(symbol, shape, "parameter" if draws else "expression", targets[0].span), varies
+                Variable(symbol, shape, "parameter" if sites else "expression", targets[0].span), varies
             )
 
     def _shape(self, parts: list[tuple[Giving, Reference]]) -> Shape:
@@ -215,17 +215,17 @@ class _Builder:
             if isinstance(statement, tree.Define):
                 self._define(statement, alone)
                 return
-            reader = DrawReader(self.elaborator, statement)
+            reader = SiteReader(self.elaborator, statement)
             reader.declare_whole(targets)
             name = name_of(targets[0]) or ""
             if isinstance(statement.left, tree.Tuple):
-                self.model.draws += reader.joint(targets)
+                self.model.sites += reader.joint(targets)
             elif name in self.recorded:
-                self.model.draws += missing.split(
+                self.model.sites += missing.split(
                     reader.parameter(targets[0], False), self.recorded[name], self.scope
                 )
             else:
-                self.model.draws.append(reader.parameter(targets[0], alone))
+                self.model.sites.append(reader.parameter(targets[0], alone))
 
     def _define(self, statement: tree.Define, alone: bool) -> None:
         scope, left = self.scope, statement.left

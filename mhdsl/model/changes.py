@@ -1,4 +1,4 @@
-"""An expression on the left of `~`: which value it transforms, and the law that this gives the value."""
+"""An expression on the left of `~`: which value it transforms, and that value's distribution."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ import numpy as np
 import sympy
 from sympy import Expr, S, Symbol, oo
 
-from mhdsl.algebra.indexed import Element, array_and_indices, parts_of, symbols_of
-from mhdsl.algebra.steps import Rows
 from mhdsl.errors import ModelError
-from mhdsl.evaluation.evaluator import Evaluator, NotSupplied
+from mhdsl.ir.evaluator import Evaluator, NotSupplied
+from mhdsl.ir.indexed import Element, array_and_indices, parts_of, symbols_of
+from mhdsl.ir.steps import Rows
 from mhdsl.model.constraints import bounded
-from mhdsl.model.laws import REAL_LINE, Changed, Interval, Law
+from mhdsl.model.distributions import REAL_LINE, Changed, Distribution, Interval
 from mhdsl.model.names import USE_FACTOR
 
 if TYPE_CHECKING:
@@ -41,36 +41,46 @@ def latest(elements: list[Expr]) -> int | None:
 
 
 def changed(
-    law: Law, left: Expr, element: Expr, bounds: Interval, rows: Rows, evaluator: Evaluator, restricted: bool
-) -> Law:
-    """The law of `element` within `bounds`, where `law` is that of the expression `left`."""
+    distribution: Distribution,
+    left: Expr,
+    element: Expr,
+    bounds: Interval,
+    rows: Rows,
+    evaluator: Evaluator,
+    restricted: bool,
+) -> Distribution:
+    """The distribution of `element` within `bounds`, where the expression `left` has `distribution`."""
     array, observed = array_and_indices(element)[0], evaluator.is_fixed(element)
     point = sympy.Dummy(array.name, real=True)
     expression = left.xreplace({element: point})
     if point not in symbols_of(expression):
         raise ModelError(f"the left side is not one-to-one in `{array.name}`", hint=USE_FACTOR)
     rename = "draw a new name, and define this one from it with `=`"
-    if law.discrete or law.structure:
-        raise ModelError(f"the left side of {law.name} must be a plain variable", hint=rename)
+    if distribution.discrete or distribution.structure:
+        raise ModelError(f"the left side of {distribution.name} must be a plain variable", hint=rename)
     change, values = None, evaluator.values.get(array)
     if observed and bounds == REAL_LINE and values is not None and not np.any(values <= 0):
         try:
-            change = _change(expression, point, bounds, law.support, rows, evaluator)
+            change = _change(expression, point, bounds, distribution.support, rows, evaluator)
         except ModelError:  # one-to-one on the side of 0 where the data lies will do
-            change = _change(expression, point, (S.Zero, oo), law.support, rows, evaluator)
+            change = _change(expression, point, (S.Zero, oo), distribution.support, rows, evaluator)
     try:
-        change = change or _change(expression, point, bounds, law.support, rows, evaluator)
+        change = change or _change(expression, point, bounds, distribution.support, rows, evaluator)
     except ModelError as error:
         if observed and evaluator.is_fixed(expression):
             hint = f"{error.hint}; to observe the expression itself, name it with `=` first"
             raise ModelError(error.message, hint=hint) from None
         raise
-    if law.shape:
-        along = rows.indices[-len(law.shape) :]
-        if change.image != law.support or not symbols_of(expression).isdisjoint(along):
-            message = f"the left side of {law.name} must map every element in one way onto the real line"
+    if distribution.shape:
+        along = rows.indices[-len(distribution.shape) :]
+        if change.image != distribution.support or not symbols_of(expression).isdisjoint(along):
+            message = (
+                f"the left side of {distribution.name} must map every element in one way onto the real line"
+            )
             raise ModelError(message, hint=rename)
-    inner = law if observed and bounds == REAL_LINE else bounded(law, change.image, restricted)
+    inner = (
+        distribution if observed and bounds == REAL_LINE else bounded(distribution, change.image, restricted)
+    )
     return Changed(inner, expression, point, change)
 
 

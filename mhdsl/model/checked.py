@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from sympy import Expr, S, Symbol
 
-from mhdsl.algebra.array import Array, Shape
-from mhdsl.algebra.indexed import Element
-from mhdsl.algebra.steps import Loop, Rows, Step
 from mhdsl.data.dataset import Dataset
 from mhdsl.errors import Source, Span
-from mhdsl.evaluation.evaluator import Evaluator
-from mhdsl.model.laws import Interval, Law
+from mhdsl.ir.array import Array, Shape
+from mhdsl.ir.evaluator import Evaluator
+from mhdsl.ir.indexed import Element
+from mhdsl.ir.steps import Loop, Rows, Step
+from mhdsl.model.distributions import Distribution, Interval
 from mhdsl.transforms.scalar import Transform
 
 
@@ -43,7 +43,7 @@ class Censored:
 
 
 @dataclass(frozen=True, eq=False)
-class Draw:
+class SampleSite:
     """A `~` statement."""
 
     span: Span
@@ -52,9 +52,9 @@ class Draw:
     rows: Rows
     # Over the elements of one multivariate value, or along the axis that `structure` ties together.
     event: tuple[Loop, ...]
-    law: Law
+    distribution: Distribution
     observed: bool
-    support: Interval  # of each element; data may narrow a parameter's below its law's
+    support: Interval  # of each element; data may narrow a parameter's below its distribution's
     # ordered, simplex, ordered simplex, sum_to_zero, correlation, covariance or counts
     structure: str | None = None
     structure_normaliser: Expr = S.Zero  # for each row
@@ -73,9 +73,9 @@ class Draw:
         return self.rows.within(*self.event)
 
     @property
-    def law_rows(self) -> Rows:
-        """The rows at each of which the law gives one term."""
-        return self.rows if self.law.shape else self.element_rows
+    def term_rows(self) -> Rows:
+        """The rows at each of which the distribution gives one term."""
+        return self.rows if self.distribution.shape else self.element_rows
 
     def along_event(self, expression: Expr) -> Array:
         """An expression in the event's indices, as an array indexed from 1."""
@@ -88,8 +88,8 @@ class Draw:
 
     @property
     def subject(self) -> Any:
-        """What the law is the law of."""
-        return self.along_event(self.element) if self.law.shape else self.element
+        """What the distribution is the distribution of."""
+        return self.along_event(self.element) if self.distribution.shape else self.element
 
     @property
     def uncensored(self) -> Expr:
@@ -105,13 +105,13 @@ class Factor:
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    """The law of an element's proposed value, written in the current values."""
+    """The distribution of an element's proposed value, written in the current values."""
 
     span: Span
     variable: Variable
     indices: tuple[Expr, ...]
     rows: Rows
-    law: Law
+    distribution: Distribution
 
 
 @dataclass
@@ -121,15 +121,15 @@ class CheckedModel:
     evaluator: Evaluator  # knows the data, and the steps of every `=`
     variables: dict[str, Variable] = field(default_factory=dict)
     definitions: list[Step] = field(default_factory=list)
-    draws: list[Draw] = field(default_factory=list)
+    sites: list[SampleSite] = field(default_factory=list)
     factors: list[Factor] = field(default_factory=list)
     proposals: list[Proposal] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property
-    def priors(self) -> list[Draw]:
-        return [draw for draw in self.draws if not draw.observed]
+    def priors(self) -> list[SampleSite]:
+        return [site for site in self.sites if not site.observed]
 
     @property
-    def likelihoods(self) -> list[Draw]:
-        return [draw for draw in self.draws if draw.observed]
+    def likelihoods(self) -> list[SampleSite]:
+        return [site for site in self.sites if site.observed]

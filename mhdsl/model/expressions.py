@@ -10,12 +10,12 @@ from contextlib import contextmanager
 import sympy
 from sympy import Expr, S
 
-from mhdsl.algebra.array import Array, Diagonal, product, scalar
-from mhdsl.algebra.indexed import Choose, array_and_indices, depth_of, new_index, size_of
-from mhdsl.algebra.logic import is_condition
-from mhdsl.algebra.primitive import Equal, Less, LessEqual
-from mhdsl.algebra.steps import Loop, Rows
 from mhdsl.errors import ModelError, Span
+from mhdsl.functions.logic import is_condition
+from mhdsl.functions.primitive import Equal, Less, LessEqual
+from mhdsl.ir.array import Array, Diagonal, product, scalar
+from mhdsl.ir.indexed import Choose, array_and_indices, depth_of, new_index, size_of
+from mhdsl.ir.steps import Loop, Rows
 from mhdsl.model.scope import Locals, Scope
 from mhdsl.model.subscripts import subscripts
 from mhdsl.syntax import tree

@@ -8,17 +8,17 @@ from functools import reduce
 import sympy
 from sympy import Expr, S, exp, log, oo
 
-from mhdsl.algebra import array as arrays
-from mhdsl.algebra.array import Array, Diagonal, Inverse, over
-from mhdsl.algebra.indexed import Largest, LogSumExp, Prod, Reduction, Smallest, Total, new_index
-from mhdsl.algebra.logic import Floor, Larger, Smaller
-from mhdsl.algebra.operations import Solve
-from mhdsl.algebra.primitive import Less, LessEqual, Where
-from mhdsl.algebra.special import Erf, Expm1, Log1p, LogAddExp, LogGamma, Phi, Probit, Sigmoid, Softplus
 from mhdsl.errors import ModelError, did_you_mean
+from mhdsl.functions import Erf, Expm1, Log1p, LogAddExp, LogGamma, Phi, Probit, Sigmoid, Softplus
+from mhdsl.functions.logic import Floor, Larger, Smaller
+from mhdsl.functions.primitive import Less, LessEqual, Where
+from mhdsl.ir import array as arrays
+from mhdsl.ir.array import Array, Diagonal, Inverse, over
+from mhdsl.ir.indexed import Largest, LogSumExp, Prod, Reduction, Smallest, Total, new_index
+from mhdsl.ir.operations import Solve
+from mhdsl.model.distribution_calls import distributions_of, is_distribution
+from mhdsl.model.distributions import Distribution
 from mhdsl.model.expressions import Elaborator, checked, truth
-from mhdsl.model.law_calls import is_distribution, laws_of
-from mhdsl.model.laws import Law
 from mhdsl.model.scope import Locals
 from mhdsl.syntax import tree
 
@@ -49,10 +49,10 @@ ELEMENTWISE: dict[str, tuple[int, Callable[..., Expr]]] = {
 }
 PAIRWISE = {"max": Larger, "min": Smaller, "logsumexp": LogAddExp}
 REDUCTIONS = {"sum": Total, "prod": Prod, "max": Largest, "min": Smallest, "logsumexp": LogSumExp}
-OF_A_LAW: dict[str, Callable[[Law, Expr], Expr]] = {
-    "logpdf": lambda law, x: law.log_density_anywhere(x),
-    "logcdf": lambda law, x: law.log_mass(-oo, x),
-    "logccdf": lambda law, x: law.log_above(x),
+OF_A_DISTRIBUTION: dict[str, Callable[[Distribution, Expr], Expr]] = {
+    "logpdf": lambda distribution, x: distribution.log_density_anywhere(x),
+    "logcdf": lambda distribution, x: distribution.log_mass(-oo, x),
+    "logccdf": lambda distribution, x: distribution.log_above(x),
 }
 ELSEWHERE = {
     "expit": "inv_logit(x)", "ilogit": "inv_logit(x)", "plogis": "inv_logit(x)", "sigmoid": "inv_logit(x)",
@@ -126,7 +126,7 @@ OF_ARRAYS: dict[str, tuple[tuple[tuple[int | str, ...], ...], Callable[..., Arra
     "solve": ((("square",), (1, 2)), lambda matrix, right: arrays.solve(Solve, matrix, right)),
     "concat": ((), _concat),
 }
-NAMES = frozenset([*ELEMENTWISE, *REDUCTIONS, *OF_A_LAW, *OF_ARRAYS, *STATISTICS])
+NAMES = frozenset([*ELEMENTWISE, *REDUCTIONS, *OF_A_DISTRIBUTION, *OF_ARRAYS, *STATISTICS])
 _RANKS: dict[int | str, str] = {0: "a number", 1: "a vector", 2: "a matrix", "square": "a square matrix"}
 
 
@@ -152,8 +152,8 @@ def _call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
         return elaborator.apply(ELEMENTWISE[name][1], node, node.arguments, local)
     if name in PAIRWISE and len(node.arguments) > 1:
         return elaborator.apply(lambda *xs: reduce(PAIRWISE[name], xs), node, node.arguments, local)
-    if name in OF_A_LAW:
-        return _of_a_law(elaborator, node, local)
+    if name in OF_A_DISTRIBUTION:
+        return _of_a_distribution(elaborator, node, local)
     if name in OF_ARRAYS:
         return _of_arrays(elaborator, node, local)
     _require_count(node, 1)
@@ -178,7 +178,7 @@ def _require_count(node: tree.Call, count: int) -> None:
         takes = f"{count} argument{'s' * (count != 1)}"
         name, given = node.function.name, len(node.arguments)
         usage = {"where": "condition, a, b", "atan2": "y, x", "mod": "a, b", "solve": "A, b"}.get(name, "x")
-        usage = "Normal(0, 1), x" if name in OF_A_LAW else usage
+        usage = "Normal(0, 1), x" if name in OF_A_DISTRIBUTION else usage
         raise ModelError(f"`{name}` takes {takes}, not {given}", node.span, f"write `{name}({usage})`")
 
 
@@ -213,31 +213,40 @@ def _expand(elaborator: Elaborator, function: tree.Function, node: tree.Call, lo
     return elaborator.raw(function.body, arguments)
 
 
-def _of_a_law(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
+def _of_a_distribution(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
     _require_count(node, 2)
     name, (written, at) = node.function.name, node.arguments
     if isinstance(at, tree.Call) and is_distribution(at.function.name):
         hint = f"write `{name}({at.span.text}, {written.span.text})`"
         raise ModelError("the distribution comes first", at.span, hint)
     x = elaborator.value(at, local)
-    laws = laws_of(elaborator, written, local, x.shape)
-    if laws.event and name != "logpdf":
+    distributions = distributions_of(elaborator, written, local, x.shape)
+    if distributions.event and name != "logpdf":
         raise ModelError(f"`{name}` needs a distribution of single values", written.span)
     elaborator.scope.common_shape(
-        [(laws.event, written.span), (x.shape[x.rank - len(laws.event) :], at.span)]
+        [(distributions.event, written.span), (x.shape[x.rank - len(distributions.event) :], at.span)]
     )
-    if (split := x.rank - len(laws.event)) < 0:
-        message = f"a value of this distribution {elaborator.scope.describe(laws.event)}"
+    if (split := x.rank - len(distributions.event)) < 0:
+        message = f"a value of this distribution {elaborator.scope.describe(distributions.event)}"
         raise ModelError(f"{message}, but `{at.span.text}` {elaborator.scope.describe(x.shape)}", at.span)
-    shape = elaborator.scope.common_shape([(laws.shape, written.span), (x.shape[:split], at.span)])
+    shape = elaborator.scope.common_shape([(distributions.shape, written.span), (x.shape[:split], at.span)])
 
     def element(*indices: Expr) -> Expr:
-        law, value = laws.at(*indices[: len(laws.shape)]), arrays.part(x, indices[:split])
-        law = law.at_any_angle() if name == "logpdf" else law
-        valid = sympy.Mul(*(r.condition for r in law.requirements() if not (r.loops or r.self_enforcing)))
+        distribution, value = (
+            distributions.at(*indices[: len(distributions.shape)]),
+            arrays.part(x, indices[:split]),
+        )
+        distribution = distribution.at_any_angle() if name == "logpdf" else distribution
+        valid = sympy.Mul(
+            *(r.condition for r in distribution.requirements() if not (r.loops or r.self_enforcing))
+        )
         if valid == 0:
-            raise ModelError(next(r.message for r in law.requirements() if r.condition == 0), written.span)
-        return Where(valid, OF_A_LAW[name](law, value if laws.event else value.at()), -oo)
+            raise ModelError(
+                next(r.message for r in distribution.requirements() if r.condition == 0), written.span
+            )
+        return Where(
+            valid, OF_A_DISTRIBUTION[name](distribution, value if distributions.event else value.at()), -oo
+        )
 
     return Array(shape, element)
 

@@ -8,31 +8,31 @@ import numpy as np
 import sympy
 from sympy import Expr, oo
 
-from mhdsl.algebra.indexed import Largest, Smallest, array_and_indices, new_index, parts_of, symbols_of
-from mhdsl.algebra.primitive import Equal, Less, Where
 from mhdsl.errors import DataError
-from mhdsl.model.checked import CheckedModel, Draw
-from mhdsl.model.laws import Interval, Mixture, intersect, whole_numbers
+from mhdsl.functions.primitive import Equal, Less, Where
+from mhdsl.ir.indexed import Largest, Smallest, array_and_indices, new_index, parts_of, symbols_of
+from mhdsl.model.checked import CheckedModel, SampleSite
+from mhdsl.model.distributions import Interval, Mixture, intersect, whole_numbers
 
 MOST_PAIRS = 20_000_000  # of an observation and an element that it might bound
 
 
 def with_implied_bounds(model: CheckedModel) -> CheckedModel:
-    for place, draw in enumerate(model.draws):
-        if not draw.observed or draw.censored or draw.event or not model.evaluator.is_fixed(draw.element):
+    for place, site in enumerate(model.sites):
+        if not site.observed or site.censored or site.event or not model.evaluator.is_fixed(site.element):
             continue
-        if any(isinstance(law, Mixture) for law in draw.law.all_laws()):
+        if any(isinstance(distribution, Mixture) for distribution in site.distribution.nested()):
             continue
-        respected = frozenset(side for side in (0, 1) if _narrow(model, draw, side))
-        model.draws[place] = replace(draw, implied_ends=respected) if respected else draw
+        respected = frozenset(side for side in (0, 1) if _narrow(model, site, side))
+        model.sites[place] = replace(site, implied_ends=respected) if respected else site
     return model
 
 
-def _narrow(model: CheckedModel, draw: Draw, side: int) -> bool:
+def _narrow(model: CheckedModel, site: SampleSite, side: int) -> bool:
     """If this end is linear in one parameter, move that parameter's own bound."""
-    end, evaluator = draw.support[side], model.evaluator
+    end, evaluator = site.support[side], model.evaluator
     unknown = symbols_of(end) & evaluator.varying
-    priors = [(place, prior) for place, prior in enumerate(model.draws) if prior.variable.symbol in unknown]
+    priors = [(place, prior) for place, prior in enumerate(model.sites) if prior.variable.symbol in unknown]
     if len(unknown) != 1 or len(priors) != 1:
         return False
     (place, prior), point = priors[0], sympy.Dummy(real=True)
@@ -43,32 +43,35 @@ def _narrow(model: CheckedModel, draw: Draw, side: int) -> bool:
         return False
     if slope == 0 or line != slope * point + offset or not evaluator.is_fixed(offset):
         return False
-    if model.dataset and evaluator.grid(draw.rows).size * evaluator.grid(prior.rows).size > MOST_PAIRS:
+    if model.dataset and evaluator.grid(site.rows).size * evaluator.grid(prior.rows).size > MOST_PAIRS:
         return False
     bound = _bound(
-        draw, prior, read, (draw.element - offset) / slope, is_lower=(side == 1) == bool(slope > 0)
+        site, prior, read, (site.element - offset) / slope, is_lower=(side == 1) == bool(slope > 0)
     )
     if bound is None:
         return False
-    low, high = intersect(prior.support, whole_numbers(bound) if prior.law.discrete else bound)
-    model.draws[place], room = replace(prior, support=(low, high)), Less(low, high + int(prior.law.discrete))
+    low, high = intersect(prior.support, whole_numbers(bound) if prior.distribution.discrete else bound)
+    model.sites[place], room = (
+        replace(prior, support=(low, high)),
+        Less(low, high + int(prior.distribution.discrete)),
+    )
     if (
         model.dataset
         and evaluator.is_fixed(room)
         and np.any(evaluator.at(room, evaluator.grid(prior.rows)) == 0)
     ):
         name = prior.variable.name
-        message = f"the prior of `{name}` has no value at which all of `{draw.variable.name}` is possible"
-        raise DataError(message, draw.span, f"widen the prior of `{name}`")
+        message = f"the prior of `{name}` has no value at which all of `{site.variable.name}` is possible"
+        raise DataError(message, site.span, f"widen the prior of `{name}`")
     return True
 
 
-def _bound(draw: Draw, prior: Draw, read: Expr, limit: Expr, is_lower: bool) -> Interval | None:
+def _bound(site: SampleSite, prior: SampleSite, read: Expr, limit: Expr, is_lower: bool) -> Interval | None:
     indices = array_and_indices(read)[1]
     if (
-        draw.rows.condition == 1
-        and indices == draw.rows.indices
-        and draw.rows.loops == _renamed(prior, indices)
+        site.rows.condition == 1
+        and indices == site.rows.indices
+        and site.rows.loops == _renamed(prior, indices)
     ):
         limit = limit.xreplace(dict(zip(indices, prior.indices, strict=True)))  # one observation each
     else:
@@ -76,15 +79,15 @@ def _bound(draw: Draw, prior: Draw, read: Expr, limit: Expr, is_lower: bool) -> 
         if indices and prior.support[not is_lower].is_infinite:
             return None  # an element with no observations would have an infinite bound
         same = sympy.Mul(*(Equal(index, own) for index, own in zip(indices, prior.indices, strict=True)))
-        limit = Where(same * draw.rows.condition, limit, extreme.identity)
-        for loop in reversed(draw.rows.loops):
+        limit = Where(same * site.rows.condition, limit, extreme.identity)
+        for loop in reversed(site.rows.loops):
             limit = extreme(limit, *loop)
         # The bound is read within this statement's own loops, which must not capture its indices.
-        limit = limit.xreplace({index: new_index(index.name) for index in draw.rows.indices})
+        limit = limit.xreplace({index: new_index(index.name) for index in site.rows.indices})
     return (limit, oo) if is_lower else (-oo, limit)
 
 
-def _renamed(prior: Draw, indices: tuple[Expr, ...]) -> tuple[object, ...] | None:
+def _renamed(prior: SampleSite, indices: tuple[Expr, ...]) -> tuple[object, ...] | None:
     if prior.indices != prior.rows.indices or prior.rows.condition != 1:
         return None
     return tuple(loop._replace(symbol=index) for loop, index in zip(prior.rows.loops, indices, strict=True))

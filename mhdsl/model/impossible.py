@@ -13,34 +13,36 @@ import numpy as np
 import sympy
 from sympy import Add, Expr, Mul, S
 
-from mhdsl.algebra.indexed import Element, Node, array_and_indices, rewrite, size_of
-from mhdsl.algebra.steps import Rows
 from mhdsl.errors import DataError
-from mhdsl.evaluation.evaluator import Evaluator
-from mhdsl.evaluation.grid import Grid
+from mhdsl.ir.evaluator import Evaluator
+from mhdsl.ir.grid import Grid
+from mhdsl.ir.indexed import Element, Node, array_and_indices, rewrite, size_of
+from mhdsl.ir.steps import Rows
 from mhdsl.model.blame import Blame
-from mhdsl.model.checked import Draw
+from mhdsl.model.checked import SampleSite
 
 MOST_SUSPECTS, LARGEST_EXPANDED, MOST_EXPANSIONS = 12, 200, 4
 
 
-def check_possible(blame: Blame, draw: Draw) -> None:
-    evaluator, law = blame.evaluator, draw.law
-    if law.shape:
+def check_possible(blame: Blame, site: SampleSite) -> None:
+    evaluator, distribution = blame.evaluator, site.distribution
+    if distribution.shape:
         return
-    exact = draw.observed and evaluator.is_fixed(draw.element)
-    rows = draw.law_rows.where(draw.uncensored)
-    inputs = _expanded(law.dependencies, evaluator)
-    for row in islice(_suspects(inputs, draw.element if exact else S.Zero, rows, evaluator), MOST_SUSPECTS):
-        for need in (need for need in law.requirements() if not need.loops and need.value is not None):
+    exact = site.observed and evaluator.is_fixed(site.element)
+    rows = site.term_rows.where(site.uncensored)
+    inputs = _expanded(distribution.dependencies, evaluator)
+    for row in islice(_suspects(inputs, site.element if exact else S.Zero, rows, evaluator), MOST_SUSPECTS):
+        for need in (
+            need for need in distribution.requirements() if not need.loops and need.value is not None
+        ):
             value = _expanded(need.value, evaluator)
             if _at(need.condition, row, evaluator) == 0 or (
                 need.self_enforcing and _is_lost(value, row, evaluator)
             ):
                 message = f"{need.message}, but it cannot be{blame.where(value, row)}"
                 raise blame.kind(value)(message, hint="correct or remove that row, or change the expression")
-        if exact and _is_lost(law.log_kernel(draw.element), row, evaluator):
-            observed = f"{blame.name(draw.element, row)} is {blame.value(draw.element, row)}"
+        if exact and _is_lost(distribution.log_kernel(site.element), row, evaluator):
+            observed = f"{blame.name(site.element, row)} is {blame.value(site.element, row)}"
             message = f"{observed}, which has probability 0 whatever the parameters{blame.where(inputs, row)}"
             raise DataError(message, hint="correct or remove that row")
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from sympy import Expr, Symbol
 
-from mhdsl.algebra.indexed import Choose, Element, Total, array_and_indices
-from mhdsl.algebra.logic import Floor, Larger, Smaller, is_condition
-from mhdsl.algebra.primitive import Where
 from mhdsl.errors import ModelError
-from mhdsl.evaluation.grid import Grid
-from mhdsl.evaluation.reads import Read
+from mhdsl.functions.logic import Floor, Larger, Smaller, is_condition
+from mhdsl.functions.primitive import Where
+from mhdsl.ir.grid import Grid
+from mhdsl.ir.indexed import Choose, Element, Total, array_and_indices
+from mhdsl.ir.reads import Read
 from mhdsl.model.blame import Blame, first_row, show
 from mhdsl.model.checked import CheckedModel
 
@@ -76,8 +76,8 @@ class Ranges:
         if array not in self._arrays:
             self._arrays[array] = None
             whole = np.full((2, np.prod(evaluator.shape(array), dtype=int) + 1), np.nan)
-            draws = (draw for draw in self.model.draws if draw.variable.symbol == array)
-            pieces = [(draw.element_rows, draw.indices, draw.support) for draw in draws]
+            sites = (site for site in self.model.sites if site.variable.symbol == array)
+            pieces = [(site.element_rows, site.indices, site.support) for site in sites]
             pieces += [(s.rows, s.indices, (s.body, s.body)) for s in evaluator.steps.get(array, ())]
             for rows, indices, ends in pieces:
                 grid = evaluator.grid(rows)

@@ -6,11 +6,11 @@ import numpy as np
 import sympy
 from sympy import Expr, S, Symbol
 
-from mhdsl.algebra.array import Array
-from mhdsl.algebra.indexed import Element
 from mhdsl.data.dataset import Dataset, Label
 from mhdsl.errors import DataError, ModelError, Span, did_you_mean
-from mhdsl.evaluation.evaluator import Evaluator
+from mhdsl.ir.array import Array
+from mhdsl.ir.evaluator import Evaluator
+from mhdsl.ir.indexed import Element
 
 MOST_SHOWN = 10
 

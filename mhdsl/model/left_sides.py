@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from sympy import Expr, S
 
-from mhdsl.algebra.array import Array, Shape
-from mhdsl.algebra.indexed import Largest, new_index, symbols_of
-from mhdsl.algebra.steps import Loop, Rows
 from mhdsl.errors import ModelError, Span
+from mhdsl.ir.array import Array, Shape
+from mhdsl.ir.indexed import Largest, new_index, symbols_of
+from mhdsl.ir.steps import Loop, Rows
 from mhdsl.model.expressions import Elaborator
 from mhdsl.model.names import Reference
 from mhdsl.model.scope import Locals, Scope

@@ -9,31 +9,31 @@ import numpy as np
 import sympy
 from sympy import Expr, S
 
-from mhdsl.algebra.indexed import Element, Total
-from mhdsl.algebra.logic import Present
-from mhdsl.algebra.primitive import Less, Where
-from mhdsl.algebra.steps import Rows, Step
 from mhdsl.errors import DataError
-from mhdsl.evaluation.evaluator import NotSupplied
-from mhdsl.model.checked import Censored, Draw, Variable
-from mhdsl.model.draws import parameter_symbol
-from mhdsl.model.laws import Custom
+from mhdsl.functions.logic import Present
+from mhdsl.functions.primitive import Less, Where
+from mhdsl.ir.evaluator import NotSupplied
+from mhdsl.ir.indexed import Element, Total
+from mhdsl.ir.steps import Rows, Step
+from mhdsl.model.checked import Censored, SampleSite, Variable
+from mhdsl.model.distributions import Custom
 from mhdsl.model.left_sides import cover
 from mhdsl.model.names import Names, Reference, has_density, last_written, name_of, references
 from mhdsl.model.scope import Scope
+from mhdsl.model.sites import parameter_symbol
 from mhdsl.syntax import tree
 
 
 def to_impute(
     statements: Sequence[tree.Statement], names: Names, scope: Scope
-) -> dict[str, list[tuple[tree.Draw, Reference]]]:
+) -> dict[str, list[tuple[tree.Sampling, Reference]]]:
     """Data that has gaps and a distribution, and that the model also reads; with its `~` statements."""
     values = scope.dataset.values if scope.dataset else {}
     gappy = {name for name in values if np.isnan(values[name]).any()}
-    draws: dict[str, list[tuple[tree.Draw, Reference]]] = {}
+    sites: dict[str, list[tuple[tree.Sampling, Reference]]] = {}
     read: set[str] = set()
     for statement in statements if gappy else ():
-        if isinstance(statement, tree.Draw):
+        if isinstance(statement, tree.Sampling):
             left = list(references(statement.left))
             target = last_written(left)
             own = name_of(target) or "" if target else ""
@@ -43,14 +43,14 @@ def to_impute(
             read.update(names.mentioned(statement.right, [own] if has_density(statement) else []))
             columns = {name_of(reference) for reference in left} & values.keys()
             if target and own in gappy and len(columns) == 1 and id(statement) not in names.targets:
-                draws.setdefault(own, []).append((statement, target))
+                sites.setdefault(own, []).append((statement, target))
                 read.update([own] if _is_multivariate(statement) else [])
         elif isinstance(statement, tree.Define | tree.Factor):
             read.update(names.mentioned(statement))
-    return {name: found for name, found in draws.items() if name in read}
+    return {name: found for name, found in sites.items() if name in read}
 
 
-def _is_multivariate(statement: tree.Draw) -> bool:
+def _is_multivariate(statement: tree.Sampling) -> bool:
     return isinstance(statement.right, tree.Call) and statement.right.function.name in (
         "MvNormal",
         "MvStudentT",
@@ -72,36 +72,36 @@ def complete(scope: Scope, name: str, discrete: bool) -> Variable:
     return recorded
 
 
-def split(draw: Draw, recorded: Variable, scope: Scope) -> list[Draw]:
+def split(site: SampleSite, recorded: Variable, scope: Scope) -> list[SampleSite]:
     """A likelihood for the rows that have values, and a prior for those that have none."""
-    observed = replace(draw, variable=recorded, observed=True, via=None)
+    observed = replace(site, variable=recorded, observed=True, via=None)
     absent = 1 - Present(observed.element)
-    _note(scope, draw, draw.element_rows.where(absent), "imputed")
-    if draw.law.shape:  # the density is joint, and the gaps are its free arguments
-        rows, flat = draw.element_rows.where(absent), Custom("Flat", S.Zero)
-        gaps = Draw(draw.span, draw.variable, draw.indices, rows, (), flat, False, draw.support)
-        return [replace(draw, observed=True), gaps]
-    if draw.censored:
-        message = f"`{draw.variable.name}` is censored, so its missing values cannot be imputed"
+    _note(scope, site, site.element_rows.where(absent), "imputed")
+    if site.distribution.shape:  # the density is joint, and the gaps are its free arguments
+        rows, flat = site.element_rows.where(absent), Custom("Flat", S.Zero)
+        gaps = SampleSite(site.span, site.variable, site.indices, rows, (), flat, False, site.support)
+        return [replace(site, observed=True), gaps]
+    if site.censored:
+        message = f"`{site.variable.name}` is censored, so its missing values cannot be imputed"
         raise DataError(message, hint="remove those rows, or the other statements that read it")
-    return [replace(observed, rows=draw.rows.where(1 - absent)), replace(draw, rows=draw.rows.where(absent))]
+    return [replace(observed, rows=site.rows.where(1 - absent)), replace(site, rows=site.rows.where(absent))]
 
 
-def without_missing(draw: Draw, scope: Scope) -> list[Draw]:
+def without_missing(site: SampleSite, scope: Scope) -> list[SampleSite]:
     """A response that nothing else reads integrates to 1, so its row is left out."""
     try:
-        if not np.isnan(scope.evaluator.array(draw.variable.symbol)).any():
-            return [draw]
+        if not np.isnan(scope.evaluator.array(site.variable.symbol)).any():
+            return [site]
     except NotSupplied:
-        return [draw]
-    known: Expr = Present(draw.element)
-    for loop in draw.event:
+        return [site]
+    known: Expr = Present(site.element)
+    for loop in site.event:
         known = Total(known, *loop)
-    draw = replace(draw, censored=tuple(_decided(part, known) for part in draw.censored))
+    site = replace(site, censored=tuple(_decided(part, known) for part in site.censored))
     # A censored row stays, with or without a value: the audit refuses one that needs it.
-    kept = Less(0, known + 1 - draw.uncensored)
-    _note(scope, draw, draw.rows.where(1 - kept), "integrated out")
-    return [replace(draw, rows=draw.rows.where(kept))]
+    kept = Less(0, known + 1 - site.uncensored)
+    _note(scope, site, site.rows.where(1 - kept), "integrated out")
+    return [replace(site, rows=site.rows.where(kept))]
 
 
 def _decided(part: Censored, known: Expr) -> Censored:
@@ -110,7 +110,7 @@ def _decided(part: Censored, known: Expr) -> Censored:
     return part if part.kind == "interval" else replace(part, condition=stated)
 
 
-def _note(scope: Scope, draw: Draw, rows: Rows, treatment: str) -> None:
+def _note(scope: Scope, site: SampleSite, rows: Rows, treatment: str) -> None:
     if count := scope.evaluator.grid(rows).size:
         values = "value is" if count == 1 else "values are"
-        scope.model.notes.append(f"`{draw.variable.name}`: {count:,} missing {values} {treatment}.")
+        scope.model.notes.append(f"`{site.variable.name}`: {count:,} missing {values} {treatment}.")

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from mhdsl.algebra.graphs import components
 from mhdsl.errors import ModelError
+from mhdsl.ir.graphs import components
 from mhdsl.syntax import tree
 
 Reference = tree.Name | tree.Index
-Giving = tree.Draw | tree.Define
+Giving = tree.Sampling | tree.Define
 USE_FACTOR = "to add a density without a new variable, write `factor logpdf(Distribution(...), expression)`"
 
 
@@ -43,12 +43,12 @@ def references(item: Any) -> Iterator[Reference]:
             yield node
 
 
-def _first_references(draw: tree.Draw) -> dict[str | None, Reference]:
+def _first_references(site: tree.Sampling) -> dict[str | None, Reference]:
     """Of each name on the left, but for loop indices."""
-    loops = (node for node in nodes_in(draw) if isinstance(node, tree.For))
+    loops = (node for node in nodes_in(site) if isinstance(node, tree.For))
     counters = {name.name for loop in loops for name, _, _ in loop.ranges}
     found: dict[str | None, Reference] = {}
-    for reference in references(draw.left):
+    for reference in references(site.left):
         found.setdefault(name_of(reference), reference)
     return {name: reference for name, reference in found.items() if name not in counters}
 
@@ -96,12 +96,12 @@ class Names:
             elif isinstance(statement, tree.Define):
                 self._add_definition(statement)
         self._close_functions()
-        draws = [statement for statement in statements if isinstance(statement, tree.Draw)]
-        for draw in draws:
-            name = name_of(draw.left)
-            if name and name not in self.data and not self._restates(draw, name):
-                self.introduce(draw, [draw.left])
-        self._add_expressions([draw for draw in draws if not name_of(draw.left)])
+        sites = [statement for statement in statements if isinstance(statement, tree.Sampling)]
+        for site in sites:
+            name = name_of(site.left)
+            if name and name not in self.data and not self._restates(site, name):
+                self.introduce(site, [site.left])
+        self._add_expressions([site for site in sites if not name_of(site.left)])
 
     def introduce(self, statement: Giving, targets: Sequence[Any]) -> None:
         self.targets[id(statement)] = list(targets)
@@ -145,48 +145,48 @@ class Names:
                 found += self._free.get(node.function.name, ())
         return list(dict.fromkeys(found))
 
-    def _restates(self, draw: tree.Draw, name: str) -> bool:
+    def _restates(self, site: tree.Sampling, name: str) -> bool:
         """Whether this is a likelihood for values that `=` has already given."""
         for other in self.givers.get(name, ()):
             if isinstance(other, tree.Define):
                 everywhere = other.over is None or other.over.condition is None
-                if None in (_extent(draw), _extent(other)) or (
-                    everywhere and _extent(draw) == _extent(other)
+                if None in (_extent(site), _extent(other)) or (
+                    everywhere and _extent(site) == _extent(other)
                 ):
                     return True
         return False
 
-    def _add_expressions(self, draws: list[tree.Draw]) -> None:
-        firsts = {id(draw): _first_references(draw) for draw in draws}
+    def _add_expressions(self, sites: list[tree.Sampling]) -> None:
+        firsts = {id(site): _first_references(site) for site in sites}
 
-        def unknown(draw: tree.Draw) -> list[Reference]:
+        def unknown(site: tree.Sampling) -> list[Reference]:
             return [
-                r for name, r in firsts[id(draw)].items() if name not in self.data and name not in self.givers
+                r for name, r in firsts[id(site)].items() if name not in self.data and name not in self.givers
             ]
 
-        def wanted(draw: tree.Draw) -> int:
-            return len(draw.left.items) if isinstance(draw.left, tree.Tuple) else 1
+        def wanted(site: tree.Sampling) -> int:
+            return len(site.left.items) if isinstance(site.left, tree.Tuple) else 1
 
         # `log(a) ~ ...` settles a, which leaves b as the one new variable of `b - a ~ ...`.
         waiting = None
-        while len(draws) != waiting:
-            waiting, earlier, draws = len(draws), draws, []
-            for draw in earlier:
-                if len(new := unknown(draw)) == wanted(draw):
-                    self.introduce(draw, new)
+        while len(sites) != waiting:
+            waiting, earlier, sites = len(sites), sites, []
+            for site in earlier:
+                if len(new := unknown(site)) == wanted(site):
+                    self.introduce(site, new)
                 else:
-                    draws.append(draw)
-        for draw in draws:
-            if new := unknown(draw):
+                    sites.append(site)
+        for site in sites:
+            if new := unknown(site):
                 listed = ", ".join(f"`{name_of(reference)}`" for reference in new)
                 hint = "give the others a `~` or a `data` line of their own, or write one expression for each"
                 message = f"the left side is not one-to-one in its new variables, {listed}"
-                raise ModelError(message, draw.left.span, hint)
+                raise ModelError(message, site.left.span, hint)
             # Further elements of an array, as in `x[t] - x[t - 1] ~ ... for t in 2:T`.
-            first = last_written(list(references(draw.left)))
+            first = last_written(list(references(site.left)))
             others = self.givers.get(name_of(first) or "", []) if isinstance(first, tree.Index) else []
-            if wanted(draw) == 1 and any(isinstance(other, tree.Draw) for other in others):
-                self.introduce(draw, [first])
+            if wanted(site) == 1 and any(isinstance(other, tree.Sampling) for other in others):
+                self.introduce(site, [first])
 
     def needs(self, name: str) -> list[str]:
         """The names that must be known to settle this one."""
@@ -196,6 +196,6 @@ class Names:
             found += self.mentioned(statement.left, own) + [other for other in own if other != name]
             found += self.mentioned(statement.right, own if has_density(statement) else ())
             found += self.mentioned(statement.over)
-            if isinstance(statement, tree.Draw):
+            if isinstance(statement, tree.Sampling):
                 found += self.mentioned(statement.constraints) + self.mentioned(statement.via, own)
         return [other for other in dict.fromkeys(found) if other in self.givers]

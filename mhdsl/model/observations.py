@@ -9,15 +9,15 @@ import numpy as np
 import sympy
 from sympy import Abs, Expr, S
 
-from mhdsl.algebra.indexed import symbols_of
-from mhdsl.algebra.logic import Floor, Present
-from mhdsl.algebra.primitive import Equal, Less, LessEqual
-from mhdsl.algebra.steps import Rows
 from mhdsl.distributions.base import Domain
 from mhdsl.errors import DataError
+from mhdsl.functions.logic import Floor, Present
+from mhdsl.functions.primitive import Equal, Less, LessEqual
+from mhdsl.ir.indexed import symbols_of
+from mhdsl.ir.steps import Rows
 from mhdsl.model.blame import Blame, first_row
-from mhdsl.model.checked import Draw
-from mhdsl.model.laws import Changed, Family, Mixture
+from mhdsl.model.checked import SampleSite
+from mhdsl.model.distributions import Changed, Mixture, Named
 from mhdsl.model.requirements import requirements_of
 
 CORRECT = "correct the data, or choose a distribution that allows it"
@@ -27,53 +27,61 @@ ON_AN_EDGE = (
 )
 
 
-def check_observations(blame: Blame, draw: Draw) -> None:
-    if not blame.evaluator.is_fixed(draw.element):
+def check_observations(blame: Blame, site: SampleSite) -> None:
+    if not blame.evaluator.is_fixed(site.element):
         return
-    _check_labels(blame, draw)
-    law, x, require = draw.law, draw.element, partial(_require, blame, draw)
+    _check_labels(blame, site)
+    distribution, x, require = site.distribution, site.element, partial(_require, blame, site)
     name = (
-        f"`{draw.span.text.partition('~')[0].strip()} ~ {law.name}`" if isinstance(law, Changed) else law.name
+        f"`{site.span.text.partition('~')[0].strip()} ~ {distribution.name}`"
+        if isinstance(distribution, Changed)
+        else distribution.name
     )
-    exact = draw.element_rows.where(draw.uncensored)
+    exact = site.element_rows.where(site.uncensored)
     hint = "make the conditions exclusive"
-    require(draw.element_rows, LessEqual(0, draw.uncensored), "is censored in more than one way", hint)
-    for part in draw.censored:
-        rows, (low, high), whole = draw.element_rows.where(part.condition), part.interval, int(law.discrete)
+    require(site.element_rows, LessEqual(0, site.uncensored), "is censored in more than one way", hint)
+    for part in site.censored:
+        rows, (low, high), whole = (
+            site.element_rows.where(part.condition),
+            part.interval,
+            int(distribution.discrete),
+        )
         if part.kind == "interval":
             hint = "leave a value that is known exactly uncensored: `if low < high`"
             require(rows, Less(low, high + whole), "is censored to an empty interval", hint)
         else:
             require(rows, Present(x), "is censored, and so needs its limit", "record the limit as its value")
-        below = LessEqual if any(component.discrete for component in law.all_laws()) else Less
-        reached = below(law.support[0], high) * below(low, law.support[1])
+        below = LessEqual if any(component.discrete for component in distribution.nested()) else Less
+        reached = below(distribution.support[0], high) * below(low, distribution.support[1])
         require(rows, reached, f"is censored to an interval that {name} never reaches")
     hint = "a vector with gaps is imputed under MvNormal and MvStudentT only"
     require(exact, Present(x), "leaves its vector incomplete", hint)
     require(exact, Less(Abs(x), S.Infinity, evaluate=False), "is not finite")
-    if law.discrete and not isinstance(law, Mixture):
+    if distribution.discrete and not isinstance(distribution, Mixture):
         require(exact, Equal(Floor(x), x), f"is not a whole number, as {name} needs")
-    for side, end in enumerate(law.support):
+    for side, end in enumerate(distribution.support):
         hint = (
             "categories are numbered from 1, or declared as labels: `y[N] in K`"
-            if (end, side) == (1, 0) and law.discrete
+            if (end, side) == (1, 0) and distribution.discrete
             else CORRECT
         )
         complaint = f"is {('below', 'above')[side]} the support of {name}"
         require(exact, LessEqual(x, end) if side else LessEqual(end, x), complaint, hint, end)
-        inside = law.below_high(x) if side else law.above_low(x)
+        inside = distribution.below_high(x) if side else distribution.above_low(x)
         require(exact, inside, f"is on the edge of the support of {name}", ON_AN_EDGE)
-    if not law.shape:
-        require(exact, law.contains(x), f"is outside the support of {name}")
-    _check_structure(blame, draw)
+    if not distribution.shape:
+        require(exact, distribution.contains(x), f"is outside the support of {name}")
+    _check_structure(blame, site)
 
 
-def _check_labels(blame: Blame, draw: Draw) -> None:
-    dataset, size, name = blame.model.dataset, draw.variable.labelled, draw.variable.name
+def _check_labels(blame: Blame, site: SampleSite) -> None:
+    dataset, size, name = blame.model.dataset, site.variable.labelled, site.variable.name
     labels = dataset.labels.get(size or "") if dataset else None
     if dataset is None or labels is None:
         return
-    families = {law.name for law in draw.law.all_laws() if isinstance(law, Family)}
+    families = {
+        distribution.name for distribution in site.distribution.nested() if isinstance(distribution, Named)
+    }
     if size in dataset.unordered and "OrderedLogistic" in families:
         hint = f'state it in the `data` line: `{name}[N] in {size} = ["low", "mid", "high"]`'
         raise DataError(
@@ -82,32 +90,34 @@ def _check_labels(blame: Blame, draw: Draw) -> None:
     if not families <= {"Categorical", "OrderedLogistic"} and labels != tuple(range(1, len(labels) + 1)):
         last = f'"{labels[-1]}"' if isinstance(labels[-1], str) else labels[-1]
         hint = f"use Categorical, or observe a comparison such as `({name} == {last}) ~ Bernoulli(p)`"
-        raise DataError(f"`{name}` holds labels, and {draw.law.name} needs numbers", hint=hint)
+        raise DataError(f"`{name}` holds labels, and {site.distribution.name} needs numbers", hint=hint)
 
 
-def _check_structure(blame: Blame, draw: Draw) -> None:
-    if draw.structure is None:
+def _check_structure(blame: Blame, site: SampleSite) -> None:
+    if site.structure is None:
         return
-    values, law = draw.along_event(draw.element), draw.law
-    kinds = {"correlation": "covariance"}.get(draw.structure, draw.structure).split()
+    values, distribution = site.along_event(site.element), site.distribution
+    kinds = {"correlation": "covariance"}.get(site.structure, site.structure).split()
     for kind in kinds:
         for need in requirements_of(values, Domain("", structure=kind), "it")[2:]:
             _require(
-                blame, draw, draw.rows.within(*need.loops), need.condition, f"is not valid: {need.message}"
+                blame, site, site.rows.within(*need.loops), need.condition, f"is not valid: {need.message}"
             )
-    if draw.structure == "counts" and isinstance(law, Family):
-        _require(blame, draw, draw.rows, law.total_is_right(values), "has counts that do not add up to n")
-    if draw.structure == "correlation":
-        first, second = (loop.symbol for loop in draw.event)
-        unit = Less(Equal(first, second) * Abs(draw.element - 1), sympy.Rational(1, 10**8))
+    if site.structure == "counts" and isinstance(distribution, Named):
         _require(
-            blame, draw, draw.element_rows, unit, "is on the diagonal of a correlation matrix, but is not 1"
+            blame, site, site.rows, distribution.total_is_right(values), "has counts that do not add up to n"
+        )
+    if site.structure == "correlation":
+        first, second = (loop.symbol for loop in site.event)
+        unit = Less(Equal(first, second) * Abs(site.element - 1), sympy.Rational(1, 10**8))
+        _require(
+            blame, site, site.element_rows, unit, "is on the diagonal of a correlation matrix, but is not 1"
         )
 
 
 def _require(
     blame: Blame,
-    draw: Draw,
+    site: SampleSite,
     rows: Rows,
     condition: Expr,
     complaint: str,
@@ -122,15 +132,15 @@ def _require(
     if not grid.size or not np.any(wrong):
         return
     row, count = first_row(grid, wrong), int(grid.flat(wrong).sum())
-    if symbols_of(draw.element).isdisjoint(set(draw.element_rows.indices) - row.indices.keys()):
-        value = blame.value(draw.element, row).replace("nan", "missing")
-        subject = f"{blame.name(draw.element, row)} is {value}, which"
+    if symbols_of(site.element).isdisjoint(set(site.element_rows.indices) - row.indices.keys()):
+        value = blame.value(site.element, row).replace("nan", "missing")
+        subject = f"{blame.name(site.element, row)} is {value}, which"
     else:
-        whole = set(draw.element_rows.indices) - row.indices.keys()
+        whole = set(site.element_rows.indices) - row.indices.keys()
         at = (
-            blame.value(index, row) if whole.isdisjoint(symbols_of(index)) else ":" for index in draw.indices
+            blame.value(index, row) if whole.isdisjoint(symbols_of(index)) else ":" for index in site.indices
         )
-        subject = f"`{draw.variable.name}[{', '.join(at)}]`"
+        subject = f"`{site.variable.name}[{', '.join(at)}]`"
     limit = "" if end is None else f" (it ends at {blame.value(end, row)})"
     others = f"; {count - 1:,} more like it" if count > 1 else ""
     raise DataError(f"{subject} {complaint}{limit}{others}", hint=hint)

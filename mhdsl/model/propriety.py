@@ -4,40 +4,43 @@ from __future__ import annotations
 
 from sympy import Symbol
 
-from mhdsl.algebra.graphs import components
-from mhdsl.algebra.indexed import symbols_of
 from mhdsl.errors import ModelError
-from mhdsl.model.checked import CheckedModel, Draw
-from mhdsl.model.laws import Truncated
+from mhdsl.ir.graphs import components
+from mhdsl.ir.indexed import symbols_of
+from mhdsl.model.checked import CheckedModel, SampleSite
+from mhdsl.model.distributions import Truncated
 
 
-def _integrates_to_one(draw: Draw) -> bool:
-    restricted = any(isinstance(law, Truncated) and law.restricted for law in draw.law.all_laws())
-    return draw.law.normalised and not restricted and draw.structure == draw.law.structure
+def _integrates_to_one(site: SampleSite) -> bool:
+    restricted = any(
+        isinstance(distribution, Truncated) and distribution.restricted
+        for distribution in site.distribution.nested()
+    )
+    return site.distribution.normalised and not restricted and site.structure == site.distribution.structure
 
 
 def require_samplable(model: CheckedModel) -> None:
     if not model.priors:
         hint = "a name on the left of `~` that is not in a `data` line is a parameter"
-        raise ModelError("the model has no parameters to sample", model.draws[0].span, hint)
+        raise ModelError("the model has no parameters to sample", model.sites[0].span, hint)
     inputs: dict[Symbol, set[Symbol]] = {}
     for step in model.definitions:
         inputs.setdefault(step.array, set()).update(symbols_of(step.body))
     informed = {symbol for factor in model.factors for symbol in symbols_of(factor.body)}
-    for draw in model.draws:
-        read = symbols_of(draw.law.dependencies)
-        inputs.setdefault(draw.variable.symbol, set()).update(read)
-        if draw.observed or not _integrates_to_one(draw):
-            informed |= read | ({draw.variable.symbol} if draw.observed or not _is_flat(draw) else set())
+    for site in model.sites:
+        read = symbols_of(site.distribution.dependencies)
+        inputs.setdefault(site.variable.symbol, set()).update(read)
+        if site.observed or not _integrates_to_one(site):
+            informed |= read | ({site.variable.symbol} if site.observed or not _is_flat(site) else set())
     informed = {s for group in components(informed, lambda symbol: inputs.get(symbol, ())) for s in group}
-    for draw in filter(_is_flat, model.priors):
-        if draw.variable.symbol not in informed and any(end.is_infinite for end in draw.support):
-            name = draw.variable.name
+    for site in filter(_is_flat, model.priors):
+        if site.variable.symbol not in informed and any(end.is_infinite for end in site.support):
+            name = site.variable.name
             message = f"`{name}` has a flat prior and nothing informs it, so the posterior is improper"
             raise ModelError(
-                message, draw.span, "give it a proper prior, use it in a likelihood, or remove it"
+                message, site.span, "give it a proper prior, use it in a likelihood, or remove it"
             )
 
 
-def _is_flat(draw: Draw) -> bool:
-    return draw.law.name == "Flat" and draw.structure in (None, "ordered", "sum_to_zero")
+def _is_flat(site: SampleSite) -> bool:
+    return site.distribution.name == "Flat" and site.structure in (None, "ordered", "sum_to_zero")

@@ -7,12 +7,12 @@ from typing import Any
 
 from sympy import Abs, Expr, Rational, S
 
-from mhdsl.algebra.array import Array, cholesky, over
-from mhdsl.algebra.indexed import new_index
-from mhdsl.algebra.logic import Floor, between
-from mhdsl.algebra.primitive import Equal, Less, Where
-from mhdsl.algebra.steps import Loop
 from mhdsl.distributions.base import Domain
+from mhdsl.functions.logic import Floor, between
+from mhdsl.functions.primitive import Equal, Less, Where
+from mhdsl.ir.array import Array, cholesky, over
+from mhdsl.ir.indexed import new_index
+from mhdsl.ir.steps import Loop
 
 SUM_TOLERANCE = Rational(1, 10**6)
 MOST_WRITTEN_OUT = 12

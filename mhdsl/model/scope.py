@@ -7,12 +7,12 @@ from contextlib import contextmanager
 
 from sympy import Expr, Symbol
 
-from mhdsl.algebra.array import Array, Diagonal, Shape
-from mhdsl.algebra.indexed import new_index, symbols_of
-from mhdsl.algebra.steps import Step
 from mhdsl.data.dataset import Dataset
 from mhdsl.errors import Error, ModelError, Source, Span, did_you_mean
-from mhdsl.evaluation.evaluator import Evaluator, NotSupplied
+from mhdsl.ir.array import Array, Diagonal, Shape
+from mhdsl.ir.evaluator import Evaluator, NotSupplied
+from mhdsl.ir.indexed import new_index, symbols_of
+from mhdsl.ir.steps import Step
 from mhdsl.model.checked import CheckedModel, Variable
 from mhdsl.model.labels import Labels
 from mhdsl.syntax import tree

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from sympy import Expr, S
 
-from mhdsl.algebra.array import Array, Shape, scalar
-from mhdsl.algebra.indexed import new_index, symbols_of
-from mhdsl.algebra.logic import is_condition
 from mhdsl.errors import DataError, ModelError, Span
+from mhdsl.functions.logic import is_condition
+from mhdsl.ir.array import Array, Shape, scalar
+from mhdsl.ir.indexed import new_index, symbols_of
 from mhdsl.model.scope import Locals, Scope
 from mhdsl.syntax import tree
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 FEWEST_DRAWS = 4  # in a chain, for each half to have a variance
 BLOCK_VALUES = 1 << 16  # scalars are taken in blocks that fit in the processor's cache

@@ -18,7 +18,7 @@ from mhdsl.results.summary import Section, Summary
 from mhdsl.results.table import paragraphs, wrapped
 from mhdsl.results.verdict import Verdict, judge
 from mhdsl.sampling.run import Run
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 if TYPE_CHECKING:
     import matplotlib.figure

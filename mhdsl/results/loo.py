@@ -11,7 +11,7 @@ from arviz_stats.base import array_stats
 from numpy.typing import NDArray
 from scipy.optimize import LinearConstraint, minimize
 
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 # `arviz_stats.loo` holds several copies of the whole log likelihood, and takes twice as long.
 OBSERVATIONS_AT_A_TIME = 64

@@ -13,7 +13,6 @@ import numpy as np
 import pygments
 from pygments.formatters import HtmlFormatter
 
-from mhdsl.lexer import MhdslLexer
 from mhdsl.results import extras
 from mhdsl.results.fit import Fit
 from mhdsl.results.mathml import typeset
@@ -25,6 +24,7 @@ from mhdsl.results.pictures.svg import svg
 from mhdsl.results.summary import LONGEST_TABLE
 from mhdsl.results.table import paragraphs
 from mhdsl.results.writing import check_destination, write_text
+from mhdsl.syntax.lexer import MhdslLexer
 
 SUFFIXES = (".html", ".htm")
 MOST_ELEMENTS = 120  # with panels of their own, shared among the quantities

@@ -14,7 +14,7 @@ from mhdsl.results.examination import Examination
 from mhdsl.results.naming import counted, element_name, listed
 from mhdsl.results.posterior import Posterior, Quantity
 from mhdsl.sampling.run import Run
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 R_HAT_LIMIT = 1.01
 SMALLEST_ESS = 400

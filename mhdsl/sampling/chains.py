@@ -24,9 +24,9 @@ from mhdsl.sampling.roughness import rough_coordinates
 from mhdsl.sampling.run import COMPILING, Options, Progress, Run, Shortfall
 from mhdsl.sampling.spikes import couple_spikes
 from mhdsl.sampling.starts import Outset, at_positions, find_outset, require_finite
+from mhdsl.sampling.target import Floats, Target
 from mhdsl.sampling.warmup import MOST_FOR_WALKS, WarmUp
 from mhdsl.sampling.workers import Workers
-from mhdsl.target import Floats, Target
 
 FIRST_BATCH = 2000  # draws in each chain; R-hat and ESS are then too precise to pass by luck
 FIRST_BATCH_IF_COSTLY = 1000

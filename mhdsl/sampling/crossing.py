@@ -15,7 +15,7 @@ from mhdsl.sampling.modes import Mode
 from mhdsl.sampling.native.entries import Entry
 from mhdsl.sampling.native.layout import pointer
 from mhdsl.sampling.native.state import CLAIM_DEGREES, DIAL, Ladder, Modes
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 REAL_SHARE = 0.01  # a lighter mode is sampled but not reported
 SEPARATION = 3.0  # chains whose means differ by more of their own sds are in different places

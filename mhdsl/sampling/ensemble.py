@@ -15,8 +15,8 @@ from mhdsl.sampling.native.entries import Entry, advance, climb, held_sweep, use
 from mhdsl.sampling.native.layout import pointer
 from mhdsl.sampling.native.state import DIAL, SPIKE, STATISTICS, WORK_VECTORS, Chain, Point, Random
 from mhdsl.sampling.spikes import Couplings
+from mhdsl.sampling.target import Floats, Target
 from mhdsl.sampling.workers import Workers
-from mhdsl.target import Floats, Target
 
 BLOCK_SECONDS = 0.1  # between returns to Python
 TOLERANCE = 1e-4  # of a climb's log density; a mode is wanted only to within a fraction of its width

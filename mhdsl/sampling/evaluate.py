@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from mhdsl.sampling.native.entries import evaluate_rows
 from mhdsl.sampling.native.layout import pointer
 from mhdsl.sampling.native.state import Batch, Model
-from mhdsl.target import DENSITY, GRADIENT, VALUES, Floats, Target
+from mhdsl.sampling.target import DENSITY, GRADIENT, VALUES, Floats, Target
 
 SPELL = 0.05  # seconds
 PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 5, ctypes.c_int64)

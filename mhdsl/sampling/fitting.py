@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from mhdsl.sampling.frames import DenseFrame, Frame, ScaledFrame, in_shape
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 ALWAYS_DENSE = 32  # coordinates; up to here a matrix costs about as little as the rest of a step
 EVER_DENSE = 256

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mhdsl.sampling.ensemble import Ensemble
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 MOST_LEADERS = 16
 SMALLEST_SHARE = 0.3  # of a coordinate's variance, that the held ones must explain

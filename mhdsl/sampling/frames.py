@@ -11,7 +11,7 @@ import numpy as np
 
 from mhdsl.sampling.native.layout import pointer
 from mhdsl.sampling.native.state import Map
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 
 @dataclass(frozen=True)

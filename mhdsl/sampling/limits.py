@@ -12,7 +12,7 @@ from mhdsl.sampling.morph import Morph
 from mhdsl.sampling.native.state import STATISTICS
 from mhdsl.sampling.registry import kernel_named
 from mhdsl.sampling.run import Options
-from mhdsl.target import Floats, Target
+from mhdsl.sampling.target import Floats, Target
 
 MEMORY_FOR_DRAWS = 4 * 2**30
 MOST_CHAINS = 1024

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mhdsl.sampling import evaluate
 from mhdsl.sampling.ensemble import TOLERANCE, Ensemble
 from mhdsl.sampling.frames import DenseFrame, unit_frame
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 CLIMB_ITERATIONS = 500
 FINE_TOLERANCE = 1e-9

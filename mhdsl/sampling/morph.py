@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from mhdsl.errors import Error
-from mhdsl.target import Floats, Target
+from mhdsl.sampling.target import Floats, Target
 
 DEFAULT_RADIUS, DEFAULT_POWER = 0.0, 3.0
 

@@ -12,8 +12,8 @@ from mhdsl.sampling.ensemble import Draws
 from mhdsl.sampling.morph import MorphedTarget
 from mhdsl.sampling.run import Run
 from mhdsl.sampling.tails import IMPROPER
+from mhdsl.sampling.target import Floats
 from mhdsl.sampling.warmup import WarmUp
-from mhdsl.target import Floats
 
 RUNAWAY = 1e100
 MOST_SHOWN = 4  # coordinates of a morph's centre

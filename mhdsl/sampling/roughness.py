@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from mhdsl.sampling import evaluate
 from mhdsl.sampling.ensemble import Ensemble
 from mhdsl.sampling.frames import Frame
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 SEGMENTS = 32
 SEGMENTS_FOR_A_COORDINATE = 16

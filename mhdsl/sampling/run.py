@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mhdsl.sampling.morph import Morph, Morpher
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Options:
     morph: Morph | str | None = "auto"  # or "none"
     # Which maps the tails call for. It may be slow, so it is asked only for a random walk.
     morph_advice: Callable[[], Morph | None] | None = None
-    morpher: Morpher | None = None  # pass `mhdsl.compile.morph.morphed`; without it there are no morphs
+    morpher: Morpher | None = None  # pass `mhdsl.codegen.morph.morphed`; without it there are no morphs
 
 
 @dataclass(frozen=True)

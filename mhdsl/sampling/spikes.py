@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from mhdsl.sampling import evaluate
 from mhdsl.sampling.frames import Frame
-from mhdsl.target import Floats, Spikes, Target
+from mhdsl.sampling.target import Floats, Spikes, Target
 
 WITHIN, ACROSS = 0.5, 6.0  # half the span of a secant, in the spike's widths
 SHARPER = 3.0  # the curvature within a spike that matters, against that across it

@@ -16,7 +16,7 @@ from mhdsl.sampling.modes import SOUND_MISFIT, Mode, ModeSearch
 from mhdsl.sampling.native.entries import scouting_sweep
 from mhdsl.sampling.native.state import WARMING
 from mhdsl.sampling.roughness import is_rough
-from mhdsl.target import Floats, Target
+from mhdsl.sampling.target import Floats, Target
 
 BOXES = (2.0, 0.5, 0.0, 10.0, 1e-2, 1e2, 1e4)  # half-widths, tried in turn
 MOST_FOR_LAPLACE = 100  # coordinates

@@ -12,7 +12,7 @@ from mhdsl.sampling.ensemble import Ensemble
 from mhdsl.sampling.fitting import fit_frame
 from mhdsl.sampling.frames import DenseFrame, Frame, diagonal_of
 from mhdsl.sampling.morph import Morph
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 NEAR, FAR = 1e4, 1e8  # standard deviations
 MOST_AXES, RANDOM_RAYS = 16, 4

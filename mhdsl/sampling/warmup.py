@@ -24,8 +24,8 @@ from mhdsl.sampling.registry import HMC, NUTS, RANDOM_WALK, TEMPERING, WALK_AND_
 from mhdsl.sampling.run import Options, Progress
 from mhdsl.sampling.starts import Outset, negligible_drop
 from mhdsl.sampling.tails import Tails, fitted_morph, probe_tails, runaway
+from mhdsl.sampling.target import Floats
 from mhdsl.sampling.tuning import Tuning
-from mhdsl.target import Floats
 
 EXACT_MISFIT = 0.15  # a normal approximation this good cannot be improved by a few draws
 WELL_FITTED, STALE_SPREAD = 2.0, 3.0  # the slowest coordinate's sd, in the frame's units

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 from sympy import Symbol
 
-from mhdsl.algebra.indexed import Operand, parts_of, symbols_of
+from mhdsl.ir.indexed import Operand, parts_of, symbols_of
 from mhdsl.model.checked import CheckedModel
-from mhdsl.simulation.laws import Floats
+from mhdsl.simulation.distributions import Floats
 
 Key = TypeVar("Key")
 Parameters = Mapping[Symbol, Any]  # each with a first axis of draws
@@ -22,7 +22,10 @@ def _widths(model: CheckedModel) -> Iterator[int]:
     """How many elements each array, and each matrix within a statement, has in one draw."""
     evaluator = model.evaluator
     statements = [(step.rows, step.body) for step in model.definitions if step.array in evaluator.varying]
-    for rows, body in [*statements, *((draw.element_rows, draw.law.dependencies) for draw in model.draws)]:
+    for rows, body in [
+        *statements,
+        *((site.element_rows, site.distribution.dependencies) for site in model.sites),
+    ]:
         yield evaluator.grid(rows).size
         for part in parts_of(body):
             if isinstance(part, Operand):

@@ -9,18 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 from sympy import Symbol
 
-from mhdsl.algebra.steps import Step
 from mhdsl.errors import Error
-from mhdsl.evaluation.evaluator import Evaluator
-from mhdsl.evaluation.grid import Grid
-from mhdsl.model.checked import CheckedModel, Draw
+from mhdsl.ir.evaluator import Evaluator
+from mhdsl.ir.grid import Grid
+from mhdsl.ir.steps import Step
+from mhdsl.model.checked import CheckedModel, SampleSite
 from mhdsl.model.scope import located
+from mhdsl.passes.joint import Joint, Summed
 from mhdsl.simulation.ancestral import can_simulate
 from mhdsl.simulation.blocks import Parameters, in_blocks
-from mhdsl.simulation.laws import Floats, Sampler
+from mhdsl.simulation.distributions import Floats, Sampler
 from mhdsl.simulation.recovery import drawn_states, from_neighbours, table_depth, tables
 from mhdsl.simulation.vectors import sample_event
-from mhdsl.symbolic.joint import Joint, Summed
 
 Integers = NDArray[np.intp]
 
@@ -31,30 +31,30 @@ def log_likelihood(model: CheckedModel, joint: Joint, name: str, parameters: Par
     Where an unknown is summed out, it is the density of each observation given all the others, which is
     what leave-one-out needs. For a class that has one observation, that is the mixture density.
     """
-    draws = [draw for draw in model.likelihoods if draw.variable.name == name]
+    sites = [site for site in model.likelihoods if site.variable.name == name]
     evaluator = joint.evaluator
-    places = np.unique(np.concatenate([_places(evaluator, d, evaluator.grid(d.rows)) for d in draws]))
+    places = np.unique(np.concatenate([_places(evaluator, d, evaluator.grid(d.rows)) for d in sites]))
 
     def block(count: int, values: Parameters) -> dict[str, Floats]:
         branch = evaluator.branch(count, values)
         total = np.zeros((count, len(places)))
         for term in joint.terms:
-            if term.draw in draws and term.kind != "argument":
+            if term.site in sites and term.kind != "argument":
                 grid = branch.grid(term.rows)
-                columns = np.searchsorted(places, _places(branch, term.draw, grid))
+                columns = np.searchsorted(places, _places(branch, term.site, grid))
                 total += _totals(_values(branch, term.body, grid), columns, len(places))
         for summed in joint.summed:
-            columns, logs = _marginal(joint, summed, branch, draws)
+            columns, logs = _marginal(joint, summed, branch, sites)
             total[:, np.searchsorted(places, columns)] += logs
         return {name: total}
 
     return in_blocks(block, model, parameters, copies=table_depth(joint))[name]
 
 
-def _places(evaluator: Evaluator, draw: Draw, grid: Grid) -> Integers:
+def _places(evaluator: Evaluator, site: SampleSite, grid: Grid) -> Integers:
     """Where in the data each row's observation begins."""
-    first = [index.xreplace({loop.symbol: loop.low for loop in draw.event}) for index in draw.indices]
-    return grid.flat(evaluator.positions(draw.variable.symbol, first, grid))
+    first = [index.xreplace({loop.symbol: loop.low for loop in site.event}) for index in site.indices]
+    return grid.flat(evaluator.positions(site.variable.symbol, first, grid))
 
 
 def _values(evaluator: Evaluator, body: Any, grid: Grid) -> Floats:
@@ -69,10 +69,10 @@ def _totals(values: Any, columns: Integers, width: int) -> Floats:
 
 
 def _marginal(
-    joint: Joint, summed: Summed, evaluator: Evaluator, draws: Sequence[Draw]
+    joint: Joint, summed: Summed, evaluator: Evaluator, sites: Sequence[SampleSite]
 ) -> tuple[Integers, Floats]:
     """The observations that read a summed-out unknown, and log Σ_k p(y | k) p(k | the other observations)."""
-    statements, count = {draw.span: draw for draw in draws}, evaluator.draws or 0
+    statements, count = {site.span: site for site in sites}, evaluator.draws or 0
     steps = [step for step in joint.steps if step.array in (summed.single, summed.pair)]
     own = [step for step in steps if step.span in statements]
     if not own:
@@ -98,8 +98,8 @@ def _marginal(
     places, first, observation = np.unique(np.concatenate(seen), return_index=True, return_inverse=True)
     if any(step.array == summed.pair for step in own) or np.any(element[first][observation] != element):
         raise Error(
-            f"each `{draws[0].variable.name}` depends on several elements of "
-            f"`{summed.draws[0].variable.name}`, so it has no likelihood of its own",
+            f"each `{sites[0].variable.name}` depends on several elements of "
+            f"`{summed.sites[0].variable.name}`, so it has no likelihood of its own",
             own[0].span,
         )
     alone = gathered(logs, state, observation, len(places))
@@ -123,21 +123,25 @@ def replicates(
 
 
 def redrawn(
-    evaluator: Evaluator, draws: Sequence[Draw], generator: np.random.Generator
+    evaluator: Evaluator, sites: Sequence[SampleSite], generator: np.random.Generator
 ) -> dict[Symbol, Floats]:
     """New values for these statements, which all read the evaluator's values and not each other's."""
     sampler, count = Sampler(evaluator, generator), evaluator.draws or 0
-    refused = {draw.variable.symbol for draw in draws if not can_simulate(draw)}
+    refused = {site.variable.symbol for site in sites if not can_simulate(site)}
     found: dict[Symbol, Floats] = {}
-    for draw in draws:
-        if (symbol := draw.variable.symbol) in refused:
+    for site in sites:
+        if (symbol := site.variable.symbol) in refused:
             continue
         if symbol not in found:
             found[symbol] = np.full((count, *evaluator.shape(symbol)), evaluator.array(symbol))
-        rows, elements = evaluator.grid(draw.rows).for_draws(count), evaluator.grid(draw.element_rows)
+        rows, elements = evaluator.grid(site.rows).for_draws(count), evaluator.grid(site.element_rows)
         if rows.size:
-            with located(draw.span):
-                values = sample_event(sampler, draw, rows) if draw.event else sampler.sample(draw.law, rows)
-            places = elements.flat(evaluator.positions(symbol, draw.indices, elements))
+            with located(site.span):
+                values = (
+                    sample_event(sampler, site, rows)
+                    if site.event
+                    else sampler.sample(site.distribution, rows)
+                )
+            places = elements.flat(evaluator.positions(symbol, site.indices, elements))
             found[symbol].reshape(count, -1)[:, places] = values.reshape(count, -1)
     return found

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from sympy import Symbol
 
-from mhdsl.algebra.operations import Forward
 from mhdsl.distributions.categorical import pick
-from mhdsl.evaluation.evaluator import Evaluator
-from mhdsl.evaluation.grid import Grid
+from mhdsl.ir.evaluator import Evaluator
+from mhdsl.ir.grid import Grid
+from mhdsl.ir.operations import Forward
+from mhdsl.passes.joint import Joint, Summed
 from mhdsl.simulation.blocks import Parameters, in_blocks
-from mhdsl.simulation.laws import Floats
-from mhdsl.symbolic.joint import Joint, Summed
+from mhdsl.simulation.distributions import Floats
 
 
 def recovered(joint: Joint, parameters: Parameters, generator: np.random.Generator) -> dict[Symbol, Floats]:
@@ -48,7 +48,7 @@ def drawn_states(joint: Joint, evaluator: Evaluator, generator: np.random.Genera
                 into = np.take_along_axis(_moves(pair, t), reached, -1)[..., 0]
                 states[..., t - 1] = choose(filtered[..., t - 1, :] + into)
         low = evaluator.at(summed.low, Grid().for_draws(evaluator.draws))
-        found[summed.draws[0].variable.symbol] = (states.T + low).T
+        found[summed.sites[0].variable.symbol] = (states.T + low).T
     return found
 
 

@@ -34,9 +34,9 @@ class Builder:
             case "data":
                 return self.data(node)
             case "draw":
-                return self.draw(node)
+                return self.sampling(node)
             case "propose":
-                return tree.Propose(span, self.draw(parts[0]))
+                return tree.Propose(span, self.sampling(parts[0]))
             case "factor":
                 return tree.Factor(span, self.expression(parts[0]), self.trailing_loop(node))
             case "function":
@@ -93,7 +93,7 @@ class Builder:
                 raise ModelError("on a `data` line, brackets hold sizes, not ranges", size.span, hint)
         return sizes
 
-    def draw(self, node: Parsed) -> tree.Draw:
+    def sampling(self, node: Parsed) -> tree.Sampling:
         left, right = self.left_side(node), self.expression(node.children[1])
         constraints, censoring, via = [], [], None
         for clause in node.children[2:]:
@@ -109,7 +109,7 @@ class Builder:
                 case "via":
                     via = self.expression(clause.children[0])
         over = self.trailing_loop(node)
-        return tree.Draw(self.span(node), left, right, tuple(constraints), tuple(censoring), via, over)
+        return tree.Sampling(self.span(node), left, right, tuple(constraints), tuple(censoring), via, over)
 
     def left_side(self, statement: Parsed) -> tree.Node:
         left = self.expression(statement.children[0])

@@ -132,7 +132,7 @@ class Data(Node):
 
 
 @dataclass(frozen=True)
-class Draw(Node):
+class Sampling(Node):
     left: Node
     right: Node
     constraints: tuple[Constraint, ...] = ()
@@ -163,7 +163,7 @@ class Function(Node):
 
 @dataclass(frozen=True)
 class Propose(Node):
-    draw: Draw
+    site: Sampling
 
 
-Statement = Data | Draw | Define | Factor | Function | Propose
+Statement = Data | Sampling | Define | Factor | Function | Propose

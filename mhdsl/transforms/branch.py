@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import sympy
 from sympy import Expr, nan, oo, zoo
 
-from mhdsl.algebra.primitive import Less, Where
+from mhdsl.functions.primitive import Less, Where
 from mhdsl.transforms.factoring import factored
 
 Interval = tuple[Expr, Expr]

@@ -12,8 +12,8 @@ import numpy as np
 import sympy
 from sympy import Expr, S
 
-from mhdsl.algebra.bounded import GaveUp, bounded
-from mhdsl.algebra.primitive import plain
+from mhdsl.functions.primitive import plain
+from mhdsl.ir.bounded import GaveUp, bounded
 from mhdsl.transforms.branch import POINT, Interval
 from mhdsl.transforms.signs import cells
 

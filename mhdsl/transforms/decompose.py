@@ -5,8 +5,8 @@ from __future__ import annotations
 import sympy
 from sympy import Expr, S, exp, log, oo
 
-from mhdsl.algebra.primitive import plain
-from mhdsl.algebra.special import Log1p
+from mhdsl.functions import Log1p
+from mhdsl.functions.primitive import plain
 from mhdsl.transforms.branch import POINT, VALUE, Branch, Interval, Undecided, at, at_most, between, joined
 from mhdsl.transforms.elementary import (
     direction_of,

@@ -7,8 +7,8 @@ from functools import cache
 import sympy
 from sympy import Expr, S, exp, log, oo, pi, sqrt
 
-from mhdsl.algebra import special
-from mhdsl.algebra.root import Root
+from mhdsl import functions
+from mhdsl.functions.root import Root
 from mhdsl.transforms.branch import (
     POINT,
     REAL_LINE,
@@ -59,17 +59,17 @@ def _tabulated_branches(function: type) -> list[Branch]:
         sympy.asin: lambda: [(signed_unit, quarter_turns, 1, sympy.sin(y))],
         sympy.acos: lambda: [(signed_unit, (S.Zero, pi), -1, sympy.cos(y))],
         sympy.atan: lambda: [(REAL_LINE, quarter_turns, 1, sympy.tan(y))],
-        special.Softplus: lambda: [(REAL_LINE, POSITIVE, 1, special.InverseSoftplus(y))],
-        special.InverseSoftplus: lambda: [(POSITIVE, REAL_LINE, 1, special.Softplus(y))],
-        special.LogSoftplus: lambda: [(REAL_LINE, REAL_LINE, 1, special.InverseSoftplus(exp(y)))],
-        special.Sigmoid: lambda: [(REAL_LINE, unit, 1, log(y) - special.Log1p(-y))],
-        special.Log1p: lambda: [((-S.One, oo), REAL_LINE, 1, special.Expm1(y))],
-        special.Expm1: lambda: [(REAL_LINE, (-S.One, oo), 1, special.Log1p(y))],
-        special.Log1mExp: lambda: [(NEGATIVE, NEGATIVE, -1, special.Log1mExp(y))],
-        special.Phi: lambda: [(REAL_LINE, unit, 1, special.Probit(y))],
-        special.Probit: lambda: [(unit, REAL_LINE, 1, special.Phi(y))],
-        special.LogPhi: lambda: [(REAL_LINE, NEGATIVE, 1, numeric_inverse(function(POINT), REAL_LINE, 1))],
-        special.Erf: lambda: [(REAL_LINE, signed_unit, 1, numeric_inverse(function(POINT), REAL_LINE, 1))],
+        functions.Softplus: lambda: [(REAL_LINE, POSITIVE, 1, functions.InverseSoftplus(y))],
+        functions.InverseSoftplus: lambda: [(POSITIVE, REAL_LINE, 1, functions.Softplus(y))],
+        functions.LogSoftplus: lambda: [(REAL_LINE, REAL_LINE, 1, functions.InverseSoftplus(exp(y)))],
+        functions.Sigmoid: lambda: [(REAL_LINE, unit, 1, log(y) - functions.Log1p(-y))],
+        functions.Log1p: lambda: [((-S.One, oo), REAL_LINE, 1, functions.Expm1(y))],
+        functions.Expm1: lambda: [(REAL_LINE, (-S.One, oo), 1, functions.Log1p(y))],
+        functions.Log1mExp: lambda: [(NEGATIVE, NEGATIVE, -1, functions.Log1mExp(y))],
+        functions.Phi: lambda: [(REAL_LINE, unit, 1, functions.Probit(y))],
+        functions.Probit: lambda: [(unit, REAL_LINE, 1, functions.Phi(y))],
+        functions.LogPhi: lambda: [(REAL_LINE, NEGATIVE, 1, numeric_inverse(function(POINT), REAL_LINE, 1))],
+        functions.Erf: lambda: [(REAL_LINE, signed_unit, 1, numeric_inverse(function(POINT), REAL_LINE, 1))],
     }
     if function not in table:
         raise Undecided(f"the shape of `{function.__name__}` is not known")

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import sympy
 from sympy import Expr, Matrix, S, atan2, cos, oo, pi, sin
 
-from mhdsl.algebra.primitive import plain
-from mhdsl.algebra.root import Root
+from mhdsl.functions.primitive import plain
+from mhdsl.functions.root import Root
 from mhdsl.transforms.branch import REAL_LINE, VALUE, Interval, at_most
 from mhdsl.transforms.elementary import PERIODIC, function_branches
 from mhdsl.transforms.factoring import factored

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sympy
 from sympy import Expr
 
-from mhdsl.algebra.bounded import GaveUp, bounded
-from mhdsl.algebra.root import Root
+from mhdsl.functions.root import Root
+from mhdsl.ir.bounded import GaveUp, bounded
 
 FACTORING_CALLS = 100_000
 HIGHEST_POWER = 12

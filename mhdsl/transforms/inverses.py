@@ -6,8 +6,8 @@ import numpy as np
 import sympy
 from sympy import Expr, S, oo
 
-from mhdsl.algebra.bounded import GaveUp, bounded
-from mhdsl.algebra.root import Root
+from mhdsl.functions.root import Root
+from mhdsl.ir.bounded import GaveUp, bounded
 from mhdsl.transforms.branch import POINT, VALUE, Branch, Interval
 from mhdsl.transforms.collisions import settings_of
 from mhdsl.transforms.elementary import numeric_inverse

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import sympy
 from sympy import Abs, Expr, Matrix, S, Symbol, oo
 
-from mhdsl.algebra.bounded import GaveUp, bounded
-from mhdsl.algebra.primitive import Comparison, Where
-from mhdsl.algebra.stable import log_of, stabilise
 from mhdsl.errors import ModelError
+from mhdsl.functions.primitive import Comparison, Where
+from mhdsl.ir.bounded import GaveUp, bounded
+from mhdsl.ir.stable import log_of, stabilise
 from mhdsl.transforms.branch import REAL_LINE, Interval, Undecided, at_most, overlap
 from mhdsl.transforms.collisions import find_joint_collision
 from mhdsl.transforms.elimination import (

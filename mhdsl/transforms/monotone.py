@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 import sympy
 from sympy import Abs, Expr, S, Symbol, exp, log
 
-from mhdsl.algebra.bounded import GaveUp, bounded
-from mhdsl.algebra.primitive import Less, Where
-from mhdsl.algebra.root import Root
-from mhdsl.algebra.special import Log1pSquare, LogAddExp, Softplus
 from mhdsl.errors import ModelError
+from mhdsl.functions import Log1pSquare, LogAddExp, Softplus
+from mhdsl.functions.primitive import Less, Where
+from mhdsl.functions.root import Root
+from mhdsl.ir.bounded import GaveUp, bounded
 from mhdsl.transforms.branch import (
     POINT,
     REAL_LINE,

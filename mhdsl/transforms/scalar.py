@@ -10,11 +10,11 @@ from functools import cache
 import sympy
 from sympy import Expr, S, Symbol, exp, log, oo
 
-from mhdsl.algebra.logic import Larger, Smaller
-from mhdsl.algebra.primitive import LessEqual, Where
-from mhdsl.algebra.special import Expm1, InverseSoftplus, Log1p, Phi, Probit, Sigmoid, Softplus
-from mhdsl.algebra.stable import log_of
 from mhdsl.errors import ModelError, did_you_mean
+from mhdsl.functions import Expm1, InverseSoftplus, Log1p, Phi, Probit, Sigmoid, Softplus
+from mhdsl.functions.logic import Larger, Smaller
+from mhdsl.functions.primitive import LessEqual, Where
+from mhdsl.ir.stable import log_of
 from mhdsl.plugins import discover
 from mhdsl.transforms.branch import POINT, REAL_LINE, VALUE, at_most, shown_interval
 

@@ -12,7 +12,7 @@ import sympy
 from mpmath import inf, mpf
 from sympy import Expr, S, oo
 
-from mhdsl.algebra.primitive import plain
+from mhdsl.functions.primitive import plain
 from mhdsl.transforms.branch import POINT, Interval, Undecided, at
 from mhdsl.transforms.elementary import PERIODIC, function_branches
 from mhdsl.transforms.factoring import factored, high_powers

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from sympy import Expr, S, Symbol, atanh, exp, log, sqrt, tanh
 
-from mhdsl.algebra.array import Array, cholesky, product, transpose
-from mhdsl.algebra.indexed import Total, new_index
-from mhdsl.algebra.primitive import Equal, Less, Where
-from mhdsl.algebra.special import LogGamma, Softplus
-from mhdsl.algebra.steps import Loop
+from mhdsl.functions import LogGamma, Softplus
+from mhdsl.functions.primitive import Equal, Less, Where
+from mhdsl.ir.array import Array, cholesky, product, transpose
+from mhdsl.ir.indexed import Total, new_index
+from mhdsl.ir.steps import Loop
 from mhdsl.transforms.scalar import default_transform
 
 Loops = tuple[Loop, ...]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import sympy
 from sympy import Add, Expr, Mul, S, exp
 
-from mhdsl.algebra.bounded import GaveUp, bounded
-from mhdsl.algebra.primitive import Less, Where
-from mhdsl.algebra.root import Root
-from mhdsl.algebra.special import Expm1, Sigmoid
-from mhdsl.algebra.stable import log_of, stabilise
+from mhdsl.functions import Expm1, Sigmoid
+from mhdsl.functions.primitive import Less, Where
+from mhdsl.functions.root import Root
+from mhdsl.ir.bounded import GaveUp, bounded
+from mhdsl.ir.stable import log_of, stabilise
 from mhdsl.transforms.branch import POINT, Interval
 from mhdsl.transforms.factoring import factored
 from mhdsl.transforms.signs import quick_sign_on

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize
 
 from mhdsl.sampling import evaluate
-from mhdsl.target import Floats, Target
+from mhdsl.sampling.target import Floats, Target
 
 MOST_ROUNDS, STEPS_IN_A_ROUND = 12, 300
 MOST_DENSE = 500  # coordinates for which a Hessian is formed

@@ -16,10 +16,10 @@ from mhdsl.model.build import check_model
 from mhdsl.model.checked import CheckedModel
 from mhdsl.results.fit import Fit
 from mhdsl.results.naming import element_names
+from mhdsl.sampling.target import Floats
 from mhdsl.simulation.ancestral import simulate
 from mhdsl.simulation.pointwise import log_likelihood
 from mhdsl.syntax.parser import parse
-from mhdsl.target import Floats
 from mhdsl.workflow import generative
 from mhdsl.workflow.many import run_all, seeds_from
 from mhdsl.workflow.ranks import Calibration
@@ -64,20 +64,20 @@ def calibrate(
 
 def _require_calibratable(model: CheckedModel) -> None:
     generative.refuse_factors(model, "calibration")
-    generative.require_generative(model, model.draws, "calibration")
-    responses = {draw.variable.symbol for draw in model.likelihoods}
-    for draw in model.draws:
+    generative.require_generative(model, model.sites, "calibration")
+    responses = {site.variable.symbol for site in model.likelihoods}
+    for site in model.sites:
         reason = None
-        if draw.censored:
+        if site.censored:
             reason = "the model does not say which rows would be censored"
-        elif draw.observed and draw.variable.role != "data":
-            reason = f"`{draw.variable.name}` is computed from the data, which cannot be worked back from it"
-        elif responses & generative.ancestors(model, [generative.layout(draw)]):
+        elif site.observed and site.variable.role != "data":
+            reason = f"`{site.variable.name}` is computed from the data, which cannot be worked back from it"
+        elif responses & generative.ancestors(model, [generative.layout(site)]):
             reason = "the rows of this statement depend on the response"
         if reason:
-            raise ModelError(f"calibration cannot simulate this statement: {reason}", draw.span)
+            raise ModelError(f"calibration cannot simulate this statement: {reason}", site.span)
     try:
-        simulate(model, model.draws, 1, np.random.default_rng(0), {})
+        simulate(model, model.sites, 1, np.random.default_rng(0), {})
     except ModelError as error:  # such as a prior that reads the response
         raise ModelError(f"calibration cannot simulate the data: {error.message}", error.span) from None
 
@@ -85,9 +85,9 @@ def _require_calibratable(model: CheckedModel) -> None:
 def _run(source: Source, inputs: Dataset, seed: int, options: dict[str, Any]) -> Outcome:
     generator, statements = np.random.default_rng([seed, 0]), parse(source)
     recipe = check_model(source, statements, inputs, predicting=True)
-    evaluator = simulate(recipe, recipe.draws, 1, generator, {})
-    truth = {draw.variable.name: evaluator.array(draw.variable.symbol) for draw in recipe.draws}
-    data = {draw.variable.name: truth[draw.variable.name][0, ...] for draw in recipe.likelihoods}
+    evaluator = simulate(recipe, recipe.sites, 1, generator, {})
+    truth = {site.variable.name: evaluator.array(site.variable.symbol) for site in recipe.sites}
+    data = {site.variable.name: truth[site.variable.name][0, ...] for site in recipe.likelihoods}
     try:
         if not all(np.isfinite(values).all() for values in truth.values()):
             raise Error("the priors gave values that are not finite")
@@ -115,7 +115,7 @@ def _ranks(
         )
     }
     # A posterior that ignored the data would rank every parameter uniformly, but not the likelihood.
-    if observed := dict.fromkeys(draw.variable.name for draw in model.checked.likelihoods):
+    if observed := dict.fromkeys(site.variable.name for site in model.checked.likelihoods):
         parameters = {model.checked.variables[name].symbol: values for name, values in arrays.items()}
         with np.errstate(all="ignore"):
             known = pipeline.with_coordinates(parameters, count + 1)

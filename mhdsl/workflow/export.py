@@ -11,10 +11,10 @@ import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from mhdsl.compile.assemble import Assembly
-from mhdsl.compile.product import DENSITY_FUNCTION
+from mhdsl.codegen.assemble import Assembly
+from mhdsl.codegen.compiled import DENSITY_FUNCTION
 from mhdsl.results.naming import printable
-from mhdsl.target import DENSITY, GRADIENT, VALUES
+from mhdsl.sampling.target import DENSITY, GRADIENT, VALUES
 
 if TYPE_CHECKING:
     from mhdsl.api import Model

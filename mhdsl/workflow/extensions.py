@@ -9,14 +9,14 @@ from typing import Any
 import sympy
 from sympy import Expr, S, Symbol, exp, oo
 
-from mhdsl.algebra.indexed import parts_of
-from mhdsl.algebra.logic import Floor, Larger, Smaller
-from mhdsl.algebra.primitive import Equal, Less, LessEqual, Primitive, Where
-from mhdsl.algebra.special import Erf, Log1mExp, LogGamma, Phi
-from mhdsl.compile.printer import KERNELS, LIBM
+from mhdsl.codegen.printer import KERNELS, LIBM
 from mhdsl.distributions import REGISTRY, base
 from mhdsl.errors import Error, did_you_mean
-from mhdsl.model.law_calls import BUILT
+from mhdsl.functions import Erf, Log1mExp, LogGamma, Phi
+from mhdsl.functions.logic import Floor, Larger, Smaller
+from mhdsl.functions.primitive import Equal, Less, LessEqual, Primitive, Where
+from mhdsl.ir.indexed import parts_of
+from mhdsl.model.distribution_calls import BUILT
 from mhdsl.transforms import scalar
 
 SUPPORTS = {"real": (-oo, oo), "positive": (S.Zero, oo), "negative": (-oo, S.Zero), "unit": (S.Zero, S.One)}
@@ -124,7 +124,7 @@ def add_distribution(
     def complement(tail: Any) -> Any:
         return tail and (lambda *values: Log1mExp(tail(*values)))
 
-    REGISTRY[name] = base.Distribution(
+    REGISTRY[name] = base.Family(
         name,
         tuple(declared),
         _formula(f"the log density of {name}", log_density, symbols),

@@ -11,9 +11,9 @@ import numpy as np
 import sympy
 from sympy import Expr, S, Symbol
 
-from mhdsl.algebra.indexed import Element, Reduction, parts_of, rewrite, symbols_of
-from mhdsl.algebra.primitive import Equal, LessEqual, Where
 from mhdsl.data.dataset import Dataset
+from mhdsl.functions.primitive import Equal, LessEqual, Where
+from mhdsl.ir.indexed import Element, Reduction, parts_of, rewrite, symbols_of
 from mhdsl.model.checked import CheckedModel, Variable
 from mhdsl.syntax import tree
 
@@ -38,7 +38,7 @@ class Fitted:
         self.model, self.old, self.new = model, model.dataset, new
         self.groups = {v.labelled for v in model.variables.values() if v.labelled} | self.old.labels.keys()
         self.resized = {size for size, count in self.old.sizes.items() if new.sizes[size] != count}
-        self.rows = sizes_in(n for draw in model.likelihoods for n in draw.variable.shape[:1]) - self.groups
+        self.rows = sizes_in(n for site in model.likelihoods for n in site.variable.shape[:1]) - self.groups
         # Sizes along which the new data is not the old, nor the old with more at its end.
         self.replaced = {size for size in self.resized if new.sizes[size] < self.old.sizes[size]}
         for name, old in self.old.values.items():

@@ -9,15 +9,15 @@ import numpy as np
 import sympy
 from sympy import Expr, Symbol
 
-from mhdsl.algebra.graphs import components
-from mhdsl.algebra.indexed import Element, parts_of, symbols_of
-from mhdsl.algebra.steps import Rows
 from mhdsl.data.bind import bind
 from mhdsl.data.dataset import Dataset
 from mhdsl.errors import Error, ModelError
+from mhdsl.ir.graphs import components
+from mhdsl.ir.indexed import Element, parts_of, symbols_of
+from mhdsl.ir.steps import Rows
 from mhdsl.model.build import check_model
-from mhdsl.model.checked import CheckedModel, Draw
-from mhdsl.model.laws import Truncated
+from mhdsl.model.checked import CheckedModel, SampleSite
+from mhdsl.model.distributions import Truncated
 from mhdsl.simulation.ancestral import can_simulate
 from mhdsl.syntax import tree
 
@@ -35,13 +35,15 @@ def chosen_seed(seed: int | None) -> int:
     return int(np.random.default_rng().integers(2**31)) if seed is None else require_count("seed", seed, 0)
 
 
-def ancestors(model: CheckedModel, expressions: Iterable[Expr], through_laws: bool = False) -> set[Symbol]:
+def ancestors(
+    model: CheckedModel, expressions: Iterable[Expr], through_distributions: bool = False
+) -> set[Symbol]:
     """What the expressions read, through `=` statements and perhaps through `~` statements too."""
     inputs: dict[Symbol, set[Symbol]] = {}
     for step in model.definitions:
         inputs.setdefault(step.array, set()).update(symbols_of(sympy.Tuple(step.body, *_range(step.rows))))
-    for draw in model.draws if through_laws else ():
-        inputs.setdefault(draw.variable.symbol, set()).update(symbols_of(draw.law.dependencies))
+    for site in model.sites if through_distributions else ():
+        inputs.setdefault(site.variable.symbol, set()).update(symbols_of(site.distribution.dependencies))
     roots = (symbol for expression in expressions for symbol in symbols_of(expression))
     return {symbol for group in components(roots, lambda array: inputs.get(array, ())) for symbol in group}
 
@@ -50,9 +52,9 @@ def _range(rows: Rows) -> list[Expr]:
     return [rows.condition, *(end for loop in rows.loops for end in loop[1:])]
 
 
-def layout(draw: Draw) -> Expr:
+def layout(site: SampleSite) -> Expr:
     """What decides which elements a statement covers."""
-    return sympy.Tuple(*draw.indices, *_range(draw.element_rows))
+    return sympy.Tuple(*site.indices, *_range(site.element_rows))
 
 
 def bind_inputs(model: Model, data: object) -> Dataset:
@@ -62,42 +64,48 @@ def bind_inputs(model: Model, data: object) -> Dataset:
     if data is None or isinstance(data, Dataset):
         return data or model.dataset or Dataset()
     outline = check_model(model.source, model.statements, None, predicting=True)
-    read = ancestors(outline, (part for d in outline.draws for part in (d.law.dependencies, layout(d))))
-    responses = {draw.variable.symbol for draw in outline.likelihoods}
+    read = ancestors(
+        outline, (part for d in outline.sites for part in (d.distribution.dependencies, layout(d)))
+    )
+    responses = {site.variable.symbol for site in outline.likelihoods}
     censoring = (end for d in outline.likelihoods for c in d.censored for end in (c.condition, *c.interval))
     optional = responses | (ancestors(outline, [*responses, *censoring]) - read)
     declarations = [statement for statement in model.statements if isinstance(statement, tree.Data)]
     return bind(declarations, data, model.dataset, {symbol.name for symbol in optional})
 
 
-def require_generative(model: CheckedModel, draws: Iterable[Draw], purpose: str) -> None:
+def require_generative(model: CheckedModel, sites: Iterable[SampleSite], purpose: str) -> None:
     """Refuse statements that cannot be simulated, or whose simulation would have another distribution."""
-    for draw in draws:
-        name = draw.variable.name
-        if not can_simulate(draw):
+    for site in sites:
+        name = site.variable.name
+        if not can_simulate(site):
             raise ModelError(
                 f"{purpose} needs draws of `{name}`, whose density is improper or is taken as given",
-                draw.span,
+                site.span,
                 "give it a proper, named distribution",
             )
-        if draw.law.name == "Multinomial" and _reads_own_row(draw):
+        if site.distribution.name == "Multinomial" and _reads_own_row(site):
             raise ModelError(
                 f"{purpose} needs draws of `{name}`, but their total is computed from `{name}` itself",
-                draw.span,
+                site.span,
                 "give the totals as data of their own",
             )
-        restricted = [law for law in draw.law.all_laws() if isinstance(law, Truncated) and law.restricted]
-        if not all(model.evaluator.is_fixed(law.dependencies) for law in restricted):
+        restricted = [
+            distribution
+            for distribution in site.distribution.nested()
+            if isinstance(distribution, Truncated) and distribution.restricted
+        ]
+        if not all(model.evaluator.is_fixed(distribution.dependencies) for distribution in restricted):
             raise ModelError(
                 f"{purpose} needs draws of `{name}`, but leaving out its normaliser reweights its arguments",
-                draw.span,
+                site.span,
                 "remove `restricted`",
             )
 
 
-def _reads_own_row(draw: Draw) -> bool:
-    reads = (part.args for part in parts_of(draw.law.dependencies) if isinstance(part, Element))
-    return any(read[:-1] == (draw.variable.symbol, *draw.indices[:-1]) for read in reads)
+def _reads_own_row(site: SampleSite) -> bool:
+    reads = (part.args for part in parts_of(site.distribution.dependencies) if isinstance(part, Element))
+    return any(read[:-1] == (site.variable.symbol, *site.indices[:-1]) for read in reads)
 
 
 def refuse_factors(model: CheckedModel, purpose: str) -> None:

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mhdsl.compile.assemble import Assembly
+from mhdsl.analysis.outline import Outline
+from mhdsl.codegen.assemble import Assembly
 from mhdsl.errors import Error, ModelError, did_you_mean
+from mhdsl.passes.inline import inlined
+from mhdsl.passes.marginalise import summed_out
 from mhdsl.results.naming import UnknownName, element_names, listed
 from mhdsl.results.posterior import Quantity
 from mhdsl.results.table import Table, Tabular
+from mhdsl.sampling.target import Floats, Target
 from mhdsl.simulation.ancestral import can_simulate, simulate
-from mhdsl.symbolic.discrete import summed_out
-from mhdsl.symbolic.inline import inlined
-from mhdsl.symbolic.outline import Outline
-from mhdsl.target import Floats, Target
 from mhdsl.workflow.ascent import Ascent
 from mhdsl.workflow.generative import chosen_seed
 
@@ -79,9 +79,9 @@ def mode(model: Model, scale: str = "original", seed: int | None = None) -> Mode
     pipeline.require_samplable()
     for block in (block for block in model.joint.blocks if block.integer):
         message = (
-            f"`{block.draw.variable.name}` is a whole number that cannot be summed out, so it has no slope"
+            f"`{block.site.variable.name}` is a whole number that cannot be summed out, so it has no slope"
         )
-        raise ModelError(f"{message} to climb to a mode", block.draw.span, "sample the model instead")
+        raise ModelError(f"{message} to climb to a mode", block.site.span, "sample the model instead")
     target = _target(model, scale)
     ascent = Ascent(target)
     suggested = () if target.mode_starts is None else target.mode_starts
@@ -92,7 +92,7 @@ def mode(model: Model, scale: str = "original", seed: int | None = None) -> Mode
     edges = _edges(model, ascent, position, settled, scale)
     names, outline = pipeline.outline.coordinate_names(), pipeline.outline
     notes = [f"The density is highest at the edge of the support of {listed([names[j] for j in edges])}."]
-    summed = [f"`{s.draws[0].variable.name}` is summed out." for s in model.joint.summed]
+    summed = [f"`{s.sites[0].variable.name}` is summed out." for s in model.joint.summed]
     shown = model.program.shown(model.target, np.zeros_like(model.target.settings), position[None])
     values = {
         q: shown[n].reshape(q.shape)[()] for n, q in outline.quantities.items() if q.role == "parameter"
@@ -103,7 +103,7 @@ def mode(model: Model, scale: str = "original", seed: int | None = None) -> Mode
 @np.errstate(all="ignore")
 def _from_priors(model: Model, generator: np.random.Generator) -> Floats:
     """These reach modes that a sampler's cautious starts miss. A coordinate with no prior is 0."""
-    priors = [draw for draw in model.checked.priors if can_simulate(draw)]
+    priors = [site for site in model.checked.priors if can_simulate(site)]
     evaluator = simulate(model.checked, priors, STARTS, generator, {})
     unknown = {d.variable.symbol: evaluator.array(d.variable.symbol) for d in model.checked.priors}
     return np.nan_to_num(model.pipeline.outline.coordinates.positions(unknown, STARTS), posinf=0, neginf=0)

@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sympy import Symbol
 
-from mhdsl.algebra.indexed import symbols_of
+from mhdsl.analysis.outline import axes_of
 from mhdsl.data.dataset import Dataset
 from mhdsl.errors import DataError, Error, Source
+from mhdsl.ir.indexed import symbols_of
 from mhdsl.model.build import check_model
-from mhdsl.model.checked import CheckedModel, Draw, Variable
+from mhdsl.model.checked import CheckedModel, SampleSite, Variable
 from mhdsl.results.fit import Fit
 from mhdsl.results.naming import element_name, listed
 from mhdsl.results.posterior import Quantity
 from mhdsl.results.predictions import Predictions
 from mhdsl.simulation.ancestral import can_simulate, simulate
 from mhdsl.simulation.blocks import in_blocks
-from mhdsl.simulation.laws import Floats
+from mhdsl.simulation.distributions import Floats
 from mhdsl.simulation.pointwise import redrawn
 from mhdsl.simulation.recovery import recovered
-from mhdsl.symbolic.outline import axes_of
 from mhdsl.workflow import generative
 from mhdsl.workflow.fitted import Fitted, padded, sizes_in
 
@@ -49,15 +49,15 @@ def predict(
     new = check_model(
         model.source, fitted.statements(tuple(model.statements)), dataset, True, fitted.reduction
     )
-    responses = [draw for draw in new.likelihoods if can_simulate(draw)] or new.likelihoods
-    for draw in new.draws:
-        _require_known_rows(new, draw)
+    responses = [site for site in new.likelihoods if can_simulate(site)] or new.likelihoods
+    for site in new.sites:
+        _require_known_rows(new, site)
     given: dict[Symbol, Any] = {}
     if fit is None:
         generative.refuse_factors(new, "prior prediction")
     else:
         given = _carried_over(fitted, new, _posterior(model, fit, count, generator))
-    priors = [draw for draw in new.priors if _has_gaps(new, draw, given.get(draw.variable.symbol))]
+    priors = [site for site in new.priors if _has_gaps(new, site, given.get(site.variable.symbol))]
     generative.require_generative(new, [*priors, *responses], "prediction")
     quantities = _quantities(new, responses, priors if responses else new.priors, count)
     inputs = {} if fit is None else _inputs(fitted, new, given)
@@ -65,25 +65,25 @@ def predict(
     def block(size: int, known: dict[Symbol, Floats]) -> dict[Symbol, Floats]:
         evaluator = simulate(new, [*priors, *responses], size, generator, inputs | known)
         found = {variable.symbol: evaluator.array(variable.symbol) for variable in quantities}
-        again = [draw for draw in responses if draw.variable.symbol in inputs]
+        again = [site for site in responses if site.variable.symbol in inputs]
         for symbol, values in redrawn(evaluator, again, generator).items():
             found[symbol] = np.where(np.isnan(inputs[symbol]), found[symbol], values)
         return {symbol: values for symbol, values in found.items() if symbol in evaluator.varying}
 
     arrays = in_blocks(block, new, given, count)
-    for draw in responses:
-        _require_predicted(new, draw, quantities[draw.variable], arrays[draw.variable.symbol])
+    for site in responses:
+        _require_predicted(new, site, quantities[site.variable], arrays[site.variable.symbol])
     results = {q.name: _typed(q, arrays[v.symbol]) for v, q in quantities.items() if v.symbol in arrays}
     notes = [note for note in dataset.notes if data is not None]
-    if skipped := [draw.variable.name for draw in new.likelihoods if draw not in responses]:
+    if skipped := [site.variable.name for site in new.likelihoods if site not in responses]:
         notes.append(f"{listed(skipped)} cannot be simulated, since the density is taken as given.")
-    computed = dict.fromkeys(draw.variable.name for draw in responses if draw.variable.role == "expression")
+    computed = dict.fromkeys(site.variable.name for site in responses if site.variable.role == "expression")
     for name in filter(str.isidentifier, computed):  # the others are written out, as in `winner == home`
         notes.append(
             f"`{name}` is computed from the data, and is predicted as it stands. To predict the data itself, "
             "put the expression on the left of `~`, as in `log(y) ~ ...`."
         )
-    if any(draw.censored for draw in responses):
+    if any(site.censored for site in responses):
         notes.append("These are the values before any censoring.")
     return Predictions({q.name: q for q in quantities.values()}, results, notes)
 
@@ -151,43 +151,48 @@ def _carried_over(fitted: Fitted, new: CheckedModel, posterior: dict[str, Floats
 
 def _refuse_tied(model: CheckedModel, variable: Variable, size: str) -> None:
     """New rows get new values of a parameter, unless it is a series or a process that runs through them."""
-    draws = [draw for draw in model.priors if draw.variable == variable]
-    ends = (loop.high for draw in draws if draw.law.shape for loop in draw.event)
-    read = generative.ancestors(model, (draw.law.dependencies for draw in draws), through_laws=True)
+    sites = [site for site in model.priors if site.variable == variable]
+    ends = (loop.high for site in sites if site.distribution.shape for loop in site.event)
+    read = generative.ancestors(
+        model, (site.distribution.dependencies for site in sites), through_distributions=True
+    )
     if size in sizes_in(ends) or variable.symbol in read:
         raise DataError(
             f"the elements of `{variable.name}` depend on each other along `{size}`, "
             "and the new data does not begin with the fitted rows",
-            draws[-1].span,
+            sites[-1].span,
             "append the new rows to the fitted ones, and leave their responses empty",
         )
 
 
-def _places(model: CheckedModel, draw: Draw) -> Any:
-    grid = model.evaluator.grid(draw.element_rows)
-    return grid.flat(model.evaluator.positions(draw.variable.symbol, draw.indices, grid))
+def _places(model: CheckedModel, site: SampleSite) -> Any:
+    grid = model.evaluator.grid(site.element_rows)
+    return grid.flat(model.evaluator.positions(site.variable.symbol, site.indices, grid))
 
 
-def _has_gaps(model: CheckedModel, draw: Draw, values: Floats | None) -> bool:
-    return values is None or bool(np.isnan(values[0].ravel()[_places(model, draw)]).any())
+def _has_gaps(model: CheckedModel, site: SampleSite, values: Floats | None) -> bool:
+    return values is None or bool(np.isnan(values[0].ravel()[_places(model, site)]).any())
 
 
-def _require_known_rows(model: CheckedModel, draw: Draw) -> None:
-    read = generative.ancestors(model, [generative.layout(draw)])
+def _require_known_rows(model: CheckedModel, site: SampleSite) -> None:
+    read = generative.ancestors(model, [generative.layout(site)])
     for response in (other.variable for other in model.likelihoods if other.variable.symbol in read):
         if np.isnan(model.evaluator.array(response.symbol)).any():
             raise DataError(
                 f"the rows of this statement depend on `{response.name}`, which is to be predicted",
-                draw.span,
+                site.span,
                 "write the cases as one `Mixture`",
             )
 
 
 def _inputs(fitted: Fitted, new: CheckedModel, given: dict[Symbol, Floats]) -> dict[Symbol, Floats]:
     """Known values of the responses that the model also reads: a series goes on from these."""
-    bodies = [*(draw.law.dependencies for draw in new.draws), *(step.body for step in new.definitions)]
+    bodies = [
+        *(site.distribution.dependencies for site in new.sites),
+        *(step.body for step in new.definitions),
+    ]
     read, inputs = set().union(*map(symbols_of, bodies)), {}
-    for variable in dict.fromkeys(draw.variable for draw in new.likelihoods):
+    for variable in dict.fromkeys(site.variable for site in new.likelihoods):
         if variable.symbol in read or any(d.event for d in new.likelihoods if d.variable == variable):
             values = new.evaluator.array(variable.symbol)
             old = fitted.old.values.get(variable.name)
@@ -200,13 +205,17 @@ def _inputs(fitted: Fitted, new: CheckedModel, given: dict[Symbol, Floats]) -> d
 
 
 def _quantities(
-    model: CheckedModel, responses: list[Draw], priors: list[Draw], count: int
+    model: CheckedModel, responses: list[SampleSite], priors: list[SampleSite], count: int
 ) -> dict[Variable, Quantity]:
     def quantity(variable: Variable, role: Any, integer: bool) -> Quantity:
         return Quantity(variable.name, role, axes_of(variable, model), integer)
 
-    found = {draw.variable: quantity(draw.variable, "observed", draw.law.discrete) for draw in responses}
-    found |= {draw.variable: quantity(draw.variable, "parameter", draw.law.discrete) for draw in priors}
+    found = {
+        site.variable: quantity(site.variable, "observed", site.distribution.discrete) for site in responses
+    }
+    found |= {
+        site.variable: quantity(site.variable, "parameter", site.distribution.discrete) for site in priors
+    }
     if (values := count * sum(q.size for q in found.values())) > MOST_VALUES:
         hint = f"ask for at most {math.floor(count * MOST_VALUES / values):,} draws"
         raise Error(f"the predictions would hold {values:,} numbers, which is too many", hint=hint)
@@ -218,13 +227,13 @@ def _quantities(
     return found
 
 
-def _require_predicted(model: CheckedModel, draw: Draw, quantity: Quantity, values: Floats) -> None:
-    places = _places(model, draw)
+def _require_predicted(model: CheckedModel, site: SampleSite, quantity: Quantity, values: Floats) -> None:
+    places = _places(model, site)
     for place in places[np.isnan(values).all(0).ravel()[places]]:
         raise DataError(
             f"`{element_name(quantity, int(place))}` cannot be predicted: "
             "its statement reads a missing value, or has an invalid argument",
-            draw.span,
+            site.span,
             "to forecast a series, keep its past values in the data and leave the future ones empty",
         )
 

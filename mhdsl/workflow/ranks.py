@@ -15,7 +15,7 @@ from mhdsl.results.pictures.panel import ALARM, INK, MAIN, Mark, Panel
 from mhdsl.results.pictures.svg import svg
 from mhdsl.results.table import Row, Rows, Table
 from mhdsl.results.writing import check_destination, replacing, write_text
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,10 +5,10 @@ import sympy
 from sympy import Rational
 
 import mhdsl
-from mhdsl.algebra.indexed import Element
 from mhdsl.derivation.exact import Exact
 from mhdsl.derivation.plain import plain_sympy
-from mhdsl.symbolic.joint import joint_of
+from mhdsl.ir.indexed import Element
+from mhdsl.passes.joint import joint_of
 from mhdsl.transforms.structured import STRUCTURES
 
 STATEMENTS = [
@@ -29,7 +29,7 @@ def joint(statement, size):
 
 
 def test_every_structure_is_covered():
-    assert {joint(statement, 2).blocks[0].draw.structure for statement in STATEMENTS} == set(STRUCTURES)
+    assert {joint(statement, 2).blocks[0].site.structure for statement in STATEMENTS} == set(STRUCTURES)
 
 
 @pytest.mark.parametrize("size", [2, 3, 4])
@@ -37,7 +37,7 @@ def test_every_structure_is_covered():
 def test_log_determinant(statement, size):
     exact = Exact(joint(statement, size))
     (block,) = exact.joint.blocks
-    free = Element(block.draw.variable.symbol, *block.indices)  # the elements that fix the rest
+    free = Element(block.site.variable.symbol, *block.indices)  # the elements that fix the rest
     values = sympy.Matrix([plain_sympy(exact.value(free, row)) for row in exact.rows(block.rows)])
     point = {u: Rational((-1) ** k * (k + 2), 7).evalf(40) for k, u in enumerate(exact.coordinates)}
     determinant = values.jacobian(exact.coordinates).xreplace(point).evalf(40).det(method="lu")

@@ -11,9 +11,9 @@ import sympy
 import mhdsl
 from mhdsl.derivation.layout import WIDTH
 from mhdsl.derivation.page import Derivation
+from mhdsl.passes.joint import joint_of
+from mhdsl.passes.recentre import recentred
 from mhdsl.results.mathml import typeset
-from mhdsl.symbolic.joint import joint_of
-from mhdsl.symbolic.recentre import recentred
 
 
 def page(text, data=None, morph=None):

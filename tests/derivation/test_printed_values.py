@@ -7,8 +7,8 @@ import sympy
 import mhdsl
 from mhdsl.derivation.nodes import Slope
 from mhdsl.derivation.worked import Worked
-from mhdsl.evaluation.grid import Grid
-from mhdsl.symbolic.joint import joint_of
+from mhdsl.ir.grid import Grid
+from mhdsl.passes.joint import joint_of
 
 
 def page_values(model, position):

@@ -8,12 +8,12 @@ import pytest
 import sympy
 from sympy import Rational, exp, log
 
-from mhdsl.algebra.primitive import plain
-from mhdsl.algebra.special import Log1mExp, Log1pSquare, LogAddExp, LogGamma, LogPhi, Sigmoid, Softplus
 from mhdsl.derivation.notation import Text
 from mhdsl.derivation.printer import Printer
 from mhdsl.derivation.products import exponential
 from mhdsl.derivation.tidy import tidy
+from mhdsl.functions import Log1mExp, Log1pSquare, LogAddExp, LogGamma, LogPhi, Sigmoid, Softplus
+from mhdsl.functions.primitive import plain
 
 VALUES = {"a": 0.7, "b": 1.3, "cc": 0.4}
 NAMES = VALUES | {"π": math.pi, "e": math.e}

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import mhdsl
-from mhdsl.evaluation import grid
+from mhdsl.ir import grid
 from mhdsl.model import audit, expressions, functions
-from mhdsl.symbolic import discrete
+from mhdsl.passes import marginalise as discrete
 from mhdsl.syntax import parser
 
 DOCS = Path(__file__).parents[2] / "docs"

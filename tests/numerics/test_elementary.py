@@ -96,8 +96,8 @@ def test_a_logistic_loop_vectorises_with_one_exponential():
 
 def test_the_symbolic_side_loads_neither_numba_nor_scipy():
     program = (
-        "import sys, mhdsl.algebra.stable, mhdsl.distributions.interval;"
-        "mhdsl.algebra.special.LogGamma.on_arrays([1.0, 2.5]);"
+        "import sys, mhdsl.ir.stable, mhdsl.distributions.interval;"
+        "mhdsl.functions.LogGamma.on_arrays([1.0, 2.5]);"
         "print([name for name in ('numba', 'scipy') if name in sys.modules])"
     )
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"

@@ -10,7 +10,7 @@ import pytest
 
 from mhdsl.machine.building import DENSITY_SIGNATURE
 from mhdsl.results.diagnostics import estimate
-from mhdsl.target import Proposal, Target
+from mhdsl.sampling.target import Proposal, Target
 
 NORMAL, SKEWED, FUNNEL, STUDENT, MIXTURE, SEPARABLE, BOXED, COUNTS, SWITCH, GROUPS = range(10)
 

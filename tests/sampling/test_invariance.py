@@ -17,8 +17,8 @@ from mhdsl.sampling.native import entries
 from mhdsl.sampling.native.lowering import object_code
 from mhdsl.sampling.native.state import FROZEN
 from mhdsl.sampling.spikes import Couplings
+from mhdsl.sampling.target import Spikes
 from mhdsl.sampling.workers import Workers
-from mhdsl.target import Spikes
 
 CHAINS, COUNT, TRANSITIONS = 500, 40_000, 4
 SIGNIFICANT = 1e-5

@@ -7,13 +7,13 @@ import pytest
 import sympy
 from scipy import special, stats
 
-from mhdsl.compile.morph import morphed
+from mhdsl.codegen.morph import morphed
 from mhdsl.errors import Error
 from mhdsl.sampling import evaluate
 from mhdsl.sampling.chains import sample
 from mhdsl.sampling.morph import Morph
 from mhdsl.sampling.run import Options
-from mhdsl.symbolic import radial
+from mhdsl.transforms import radial
 
 MORPHS = [Morph(b=1), Morph(p=2.5), Morph(r=1), Morph(b=0.5, r=1, p=3, center=[1, -1, 0]), Morph(center=2)]
 

@@ -29,7 +29,7 @@ def checked(text, data=None):
 def simulated(text, data=None, given=None, count=COUNT):
     model = checked(text, data)
     known = {model.variables[name].symbol: values for name, values in (given or {}).items()}
-    evaluator = simulate(model, model.draws, count, np.random.default_rng(1), known)
+    evaluator = simulate(model, model.sites, count, np.random.default_rng(1), known)
     return lambda name: evaluator.array(model.variables[name].symbol)
 
 
@@ -44,8 +44,10 @@ def assert_counts(values, support, weights):
     assert np.all(np.abs(counts - expected) <= 4.5 * np.sqrt(expected) + 2)
 
 
-def between(law, low, high):
-    return lambda x: (law.sf(low) - law.sf(x)) / (law.sf(low) - law.sf(high))
+def between(distribution, low, high):
+    return lambda x: (
+        (distribution.sf(low) - distribution.sf(x)) / (distribution.sf(low) - distribution.sf(high))
+    )
 
 
 @pytest.mark.parametrize(
@@ -107,8 +109,8 @@ def test_ordered_vectors():
     assert_follows(simulated("x[1:3] ~ Uniform(0, 1) ordered")("x")[:, 1], stats.beta(2, 2).cdf)
     free = np.random.default_rng(2).normal([2, 0, -1.5], 1, (3_000_000, 3))
     reference = free[(np.diff(free) > 0).all(1)]  # one in 500 is in order
-    for law in "Normal([2, 0, -1.5], 1)", "MvNormal([2, 0, -1.5], diag([1, 1, 1]))":
-        values = simulated(f"x ~ {law} ordered", count=1000)("x")
+    for distribution in "Normal([2, 0, -1.5], 1)", "MvNormal([2, 0, -1.5], diag([1, 1, 1]))":
+        values = simulated(f"x ~ {distribution} ordered", count=1000)("x")
         assert_follows(values[:, 0], reference[:, 0])
         assert_follows(values[:, 2] - values[:, 1], reference[:, 2] - reference[:, 1])
 
@@ -160,8 +162,8 @@ def test_observations_narrow_a_prior():
 
 def test_what_depends_on_an_unknown_is_unknown():
     model = checked("m ~ Flat()\nk ~ Poisson(exp(m))\ns ~ Normal(m, 1) positive\nd ~ Density(exp(-d^2))")
-    assert [can_simulate(draw) for draw in model.draws] == [False, True, True, False]
+    assert [can_simulate(draw) for draw in model.sites] == [False, True, True, False]
     given = {model.variables["m"].symbol: np.array([np.nan, 0.0, 60.0])}
-    evaluator = simulate(model, model.draws[1:3], 3, np.random.default_rng(1), given)
+    evaluator = simulate(model, model.sites[1:3], 3, np.random.default_rng(1), given)
     for name in "ks":
         assert np.isnan(evaluator.array(model.variables[name].symbol)).tolist() == [True, False, False]

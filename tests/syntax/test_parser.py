@@ -60,19 +60,23 @@ def test_expressions(text, expected):
     [
         (
             "x ~ D positive, ordered restricted",
-            "Draw(x, D, [Constraint(positive, _) Constraint(ordered, _) Constraint(restricted, _)], _, _)",
+            "Sampling(x, D, [Constraint(positive, _) "
+            "Constraint(ordered, _) Constraint(restricted, _)], _, _)",
         ),
-        ("x ~ D in (0, a) via f for i in 1:N", "Draw(x, D, [Constraint(in, [0 a])], f, For([[i 1 N]], _))"),
+        (
+            "x ~ D in (0, a) via f for i in 1:N",
+            "Sampling(x, D, [Constraint(in, [0 a])], f, For([[i 1 N]], _))",
+        ),
         (
             "t ~ D left_censored if a interval_censored (l, h) if b",
-            "Draw(t, D, [Censoring(left, a, _) Censoring(interval, b, [l h])], _, _)",
+            "Sampling(t, D, [Censoring(left, a, _) Censoring(interval, b, [l h])], _, _)",
         ),
-        ("(a, b) ~ (D, E)", "Draw(Tuple([a b]), Tuple([D E]), _, _)"),
-        ("unit ~ positive unit", "Draw(unit, positive, [Constraint(unit, _)], _, _)"),
+        ("(a, b) ~ (D, E)", "Sampling(Tuple([a b]), Tuple([D E]), _, _)"),
+        ("unit ~ positive unit", "Sampling(unit, positive, [Constraint(unit, _)], _, _)"),
         ("by = from + restricted", "Define(by, (from + restricted), _)"),
         ("factor -x for i in 1:N if c", "Factor(Unary(-, x), For([[i 1 N]], c))"),
         ("def f(x, k) = x", "Function(f, [x k], x)"),
-        ("propose x[1]' ~ x", "Propose(Draw(Index(x', [1]), x, _, _))"),
+        ("propose x[1]' ~ x", "Propose(Sampling(Index(x', [1]), x, _, _))"),
         ('data r[N] in K = ["low", -1] from "R"', "Data(r, [N], K, [low -1], _, R)"),
         ('data by[J, 2] from ["a", "b"] by from', "Data(by, [J 2], _, _, from, List([a b]))"),
     ],

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sympy
 
-from mhdsl.algebra.bounded import GaveUp, bounded
+from mhdsl.ir.bounded import GaveUp, bounded
 
 x = sympy.Symbol("x")
 

@@ -3,8 +3,8 @@ import pytest
 import sympy
 from sympy import atan2, cos, exp, log, oo, pi, sin, sqrt
 
-from mhdsl.algebra.primitive import plain
 from mhdsl.errors import ModelError
+from mhdsl.functions.primitive import plain
 from mhdsl.transforms.joint import joint_change
 
 a, b, c, u, v = sympy.symbols("a b c u v", real=True)

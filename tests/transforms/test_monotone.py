@@ -5,9 +5,9 @@ import pytest
 import sympy
 from sympy import Abs, Rational, S, cos, exp, log, oo, pi, sin, sqrt
 
-from mhdsl.algebra import special
-from mhdsl.algebra.primitive import plain
+from mhdsl import functions
 from mhdsl.errors import ModelError
+from mhdsl.functions.primitive import plain
 from mhdsl.transforms.monotone import change_of_variable, check_one_to_one
 
 x, y, b, m = sympy.symbols("x y b m", real=True)
@@ -65,7 +65,7 @@ def assert_consistent(change, expression):
         (exp(x) - x**2 / 2, REAL, REAL, REAL, REAL),
         (x**x, (1, oo), REAL, (1, oo), (1, oo)),
         (x - exp(-((x - 3) ** 2)) / 100, REAL, REAL, REAL, REAL),
-        (special.LogAddExp(x, 1), REAL, REAL, REAL, (1, oo)),
+        (functions.LogAddExp(x, 1), REAL, REAL, REAL, (1, oo)),
         ((x - m) / s, REAL, POSITIVE, (m, oo), POSITIVE),
         ((x - m) / b, REAL, REAL, REAL, REAL),
         (x + b * x, REAL, REAL, REAL, REAL),
@@ -82,7 +82,7 @@ def test_supports_images_inverses_and_slopes(expression, given, target, support,
 
 @pytest.mark.parametrize("name", FUNCTIONS.split())
 def test_every_elementary_function(name):
-    expression = (getattr(special, name, None) or getattr(sympy, name))(x)
+    expression = (getattr(functions, name, None) or getattr(sympy, name))(x)
     given = {"cosh": NEGATIVE, "Log1pSquare": POSITIVE, "tan": (2, 4), "cot": (-pi, 0)}.get(name, REAL)
     assert_consistent(change_of_variable(expression, x, *given, REAL), expression)
 
@@ -100,7 +100,7 @@ def test_opaque_nodes_are_constants():
 
 def test_slopes_are_tidy():
     assert change_of_variable(1 / x**2, x, 0, oo, POSITIVE).log_slope == log(2) - 3 * log(x)
-    assert change_of_variable(log(x / (1 - x)), x, 0, 1, REAL).log_slope == -log(x) - special.Log1p(-x)
+    assert change_of_variable(log(x / (1 - x)), x, 0, 1, REAL).log_slope == -log(x) - functions.Log1p(-x)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_slopes_are_tidy():
         (x**x, POSITIVE),
         (x - exp(-(10**6) * (x - 3) ** 2) / 100, REAL),
         (x + 1 / (10**9 * (x - 1)), REAL),
-        (special.LogGamma(x), POSITIVE),
+        (functions.LogGamma(x), POSITIVE),
     ],
     ids=str,
 )
@@ -137,7 +137,7 @@ def test_a_refusal_shows_two_points_that_collide(expression, given):
         (x**3 + b * x, REAL, REAL, "not one-to-one.* when b = -2"),
         ((x - m) ** 2, POSITIVE, POSITIVE, "not one-to-one.* when m = 2"),
         (1 / x, REAL, REAL, "not one-to-one.*pole"),
-        (special.LogGamma(x), (2, oo), REAL, "cannot decide.*`x`.*not one-to-one"),
+        (functions.LogGamma(x), (2, oo), REAL, "cannot decide.*`x`.*not one-to-one"),
         (x / b, REAL, POSITIVE, "`x` can take depends on the sign of `b`"),
         (exp(x) + m, REAL, POSITIVE, "`x` can take depends on the sign of `m`"),
         (exp(x), REAL, NEGATIVE, r"no value in \(-inf, 0\) for `x`"),

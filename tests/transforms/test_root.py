@@ -5,7 +5,7 @@ import scipy.special
 import sympy
 from sympy import exp, log, oo
 
-from mhdsl.algebra.root import Root
+from mhdsl.functions.root import Root
 
 x, a, t = sympy.symbols("x a t", real=True)
 LAMBERT = Root(x, t * exp(t), t, -1, oo)

@@ -4,10 +4,10 @@ import pytest
 import sympy
 from sympy import S, exp, log, oo, pi, sqrt
 
-from mhdsl.algebra.primitive import Primitive, plain
-from mhdsl.algebra.root import Root
-from mhdsl.algebra.special import Log1p, Sigmoid, Softplus
 from mhdsl.errors import ModelError
+from mhdsl.functions import Log1p, Sigmoid, Softplus
+from mhdsl.functions.primitive import Primitive, plain
+from mhdsl.functions.root import Root
 from mhdsl.transforms import scalar
 from mhdsl.transforms.scalar import NAMED, default_transform, from_expression, named_transform
 

@@ -36,15 +36,15 @@ def test_a_wrong_jacobian_fails(monkeypatch):
 
 def test_a_likelihood_that_is_ignored_fails(monkeypatch):
     # The posterior is then the prior, in which the parameter itself ranks uniformly.
-    monkeypatch.setattr("mhdsl.compile.program.Program.add_terms", _without_observations())
+    monkeypatch.setattr("mhdsl.codegen.program.Program.add_terms", _without_observations())
     assert calibrated(30, 20).problems == ["`log likelihood`: the posterior is too low."]
 
 
 def _without_observations():
-    from mhdsl.compile.program import Program
+    from mhdsl.codegen.program import Program
 
     add_terms = Program.add_terms
-    return lambda self, terms: add_terms(self, [term for term in terms if not term.draw.observed])
+    return lambda self, terms: add_terms(self, [term for term in terms if not term.site.observed])
 
 
 def test_a_wrong_likelihood_fails(monkeypatch):

@@ -46,8 +46,10 @@ def test_pieces_a_moving_support_and_truncation():
         support=lambda w: (-w, w),
         arguments={"w": "positive"},
     )
-    law, model = stats.triang(0.5, -2, 4), mhdsl.parse("x ~ Tent(2) in (-1, inf) via identity")
-    assert [model.log_density([x]) for x in (-0.5, 1)] == pytest.approx(law.logpdf([-0.5, 1]) - law.logsf(-1))
+    distribution, model = stats.triang(0.5, -2, 4), mhdsl.parse("x ~ Tent(2) in (-1, inf) via identity")
+    assert [model.log_density([x]) for x in (-0.5, 1)] == pytest.approx(
+        distribution.logpdf([-0.5, 1]) - distribution.logsf(-1)
+    )
 
 
 def test_a_transform_needs_only_its_forward_map():

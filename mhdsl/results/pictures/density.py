@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mhdsl.results.pictures.panel import Mark, drawable, resolvable
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 BINS = 80
 MOST_BARS = 60

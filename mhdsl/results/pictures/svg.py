@@ -10,7 +10,7 @@ import numpy as np
 
 from mhdsl.results.naming import printable
 from mhdsl.results.pictures.panel import Mark, Panel
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 SUBPIXELS = 4  # paths are written in whole numbers of these
 CHARACTER_WIDTH = 5.6

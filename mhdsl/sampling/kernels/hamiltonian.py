@@ -10,7 +10,7 @@ from mhdsl.sampling.native.points import copy_point, evaluate, metropolis, place
 from mhdsl.sampling.native.random import fill_normal, uniform
 from mhdsl.sampling.native.state import FROZEN, Chain, Point
 from mhdsl.sampling.native.vectors import add_scaled, dot, set_scaled
-from mhdsl.target import GRADIENT
+from mhdsl.sampling.target import GRADIENT
 
 STABLE, UNSTABLE, WALL = range(3)
 ENERGY_RANGE = 4.0  # a trajectory whose energy varies by more is unstable

@@ -15,7 +15,7 @@ from mhdsl.sampling.native.points import accepts, evaluate, metropolis, place, p
 from mhdsl.sampling.native.random import uniform
 from mhdsl.sampling.native.state import CLAIM_DEGREES, WORK_VECTORS, Chain
 from mhdsl.sampling.native.vectors import add_scaled, combine, copy, dot
-from mhdsl.target import DENSITY
+from mhdsl.sampling.target import DENSITY
 
 
 @compiled

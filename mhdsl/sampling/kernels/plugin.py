@@ -13,7 +13,7 @@ from mhdsl.sampling.native.entries import Entry
 from mhdsl.sampling.native.lowering import numba_type
 from mhdsl.sampling.native.points import try_whitened
 from mhdsl.sampling.native.state import Chain, Random
-from mhdsl.target import DENSITY, Floats
+from mhdsl.sampling.target import DENSITY, Floats
 
 numba: Any = _numba  # its annotations describe Python, and this code is compiled
 Propose = Callable[[Floats, Floats, float, Random], float]

@@ -12,7 +12,7 @@ from mhdsl.sampling.native.points import accepts, evaluate, place, probability, 
 from mhdsl.sampling.native.random import normal, uniform
 from mhdsl.sampling.native.state import DIAL, WARMING, Chain, Point
 from mhdsl.sampling.native.vectors import copy
-from mhdsl.target import DENSITY
+from mhdsl.sampling.target import DENSITY
 
 AIM = 0.3
 ROUNDS = 4  # of walks and swaps, for each move of the chain itself

@@ -19,7 +19,7 @@ from mhdsl.sampling.native.points import (
 from mhdsl.sampling.native.random import fill_normal, normal, uniform
 from mhdsl.sampling.native.state import DIAL, SPIKE, WARMING, Chain
 from mhdsl.sampling.native.vectors import add_scaled, dot, set_scaled
-from mhdsl.target import DENSITY
+from mhdsl.sampling.target import DENSITY
 
 DEGREES_OF_FREEDOM = 6  # of the independence proposal; even
 HELD_AIM = 0.4

@@ -9,7 +9,7 @@ from mhdsl.sampling.native.layout import Doubles
 from mhdsl.sampling.native.points import copy_point, evaluate, place, require, vector
 from mhdsl.sampling.native.state import Chain
 from mhdsl.sampling.native.vectors import add_scaled, copy, dot, set_scaled
-from mhdsl.target import GRADIENT
+from mhdsl.sampling.target import GRADIENT
 
 MEMORY = 7  # each remembered step has three work vectors: the move, the fall in force, and a weight
 LINE_TRIALS = 60

@@ -9,7 +9,7 @@ from mhdsl.sampling.native.lowering import call_entry, call_model, shifted
 from mhdsl.sampling.native.points import require, tune
 from mhdsl.sampling.native.state import FROZEN, WARMING, Batch, Chain
 from mhdsl.sampling.native.vectors import copy
-from mhdsl.target import DENSITY, GRADIENT
+from mhdsl.sampling.target import DENSITY, GRADIENT
 
 
 @compiled

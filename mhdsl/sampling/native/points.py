@@ -10,7 +10,7 @@ from mhdsl.sampling.native.lowering import call_model, shifted
 from mhdsl.sampling.native.random import uniform
 from mhdsl.sampling.native.state import Chain, Point
 from mhdsl.sampling.native.vectors import add_scaled, combine, copy, dot
-from mhdsl.target import GRADIENT
+from mhdsl.sampling.target import GRADIENT
 
 
 @compiled

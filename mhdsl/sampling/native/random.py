@@ -10,7 +10,7 @@ import numpy as np
 from mhdsl.machine.inlining import compiled
 from mhdsl.sampling.native.layout import Doubles
 from mhdsl.sampling.native.state import Random
-from mhdsl.target import Floats
+from mhdsl.sampling.target import Floats
 
 LAYERS = 256
 TAIL_START = 3.6541528853610088  # makes that many layers of equal area end exactly at the top

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import sympy
 
-from mhdsl.algebra.primitive import Primitive
+from mhdsl.functions.primitive import Primitive
 
 NUMPY = {
     sympy.exp: np.exp,

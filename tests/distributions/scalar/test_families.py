@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from sympy import Rational, S, exp, log
 
-from mhdsl.algebra.primitive import plain
-from mhdsl.algebra.special import Sigmoid
-from mhdsl.algebra.stable import stabilise
 from mhdsl.distributions import REGISTRY
+from mhdsl.functions import Sigmoid
+from mhdsl.functions.primitive import plain
+from mhdsl.ir.stable import stabilise
 
 
 class Folded:

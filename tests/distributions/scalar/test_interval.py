@@ -5,9 +5,9 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 from sympy import Rational, exp, oo
 
-from mhdsl.algebra.primitive import plain
 from mhdsl.distributions import REGISTRY
 from mhdsl.distributions.interval import log_ccdf_anywhere, log_cdf_anywhere, log_mass
+from mhdsl.functions.primitive import plain
 
 LOW, HIGH = sympy.symbols("low high", extended_real=True)
 THETA = sympy.Symbol("theta", real=True)

@@ -1,1 +1,0 @@
-"""SymPy nodes for arrays, sums, conditions and stable special functions."""

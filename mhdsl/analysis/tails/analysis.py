@@ -1,0 +1,34 @@
+"""Classifies the tails of a joint density: by proof where one applies, and otherwise by evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mhdsl.analysis.structure import Structure
+from mhdsl.analysis.tails.evidence import Gradient, by_evidence
+from mhdsl.analysis.tails.line import on_a_line
+from mhdsl.analysis.tails.rays import coordinate_names
+from mhdsl.analysis.tails.space import in_space
+from mhdsl.analysis.tails.verdict import Tails, Unsettled
+from mhdsl.ir.evaluator import NotSupplied
+from mhdsl.passes.joint import Joint
+
+__all__ = ["Tails", "tails"]
+
+
+@np.errstate(all="ignore")
+def tails(joint: Joint, gradient: Gradient, dimension: Callable[[], int]) -> Tails:
+    """The joint is inlined and summed out. `gradient` is called only for numerical evidence."""
+    if any(block.integer for block in joint.blocks) or not joint.blocks:
+        return Tails("unknown", ("The theorems are for models whose unknowns are all continuous.",))
+    try:
+        structure = Structure(joint)
+        return on_a_line(structure) if structure.dimension == 1 else in_space(structure)
+    except NotSupplied as lacking:
+        return Tails(
+            "unknown", (f"The tails depend on the data, and `{lacking.args[0].name}` was not given.",)
+        )
+    except Unsettled as obstacle:
+        return by_evidence(gradient, dimension(), coordinate_names(joint), str(obstacle))

@@ -1,0 +1,97 @@
+"""Questions about all directions at once, answered by linear programming."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mhdsl.analysis.tails.verdict import Unsettled
+from mhdsl.sampling.target import Floats
+
+MARGIN, EDGE = 1e-6, 1e-11  # beyond the solver's tolerance, and within rounding
+MOST_SECONDS = 20
+
+
+def stacked(blocks: list[Floats], dimension: int) -> Floats:
+    """The distinct rows that are not 0."""
+    rows = np.concatenate([np.zeros((0, dimension)), *blocks])
+    return np.unique(rows[rows.any(axis=1)] + 0.0, axis=0)
+
+
+def _balanced(rows: Floats) -> Floats:
+    """The same cones, with the coordinates and the rows on one scale."""
+    for axis in (1, 0, 1):
+        sizes = np.abs(rows).max(axis=axis, keepdims=True, initial=0)
+        rows = rows / np.where(sizes > 0, sizes, 1)
+    return rows
+
+
+def spans(rows: Floats) -> bool:
+    return len(rows) >= rows.shape[1] and bool(
+        np.linalg.matrix_rank(_balanced(rows), rtol=1e-10) == rows.shape[1]
+    )
+
+
+def encloses(walls: Floats) -> bool:
+    """Whether every direction meets a wall."""
+    if len(walls) <= walls.shape[1] or not spans(walls):
+        return False
+    is_symmetric = np.array_equal(walls, -walls[::-1])  # they are sorted
+    return is_symmetric or reach(np.zeros(walls.shape[1]), [], _balanced(walls)) > 1 + MARGIN
+
+
+def _solved(objective: Floats, matrix: Any, right: Floats, low: Floats, high: Floats) -> float | None:
+    """The least value of the objective over the solutions, or None if there are none."""
+    from scipy.optimize import linprog
+
+    bounds, options = np.column_stack((low, high)), {"time_limit": MOST_SECONDS}
+    result = linprog(objective, A_eq=matrix, b_eq=right, bounds=bounds, options=options)
+    if result.status not in (0, 2):
+        raise Unsettled("The linear program over directions was not solved.")
+    return float(result.fun) if result.status == 0 else None
+
+
+def leaves_opening(walls: Floats) -> bool:
+    """Whether some direction leads away from every wall. By Gordan's theorem, no mean of them is then 0."""
+    count, dimension = walls.shape
+    matrix, right = np.vstack((_balanced(walls).T, np.ones(count))), np.eye(dimension + 1)[-1]
+    return _solved(np.zeros(count), matrix, right, np.zeros(count), np.full(count, np.inf)) is None
+
+
+def reach(linear: Floats, pieces: list[Floats], walls: Floats) -> float:
+    """Over 1 if the origin is inside the set of distant gradients, 1 on its edge, and under 1 outside.
+
+    That set is linear + Σ (a mean of each row's pieces) - (any positive sum of walls). From a point c within
+    it, the result is the largest τ ≤ 2 for which (1 - τ) c is in it too. "Inside" is relative to its span.
+    """
+    from scipy import sparse
+
+    units = np.abs(linear) + sum(np.abs(options).max(axis=1).sum(axis=0) for options in pieces)
+    units[units == 0] = 1.0
+    linear, pieces, walls = linear / units, [options / units for options in pieces], walls / units
+    walls = walls / np.abs(walls).max(axis=1, keepdims=True, initial=0)
+    middle, columns, lows, highs, sums, firsts = linear.copy(), [], [], [], [], [np.zeros(0)]
+    for options in pieces:
+        count, width, _ = options.shape
+        middle += options.mean(axis=1).sum(axis=0)
+        # Shares move from the first option to the others, and none may fall below 0.
+        columns.append((options[:, 1:] - options[:, :1]).reshape(-1, len(linear)))
+        lows.append(np.full(count * (width - 1), -1 / width))
+        highs.append(np.full(count * (width - 1), 1 - 1 / width))
+        limited = count if width > 2 else 0  # with two options, the bounds see to the first's share
+        sums.append(sparse.kron(sparse.eye(count), np.ones((1, width - 1))).tocsr()[:limited])
+        firsts.append(np.full(limited, 1 / width))
+    size = 1 / max(np.abs(walls).sum(axis=0).max(), 1)
+    middle -= size * walls.sum(axis=0)
+    given = np.concatenate(firsts)
+    top = np.vstack([*columns, -size * walls, middle]).T
+    scales = np.abs(top).max(axis=1, keepdims=True)
+    shares = sparse.block_diag([*sums, sparse.csr_matrix((0, len(walls) + 1))])
+    matrix = sparse.block_array(
+        [[top / np.where(scales > 0, scales, 1), None], [shares, -sparse.eye(len(given))]]
+    )
+    low = np.concatenate([*lows, np.full(len(walls), -1.0), [0.0], np.full(len(given), -np.inf)])
+    high = np.concatenate([*highs, np.full(len(walls), np.inf), [2.0], given])
+    objective = -1.0 * (np.arange(len(low)) == top.shape[1] - 1)
+    return -(_solved(objective, matrix, np.zeros(matrix.shape[0]), low, high) or 0.0)

@@ -1,0 +1,248 @@
+"""The loops of lowered steps, forwards and backwards, as lines of Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from sympy import Expr, S, Symbol
+
+from mhdsl.codegen.memory import Memory
+from mhdsl.codegen.printer import Printer
+from mhdsl.errors import ModelError
+from mhdsl.functions.root import Root
+from mhdsl.ir.indexed import Element, Total, array_and_indices, symbols_of
+from mhdsl.ir.operations import Operation
+from mhdsl.ir.schedule import Group
+from mhdsl.ir.steps import Loop, Step
+from mhdsl.passes.differentiate import Tape, local
+from mhdsl.passes.workspace import Loops, row_count
+
+Lines = list[str]
+BISECTIONS = 66
+SERIAL_PACE, VECTOR_PACE = 1.5, 0.3  # nanoseconds for each unit of the printer's cost
+
+
+class Store(NamedTuple):
+    target: str
+    operator: str  # "=" or "+="
+    value: Expr
+    summed: bool  # the same target at every pass of the innermost loop, so it is kept in a register
+
+
+def indented(lines: Iterable[str]) -> Lines:
+    return [f"    {line}" for line in lines]
+
+
+def counted(name: str, length: object, body: Lines, backwards: bool = False) -> Lines:
+    # Numba compiles `while` faster than `for`, and LLVM makes the same loop of both.
+    if backwards:
+        return [f"{name} = {length} - 1", f"while {name} >= 0:", *indented([*body, f"{name} -= 1"])]
+    return [f"{name} = 0", f"while {name} < {length}:", *indented([*body, f"{name} += 1"])]
+
+
+class LoopWriter:
+    def __init__(self, memory: Memory) -> None:
+        self.memory, self.printer = memory, Printer()
+        self.cost = 0.0
+        self._tapes: dict[Step, tuple[Tape, Expr]] = {}
+
+    def term(self, step: Step, with_gradient: bool) -> Lines:
+        """Add to `total`. A term's adjoint is 1, so its gradient is taken in the same pass."""
+        tape, result = self._tape(step)
+        stores = [Store("total", "+=", result, False)]
+        if with_gradient:
+            stores += self._adjoint_stores(
+                tape.adjoints(result, S.One, gated=False), step.rows.loops, frozenset()
+            )
+        return self._nest(step.rows.loops, self._row(step, tape, stores, frozenset()), False)
+
+    def group(self, group: Group, backwards: bool) -> Lines:
+        recurring = frozenset(step.array for step in group.steps if group.rows is not None)
+        write = self._backward if backwards else self._forward
+        step = group.steps[0]
+        if any(isinstance(member.body, Operation) for member in group.steps):
+            if recurring:
+                raise ModelError("`cholesky` and `solve` cannot be part of a recurrence", step.span)
+            return self._call(step, backwards)
+        if group.in_loop_order:
+            loops = step.rows.loops
+            return self._nest(loops, write(step, recurring), backwards and bool(recurring))
+        return self._interleaved(group, backwards, lambda member: write(member, recurring, True))
+
+    def _tape(self, step: Step) -> tuple[Tape, Expr]:
+        if step not in self._tapes:
+            tape = Tape(self.memory.moves, self.memory.is_finite)
+            self._tapes[step] = (
+                tape,
+                tape.value(step.body.args[0] if isinstance(step.body, Total) else step.body),
+            )
+        return self._tapes[step]
+
+    def _loops(self, step: Step) -> Loops:
+        """With the loop of a Total, at its longest."""
+        if not isinstance(step.body, Total):
+            return step.rows.loops
+        longest = self.memory.evaluator.span(step.body, self.memory.workspace.grid(step.rows.loops))[2]
+        return (*step.rows.loops, Loop(step.body.args[1], S.One, S(longest)))
+
+    def _forward(
+        self, step: Step, recurring: frozenset[Symbol], single: bool = False
+    ) -> tuple[Lines, Lines, Lines]:
+        tape, result = self._tape(step)
+        loops, adds = self._loops(step), step.accumulates or isinstance(step.body, Total)
+        summed = adds and bool(loops) and loops[-1].symbol not in symbols_of(step.left)
+        store = Store(self.memory.value(step.left, loops), "+=" if step.accumulates else "=", result, summed)
+        return self._row(step, tape, [store], recurring, single=single)
+
+    def _backward(
+        self, step: Step, recurring: frozenset[Symbol], single: bool = False
+    ) -> tuple[Lines, Lines, Lines]:
+        tape, result = self._tape(step)
+        loops, seed = self._loops(step), local("seed")
+        tape.reads[seed] = step.left
+        stores = self._adjoint_stores(tape.adjoints(result, seed, gated=True), loops, recurring)
+        # The step's own value need not be computed again.
+        stored = not step.accumulates and not isinstance(step.body, Total) and result in tape.assignments
+        return self._row(step, tape, stores, recurring, result if stored else None, single)
+
+    def _adjoint_stores(
+        self, adjoints: dict[Expr, Expr], loops: Loops, recurring: frozenset[Symbol]
+    ) -> list[Store]:
+        return [
+            Store(self.memory.adjoint(read, loops), "+=", value, _is_steady(read, loops, recurring))
+            for read, value in adjoints.items()
+        ]
+
+    def _row(
+        self,
+        step: Step,
+        tape: Tape,
+        stores: Sequence[Store],
+        recurring: frozenset[Symbol],
+        stored: Symbol | None = None,
+        single: bool = False,
+    ) -> tuple[Lines, Lines, Lines]:
+        """What comes before, within and after the innermost loop. `single`: the step runs a row at a time."""
+        loops, memory = self._loops(step), self.memory
+        is_total = isinstance(step.body, Total)
+        reads, assignments = tape.needed((store.value for store in stores), [stored] if stored else [])
+        if stored is not None and any(
+            stored in symbols_of(e) for e in (*assignments.values(), *(s.value for s in stores))
+        ):
+            reads[stored] = step.left
+        before: Lines = []
+        within: Lines = []
+        after: Lines = []
+        for symbol, read in reads.items():
+            source = memory.adjoint(read, loops) if symbol.name == "seed" else memory.value(read, loops)
+            steady = _is_steady(read, loops, frozenset() if is_total else recurring)
+            (before if steady else within).append(f"{symbol} = {source}")
+        cost = self.printer.cost
+        within += self._assignments(assignments)
+        for number, store in enumerate(stores):
+            value = self.printer.doprint(store.value)
+            if store.summed and (is_total or not single):
+                before.append(f"sum{number} = 0.0")
+                within.append(f"sum{number} += {value}")
+                after.append(f"{store.target} {store.operator} sum{number}")
+            else:
+                within.append(f"{store.target} {store.operator} {value}")
+        is_serial = recurring or row_count(loops) < 8 or any("int(" in store.target for store in stores)
+        work = self.printer.cost - cost + 0.1 * (len(reads) + len(stores))
+        self.cost += row_count(loops) * work * (SERIAL_PACE if is_serial else VECTOR_PACE)
+        if not stores:
+            return [], [], []
+        if is_total:
+            count = memory.number(step.body.args[3], step.rows.loops)
+            count = f"int({count})" if "[" in count else count
+            return [], [*before, *counted(loops[-1].symbol.name, count, within), *after], []
+        return before, within, after
+
+    def _assignments(self, assignments: dict[Symbol, Expr]) -> Lines:
+        lines: Lines = []
+        run: dict[Symbol, Expr] = {}
+        for symbol, node in assignments.items():
+            if isinstance(node, Root):
+                lines += self.printer.lines(run) + self._bisection(symbol, node)
+                run = {}
+            else:
+                run[symbol] = node
+        return lines + self.printer.lines(run)
+
+    def _bisection(self, symbol: Symbol, root: Root) -> Lines:
+        level, increasing, unknown, low, high = root.args
+        show, call = self.printer.doprint, self.printer.call
+        value = show(increasing.xreplace({unknown: local("middle")}))
+        self.printer.cost += 20 * BISECTIONS
+        halve = [
+            f"middle = {call('choices.midway', 'below', str(symbol))}",
+            f"excess = {value} - ({show(level)})",
+            # Overflow gives NaN only far out, or hard against an end at 0.
+            "if excess >= 0.0 or (excess != excess and (middle > 1.0 or -1.0 < middle < 0.0)):",
+            f"    {symbol} = middle",
+            "else:",
+            "    below = middle",
+        ]
+        return [f"below = {show(low)}", f"{symbol} = {show(high)}", *counted("halving", BISECTIONS, halve)]
+
+    def _nest(self, loops: Loops, row: tuple[Lines, Lines, Lines], backwards: bool) -> Lines:
+        before, lines, after = row
+        for loop in reversed(loops if lines else ()):
+            lines = [*before, *counted(loop.symbol.name, loop.high, lines, backwards), *after]
+            before, after = [], []
+        return [*before, *lines, *after]
+
+    def _interleaved(
+        self, group: Group, backwards: bool, write: Callable[[Step], tuple[Lines, Lines, Lines]]
+    ) -> Lines:
+        """A table in the data says which step runs which row, in turn."""
+        assert group.which is not None and group.rows is not None
+        workspace = self.memory.workspace
+        (turn,) = workspace.loops(len(group.rows), depth=9)
+        counters = np.zeros((max(len(step.rows.loops) for step in group.steps), len(group.rows)))
+        for number, step in enumerate(group.steps):
+            if shape := [int(loop.high) for loop in step.rows.loops]:
+                counters[: len(shape), group.which == number] = np.unravel_index(
+                    group.rows[group.which == number], shape
+                )
+
+        def column(values: np.ndarray) -> str:
+            return self.memory.value(Element(workspace.column(values), turn.symbol), (turn,))
+
+        lines = [f"i{depth} = int({column(values)})" for depth, values in enumerate(counters)]
+        lines.append(f"which = {column(group.which)}")
+        for number, step in enumerate(group.steps):
+            body = [line for part in write(step) for line in part]
+            lines += [f"{'el' * bool(number)}if which == {float(number)}:", *indented(body or ["pass"])]
+        return counted(turn.symbol.name, turn.high, lines, backwards)
+
+    def _call(self, step: Step, backwards: bool) -> Lines:
+        node, memory = step.body, self.memory
+        batch = step.rows.loops[: len(step.rows.loops) - len(node.shape)]
+
+        def start(read: Expr, rank: int) -> str:
+            array, indices = array_and_indices(read)
+            return memory.address(array, indices[: len(indices) - rank], batch, memory.place(array).offset)
+
+        operands = [start(operand.args[0], len(operand.shape)) for operand in node.operands]
+        first, last = node.operands[0].shape, node.operands[-1].shape
+        sizes = tuple(map(int, (*first, last[0] if len(last) == 3 else last[-1])))
+        name = node.kernel + "_adjoint" * backwards
+        self.cost += row_count(batch) * (
+            5 * sizes[0] * sizes[1] + 0.1 * float(np.prod(sizes)) * (1 + backwards)
+        )
+        arguments = [
+            "scratch",
+            *(operands * 2)[:2],
+            start(step.left, len(node.shape)),
+            memory.adjoint_shift,
+            *sizes,
+        ]
+        return self._nest(batch, ([], [self.printer.call(name, *map(str, arguments))], []), False)
+
+
+def _is_steady(read: Expr, loops: Loops, recurring: frozenset[Symbol]) -> bool:
+    """Whether it is the same element, with the same value, at every pass of the innermost loop."""
+    return bool(loops) and loops[-1].symbol not in symbols_of(read) and recurring.isdisjoint(symbols_of(read))

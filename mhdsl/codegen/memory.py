@@ -1,0 +1,131 @@
+"""Where each array of a program lives, and the Python that addresses its elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy
+from sympy import Expr, Symbol
+
+from mhdsl.ir.indexed import Element, array_and_indices, symbols_of
+from mhdsl.passes.workspace import Loops, Workspace
+from mhdsl.sampling.target import Floats
+
+ALIGNMENT = 4  # doubles in a vector register
+
+
+class Place(NamedTuple):
+    memory: str  # the name of an argument of the compiled function
+    offset: int
+
+
+class Memory:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.evaluator = workspace, workspace.evaluator
+        self.places: dict[Symbol, Place] = {}
+        self.used = {"scratch": 0, "data": 0, "settings": 0}
+        self.adjoint_shift = 0  # from an element of scratch to its adjoint
+        self.clamps = False
+
+    def size(self, array: Symbol) -> int:
+        return math.prod(self.evaluator.shape(array))
+
+    def allocate(self, array: Symbol, memory: str) -> Place:
+        if array not in self.places:
+            size = self.size(array)
+            offset = self.used[memory] + (-self.used[memory] % ALIGNMENT if size >= 32 else 0)
+            self.places[array] = Place(memory, offset)
+            self.used[memory] = offset + size
+        return self.places[array]
+
+    def begin_function(self) -> None:
+        """Each function has its own stretch of scratch, and shares the data and the settings."""
+        self.places = {a: place for a, place in self.places.items() if place.memory in ("data", "settings")}
+
+    def place(self, array: Symbol) -> Place:
+        return self.allocate(array, "data") if self.workspace.is_fixed(array) else self.places[array]
+
+    def moves(self, read: Expr) -> bool:
+        array = array_and_indices(read)[0]
+        return self.place(array).memory in ("scratch", "position") and not array.is_integer
+
+    def is_finite(self, read: Expr) -> bool | None:
+        array = array_and_indices(read)[0]
+        return (
+            bool(np.isfinite(self.evaluator.array(array)).all()) if self.workspace.is_fixed(array) else None
+        )
+
+    def value(self, read: Expr, loops: Loops) -> str:
+        array, indices = array_and_indices(read)
+        memory, offset = self.place(array)
+        return f"{memory}[{self.address(array, indices, loops, offset)}]"
+
+    def adjoint(self, read: Expr, loops: Loops) -> str:
+        array, indices = array_and_indices(read)
+        memory, offset = self.place(array)
+        if memory == "position":
+            return f"gradient[{self.address(array, indices, loops, offset)}]"
+        return f"scratch[{self.address(array, indices, loops, offset + self.adjoint_shift)}]"
+
+    def address(self, array: Symbol, indices: Sequence[Expr], loops: Loops, offset: int) -> str:
+        """Leading indices alone give the start of a block. Loop counters count from 0."""
+        shape, linear, others = self.evaluator.shape(array), sympy.S(offset), []
+        for axis, index in enumerate(indices):
+            stride = math.prod(shape[axis + 1 :])
+            if self._is_affine(index, loops) and self._stays_within(index, loops, shape[axis]):
+                linear += stride * (index.xreplace({loop.symbol: loop.symbol + 1 for loop in loops}) - 1)
+                continue
+            text = self.number(index, loops)
+            if not self._stays_within(index, loops, shape[axis]):
+                text, self.clamps = f"clamp({text}, {float(shape[axis])})", True
+            others.append(f"int({text})" if stride == 1 else f"{stride} * int({text})")
+            linear -= stride
+        return " + ".join([_integer(linear), *others]).replace("+ -", "- ")
+
+    def number(self, index: Expr, loops: Loops) -> str:
+        """An index, which is a read or is linear in the loops."""
+        if self._is_affine(index, loops):
+            return _integer(index.xreplace({loop.symbol: loop.symbol + 1 for loop in loops}))
+        return self.value(index, loops)
+
+    @staticmethod
+    def _is_affine(index: Expr, loops: Loops) -> bool:
+        return not isinstance(index, Element) and symbols_of(index) <= {loop.symbol for loop in loops}
+
+    def _stays_within(self, index: Expr, loops: Loops, length: int) -> bool:
+        if not self.workspace.is_fixed(index):
+            return False
+        if self._is_affine(index, loops):
+            constant, terms = index.as_coeff_Add()
+            reach = [(terms.coeff(loop.symbol), terms.coeff(loop.symbol) * loop.high) for loop in loops]
+            return bool(constant + sum(map(min, reach)) >= 1 and constant + sum(map(max, reach)) <= length)
+        values = self.evaluator.array(array_and_indices(index)[0])
+        return bool(np.all((values >= 1) & (values <= length)))
+
+    def offsets(self, read: Expr, loops: Loops) -> Any:
+        """Where a read is in its memory, at each row."""
+        array, indices = array_and_indices(read)
+        grid = self.workspace.grid(loops)
+        return self.place(array).offset + grid.flat(self.evaluator.positions(array, indices, grid))
+
+    def pack_data(self) -> Floats:
+        """The last thing to do: each column is let go once it is copied."""
+        packed = np.zeros(self.used["data"] + 1)
+        for array, (memory, offset) in self.places.items():
+            if memory == "data":
+                values = self.evaluator.array(array)
+                packed[offset : offset + values.size].reshape(values.shape)[...] = values
+                with suppress(KeyError):  # the model's own data stays
+                    del self.evaluator.values[array]
+        return packed
+
+
+def _integer(linear: Expr) -> str:
+    constant, terms = linear.as_coeff_Add()
+    pairs = sorted((symbol.name, factor) for symbol, factor in terms.as_coefficients_dict().items() if factor)
+    parts = [str(constant)] * bool(constant or not pairs) + [n if c == 1 else f"{c} * {n}" for n, c in pairs]
+    return " + ".join(parts).replace("+ -", "- ")

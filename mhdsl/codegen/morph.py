@@ -1,0 +1,116 @@
+"""A compiled target seen through a morph. One C function serves every model and every morph."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mhdsl.errors import Error
+from mhdsl.machine.loading import Code, Function
+from mhdsl.sampling import evaluate
+from mhdsl.sampling.morph import Morph, MorphedTarget
+from mhdsl.sampling.native.entries import installed
+from mhdsl.sampling.native.layout import Doubles, Struct, pointer, struct
+from mhdsl.sampling.target import Floats, Target
+
+# Further modes of the morphed density.
+PLACE = 3  # leave β in `gradient`, and return the log Jacobian
+INVERT = 4  # return the s for which f(s) is the first coordinate
+
+
+@struct
+class Wrapping(Struct):
+    """The morphed target's data."""
+
+    density: int  # of the original target
+    data: Doubles
+    scratch_size: int
+    size: int
+    dimension: int
+    b: float  # 0 for no exponential map
+    r: float
+    p: float  # 0 for no polynomial map
+    center: Doubles
+    dense: int
+    rows: Doubles  # of the scale, or its diagonal if it is not dense
+    columns: Doubles
+    log_volume: float
+
+
+@functools.cache
+def _density() -> Function:
+    def build() -> Code:
+        from mhdsl.codegen.morphed_density import build
+
+        return build()
+
+    return installed(
+        "morphed", build, "codegen/morph.py", "codegen/morphed_density.py", "transforms/radial.py"
+    )
+
+
+class _Maps:
+    """The morphed density's code and data, and the maps between γ and β."""
+
+    def __init__(self, target: Target, morph: Morph, scale: Floats) -> None:
+        self._original, self._center = target, morph.center_in(target.dimension)
+        self._scale, self._transposed = np.array(scale, order="C"), np.array(scale.T, order="C")
+        wrapping = Wrapping(
+            density=target.density.address,
+            data=pointer(target.data),
+            scratch_size=target.scratch_size,
+            size=target.size,
+            dimension=target.dimension,
+            b=morph.b or 0,
+            r=morph.r or 0,
+            p=morph.p or 0,
+            center=pointer(self._center),
+            dense=scale.ndim == 2,
+            rows=pointer(self._scale),
+            columns=pointer(self._transposed),
+            log_volume=np.linalg.slogdet(scale)[1] if scale.ndim == 2 else np.log(scale).sum(),
+        )
+        data = np.frombuffer(bytes(wrapping)).copy()
+        scratch_size = target.scratch_size + 2 * target.size
+        self.wrapped = replace(target, density=_density(), data=data, scratch_size=scratch_size)
+
+    def to_original(self, gammas: Floats) -> tuple[Floats, Floats]:
+        wrapped = self.wrapped
+        log_jacobians, betas = evaluate.at_rows(wrapped, wrapped.settings, gammas, PLACE, wrapped.size)
+        return betas, log_jacobians
+
+    @np.errstate(all="ignore")  # prior draws may be wild
+    def from_original(self, betas: Floats) -> Floats:
+        wrapped, scale, gammas = self.wrapped, self._scale, np.array(betas, np.float64)
+        offsets = gammas[:, : wrapped.dimension] - self._center
+        images = np.linalg.solve(scale, offsets.T).T if scale.ndim == 2 else offsets / scale
+        lengths = gammas[:, 0] = np.hypot.reduce(np.abs(images), axis=1)
+        radii, _ = evaluate.at_rows(wrapped, wrapped.settings, gammas, INVERT, 0)
+        gammas[:, : wrapped.dimension] = images * (radii / np.where(lengths > 0, lengths, 1.0))[:, None]
+        return gammas
+
+
+def morphed(target: Target, morph: Morph, scale: Floats | None = None) -> MorphedTarget:
+    """The density of γ, where the target's position is β = morph.center + scale @ h(γ).
+
+    The scale is a matrix, a vector for a diagonal one, or None for 1. The result's `maps` go both ways.
+    """
+    if not target.dimension:
+        raise Error("a morph acts on continuous parameters, and the model has none")
+    if target.proposals:
+        raise Error("a morph mixes all the coordinates, so it cannot be combined with `propose`")
+    maps = _Maps(target, morph, np.ones(target.dimension) if scale is None else scale)
+    explain = target.explain
+    changes: dict[str, Any] = {
+        "starts": maps.from_original(target.starts),
+        "mode_starts": None if target.mode_starts is None else maps.from_original(target.mode_starts),
+        "cost": target.cost + 20,
+        "log_concave": False,
+        "recentring": None,
+        "spikes": None,
+        "explain": explain and (lambda gamma: explain(maps.to_original(gamma[None])[0][0])),
+    }
+    return MorphedTarget(**vars(maps.wrapped) | changes, morph=morph, scale=scale, maps=maps)

@@ -1,0 +1,117 @@
+"""A user's `propose` statement as code: a draw by inversion, and the Hastings ratio in coordinates."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import sympy
+from numpy.typing import NDArray
+from sympy import Expr, Symbol, log
+
+from mhdsl.codegen.loops import Lines
+from mhdsl.codegen.memory import Memory, Place
+from mhdsl.codegen.program import Program, function
+from mhdsl.errors import ModelError
+from mhdsl.functions.logic import Floor
+from mhdsl.functions.primitive import Less
+from mhdsl.functions.root import Root
+from mhdsl.ir.indexed import Element, Operand, Total, new_index
+from mhdsl.ir.steps import Step
+from mhdsl.model.checked import Proposal
+from mhdsl.model.distributions import Changed, Distribution, Named
+from mhdsl.passes.blocks import Block
+from mhdsl.passes.inline import Inliner
+from mhdsl.passes.joint import Joint, Term, argument_guards
+from mhdsl.sampling.target import DENSITY, VALUES
+
+
+def _quantile(distribution: Distribution, probability: Expr) -> Expr:
+    if isinstance(distribution, Named) and distribution.family.quantile is not None:
+        return distribution.family.quantile(probability, *distribution.arguments)
+    if isinstance(
+        distribution, Changed
+    ):  # if the map falls, this is the quantile of 1 - p, which serves as well
+        return distribution.change.inverse(_quantile(distribution.inner, probability))
+    x, (low, high) = sympy.Dummy(real=True), distribution.support
+    if (
+        distribution.discrete and high.is_finite and distribution.dependencies.has(Operand)
+    ):  # a root cannot hold a sum
+        k = new_index("k")
+        return low + Total(Less(distribution.log_mass(low, k), log(probability)), k, low, high - 1)
+    if distribution.discrete:
+        return Floor(Root(log(probability), distribution.log_mass(low, Floor(x)), x, low, high + 1))
+    return Root(log(probability), distribution.log_mass(low, x), x, low, high)
+
+
+class ProposalWriter:
+    """`other` is the candidate's array of coordinates: it lies in the argument `gradient`."""
+
+    def __init__(self, joint: Joint, proposal: Proposal, memory: Memory) -> None:
+        self.joint, self.proposal, self.memory, self.workspace = joint, proposal, memory, memory.workspace
+        blocks = [block for block in joint.blocks if block.site.variable.symbol == proposal.variable.symbol]
+        self.block: Block = blocks[0]
+        if len(blocks) > 1 or self.block.site.structure:
+            raise self._refusal()
+        self.programs: list[Program] = []
+
+    def _refusal(self) -> ModelError:
+        message = f"to take a proposal, all of `{self.proposal.variable.name}` must come from one plain `~`"
+        return ModelError(message, self.proposal.span, "ordered, simplex and matrix parameters take none")
+
+    def _program(self) -> Program:
+        self.memory.begin_function()
+        self.programs.append(Program(self.joint, self.workspace, self.memory, collapse=False))
+        place = self.memory.places.get(self.block.coordinate)
+        if place is None or place.memory != "position":
+            raise self._refusal()
+        return self.programs[-1]
+
+    def _other(self, program: Program) -> Symbol:
+        array = self.workspace.temporary(self.proposal.variable.shape)
+        self.memory.places[array] = Place("gradient", program.starts[self.block])
+        return array
+
+    def _at_rows(self, expression: Expr) -> Expr:
+        """An expression in the block's indices, at the proposal's."""
+        return expression.xreplace(dict(zip(self.block.indices, self.proposal.indices, strict=True)))
+
+    def write(self, name: str) -> tuple[Lines, NDArray[np.int64]]:
+        """The source, and the coordinates that it moves."""
+        proposal, transform, inline = self.proposal, self.block.transform, Inliner(self.joint)
+        value, coordinate = sympy.Dummy(real=True), sympy.Dummy(real=True)
+        forward, inverse, log_jacobian = value, coordinate, sympy.S.Zero
+        if transform is not None:
+            maps = transform.forward(value), transform.inverse(coordinate), transform.log_jacobian(coordinate)
+            forward, inverse, log_jacobian = map(self._at_rows, maps)
+
+        draw = self._program()
+        uniforms, result = self._other(draw), self._other(draw)
+        drawn = forward.xreplace(
+            {value: _quantile(proposal.distribution, Element(uniforms, *proposal.indices))}
+        )
+        draw.add(Step(result, proposal.indices, proposal.rows, inline(drawn), proposal.span))
+        lines = draw.source(f"{name}_draw", [result], gradient=False)
+
+        weigh = self._program()
+        other = self._other(weigh)
+        at_other = {coordinate: Element(other, *proposal.indices)}
+        density = proposal.distribution.log_density_anywhere(
+            inverse.xreplace(at_other)
+        ) + log_jacobian.xreplace(at_other)
+        term = Term("density", proposal.rows, inline(density), proposal.span)
+        guards = argument_guards(proposal.distribution, proposal.rows, self.workspace.evaluator)
+        weigh.add_terms([term, *(replace(term, rows=rows, body=inline(body)) for rows, body in guards)])
+        lines += weigh.source(f"{name}_density", [], gradient=False)
+
+        grid = self.workspace.evaluator.grid(proposal.rows)
+        places = self.workspace.evaluator.positions(other, proposal.indices, grid)
+        rest = "data, settings, scratch"
+        body = [
+            f"{name}_draw(position, gradient, {rest}, {VALUES})",
+            f"forwards = {name}_density(position, gradient, {rest}, {DENSITY})",
+            "if not forwards > -math.inf:",
+            "    return -math.inf",
+            f"return {name}_density(gradient, position, {rest}, {DENSITY}) - forwards",
+        ]
+        return lines + function(name, body), (weigh.starts[self.block] + grid.flat(places)).astype(np.int64)

@@ -1,0 +1,59 @@
+"""Fit the settings of recentred coordinates to warm-up draws. `passes.recentre` explains them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mhdsl.sampling.evaluate import at_rows
+from mhdsl.sampling.target import PROBE, Floats, Target, shift_and_spread
+
+
+@dataclass(frozen=True)
+class Refit:
+    """Each array has one entry for each recentred coordinate."""
+
+    coordinates: NDArray[np.intp]
+    precisions: NDArray[np.intp]  # places in the settings
+    centres: NDArray[np.intp]
+    # Where in scratch the mode PROBE leaves: x, the pull of the rest of the model, location, scale.
+    probes: int
+    target: Target | None = None
+
+    def bound_to(self, target: Target) -> Refit:
+        return replace(self, target=target)
+
+    def _probe(self, settings: Floats, positions: Floats) -> Floats:
+        assert self.target is not None
+        count, start = len(self.coordinates), self.target.size + self.probes
+        probed = at_rows(self.target, settings, positions, PROBE, start + 4 * count)[1][:, start:]
+        return np.moveaxis(probed.reshape(-1, 4, count), 1, 0)
+
+    def from_printed(self, positions: Floats) -> Floats:
+        """From the coordinates that `derive` prints to the target's first, fully non-centred, ones."""
+        assert self.target is not None
+        x, _, location, scale = self._probe(np.zeros_like(self.target.settings), positions)
+        moved = positions.copy()
+        moved[:, self.coordinates] = (x - location) / scale
+        return moved
+
+    def refit(self, settings: Floats, positions: Floats, gradients: Floats) -> tuple[Floats, Floats]:
+        x, pull, location, scale = self._probe(settings, positions)
+        # A Normal likelihood pulls with -precision (x - centre). Regressing the pull on x would give the
+        # marginal precision, and x on the pull nearly the conditional one; this is their geometric mean.
+        centre, mean_pull = x.mean(0), pull.mean(0)
+        precision = np.nan_to_num(pull.std(0) / x.std(0), posinf=0)
+        centre = np.where(precision > 0, centre + mean_pull / precision, 0.0)
+
+        old_shift, old_spread = shift_and_spread(
+            location, scale, settings[self.precisions], settings[self.centres]
+        )
+        shift, spread = shift_and_spread(location, scale, precision, centre)
+        settings, moved = settings.copy(), positions.copy()
+        settings[self.precisions], settings[self.centres] = precision, centre
+        moved[:, self.coordinates] = (
+            old_shift - shift + old_spread * positions[:, self.coordinates]
+        ) / spread
+        return settings, moved

@@ -1,0 +1,116 @@
+"""Dispersed starting positions: from the priors where they can be simulated, and otherwise near 0."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from sympy import Symbol
+
+from mhdsl.model.checked import SampleSite
+from mhdsl.model.distributions import Distribution, Mixture, Truncated
+from mhdsl.passes.coordinates import Coordinates
+from mhdsl.sampling.target import Floats
+from mhdsl.simulation.ancestral import can_simulate, simulate
+
+MOST_STARTS, FEWEST_STARTS, MOST_NUMBERS = 64, 8, 200_000
+HALF_WIDTH = 2.0
+STARTS_FOR_A_COMPONENT = 2
+WIDEST_LOG_SPAN = 40.0
+
+
+class Starts:
+    """They are a property of the model: each run picks among them with its own seed."""
+
+    def __init__(self, coordinates: Coordinates, recentred: Collection[SampleSite]) -> None:
+        self.coordinates, self.model, self.recentred = coordinates, coordinates.joint.model, recentred
+        self.generator = np.random.default_rng(0)
+        blocks = coordinates.joint.blocks
+        self.has_integers = any(block.integer for block in blocks)
+        # Draws below a vague parent are wild. Whole numbers need them even so, to start inside their support.
+        self.simulated = [
+            site
+            for site in (self.model.priors if self.has_integers else (block.site for block in blocks))
+            if can_simulate(site)
+            and (self.has_integers or self.model.evaluator.is_fixed(site.distribution.dependencies))
+        ]
+
+    def dispersed(self, constrain: Callable[[Floats], dict[Symbol, Floats]]) -> Floats:
+        size = self.coordinates.size
+        count = min(MOST_STARTS, max(FEWEST_STARTS, MOST_NUMBERS // max(size, 1)))
+        box = self.generator.uniform(-HALF_WIDTH, HALF_WIDTH, (count, size))
+        for block, columns in self.coordinates.slices.items():
+            box[:, columns] = box[:, columns].round() if block.integer else box[:, columns]
+        return self._redrawn(box, constrain(box), {site: site for site in self.simulated})
+
+    def at_components(
+        self, starts: Floats, constrain: Callable[[Floats], dict[Symbol, Floats]]
+    ) -> Floats | None:
+        """Starts in each component of each prior that is a mixture, however small its weight."""
+        some = starts[:STARTS_FOR_A_COMPONENT]
+        joint = self.coordinates.joint
+        choices = [{block.site: alone} for block in joint.blocks for alone in components(block.site)]
+        parameters = constrain(some) if choices else {}
+        found = [self._redrawn(some, parameters, choice) for choice in choices]
+        read = joint.ancestors(block.site.distribution.dependencies for block in joint.blocks)
+        if any(
+            summed.sites[0].variable.symbol in read for summed in joint.summed
+        ):  # a mixture in all but name
+            priors = {site: site for site in self.model.priors if can_simulate(site)}
+            found.append(self._redrawn(starts, constrain(starts), priors))
+        return np.concatenate(found) if found else None
+
+    def simulated_positions(
+        self, parameters: dict[Symbol, Floats], sites: dict[SampleSite, SampleSite], count: int
+    ) -> Floats:
+        """Each key's variable drawn afresh from its value, in the printed coordinates. The rest are NaN."""
+        evaluator = self.model.evaluator
+        given = {symbol: values.copy() for symbol, values in parameters.items()}
+        for site in sites:
+            if site.variable.symbol in given:
+                grid = evaluator.grid(site.element_rows)
+                places = grid.flat(evaluator.positions(site.variable.symbol, site.indices, grid))
+                given[site.variable.symbol].reshape(count, -1)[:, places] = np.nan
+        simulation = simulate(self.model, list(sites.values()), count, self.generator, given)
+        changed = {site.variable.symbol: simulation.array(site.variable.symbol) for site in sites}
+        blocks = [block for block in self.coordinates.slices if block.site in sites]
+        return self.coordinates.positions(parameters | changed, count, blocks)
+
+    @np.errstate(all="ignore")
+    def _redrawn(
+        self, positions: Floats, parameters: dict[Symbol, Floats], sites: dict[SampleSite, SampleSite]
+    ) -> Floats:
+        if not sites:
+            return positions
+        drawn, result = self.simulated_positions(parameters, sites, len(positions)), positions.copy()
+        for block, columns in self.coordinates.slices.items():
+            if block.site in sites and block.site not in self.recentred:
+                values = drawn[:, columns]
+                is_usable = np.isfinite(values)
+                if block.steps:
+                    is_usable &= ~_is_too_vague(np.where(is_usable, values, np.nan))
+                result[:, columns] = np.where(is_usable, values, result[:, columns])
+        return result
+
+
+def components(site: SampleSite) -> list[SampleSite]:
+    """The statement with each component of its mixture alone, where that can be simulated."""
+    return [
+        alone
+        for distribution in _alternatives(site.distribution)
+        if can_simulate(alone := replace(site, distribution=distribution))
+    ]
+
+
+def _alternatives(distribution: Distribution) -> Sequence[Distribution]:
+    if isinstance(distribution, Truncated):
+        return [replace(distribution, inner=inner) for inner in _alternatives(distribution.inner)]
+    return distribution.components if isinstance(distribution, Mixture) else ()
+
+
+def _is_too_vague(logarithms: Floats) -> NDArray[np.bool_]:
+    """For each column. Gamma(0.001, 0.001) spans hundreds of orders of magnitude, nearly all absurd."""
+    spans: Floats = np.fmax.reduce(logarithms) - np.fmin.reduce(logarithms)
+    return spans > WIDEST_LOG_SPAN

@@ -1,1 +1,0 @@
-"""From terms to machine code: collapsing, loops, adjoints, Numba and the cache."""

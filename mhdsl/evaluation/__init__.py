@@ -1,1 +1,0 @@
-"""Steps and expressions evaluated in NumPy: for data, for checks, and for quantities asked of a fit."""

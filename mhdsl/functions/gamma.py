@@ -1,0 +1,125 @@
+"""The log-gamma function and its derivatives."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import Expr, S, oo
+
+from mhdsl.functions.evaluation import quietly, scipy_special
+from mhdsl.functions.primitive import Primitive
+from mhdsl.functions.unary import Unary
+
+# Up to this many distinct values, a Python loop over lgamma is faster than importing SciPy.
+_FEW_VALUES = 500_000
+# From here on, two terms of Stirling's series are exact in doubles.
+_LARGE = 1e4
+
+
+def _log_gamma(x: float) -> float:
+    if 0 < x < 2.5e305:
+        return math.lgamma(x)
+    return math.inf if x >= 0 else math.nan
+
+
+class LogGamma(Unary):
+    """log Γ(x), for x >= 0."""
+
+    kernel, cost = "gamma.log_gamma", 3.0
+    exact, finite_on_reals = ((0, oo), (1, 0), (2, 0), (oo, oo)), False
+
+    @staticmethod
+    def definition(*arguments: Any) -> Expr:
+        # SymPy would write out the factorial of a large whole number.
+        (x,) = map(S, arguments)
+        return sympy.loggamma(x, evaluate=not (x.is_Rational and x > 200))
+
+    @staticmethod
+    def on_arrays(*arguments: Any) -> Any:
+        x = np.asarray(arguments[0], dtype=float)
+        values, positions = np.unique(x, return_inverse=True)
+        if values.size > _FEW_VALUES:
+            return np.where(x < 0, np.nan, scipy_special().gammaln(x))
+        return np.array([_log_gamma(value) for value in values.tolist()])[positions].reshape(x.shape)
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return Digamma(self.args[0])
+
+    def _eval_is_finite(self) -> bool | None:
+        return self.args[0].is_positive or None
+
+
+class Digamma(Unary):
+    """The slope of log Γ(x), for x >= 0."""
+
+    kernel, cost = "gamma.digamma", 3.0
+    exact, finite_on_reals = ((0, -oo), (oo, oo)), False
+    definition = staticmethod(lambda x: Polygamma.definition(0, x))
+    on_arrays = quietly(lambda x: np.where(x < 0, np.nan, scipy_special().digamma(x)))
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return Polygamma(1, self.args[0])
+
+    def _eval_is_finite(self) -> bool | None:
+        return self.args[0].is_positive or None
+
+
+class Polygamma(Primitive):
+    """`Polygamma(order, x)`: a derivative of the digamma function, for a constant order of 1 or more."""
+
+    kernel, cost = "gamma.polygamma", 200.0
+    on_arrays = quietly(lambda order, x: np.where(x < 0, np.nan, scipy_special().polygamma(order, x)))
+
+    @staticmethod
+    def definition(*arguments: Any) -> Expr:
+        # SymPy would write out the harmonic number of a large whole number.
+        order, x = map(S, arguments)
+        return sympy.polygamma(order, x, evaluate=not (x.is_Rational and x > 20))
+
+    def fdiff(self, argindex: int = 2) -> Expr:
+        return Polygamma(self.args[0] + 1, self.args[1])
+
+
+class LogRising(Primitive):
+    """`LogRising(x, n)` = log Γ(x + n) - log Γ(x) for n >= 0, also where a large x makes the two cancel."""
+
+    kernel, cost = "gamma.log_rising", 6.0
+    definition = staticmethod(lambda x, n: LogGamma.definition(x + n) - LogGamma.definition(x))
+
+    @classmethod
+    def eval(cls, x: Expr, n: Expr) -> Expr | None:
+        return S.Zero if n == 0 else None
+
+    @staticmethod
+    def on_arrays(*arguments: Any) -> Any:
+        x, n = (np.asarray(a, dtype=float) for a in arguments)
+        with np.errstate(all="ignore"):
+            stirling = (x - 0.5) * np.log1p(n / x) + n * (np.log(x + n) - 1) - n / (x + n) / (12 * x)
+            return np.where(x > _LARGE, stirling, LogGamma.on_arrays(x + n) - LogGamma.on_arrays(x))
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return DigammaStep(*self.args) if argindex == 1 else Digamma(sum(self.args))
+
+    def _eval_is_finite(self) -> bool | None:
+        return (self.args[0].is_positive and self.args[1].is_nonnegative) or None
+
+
+class DigammaStep(Primitive):
+    """`DigammaStep(x, n)` = ψ(x + n) - ψ(x), for n >= 0."""
+
+    kernel, cost = "gamma.digamma_step", 3.0
+    definition = staticmethod(lambda x, n: Digamma.definition(x + n) - Digamma.definition(x))
+
+    @staticmethod
+    def on_arrays(*arguments: Any) -> Any:
+        x, n = (np.asarray(a, dtype=float) for a in arguments)
+        with np.errstate(all="ignore"):
+            stirling = np.log1p(n / x) + n / (x + n) / (2 * x) + (x**-2 - (x + n) ** -2) / 12
+            return np.where(x > _LARGE, stirling, Digamma.on_arrays(x + n) - Digamma.on_arrays(x))
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        x, n = self.args
+        return Polygamma(1, x + n) - (Polygamma(1, x) if argindex == 1 else 0)

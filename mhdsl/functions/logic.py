@@ -1,0 +1,100 @@
+"""Conditions as numbers worth 1 or 0, and the functions that choose by comparing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import Expr, S
+
+from mhdsl.functions.primitive import Comparison, Less, LessEqual, Primitive, Where
+
+
+class Present(Primitive):
+    """1 where a value of the data is not missing."""
+
+    is_integer = True
+    is_nonnegative = True
+    definition = staticmethod(lambda value: S.One)
+    on_arrays = staticmethod(lambda value: ~np.isnan(value) * 1.0)
+
+
+class Larger(Primitive):
+    @classmethod
+    def eval(cls, left: Expr, right: Expr) -> Expr | None:
+        if LessEqual(left, right) == 1:
+            return right
+        return left if LessEqual(right, left) == 1 else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return LessEqual(*self.args[::-1]) if argindex == 1 else Less(*self.args)
+
+    def _eval_is_extended_positive(self) -> bool | None:
+        return any(side.is_extended_positive for side in self.args) or None
+
+    def _eval_is_extended_nonnegative(self) -> bool | None:
+        return any(side.is_extended_nonnegative for side in self.args) or None
+
+    def _eval_is_integer(self) -> bool | None:
+        return all(side.is_integer for side in self.args) or None
+
+    definition = staticmethod(sympy.Max)
+    on_arrays: Any = staticmethod(np.maximum)
+
+
+class Smaller(Primitive):
+    @classmethod
+    def eval(cls, left: Expr, right: Expr) -> Expr | None:
+        if LessEqual(left, right) == 1:
+            return left
+        return right if LessEqual(right, left) == 1 else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return LessEqual(*self.args) if argindex == 1 else Less(*self.args[::-1])
+
+    def _eval_is_extended_positive(self) -> bool | None:
+        return all(side.is_extended_positive for side in self.args) or None
+
+    def _eval_is_integer(self) -> bool | None:
+        return all(side.is_integer for side in self.args) or None
+
+    definition = staticmethod(sympy.Min)
+    on_arrays: Any = staticmethod(np.minimum)
+
+
+class Floor(Primitive):
+    is_integer = True
+
+    @classmethod
+    def eval(cls, value: Expr) -> Expr | None:
+        if value.is_integer or value.is_infinite:
+            return value
+        return sympy.floor(value) if value.is_number else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return S.Zero
+
+    definition = staticmethod(sympy.floor)
+    on_arrays: Any = staticmethod(np.floor)
+
+
+def is_condition(expression: Expr) -> bool:
+    """Whether the expression is evidently worth 0 or 1."""
+    if expression.is_Mul:
+        return all(map(is_condition, expression.args))
+    if expression.is_Add:
+        opposite = 1 - expression
+        return not opposite.is_Add and is_condition(opposite)
+    return expression in (0, 1) or isinstance(expression, Comparison | Present)
+
+
+def between(value: Expr, low: Expr, high: Expr, closed: bool) -> Expr:
+    below: Any = LessEqual if closed else Less
+    above_low = S.One if low == S.NegativeInfinity else below(0, value - low)
+    return above_low * (S.One if high == S.Infinity else below(0, high - value))
+
+
+def wall(condition: Expr) -> Expr:
+    """The log density that forbids everything outside a condition."""
+    return Where(condition, S.Zero, S.NegativeInfinity)

@@ -1,0 +1,70 @@
+"""Every read that an expression makes, with the rows at which it really makes it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Set
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from sympy import Expr, Symbol
+
+from mhdsl.functions.logic import Present
+from mhdsl.functions.primitive import Where
+from mhdsl.ir.grid import Grid
+from mhdsl.ir.indexed import Choose, Element, Operand, Reduction, symbols_of
+
+if TYPE_CHECKING:
+    from mhdsl.ir.evaluator import Evaluator
+
+
+class Read(NamedTuple):
+    node: Expr  # a Symbol, an Element or a Choose
+    grid: Grid  # the statement's grid, with a first axis for each sum around the read
+    active: Any  # broadcasts to the grid
+    certain: bool  # false if a condition on unknowns may prevent it
+
+
+def reads(
+    expression: Expr,
+    grid: Grid,
+    evaluator: Evaluator,
+    wanted: Set[Symbol],
+    unknown: Set[Symbol] = frozenset(),
+    active: Any = np.True_,
+) -> Iterator[Read]:
+    """Reads that involve the wanted symbols. A condition on the `unknown` ones could go either way."""
+
+    def visit(node: Expr, grid: Grid, active: Any, certain: bool, seen: set[Expr]) -> Iterator[Read]:
+        if node in seen or symbols_of(node).isdisjoint(wanted) or isinstance(node, Present):
+            return
+        seen.add(node)
+        parts = node.args
+        if node.is_Symbol or isinstance(node, Element | Choose):
+            yield Read(node, grid, active, certain)
+            parts = parts[1:] if isinstance(node, Element) else parts
+        elif isinstance(node, Where):
+            decided = evaluator.is_fixed(parts[0]) and unknown.isdisjoint(symbols_of(parts[0]))
+            chosen = evaluator.at(parts[0], grid) != 0 if decided else np.True_
+            yield from visit(parts[1], grid, active & chosen, certain and decided, set())
+            yield from visit(parts[2], grid, active & (~chosen | (not decided)), certain and decided, set())
+            parts = parts[:1]
+        elif isinstance(node, Reduction):
+            low, high, longest = evaluator.span(node, grid)
+            values = low + grid.counting(longest)
+            outer = symbols_of(parts[0]) | symbols_of(parts[2])
+            if unknown or not outer.isdisjoint(grid.indices):
+                within = active & (values <= high)
+            else:  # every row reads the same terms, up to some point: they need not be paired with rows
+                within = values <= np.fmax.reduce(np.ravel(np.where(active, high, -np.inf)), initial=-np.inf)
+            yield from visit(parts[0], grid.around(parts[1], values), within, certain, set())
+            parts = parts[2:]
+        elif isinstance(node, Operand):
+            inner = grid
+            for index, length in zip(node.bound, node.shape, strict=True):
+                inner = inner.around(index, 1 + inner.counting(evaluator.integer(length)))
+            yield from visit(parts[0], inner, active, certain, set())
+            parts = ()
+        for part in parts:
+            yield from visit(part, grid, active, certain, seen)
+
+    return visit(expression, grid, active, True, set())

@@ -1,0 +1,66 @@
+"""A scalar body over an index range: the one form of every statement, from the model to the loops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from sympy import Expr, S, Symbol
+
+from mhdsl.errors import Span
+from mhdsl.ir.indexed import Element, symbols_of
+
+
+class Loop(NamedTuple):
+    symbol: Symbol
+    low: Expr
+    high: Expr
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Nested loops, and a condition on the data that picks among their rows."""
+
+    loops: tuple[Loop, ...] = ()
+    condition: Expr = S.One
+
+    @property
+    def indices(self) -> tuple[Symbol, ...]:
+        return tuple(loop.symbol for loop in self.loops)
+
+    @property
+    def rectangular(self) -> bool:
+        ends = (end for loop in self.loops for end in (loop.low, loop.high))
+        return self.condition == 1 and all(symbols_of(end).isdisjoint(self.indices) for end in ends)
+
+    def within(self, *loops: Loop) -> Rows:
+        return Rows(self.loops + loops, self.condition)
+
+    def where(self, condition: Expr) -> Rows:
+        return Rows(self.loops, self.condition * condition)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """`array[indices] = body` for each row; or `+=`, starting from zero, if it accumulates."""
+
+    array: Symbol
+    indices: tuple[Expr, ...]
+    rows: Rows
+    body: Expr
+    span: Span | None = None
+    accumulates: bool = False
+
+    @property
+    def left(self) -> Expr:
+        return Element(self.array, *self.indices)
+
+    @property
+    def whole(self) -> bool:
+        """Whether it has one plain loop for each axis, so that its body can stand for any element."""
+        plain = self.rows.rectangular and all(loop.low == 1 for loop in self.rows.loops)
+        matched = len(self.indices) == len(self.rows.loops) and set(self.indices) == set(self.rows.indices)
+        return plain and matched and not self.accumulates
+
+    def with_body(self, body: Expr) -> Step:
+        return replace(self, body=body)

@@ -1,0 +1,270 @@
+"""From a written distribution to its distribution at each row."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from sympy import Abs, Expr, S, Symbol, log, oo
+
+from mhdsl.distributions import REGISTRY
+from mhdsl.distributions.base import Argument, Family
+from mhdsl.errors import ModelError, did_you_mean
+from mhdsl.functions.primitive import LessEqual, Where
+from mhdsl.ir.array import Array, Shape, part, scalar
+from mhdsl.ir.evaluator import NotSupplied
+from mhdsl.ir.graphs import components
+from mhdsl.ir.indexed import new_index, symbols_of
+from mhdsl.model.distributions import Custom, Distribution, Mixture, Named, PointMass, Truncated
+from mhdsl.model.expressions import Elaborator
+from mhdsl.model.scope import Locals
+from mhdsl.plugins import discover
+from mhdsl.syntax import tree
+from mhdsl.transforms.scalar import may_be_infinite
+
+BUILT = {
+    "Mixture": (), "Truncated": ("distribution", "low", "high"), "PointMass": ("value",),
+    "Flat": (), "Density": ("expression",), "LogDensity": ("expression",),
+}  # fmt: skip
+ELSEWHERE = {
+    "dnorm": "Normal(mean, precision=tau)` for BUGS's dnorm, or `Normal(mean, sd)",
+    "dlnorm": "LogNormal(mu, 1 / sqrt(tau))` for BUGS's dlnorm, or `LogNormal(mu, sigma)",
+    "dt": "StudentT(df, location, scale)`, where BUGS's scale is `1 / sqrt(tau)",
+    "dgamma": "Gamma(shape, rate)", "dweib": "Weibull(v, lambda^(-1 / v))` for BUGS's `dweib(v, lambda)",
+    "dbeta": "Beta(a, b)", "dunif": "Uniform(low, high)", "dbern": "Bernoulli(p)", "dbin": "Binomial(n, p)",
+    "dbinom": "Binomial(n, p)", "dpois": "Poisson(rate)", "dexp": "Exponential(rate)", "dflat": "Flat()",
+    "dcat": "Categorical(p)", "ddirch": "Dirichlet(alpha)", "dmulti": "Multinomial(n, p)",
+    "dmnorm": "MvNormal(mean, precision=P)", "dwish": "Wishart(df, precision=R)", "n": "Normal(mean, sd)",
+    "gaussian": "Normal(mean, sd)", "stdnormal": "Normal(0, 1)", "poissonlog": "Poisson(exp(eta))",
+    "bernoullilogit": "Bernoulli(inv_logit(eta))", "binomiallogit": "Binomial(n, inv_logit(eta))",
+    "categoricallogit": "Categorical(softmax(eta))", "negbinomial2": "NegativeBinomial(mean, dispersion)",
+    "negbinomial2log": "NegativeBinomial(exp(eta), dispersion)", "multinormal": "MvNormal(mean, covariance)",
+    "multinormalcholesky": "MvNormal(mean, cholesky=L)", "multinormalprec": "MvNormal(mean, precision=P)",
+    "lkjcorr": "LKJ(eta)", "invgamma": "InverseGamma(shape, scale)", "halfflat": "Flat() positive",
+    **dict.fromkeys(("lkjcorrcholesky", "lkjcholeskycov"), "R[1:K, 1:K] ~ LKJ(eta)`, and use `cholesky(R)"),
+    "doubleexponential": "Laplace(location, scale)", "truncatednormal": "Normal(mean, sd) in (low, high)",
+    "zeroinflatedpoisson": "Mixture([p, 1 - p], PointMass(0), Poisson(rate))",
+    "gaussianrandomwalk": "x[t] ~ Normal(x[t - 1], s) for t in 2:T",
+    "zerosumnormal": "Normal(0, s) sum_to_zero", "hurdlepoisson": "Mixture(w, PointMass(0), Truncated(...))",
+    "censored": "y ~ Normal(m, s) right_censored if CONDITION",
+}  # fmt: skip
+KEYWORDS = {
+    "observed": "declare `data y[N]`, and write `y ~ ...`",
+    **dict.fromkeys(("shape", "size", "dims"), "the left side gives the size: `a[1:J] ~ ...`"),
+    **dict.fromkeys(("logit_p", "logits"), "write `inv_logit(eta)` as the probability"),
+}
+
+
+@dataclass(frozen=True)
+class Distributions:
+    shape: Shape  # of the rows
+    event: Shape  # of one value
+    at: Callable[..., Distribution]
+
+
+def is_distribution(name: str) -> bool:
+    if name not in REGISTRY and name not in BUILT:
+        discover()
+    return name in REGISTRY or name in BUILT
+
+
+def is_discrete(node: tree.Node) -> bool:
+    """Known before any name is, since a series may be indexed by its own past."""
+    if not isinstance(node, tree.Call):
+        return False
+    name = node.function.name
+    if name in ("Mixture", "Truncated"):
+        return all(map(is_discrete, node.arguments[1:] if name == "Mixture" else node.arguments[:1]))
+    return is_distribution(name) and name in REGISTRY and REGISTRY[name].discrete
+
+
+def distributions_of(
+    elaborator: Elaborator, node: tree.Node, local: Locals, left: Shape | None, subject: Array | None = None
+) -> Distributions:
+    """`left` is the shape of the values, if it is known, and `subject` what a `Density` is written in."""
+    hint: str | None
+    if not isinstance(node, tree.Call):
+        hint = "name a value with `=`; to shift or scale a variable, write `(x - m) / s ~ Normal(0, 1)`"
+        hint = f"call it: `{node.span.text}(...)`" if is_distribution(node.span.text) else hint
+        raise ModelError("a distribution is needed here", node.span, hint)
+    name = node.function.name
+    if is_distribution(name) and name in REGISTRY:
+        return _family(elaborator, REGISTRY[name], node, local, left)
+    if name not in BUILT:
+        plain = name.replace("_", "").casefold()
+        hint = (
+            f"write `{ELSEWHERE[plain]}`" if plain in ELSEWHERE else did_you_mean(plain, [*REGISTRY, *BUILT])
+        )
+        if name in elaborator.scope.functions:
+            hint = f"`{name}` gives a value; if that is a log density, write `LogDensity({name}(...))`"
+        hint = "; ".join(discover()) or hint
+        hint = hint or "write a density of your own with `Density(...)` or `LogDensity(...)`"
+        raise ModelError(f"there is no distribution called `{name}`", node.function.span, hint)
+    if name == "Mixture":
+        return _mixture(elaborator, node, local, left, subject)
+    written = [value for _, value in _match(node, tuple(map(Argument, BUILT[name])))]
+    if name == "Flat":
+        return Distributions((), (), lambda: Custom(name, S.Zero))
+    if name == "Truncated":
+        inner = distributions_of(elaborator, written[0], local, left, subject)
+        if inner.event:
+            hint = "bound each element with `in (low, high)` after the distribution"
+            raise ModelError("only a distribution of single values can be truncated", written[0].span, hint)
+        ends = [end_of(elaborator, end, local, side) for side, end in enumerate(written[1:])]
+        shapes = zip([inner.shape, *(end.shape for end in ends)], (w.span for w in written), strict=True)
+        return Distributions(
+            elaborator.scope.common_shape(list(shapes)),
+            (),
+            lambda *at: Truncated(inner.at(*at[: len(inner.shape)]), (_at(ends[0], at), _at(ends[1], at))),
+        )
+    value = elaborator.value(written[0], local)
+    if name == "PointMass":
+        return Distributions(value.shape, (), lambda *at: PointMass(value.at(*at)))
+    if name == "Density" and value.at(*(new_index("i") for _ in value.shape)).is_extended_nonpositive:
+        raise ModelError("this density is never positive", written[0].span, "for its log, write `LogDensity`")
+    return _custom(name, value.map(log) if name == "Density" else value, subject)
+
+
+def end_of(elaborator: Elaborator, node: tree.Node, local: Locals, side: int) -> Array:
+    """The lower (0) or upper (1) end of an interval. SymPy takes data to be finite, unless it is marked."""
+    ends, evaluator, infinity = elaborator.value(node, local), elaborator.scope.evaluator, (-oo, oo)[side]
+    sample = ends.at(*(new_index("i") for _ in ends.shape))
+
+    def inputs(array: Symbol) -> list[Symbol]:
+        return [symbol for step in evaluator.steps.get(array, ()) for symbol in symbols_of(step.body)]
+
+    arrays = [array for group in components(symbols_of(sample), inputs) for array in group]
+    bodies = [sample, *(step.body for array in arrays for step in evaluator.steps.get(array, ()))]
+    data = (evaluator.values[array] for array in arrays if array in evaluator.values)
+    with suppress(NotSupplied):
+        if sample.is_Symbol and sample in evaluator.shapes:
+            return scalar(infinity) if evaluator.array(sample) == float(infinity) else ends
+    hidden = any(body.has(infinity) for body in bodies) and not may_be_infinite(sample, infinity)
+    if hidden or any(np.isinf(values).any() for values in data):
+        return ends.map(lambda end: Where(LessEqual(Abs(end), sys.float_info.max), end, infinity))
+    return ends
+
+
+def _at(array: Array, indices: tuple[Expr, ...]) -> Expr:
+    return array.at(*indices[: array.rank])
+
+
+def _custom(name: str, logs: Array, subject: Array | None) -> Distributions:
+    if subject is None:
+        return Distributions(logs.shape, (), lambda *at: Custom(name, logs.at(*at)))
+    if subject.shape and not logs.shape:
+        element = subject.at(*(new_index("i") for _ in subject.shape))
+        if element.args and element.args[0] in symbols_of(logs.at()):  # one joint density, counted once
+            return Distributions((), subject.shape, lambda: Custom(name, logs.at(), None, subject.shape))
+    return Distributions(
+        logs.shape or subject.shape, (), lambda *at: Custom(name, _at(logs, at), _at(subject, at))
+    )
+
+
+def _match(node: tree.Call, arguments: tuple[Argument, ...]) -> list[tuple[str, tree.Node]]:
+    """Each argument's node, and the name that it was given under."""
+    usage = ", ".join(" | ".join([a.name, *(f"{other}=" for other in a.alternatives)]) for a in arguments)
+    usage = f"it is `{node.function.name}({usage})`"
+    if len(node.arguments) > len(arguments):
+        message = f"`{node.function.name}` takes {len(arguments)} argument{'s' * (len(arguments) != 1)}"
+        raise ModelError(f"{message}, not {len(node.arguments)}", node.span, usage)
+    given = {
+        argument.name: (argument.name, value)
+        for argument, value in zip(arguments, node.arguments, strict=False)
+    }
+    for name, value in node.named:
+        owner = next((a for a in arguments if name.name in (a.name, *a.alternatives)), None)
+        if owner is None:
+            message = f"`{node.function.name}` has no argument called `{name.name}`"
+            raise ModelError(message, name.span, KEYWORDS.get(name.name, usage))
+        if owner.name in given:
+            raise ModelError(f"the {owner.name} of `{node.function.name}` is given twice", name.span, usage)
+        given[owner.name] = (name.name, value)
+    for argument in arguments:
+        if argument.name not in given:
+            raise ModelError(f"`{node.function.name}` needs its {argument.name}", node.span, usage)
+    return [given[argument.name] for argument in arguments]
+
+
+def _argument(elaborator: Elaborator, node: tree.Node, rank: int, local: Locals, left: Shape | None) -> Array:
+    """`[p, 1 - p]`, with a p for each row, is one vector for each row; a list of lists is a matrix."""
+    value, written = elaborator.value(node, local), node
+    if isinstance(node, tree.Name) and node.name not in local and value.shape[1:2] == (left or ())[:1]:
+        written = elaborator.scope.written.get(node.name, node)
+    items = written.items if isinstance(written, tree.List) else ()
+    if rank == 1 and value.rank > 1 and len(items) > 1 and not all(isinstance(i, tree.List) for i in items):
+        return Array(value.shape[1:] + value.shape[:1], lambda *at: value.at(at[-1], *at[:-1]))
+    return value
+
+
+def _family(
+    elaborator: Elaborator, family: Family, node: tree.Call, local: Locals, left: Shape | None
+) -> Distributions:
+    scope, matched = elaborator.scope, _match(node, family.arguments)
+    values, shapes, lengths = [], [], []
+    for argument, (name, written) in zip(family.arguments, matched, strict=True):
+        value = _argument(elaborator, written, argument.rank, local, left)
+        if value.rank < argument.rank and not (family.rank and argument.rank == 1):
+            wanted = "a vector" if argument.rank == 1 else "a matrix"
+            hint = "write `[a, b]`" if argument.rank == 1 else "write `[[a, b], [c, d]]`, or `diag(v)`"
+            raise ModelError(f"the {name} of {family.name} must be {wanted}", written.span, hint)
+        sample = value.at(*(new_index("i") for _ in value.shape))
+        if argument.domain.integer and not (
+            sample.is_integer or scope.continuous.isdisjoint(symbols_of(sample))
+        ):
+            hint = "give the unknown a discrete distribution, such as Poisson"
+            raise ModelError(f"the {name} of {family.name} must be a whole number", written.span, hint)
+        split = max(0, value.rank - argument.rank)
+        values.append(value)
+        shapes.append((value.shape[:split], written.span))
+        lengths += [((length,), written.span) for length in value.shape[split:]]
+    event: Shape = ()
+    if family.rank:
+        event = (scope.common_shape(lengths) or (left or ())[-1:]) * family.rank
+        if not event:
+            raise ModelError(
+                f"the size of this {family.name} is not known", node.span, "write it, as in `x[1:K] ~ ...`"
+            )
+
+    def at(*indices: Expr) -> Distribution:
+        written, converted = [], []
+        for argument, (name, _), value in zip(family.arguments, matched, values, strict=True):
+            if value.rank < argument.rank:
+                value = Array(event[:1], lambda _, repeated=value: repeated.at())
+            row = part(value, indices[: value.rank - argument.rank])
+            written.append((name, row if argument.rank else row.at()))
+            converted.append(argument.alternatives.get(name, lambda same: same)(written[-1][1]))
+        return Named(family, tuple(converted), tuple(written), event)
+
+    return Distributions(scope.common_shape(shapes), event, at)
+
+
+def _mixture(
+    elaborator: Elaborator, node: tree.Call, local: Locals, left: Shape | None, subject: Array | None
+) -> Distributions:
+    scope, usage = elaborator.scope, "it is `Mixture([w1, w2], D1, D2)`"
+    if len(node.arguments) < 3 or node.named:
+        hint = f"{usage}; for K components of one kind, write `z[1:N] ~ Categorical(w)` and index by `z`"
+        raise ModelError("a Mixture takes its weights and then two or more distributions", node.span, hint)
+    written, *others = node.arguments
+    weights = _argument(elaborator, written, 1, local, left)
+    if not weights.shape or not scope.same_length(weights.shape[-1], S(len(others))):
+        message = (
+            f"{len(others)} components need {len(others)} weights, but this {scope.describe(weights.shape)}"
+        )
+        raise ModelError(message, written.span, usage)
+    components = [distributions_of(elaborator, other, local, left, subject) for other in others]
+    if len({len(component.event) for component in components}) > 1:
+        raise ModelError("the components of a Mixture must have values of one shape", node.span)
+    event = scope.common_shape([(c.event, other.span) for c, other in zip(components, others, strict=True)])
+    shapes = [(c.shape, other.span) for c, other in zip(components, others, strict=True)]
+    return Distributions(
+        scope.common_shape([(weights.shape[:-1], written.span), *shapes]),
+        event,
+        lambda *at: Mixture(
+            part(weights, at[: weights.rank - 1]), tuple(c.at(*at[: len(c.shape)]) for c in components)
+        ),
+    )

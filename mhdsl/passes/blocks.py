@@ -1,0 +1,106 @@
+"""The coordinates of each `~` statement that introduces parameters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sympy import Expr, S, Symbol
+
+from mhdsl.ir.indexed import Element
+from mhdsl.ir.steps import Rows, Step
+from mhdsl.model.checked import CheckedModel, SampleSite
+from mhdsl.transforms.scalar import Transform, default_transform
+from mhdsl.transforms.structured import STRUCTURES, Setting
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """One coordinate for each row. Coordinates sit in an array of the variable's shape."""
+
+    site: SampleSite
+    coordinate: Symbol  # the variable itself, if it needs no transform
+    indices: tuple[Expr, ...]
+    rows: Rows
+    forward: Expr  # the coordinate, from the variable
+    steps: tuple[Step, ...] = ()  # the variable and any helper, from the coordinates
+    log_jacobian: tuple[tuple[Rows, Expr], ...] = ()
+    transform: Transform | None = None  # None for a structure, or for whole numbers
+    helper: Symbol | None = None
+    cholesky: Symbol | None = None  # the helper, if it is the variable's Cholesky factor
+
+    @property
+    def element(self) -> Expr:
+        return Element(self.coordinate, *self.indices)
+
+    @property
+    def integer(self) -> bool:
+        return self.site.distribution.discrete
+
+
+def blocks_of(model: CheckedModel) -> list[Block]:
+    taken = set(model.variables)
+    symbols: dict[tuple[str, str], Symbol] = {}
+
+    def named(prefix: str, site: SampleSite) -> Symbol:
+        key = prefix, site.variable.name
+        if key not in symbols:
+            name = "_".join(key)
+            if prefix == "u" and len(model.priors) == 1 and not site.variable.shape:
+                name = next((short for short in "xu" if short not in taken), name)
+            while name in taken:
+                name += "_"
+            taken.add(name)
+            symbols[key] = Symbol(name, real=True)
+        return symbols[key]
+
+    blocks = []
+    for site in model.priors:
+        if site.structure in STRUCTURES:
+            blocks.append(
+                _structured(site, named("u", site), named(_HELPERS.get(site.structure or "", "L"), site))
+            )
+            continue
+        transform = None if site.distribution.discrete else site.via or default_transform(*site.support)
+        if transform is None or transform.name == "identity":
+            own = site.variable.symbol, site.indices, site.element_rows, site.element
+            blocks.append(Block(site, *own, transform=transform))
+        else:
+            blocks.append(_elementwise(site, named("u", site), transform))
+    return blocks
+
+
+_HELPERS = {"simplex": "log", "ordered simplex": "log_gap"}
+
+
+def _elementwise(site: SampleSite, coordinate: Symbol, transform: Transform) -> Block:
+    u, rows = Element(coordinate, *site.indices), site.element_rows
+    step = Step(site.variable.symbol, site.indices, rows, transform.inverse(u), site.span)
+    jacobian = ((rows, transform.log_jacobian(u)),)
+    return Block(
+        site, coordinate, site.indices, rows, transform.forward(site.element), (step,), jacobian, transform
+    )
+
+
+def _structured(site: SampleSite, coordinate: Symbol, helper: Symbol) -> Block:
+    symbols = tuple(loop.symbol for loop in site.event)
+    u, x, own = (
+        site.along_event(Element(s, *site.indices)) for s in (coordinate, site.variable.symbol, helper)
+    )
+    setting = Setting(u, x, own, symbols, site.support)
+    structure = STRUCTURES[site.structure or ""](setting)
+    indices = x.at(*symbols).args[1:]
+    steps = [
+        Step(site.variable.symbol, indices, site.rows.within(*loops), body, site.span)
+        for loops, body in structure.pieces
+        if not (loops[0].high - loops[0].low).is_negative
+    ]
+    if structure.helper is not None:
+        steps.insert(
+            0, Step(helper, indices, site.rows.within(*setting.everywhere), structure.helper, site.span)
+        )
+    jacobian = tuple((site.rows.within(*loops), S(body)) for loops, body in structure.log_jacobian)
+    return Block(
+        site, coordinate, indices, site.rows.within(*structure.coordinates), structure.forward,
+        tuple(steps), jacobian, helper=None if structure.helper is None else helper,
+        cholesky=helper if len(symbols) == 2 else None,
+    )  # fmt: skip

@@ -1,0 +1,237 @@
+"""Do less work for the same sum: sufficient statistics, repeated rows, and QR factors of squares.
+
+A term is a sum of parts, each a weight that comes from data times a function of the parameters. Rows at
+which that function is the same share one evaluation. A square that is linear in the data is replaced, for
+each such group of rows, by the R of a QR factorisation, which has no more rows than columns.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy
+from sympy import Add, Expr, Mul, S
+
+from mhdsl.functions.primitive import Weighted
+from mhdsl.ir.grid import Grid
+from mhdsl.ir.indexed import Element, Node, Operand, Reduction, Total, symbols_of
+from mhdsl.ir.steps import Loop, Step
+from mhdsl.passes.quadratic import QuadraticForms
+from mhdsl.passes.workspace import Workspace, row_count, substituted
+
+FEWEST_ROWS = 16  # below this, the loop is cheaper than the analysis
+LEAST_SAVING = 0.6  # of the rows may remain: a collapsed loop reads its parameters through indices
+MOST_COLUMNS = 2000
+QR_ROWS = 8192  # factorised at a time
+
+Key = tuple[Expr, tuple[Loop, ...]]  # data that the parameters' function reads, and the sums that it is under
+
+
+class Part(NamedTuple):
+    weight: Expr
+    rest: Expr
+    guarded: bool  # a weight of 0 must silence an infinite rest
+
+    @property
+    def value(self) -> Expr:
+        return self.weighted(self.weight)
+
+    def weighted(self, weight: Expr) -> Expr:
+        return Weighted(weight, self.rest) if self.guarded else weight * self.rest
+
+
+@dataclass(frozen=True)
+class Groups:
+    first: Any  # a row of each group
+    member: Any  # the group of each row
+
+
+class Collapser:
+    def __init__(self, workspace: Workspace, step: Step) -> None:
+        self.workspace, self.evaluator, self.step = workspace, workspace.evaluator, step
+        self.indices, self.count = frozenset(step.rows.indices), row_count(step.rows.loops)
+        self.methods: list[str] = []
+
+    def steps(self) -> list[Step]:
+        """Accumulating steps with the same total."""
+        if not self.step.rows.loops:
+            return [self.step]
+        by_keys: dict[tuple[Key, ...] | None, list[Part]] = {}
+        found: list[Step] = []
+        for part in map(self._part, Add.make_args(self.step.body)):
+            if (factored := self._factorised(part)) is not None:
+                found.append(factored)
+            else:
+                by_keys.setdefault(self._keys(part.rest), []).append(part)
+        remaining = []
+        for keys, parts in by_keys.items():
+            groups = self._groups(keys)
+            if groups is None or (keys and len(groups.first) > LEAST_SAVING * self.count):
+                remaining += [part.value for part in parts]
+            else:
+                found.append(self._merged(parts, groups))
+                if keys and any(part.rest != 1 and not part.rest.has(S.NegativeInfinity) for part in parts):
+                    self.methods.append(f"{len(groups.first):,} distinct rows")
+        if not remaining and not self.methods and self.count >= FEWEST_ROWS:
+            self.methods.append("their sums")
+        return found + ([self.step.with_body(Add(*remaining))] if remaining else [])
+
+    def _part(self, term: Expr) -> Part:
+        weights: list[Expr] = []
+        others: list[Expr] = []
+        guarded = False
+        for factor in Mul.make_args(term):
+            if isinstance(factor, Weighted) and self.workspace.is_fixed(factor.args[0]):
+                weights.append(factor.args[0])
+                factor, guarded = factor.args[1], True
+            (weights if self.workspace.is_fixed(factor) and not guarded else others).append(factor)
+        return Part(Mul(*weights), Mul(*others), guarded)
+
+    def _keys(self, *expressions: Expr, loops: tuple[Loop, ...] = ()) -> tuple[Key, ...] | None:
+        """What must be equal at two rows for the expressions, and the step's target, to be the same."""
+        found: dict[Key, None] = {}
+
+        def visit(node: Expr, around: tuple[Loop, ...]) -> bool:
+            symbols = symbols_of(node)
+            if symbols.isdisjoint(self.indices):
+                return True
+            if self.workspace.is_fixed(node) and not isinstance(node, Operand):  # a key is a number
+                found[node, tuple(loop for loop in around if loop.symbol in symbols)] = None
+                return True
+            if isinstance(node, Node) and node.bound:
+                ends = (
+                    [node.args[2:]] if isinstance(node, Reduction) else [(S.One, n) for n in node.args[2::2]]
+                )
+                if not all(map(self._is_constant, itertools.chain(*ends))):
+                    return False
+                return visit(
+                    node.args[0], around + tuple(Loop(k, *e) for k, e in zip(node.bound, ends, strict=True))
+                )
+            return all(visit(argument, around) for argument in node.args)
+
+        complete = all(visit(expression, loops) for expression in (*expressions, *self.step.indices))
+        return tuple(sorted(found, key=lambda key: key[0].sort_key())) if complete else None
+
+    def _is_constant(self, end: Expr) -> bool:
+        return not any(
+            s.is_Dummy and s.is_integer and s not in self.evaluator.values for s in symbols_of(end)
+        )
+
+    def _range(self, loop: Loop) -> range:
+        return range(self.evaluator.integer(loop.low), self.evaluator.integer(loop.high) + 1)
+
+    def _columns(self, expression: Expr, loops: tuple[Loop, ...], grid: Grid) -> Iterator[Any]:
+        for values in itertools.product(*map(self._range, loops)):
+            fixed = {loop.symbol: np.float64(value) for loop, value in zip(loops, values, strict=True)}
+            yield grid.flat(self.evaluator.at(expression, Grid(grid.indices | fixed, grid.shape)))
+
+    def _groups(self, keys: tuple[Key, ...] | None) -> Groups | None:
+        if keys == ():
+            return Groups(np.zeros(1, np.intp), np.zeros(self.count, np.intp))
+        if keys is None or self.count < FEWEST_ROWS or self.indices <= {expression for expression, _ in keys}:
+            return None
+        grid = self.workspace.grid(self.step.rows.loops)
+        member, count = np.zeros(self.count, np.intp), 1
+        for column in (column for key in keys for column in self._columns(*key, grid)):
+            values, codes = np.unique(column, return_inverse=True)
+            if len(values) > LEAST_SAVING * self.count:
+                return None
+            pairs, member = np.unique(member * len(values) + codes, return_inverse=True)
+            if (count := len(pairs)) > LEAST_SAVING * self.count:
+                return None
+        first = np.zeros(count, np.intp)
+        first[member] = np.arange(self.count)
+        return Groups(first, member)
+
+    def _at_rows(self, rows: Any, body: Any) -> Step:
+        """A step over some of the rows. `body` is given a way to make a column that has a value for each."""
+        loops, values = self.workspace.listing(self.workspace.grid(self.step.rows.loops).take(rows))
+        row = sympy.Dummy(integer=True)
+        step = self.step.with_body(body(lambda data, *at: Element(self.workspace.column(data), row, *at)))
+        return substituted(step, loops, values | {row: loops[0].symbol if loops else S.One})
+
+    def _merged(self, parts: list[Part], groups: Groups) -> Step:
+        grid, count = self.workspace.grid(self.step.rows.loops), len(groups.first)
+
+        def total(part: Part, column: Any) -> Expr:
+            if count == 1 and symbols_of(part.weight).isdisjoint(self.indices):
+                return part.value * self.count
+            weights = grid.flat(self.evaluator.at(part.weight, grid))
+            sums = weights.sum(keepdims=True) if count == 1 else np.bincount(groups.member, weights, count)
+            return part.weighted(column(sums))
+
+        return self._at_rows(groups.first, lambda column: Add(*(total(part, column) for part in parts)))
+
+    def _factorised(self, part: Part) -> Step | None:
+        if part.guarded or self.count < FEWEST_ROWS:
+            return None
+        form = QuadraticForms(self.indices, self.workspace.is_fixed, self._is_constant).find(part.rest)
+        if form is None:
+            return None
+        products = form.products
+        shapes = [tuple(len(self._range(loop)) for loop in product.axes) for product in products]
+        width = sum(int(np.prod(shape)) for shape in shapes)
+        if width > min(MOST_COLUMNS, LEAST_SAVING * self.count):
+            return None
+        loops = tuple(dict.fromkeys(loop for p in products for loop in p.around + p.loops))
+        groups = self._groups(self._keys(form.template, *(p.parameters for p in products), loops=loops))
+        if groups is None or np.minimum(np.bincount(groups.member), width).sum() > LEAST_SAVING * self.count:
+            return None
+        grid = self.workspace.grid(self.step.rows.loops)
+        weights = grid.flat(self.evaluator.at(part.weight, grid))
+        if not np.all(weights <= 0):
+            return None
+
+        def design(rows: Any) -> Any:
+            chosen = grid.take(rows)
+            columns = [column for p in products for column in self._columns(p.data, p.axes, chosen)]
+            return np.array(columns).T * np.sqrt(-weights[rows])[:, None]
+
+        factor, group = _factor_groups(design, groups.member, width)
+        if not len(factor) or not np.isfinite(factor).all():
+            return None
+        self.methods.append(
+            f"the {len(factor):,} rows of a QR factor" + " for each group" * (len(groups.first) > 1)
+        )
+
+        def body(column: Any) -> Expr:
+            sums, start = {product.slot: S.Zero for product in products}, 0
+            for product, shape in zip(products, shapes, strict=True):
+                end = start + int(np.prod(shape))
+                at = (loop.symbol - loop.low + 1 for loop in product.axes)
+                term = column(factor[:, start:end].reshape(len(factor), *shape), *at) * product.parameters
+                for loop in reversed(product.loops):
+                    term = Total(term, *loop)
+                sums[product.slot] += term
+                start = end
+            return -form.template.xreplace(sums)
+
+        return self._at_rows(groups.first[group], body)
+
+
+def _factor_groups(design: Any, member: Any, width: int) -> tuple[Any, Any]:
+    """The rows of each group's R factor, and the group of each. Groups of one size are done together."""
+    order, sizes = np.argsort(member, kind="stable"), np.bincount(member)
+    starts, factors, owners = np.cumsum(sizes) - sizes, [], []
+    whole = design(order) if len(order) * width <= 1 << 22 else None
+
+    def block(places: Any) -> Any:
+        rows = design(order[places.ravel()]) if whole is None else whole[places.ravel()]
+        return rows.reshape(*places.shape, width)
+
+    for size in np.unique(sizes):
+        groups = np.flatnonzero(sizes == size)
+        for some in np.array_split(groups, min(len(groups), 1 + len(groups) * size // (8 * QR_ROWS))):
+            factor: Any = np.empty((len(some), 0, width))
+            for start in range(0, size, QR_ROWS):
+                places = starts[some, None] + np.arange(start, min(size, start + QR_ROWS))
+                factor = np.linalg.qr(np.concatenate([factor, block(places)], axis=1), mode="r")
+            factors.append(factor.reshape(-1, width))
+            owners.append(np.repeat(some, factor.shape[1]))
+    factor, owner = np.concatenate(factors), np.concatenate(owners)
+    kept = np.flatnonzero(factor.any(axis=1))
+    return factor[kept], owner[kept]

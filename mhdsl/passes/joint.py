@@ -1,0 +1,154 @@
+"""The log density as a list of terms: what is printed, and what is compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import sympy
+from sympy import Expr, Symbol
+
+from mhdsl.errors import Span
+from mhdsl.functions.logic import between, wall
+from mhdsl.ir.array import Shape
+from mhdsl.ir.evaluator import Evaluator
+from mhdsl.ir.graphs import components
+from mhdsl.ir.indexed import symbols_of
+from mhdsl.ir.steps import Rows, Step
+from mhdsl.model.checked import CheckedModel, SampleSite
+from mhdsl.model.distributions import Distribution
+from mhdsl.model.scope import located
+from mhdsl.passes.blocks import Block, blocks_of
+
+# A support term and an argument term are 0 or -inf: the value, or an argument, is valid or it is not.
+Kind = Literal["density", "censored", "normaliser", "jacobian", "factor", "support", "argument", "marginal"]
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """The sum of the body over the rows."""
+
+    kind: Kind
+    rows: Rows
+    body: Expr
+    span: Span
+    site: SampleSite | None = None
+
+
+@dataclass(frozen=True)
+class Summed:
+    """A discrete unknown that is summed out. State k of a table stands for the value `low + k - 1`."""
+
+    sites: tuple[SampleSite, ...]
+    low: Expr
+    states: Expr
+    single: Symbol  # [k, *element]: the terms that read one element
+    pair: (
+        Symbol | None
+    )  # [j, k, *element]: those that read it and the one before; the last axis may have length 1
+
+
+@dataclass(frozen=True)
+class Joint:
+    model: CheckedModel
+    blocks: tuple[Block, ...]  # in the order of the coordinates: whole numbers come last
+    steps: tuple[Step, ...]  # every array that varies, from the coordinates
+    terms: tuple[Term, ...]
+    shapes: dict[Symbol, Shape] = field(default_factory=dict)  # of the arrays that the model does not name
+    stored: frozenset[Symbol] = frozenset()  # arrays that are read, and never replaced by their bodies
+    summed: tuple[Summed, ...] = ()
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        """Knows every step. Branch it with draws of the coordinates or of the parameters."""
+        evaluator = self.model.evaluator.branch()
+        evaluator.steps = {
+            array: steps for array, steps in evaluator.steps.items() if array not in evaluator.varying
+        }
+        evaluator.shapes.update(self.shapes)
+        evaluator.varying.update(self.shapes)
+        for step in self.steps:
+            evaluator.define(step)
+        evaluator.partial = frozenset(block.coordinate for block in self.blocks) & set(evaluator.steps)
+        return evaluator
+
+    def ancestors(self, expressions: Iterable[Expr], known: Container[Symbol] = ()) -> set[Symbol]:
+        """Every symbol that the expressions depend on, through any steps but those of `known`."""
+        steps = self.evaluator.steps
+
+        def read_by(bodies: Iterable[Expr]) -> list[Symbol]:
+            return [symbol for body in bodies for symbol in symbols_of(body) if symbol not in known]
+
+        def inputs(array: Symbol) -> list[Symbol]:
+            return read_by(step.body for step in steps.get(array, ()))
+
+        return {symbol for group in components(read_by(expressions), inputs) for symbol in group}
+
+
+def joint_of(model: CheckedModel) -> Joint:
+    """Terms in the user's own variables, and the steps that give those from the coordinates."""
+    blocks = sorted(blocks_of(model), key=lambda block: block.integer)
+    by_draw = {block.site: block for block in blocks}
+    terms: list[Term] = []
+    for site in model.sites:
+        with located(site.span):
+            terms += [*density_terms(site), *_guards(site, model.evaluator)]
+        if site in by_draw:
+            terms += _coordinate_terms(by_draw[site])
+    terms += [Term("factor", factor.rows, factor.body, factor.span) for factor in model.factors]
+    named = [step for step in model.definitions if step.array in model.evaluator.varying]
+    own = {
+        symbol: block.site.variable
+        for block in blocks
+        for symbol in (block.coordinate, block.helper)
+        if symbol
+    }
+    return Joint(
+        model,
+        tuple(blocks),
+        (*(step for block in blocks for step in block.steps), *named),
+        tuple(sorted((term for term in terms if term.body != 0), key=lambda term: term.span.start)),
+        {symbol: variable.shape for symbol, variable in own.items()},
+        frozenset(block.helper for block in blocks if block.helper),
+    )
+
+
+def density_terms(site: SampleSite) -> Iterator[Term]:
+    distribution, rows = site.distribution, site.term_rows
+    yield Term("density", rows.where(site.uncensored), distribution.log_kernel(site.subject), site.span, site)
+    yield Term("normaliser", rows.where(site.uncensored), distribution.log_normaliser, site.span, site)
+    yield Term("normaliser", site.rows, site.structure_normaliser, site.span, site)
+    for part in site.censored:
+        yield Term(
+            "censored", rows.where(part.condition), distribution.log_mass(*part.interval), site.span, site
+        )
+
+
+def argument_guards(
+    distribution: Distribution, rows: Rows, evaluator: Evaluator
+) -> Iterator[tuple[Rows, Expr]]:
+    for requirement in distribution.requirements():
+        if not requirement.self_enforcing and not evaluator.is_fixed(requirement.condition):
+            yield rows.within(*requirement.loops), wall(requirement.condition)
+
+
+def _guards(site: SampleSite, evaluator: Evaluator) -> Iterator[Term]:
+    for rows, body in argument_guards(site.distribution, site.term_rows, evaluator):
+        yield Term("argument", rows, body, site.span, site)
+    if site.observed:
+        ends = site.distribution.above_low(site.element), site.distribution.below_high(site.element)
+        unsettled = (end for side, end in enumerate(ends) if side not in site.implied_ends)
+        inside = sympy.Mul(*(end for end in unsettled if not evaluator.is_fixed(end)))
+        yield Term("support", site.element_rows.where(site.uncensored), wall(inside), site.span, site)
+
+
+def _coordinate_terms(block: Block) -> Iterator[Term]:
+    site = block.site
+    jacobian = Term("jacobian", block.rows, sympy.S.Zero, site.span, site)
+    yield from (replace(jacobian, rows=rows, body=body) for rows, body in block.log_jacobian)
+    if block.integer or block.transform is not None:
+        low, high = block.transform.image if block.transform else site.support
+        inside = between(block.element, low, high, closed=block.integer)
+        yield Term("support", block.rows, wall(inside), site.span, site)

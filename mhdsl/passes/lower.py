@@ -1,0 +1,361 @@
+"""Break steps into ones that a simple loop can run, each doing only the work that differs from row to row.
+
+Afterwards a body is scalar arithmetic on reads, or one Total of such, or one Operation on whole arrays.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache, reduce
+
+import numpy as np
+import sympy
+from sympy import Expr, S, Symbol
+
+from mhdsl.functions.primitive import Equal, Less, LessEqual, Primitive, Where
+from mhdsl.functions.root import Root
+from mhdsl.ir.evaluator import is_prefix
+from mhdsl.ir.indexed import (
+    MEMO_SIZE,
+    Choose,
+    Element,
+    Operand,
+    Reduction,
+    Total,
+    parts_of,
+    size_of,
+    symbols_of,
+)
+from mhdsl.ir.operations import MatrixProduct, Operation
+from mhdsl.ir.stable import log_of
+from mhdsl.ir.steps import Rows, Step
+from mhdsl.passes.workspace import Loops, Workspace, row_count
+
+MOST_UNROLLED, MOST_UNROLLED_NODES = 12, 160
+BLAS_SIDE = 24  # a matrix product goes to BLAS when every side is this long
+
+
+def is_read(node: Expr) -> bool:
+    return bool(node.is_Symbol) or isinstance(node, Element)
+
+
+@lru_cache(MEMO_SIZE)
+def is_costly(node: Expr) -> bool:
+    """Whether it holds more than a few additions and multiplications."""
+    if is_read(node) or not node.args:
+        return False
+    cheap = node.is_Add or node.is_Mul or (node.is_Pow and node.exp.is_Integer and node.exp > 0)
+    cheap = cheap or (isinstance(node, Primitive) and not hasattr(node, "kernel"))
+    return not cheap or any(map(is_costly, node.args))
+
+
+class Lowering:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.evaluator, self.is_fixed = workspace, workspace.evaluator, workspace.is_fixed
+        self.steps: list[Step] = []
+        self._arrays: dict[tuple[Expr, Loops], Symbol] = {}
+        self._columns: dict[tuple[Expr, Loops], Symbol] = {}
+        self._gathers: dict[tuple[Expr, Loops], Symbol] = {}
+        self._done: dict[tuple[Expr, Loops], Expr] = {}
+        self._current: Step | None = None
+
+    def add(self, step: Step) -> None:
+        """The step's loops are the workspace's."""
+        self._current, loops = step, step.rows.loops
+        indices = tuple(self._index(index, loops) for index in step.indices)
+        whole = self._native(step.body, loops) if not step.accumulates else None
+        body = self._gathered(self.lower(step.body, loops), loops) if whole is None else whole
+        self.steps.append(replace(step, indices=indices, body=body))
+
+    def stored(self, expression: Expr, loops: Loops) -> Expr:
+        """A read of scratch that holds the expression, computed only along the loops that it depends on."""
+        used = tuple(loop for loop in loops if loop.symbol in symbols_of(expression))
+        return Element(self._array(expression, used), *(loop.symbol for loop in used))
+
+    def _array(self, expression: Expr, loops: Loops) -> Symbol:
+        own = self.workspace.loops(*(int(loop.high) for loop in loops))
+        expression = expression.xreplace({a.symbol: b.symbol for a, b in zip(loops, own, strict=True)})
+        if (expression, own) not in self._arrays:
+            array = self._arrays[expression, own] = self.workspace.temporary([loop.high for loop in own])
+            body = self._native(expression, own)
+            self._emit(
+                array, own, self._gathered(self._parts(expression, own), own) if body is None else body
+            )
+        return self._arrays[expression, own]
+
+    def _emit(self, array: Symbol, loops: Loops, body: Expr, indices: tuple[Expr, ...] | None = None) -> None:
+        span = self._current.span if self._current else None
+        self.steps.append(
+            Step(array, Rows(loops).indices if indices is None else indices, Rows(loops), body, span)
+        )
+
+    def lower(self, node: Expr, loops: Loops) -> Expr:
+        if (node, loops) not in self._done:
+            self._done[node, loops] = self._lower(node, loops)
+        return self._done[node, loops]
+
+    def _lower(self, node: Expr, loops: Loops) -> Expr:
+        if self.is_fixed(node) or is_read(node) or isinstance(node, Operation):
+            return self._parts(node, loops)
+        if node.is_Add and node.could_extract_minus_sign():  # so that f(x) and g(-x) share x
+            return -self.lower(-node, loops)
+        used = [loop for loop in loops if loop.symbol in symbols_of(node)]
+        if len(used) < len(loops) and (not used or is_costly(node)):
+            return self.stored(node, loops)
+        if is_costly(node) and (table := self._tabulated(node, loops)) is not None:
+            return table
+        return self.stored(node, loops) if self._is_loop(node, loops) else self._parts(node, loops)
+
+    def _parts(self, node: Expr, loops: Loops) -> Expr:
+        """The node itself stays in these loops."""
+        if self.is_fixed(node):
+            return self._data(node, loops)
+        if isinstance(node, Element):
+            return Element(node.args[0], *(self._index(index, loops) for index in node.args[1:]))
+        if isinstance(node, Reduction):
+            return self._reduction(node, loops)
+        if isinstance(node, Operation):
+            return self._operation(node, loops)
+        if isinstance(node, Choose):
+            options = list(enumerate(node.args[1:], 1))
+            return self.lower(_choice(node.args[0], options), loops)
+        if isinstance(node, Root):
+            return self._root(node, loops)
+        if node.is_Pow and not (node.exp.is_Rational and node.exp.q <= 2):
+            # Apart, since (dose / k)^n has no derivative through its base at a dose of 0.
+            factors = node.base.as_independent(*self.evaluator.varying & symbols_of(node.base), as_Add=False)
+            if all(self._is_non_negative(factor, loops) for factor in factors):
+                return self.lower(_by_logarithms(factors, node.exp), loops)
+        arguments = self._grouped(node, loops) if node.is_Add or node.is_Mul else node.args
+        return node.func(*(self.lower(argument, loops) for argument in arguments)) if node.args else node
+
+    def _grouped(self, node: Expr, loops: Loops) -> list[Expr]:
+        """Terms or factors, with those that can leave the loop together put together."""
+        indices = frozenset(loop.symbol for loop in loops)
+        groups: dict[tuple[frozenset[Symbol], bool], list[Expr]] = {}
+        alone = []
+        for argument in node.args:
+            used = symbols_of(argument) & indices
+            fixed = self.is_fixed(argument) and (bool(used) or not loops)
+            if (used == indices and not fixed) or (node.is_Mul and argument == -1):
+                alone.append(argument)
+            else:
+                groups.setdefault((used, fixed), []).append(argument)
+        if len(groups) == 1 and not alone:
+            return list(node.args)
+        return alone + [node.func(*group) for group in groups.values()]
+
+    def _is_non_negative(self, base: Expr, loops: Loops) -> bool:
+        if base.is_extended_nonnegative or not self.is_fixed(base):
+            return bool(base.is_extended_nonnegative)
+        return not np.any(self.evaluator.at(base, self.workspace.grid(loops)) < 0)
+
+    def _data(self, node: Expr, loops: Loops) -> Expr:
+        if not symbols_of(node):
+            return (
+                node
+                if node.is_Number
+                else sympy.Float(float(self.evaluator.at(node, self.workspace.grid(()))))
+            )
+        used = tuple(loop for loop in loops if loop.symbol in symbols_of(node))
+        is_lagged = isinstance(node, Element) and len(node.args) == 2 and len(used) > 1
+        if is_lagged and (index := self._affine(node.args[1], loops)) is not None:
+            return Element(node.args[0], index)  # y[t - k] needs no table of its own
+        own = self.workspace.loops(*(int(loop.high) for loop in used))
+        node = node.xreplace({a.symbol: b.symbol for a, b in zip(used, own, strict=True)})
+        if (node, own) not in self._columns:
+            grid = self.workspace.grid(own)
+            values = np.broadcast_to(self.evaluator.at(node, grid), grid.shape)
+            self._columns[node, own] = self.workspace.column(values)
+        return Element(self._columns[node, own], *(loop.symbol for loop in used))
+
+    def _affine(self, index: Expr, loops: Loops) -> Expr | None:
+        symbols = [loop.symbol for loop in loops]
+        constant, terms = index.as_independent(*symbols, as_Add=True) if symbols else (index, S.Zero)
+        linear = (term.as_coeff_Mul() for term in sympy.Add.make_args(terms))
+        if self.is_fixed(constant) and (terms == 0 or all(c.is_Integer and s in symbols for c, s in linear)):
+            return terms + int(
+                np.nan_to_num(self.evaluator.at(constant, self.workspace.grid(())), posinf=0, neginf=0)
+            )
+        return None
+
+    def _index(self, index: Expr, loops: Loops) -> Expr:
+        affine = self._affine(index, loops)
+        if affine is not None:
+            return affine
+        return self._data(index, loops) if self.is_fixed(index) else self.stored(index, loops)
+
+    def _tabulated(self, node: Expr, loops: Loops) -> Expr | None:
+        """If rows differ only in one whole number, such as a group, compute each case once and look it up."""
+        indices = frozenset(loop.symbol for loop in loops)
+        reads = (
+            p
+            for p in parts_of(node)
+            if isinstance(p, Element) and self.is_fixed(p) and symbols_of(p) & indices
+        )
+        key = next((read for read in reads if symbols_of(read) <= symbols_of(node)), None)
+        case = sympy.Dummy(integer=True)
+        if (
+            key is None
+            or row_count(loops) < 16
+            or symbols_of(general := node.xreplace({key: case})) & indices
+        ):
+            return None
+        values = self.evaluator.at(key, self.workspace.grid(loops))
+        low, count = np.min(values), np.ptp(values) + 1
+        if not (count <= row_count(loops) / 2 and np.all(values == np.floor(values))):
+            return None
+        (table,) = self.workspace.loops(int(count))
+        array = self._array(general.xreplace({case: table.symbol + int(low) - 1}), (table,))
+        return Element(array, self._index(key - int(low) + 1, loops))
+
+    def _gathered(self, body: Expr, loops: Loops) -> Expr:
+        """A loop that scatters adjoints cannot vectorise, so costly ones leave that to a loop of its own."""
+        if row_count(loops) < 32 or not is_costly(body):
+            return body
+
+        def gather(node: Expr) -> Expr:
+            reads = [part for part in parts_of(node) if isinstance(part, Element) and not self.is_fixed(part)]
+            if not any(
+                index.has(Element) and loops[-1].symbol in symbols_of(index)
+                for r in reads
+                for index in r.args
+            ):
+                return node
+            if is_costly(node) or not (node.is_Add or node.is_Mul or is_read(node)):
+                return node.func(*map(gather, node.args))
+            if node.could_extract_minus_sign():
+                return -gather(-node)
+            if (node, loops) not in self._gathers:
+                self._gathers[node, loops] = self.workspace.temporary([loop.high for loop in loops])
+                self._emit(self._gathers[node, loops], loops, node)
+            return Element(self._gathers[node, loops], *Rows(loops).indices)
+
+        return gather(body)
+
+    def _extent(self, node: Reduction, loops: Loops) -> tuple[int, bool]:
+        """The greatest number of terms, and whether some rows have fewer."""
+        low, high, longest = self.evaluator.span(node, self.workspace.grid(loops))
+        return longest, bool(np.any(high - low + 1 != longest))
+
+    def _is_unrolled(self, node: Reduction, loops: Loops) -> bool:
+        longest, ragged = self._extent(node, loops)
+        return (
+            longest <= (3 if ragged else MOST_UNROLLED)
+            and (longest - 1) * size_of(node.args[0]) <= MOST_UNROLLED_NODES
+        )
+
+    def _is_loop(self, node: Expr, loops: Loops) -> bool:
+        """Whether this is a sum that gets an inner loop of its own."""
+        if not isinstance(node, Total) or self.is_fixed(node) or self._is_unrolled(node, loops):
+            return False
+        return not is_prefix(node, Rows(loops).indices) and self._as_product(node, loops) is None
+
+    def _native(self, node: Expr, loops: Loops) -> Expr | None:
+        if not self._is_loop(node, loops) or any(loop.symbol not in symbols_of(node) for loop in loops):
+            return None
+        body, index, low, high = node.args
+        longest, ragged = self._extent(node, loops)
+        (inner,) = self.workspace.loops(longest, depth=len(loops))
+        body = self.lower(body.xreplace({index: inner.symbol + low - 1}), (*loops, inner))
+        return Total(
+            body, inner.symbol, 1, self._index(high - low + 1, loops) if ragged else longest, evaluate=False
+        )
+
+    def _as_product(self, node: Reduction, loops: Loops) -> Expr | None:
+        body, k, low, high = node.args
+        if len(loops) != 2 or low != 1 or not isinstance(node, Total):
+            return None
+        (i, _, rows), (j, _, columns) = loops
+        longest, ragged = self._extent(node, loops)
+        left, right = body.as_independent(j, as_Add=False)
+        if (
+            ragged
+            or min(rows, columns, longest) < BLAS_SIDE
+            or i in symbols_of(right)
+            or j not in symbols_of(right)
+        ):
+            return None
+        m, n = sympy.Dummy(integer=True), sympy.Dummy(integer=True)
+        first, second = (
+            Operand(left.xreplace({i: m}), m, rows, k, high),
+            Operand(right.xreplace({j: n}), k, high, n, columns),
+        )
+        return MatrixProduct(first, second, i, j)
+
+    def _reduction(self, node: Reduction, loops: Loops) -> Expr:
+        body, index, low, high = node.args
+        longest, ragged = self._extent(node, loops)
+        combine = type(node).combine
+
+        def term(position: Expr, guarded: bool) -> Expr:
+            value = body.xreplace({index: position + low - 1})
+            return Where(LessEqual(position, high - low + 1), value, node.identity) if guarded else value
+
+        if self._is_unrolled(node, loops):
+            terms = [term(S(position), ragged) for position in range(1, longest + 1)]
+            return self.lower(reduce(combine, terms) if terms else node.identity, loops)
+        if (product := self._as_product(node, loops)) is not None:
+            return self._operation(product, loops)
+        # A running total: row k + 1 of the array holds the first k terms.
+        prefix = is_prefix(node, Rows(loops).indices)
+        used = tuple(loop for loop in loops if loop.symbol in symbols_of(body if prefix else node))
+        lengths = [int(loop.high) for loop in used]
+        running = self.workspace.temporary([longest + 1, *lengths])
+        start, own = self.workspace.loops(*lengths), self.workspace.loops(longest, *lengths)
+        self._emit(running, start, node.identity, (S.One, *Rows(start).indices))
+        k, *at = Rows(own).indices
+        position = sympy.Dummy(integer=True)
+        renamed = {position: k} | {loop.symbol: symbol for loop, symbol in zip(used, at, strict=True)}
+        value = self.lower(term(position, ragged and not prefix).xreplace(renamed), own)
+        self._emit(running, own, combine(Element(running, k, *at), value), (k + 1, *at))
+        last = self._index(high - low + 2, loops) if prefix else S(longest + 1)
+        return Element(running, last, *(loop.symbol for loop in used))
+
+    def _operation(self, node: Operation, loops: Loops) -> Expr:
+        """One call for each row of the loops that the operands depend on."""
+        whole = node.func(*node.operands, evaluate=False)
+        batch = tuple(loop for loop in loops if loop.symbol in symbols_of(whole))
+        lengths = [int(loop.high) for loop in batch]
+        outer = self.workspace.loops(*lengths)
+        whole = whole.xreplace({a.symbol: b.symbol for a, b in zip(batch, outer, strict=True)})
+        operands = []
+        for operand in whole.args:
+            used = tuple(loop for loop in outer if loop.symbol in symbols_of(operand))
+            axes = self.workspace.loops(*map(self.evaluator.integer, operand.shape), depth=len(outer))
+            array = self._array(operand.at(*Rows(axes).indices), used + axes)
+            sizes = (part for loop in axes for part in (loop.symbol, loop.high))
+            operands.append(Operand(Element(array, *Rows(used + axes).indices), *sizes))
+        call = node.func(*operands, evaluate=False)
+        if (call, outer) not in self._arrays:
+            own = self.workspace.loops(*lengths, *map(int, call.shape))
+            self._arrays[call, outer] = self.workspace.temporary([loop.high for loop in own])
+            self._emit(self._arrays[call, outer], own, call)
+        indices = (self._index(index, loops) for index in node.indices)
+        return Element(self._arrays[call, outer], *Rows(batch).indices, *indices)
+
+    def _root(self, node: Root, loops: Loops) -> Expr:
+        unknown = node.args[2]
+
+        def visit(part: Expr) -> Expr:
+            if unknown not in symbols_of(part):
+                return self.lower(part, loops)
+            return part.func(*map(visit, part.args)) if part.args else part
+
+        return Root(*map(visit, node.args), evaluate=False)
+
+
+def _by_logarithms(factors: tuple[Expr, ...], power: Expr) -> Expr:
+    """A power of a product of factors that are not negative, in a form that vectorises."""
+    positive = sympy.Mul(*(Less(0, factor) for factor in factors))
+    of_zero = Where(Less(power, 0), S.Infinity, Equal(power, 0))
+    return Where(positive, sympy.exp(power * sympy.Add(*map(log_of, factors)), evaluate=False), of_zero)
+
+
+def _choice(index: Expr, options: list[tuple[int, Expr]]) -> Expr:
+    """A balanced tree of comparisons."""
+    if len(options) == 1:
+        return options[0][1]
+    middle = len(options) // 2
+    test = Equal(index, options[0][0]) if middle == 1 else LessEqual(index, options[middle - 1][0])
+    return Where(test, _choice(index, options[:middle]), _choice(index, options[middle:]))

@@ -1,0 +1,116 @@
+"""Terms that are quadratic in columns of data, such as a squared residual or a Mahalanobis distance.
+
+Their sum depends on the columns only through the cross products, which the rows of a QR factor share.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import sympy
+from sympy import Expr, Mul, S, Symbol
+
+from mhdsl.functions.primitive import Equal
+from mhdsl.ir.indexed import Choose, Operand, Total, symbols_of
+from mhdsl.ir.operations import LowerSolve, Solve
+from mhdsl.ir.steps import Loop
+
+MOST_EXPANDED = 64  # terms, when a product of sums is multiplied out
+
+Loops = tuple[Loop, ...]
+
+
+class Product(NamedTuple):
+    """data × parameters, summed over the loops."""
+
+    data: Expr
+    parameters: Expr
+    loops: Loops = ()
+    slot: Symbol = None  # the template's symbol that it adds to
+    around: Loops = ()  # the template's loops, at that symbol
+
+    @property
+    def axes(self) -> Loops:
+        """There is a column of data for each of their values."""
+        return tuple(loop for loop in self.around if loop.symbol in symbols_of(self.data)) + self.loops
+
+
+class Form(NamedTuple):
+    template: Expr  # homogeneous in its slots
+    products: list[Product]
+
+
+class QuadraticForms:
+    def __init__(
+        self, rows: frozenset[Symbol], is_fixed: Callable[[Expr], bool], is_constant: Callable[[Expr], bool]
+    ) -> None:
+        self.rows, self.is_fixed, self.is_constant = rows, is_fixed, is_constant
+
+    def find(self, node: Expr, degree: int = 2, around: Loops = ()) -> Form | None:
+        """The node as a homogeneous polynomial of this degree in columns of data."""
+        if symbols_of(node).isdisjoint(self.rows):
+            return None
+        if degree == 1 and (node.is_Add or self.is_fixed(node)):
+            return self._linear(node, around)
+        if node.is_Mul:
+            return self._among_factors(node.args, degree, around)
+        if node.is_Pow and node.exp == degree == 2 and (form := self.find(node.base, 1, around)):
+            return form._replace(template=form.template**2)
+        if isinstance(node, Total) and all(map(self.is_constant, node.args[2:])):
+            form = self.find(node.args[0], degree, (*around, Loop(*node.args[1:])))
+            return form and form._replace(template=Total(form.template, *node.args[1:]))
+        if degree == 1 and isinstance(node, LowerSolve | Solve):
+            matrix, right = node.operands
+            loops = tuple(Loop(k, S.One, length) for k, length in zip(right.bound, right.shape, strict=True))
+            if form := self.find(right.args[0], 1, around + loops):
+                solved = node.func(matrix, Operand(form.template, *right.args[1:]), *node.indices)
+                return form._replace(template=solved)
+        return None
+
+    def _among_factors(self, factors: tuple[Expr, ...], degree: int, around: Loops) -> Form | None:
+        for degrees in ([degree], [1, 1])[: 1 + bool(degree == 2 and around)]:
+            found = ((k, self.find(factor, degrees[0], around)) for k, factor in enumerate(factors))
+            forms = dict(itertools.islice(((k, form) for k, form in found if form), len(degrees)))
+            if len(forms) == len(degrees):
+                template = Mul(*(forms[k].template if k in forms else f for k, f in enumerate(factors)))
+                return Form(template, [product for form in forms.values() for product in form.products])
+        return None
+
+    def _linear(self, node: Expr, around: Loops) -> Form:
+        slot = sympy.Dummy(real=True)
+        alike: dict[tuple[Expr, Loops], Expr] = {}
+        for product in self._products(node):
+            key = product.parameters, product.loops
+            alike[key] = alike.get(key, S.Zero) + product.data
+        return Form(slot, [Product(data, *key, slot, around) for key, data in alike.items()])
+
+    def _products(self, node: Expr) -> list[Product]:
+        """The node as a sum of products of data and of parameters."""
+        if self.is_fixed(node):
+            return [Product(node, S.One)]
+        if symbols_of(node).isdisjoint(self.rows):
+            return [Product(S.One, node)]
+        if node.is_Add:
+            return [product for term in node.args for product in self._products(term)]
+        if isinstance(node, Total) and all(map(self.is_constant, node.args[2:])):
+            loop = Loop(*node.args[1:])
+            return [p._replace(loops=(loop, *p.loops)) for p in self._products(node.args[0])]
+        if isinstance(node, Choose) and self.is_fixed(node.args[0]):
+            options = ((Equal(node.args[0], k), option) for k, option in enumerate(node.args[1:], 1))
+            return [
+                p._replace(data=p.data * test) for test, option in options for p in self._products(option)
+            ]
+        if node.is_Mul:
+            factors = [self._products(factor) for factor in node.args]
+            summed = sum(any(product.loops for product in factor) for factor in factors)
+            if math.prod(map(len, factors)) <= MOST_EXPANDED and summed <= 1:
+                return [_multiplied(chosen) for chosen in itertools.product(*factors)]
+        return [Product(S.One, node)]
+
+
+def _multiplied(products: tuple[Product, ...]) -> Product:
+    data, parameters = Mul(*(p.data for p in products)), Mul(*(p.parameters for p in products))
+    return Product(data, parameters, tuple(loop for p in products for loop in p.loops))

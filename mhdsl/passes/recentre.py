@@ -1,0 +1,168 @@
+"""Coordinates that take the funnel out of a location-scale prior.
+
+Let x have location m and scale s, and let the rest of the model act on it like a Normal likelihood
+with some centre and precision. Given m and s, z = (x - m) / s then has standard deviation
+r = 1 / sqrt(1 + precision s²) and mean r² s precision (centre - m). The sampler moves u = (z - mean) / r.
+Precision 0 is the usual non-centring, and a large one is nearly centred. Any values give the same
+posterior, so warm-up is free to fit them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import sympy
+from sympy import Expr, S, Symbol, exp, log, oo, pi
+
+from mhdsl.functions.primitive import Where
+from mhdsl.ir.array import cholesky
+from mhdsl.ir.indexed import Element, Total, new_index, symbols_of
+from mhdsl.ir.stable import stabilise
+from mhdsl.ir.steps import Step
+from mhdsl.model.distributions import REAL_LINE, Changed, Distribution, Mixture, Named, Truncated
+from mhdsl.passes.blocks import Block
+from mhdsl.passes.joint import Joint, Term
+from mhdsl.sampling.target import shift_and_spread
+
+# A setting: at 0 the coordinates are those that `derive` prints.
+ENABLED = sympy.Dummy("recentred", real=True)
+WIDEST_CONTAMINATION = 10  # times the narrowest scale of a mixture; beyond it, that one is a spike
+
+
+@dataclass(frozen=True)
+class Recentred:
+    """A block whose coordinates are recentred."""
+
+    block: Block  # as sampled
+    printed: Symbol  # the array of the coordinates that `derive` prints
+    location: Expr
+    scale: Expr
+    precision: Symbol
+    centre: Symbol
+
+
+@dataclass(frozen=True)
+class _Form:
+    location: Expr
+    scale: Expr
+    log_density: Expr  # of _Z
+    replaces: tuple[str, ...] = ("density", "jacobian")
+    keeps_z: bool = False  # later elements read z
+
+
+_Z = sympy.Dummy("z", real=True)
+_STANDARD_NORMAL = -(_Z**2) / 2 - log(2 * pi) / 2
+
+
+def recentred(joint: Joint) -> tuple[Joint, list[Recentred]]:
+    """`joint` has not been inlined."""
+    fixed_points = {block.coordinate for block in joint.blocks if block.integer}
+    proposed = {proposal.variable.symbol for proposal in joint.model.proposals}
+    arrays: dict[Symbol, list[Symbol]] = {}
+    blocks, steps, terms, priors = [], list(joint.steps), list(joint.terms), []
+    for block in joint.blocks:
+        site, printed = block.site, block.coordinate
+        names = ("raw", "precision", "centre", "z")
+        raw, precision, centre, z = arrays.get(printed) or [
+            sympy.Dummy(f"{n}_{printed.name}", real=True) for n in names
+        ]
+        form = None if site.via or site.variable.symbol in proposed else _form(block, z, joint)
+        inputs = [] if form is None else [form.location.xreplace({z: sympy.Dummy()}), form.scale]
+        if (
+            form is None
+            or all(map(joint.evaluator.is_fixed, inputs))
+            or (fixed_points and fixed_points & joint.ancestors(inputs))
+        ):
+            blocks.append(block)
+            continue
+        arrays[printed] = [raw, precision, centre, z]
+        u, weight, target = (Element(array, *block.indices) for array in (raw, precision, centre))
+        shift, spread = shift_and_spread(form.location, form.scale, weight, target, S.Half)
+        standard = Where(ENABLED, shift + spread * u, (u - form.location) / form.scale)
+        if form.keeps_z:
+            steps.append(Step(z, block.indices, block.rows, standard, site.span))
+            standard = Element(z, *block.indices)
+        value = Where(
+            ENABLED, form.location + form.scale * (standard if form.keeps_z else shift + spread * u), u
+        )
+        steps.append(Step(printed, block.indices, block.rows, value, site.span))
+        log_slope = Where(ENABLED, -log(1 + weight * form.scale**2, evaluate=False) / 2, -log(form.scale))
+        terms = [term for term in terms if not (term.site is site and term.kind in form.replaces)]
+        terms.append(
+            Term("density", block.rows, form.log_density.xreplace({_Z: standard}) + log_slope, site.span)
+        )
+        blocks.append(replace(block, coordinate=raw))
+        priors.append(Recentred(blocks[-1], printed, form.location, form.scale, precision, centre))
+    if not priors:
+        return joint, []
+    shapes = {own: joint.shapes[printed] for printed, group in arrays.items() for own in group} | {
+        ENABLED: ()
+    }
+    stored = joint.stored | set(arrays) | set(shapes)
+    changed = replace(joint, blocks=tuple(blocks), steps=tuple(steps), terms=tuple(terms))
+    return replace(changed, shapes=joint.shapes | shapes, stored=stored), priors
+
+
+def _form(block: Block, z: Symbol, joint: Joint) -> _Form | None:
+    site, distribution = block.site, block.site.distribution
+    if isinstance(distribution, Named) and distribution.name == "MvNormal" and site.structure is None:
+        # Element k, given those before it.
+        mean, factor = distribution.arguments[0], cholesky(distribution.arguments[1])
+        k, m = site.event[0].symbol - site.event[0].low + 1, new_index("m")
+        earlier = Total(factor.at(k, m) * site.along_event(Element(z, *site.indices)).at(m), m, 1, k - 1)
+        return _Form(mean.at(k) + earlier, factor.at(k, k), _STANDARD_NORMAL, keeps_z=True)
+    if isinstance(distribution, Named) and distribution.name == "Normal" and site.structure == "sum_to_zero":
+        is_exchangeable = site.event[0].symbol not in symbols_of(distribution.dependencies)
+        if site.structure_normaliser != 0 and is_exchangeable:
+            return _Form(
+                S.Zero, distribution.arguments[1], _STANDARD_NORMAL, ("density", "jacobian", "normaliser")
+            )
+    if (
+        block.transform is None
+        or distribution.shape
+        or (found := _location_scale(distribution, site.support)) is None
+    ):
+        return None
+    location, scale = map(S, found)
+    x = location + scale * _Z
+    own = distribution.log_kernel(block.transform.inverse(x)) + block.transform.log_jacobian(x) + log(scale)
+    own = stabilise(own)
+    # On the log scale, an unknown shape would move the location too.
+    if site.support != REAL_LINE and scale == 1 and not joint.evaluator.is_fixed(sympy.expand_log(own)):
+        return None
+    return _Form(location, scale, own)
+
+
+def _location_scale(distribution: Distribution, support: tuple[Expr, Expr]) -> tuple[Any, Any] | None:
+    """Of the default coordinate."""
+    if isinstance(distribution, Named):
+        declared = distribution.family.location_scale
+        return declared(*distribution.arguments) if declared and support == distribution.support else None
+    if isinstance(distribution, Mixture):
+        return _narrowest([_location_scale(component, support) for component in distribution.components])
+    if isinstance(distribution, Truncated) and support == (0, oo) and distribution.inner.support == REAL_LINE:
+        found = _location_scale(distribution.inner, REAL_LINE)
+        return (log(found[1]), 1) if found and found[0] == 0 else None
+    if (
+        isinstance(distribution, Changed)
+        and support == (0, oo)
+        and stabilise(distribution.mapped(exp(_Z))) == _Z
+    ):
+        return _location_scale(distribution.inner, REAL_LINE)
+    return None
+
+
+def _narrowest(components: list[tuple[Any, Any] | None]) -> tuple[Any, Any] | None:
+    """Of components that have one location, if it can be told which that is."""
+    found = [(S(location), S(scale)) for location, scale in filter(None, components)]
+    if len(found) < len(components) or len({location for location, _ in found}) > 1:
+        return None
+    location, scales = found[0][0], [scale for _, scale in found]
+    ratios = [scale / scales[0] for scale in scales]
+    if not all(ratio.is_number for ratio in ratios):
+        known = [scale for scale in scales if scale.is_number]
+        return (location, min(known)) if known else None
+    if location.is_number and max(ratios) > WIDEST_CONTAMINATION * min(ratios):
+        return None  # a spike that stays put; the draws in its slab mix better centred
+    return location, scales[ratios.index(min(ratios))]

@@ -1,0 +1,115 @@
+"""The arrays and loop indices of a program being lowered. Every loop runs from 1 to a known length."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import Expr, S, Symbol
+
+from mhdsl.ir.evaluator import Evaluator
+from mhdsl.ir.grid import Grid
+from mhdsl.ir.indexed import Element, symbols_of
+from mhdsl.ir.stable import stabilise
+from mhdsl.ir.steps import Loop, Rows, Step
+
+Loops = tuple[Loop, ...]
+
+
+def row_count(loops: Sequence[Loop]) -> int:
+    return math.prod(int(loop.high) for loop in loops)
+
+
+def substituted(step: Step, loops: Loops, values: dict[Symbol, Expr]) -> Step:
+    indices = tuple(index.xreplace(values) for index in step.indices)
+    return replace(step, indices=indices, rows=Rows(loops), body=step.body.xreplace(values))
+
+
+class Workspace:
+    def __init__(self, evaluator: Evaluator) -> None:
+        self.evaluator = evaluator.branch()
+        self.is_fixed = self.evaluator.is_fixed
+        self._indices: dict[tuple[int, int], Symbol] = {}
+        self._signed: dict[Symbol, Symbol] = {}
+        self._count = 0
+
+    def loops(self, *lengths: int, depth: int = 0) -> Loops:
+        """Loops of the same depth and length share an index, so that equal work is recognised."""
+        keys = list(enumerate(lengths, depth))
+        for key in keys:
+            if key not in self._indices:
+                self._indices[key] = sympy.Dummy(f"i{key[0]}", integer=True, positive=True)
+        return tuple(Loop(self._indices[key], S.One, S(key[1])) for key in keys)
+
+    def grid(self, loops: Loops) -> Grid:
+        return self.evaluator.grid(Rows(loops))
+
+    def column(self, values: Any, **assumptions: bool) -> Symbol:
+        """An array of data."""
+        symbol = self._new("column", **assumptions)
+        self.evaluator.values[symbol] = np.asarray(values, float)
+        return symbol
+
+    def temporary(self, shape: Sequence[Expr]) -> Symbol:
+        symbol = self._new("temporary")
+        self.evaluator.shapes[symbol] = tuple(map(S, shape))
+        self.evaluator.varying.add(symbol)
+        return symbol
+
+    def _new(self, kind: str, **assumptions: bool) -> Symbol:
+        self._count += 1
+        return sympy.Dummy(f"{kind}{self._count:05}", real=True, **assumptions)
+
+    def with_signs(self, expression: Expr) -> Expr:
+        """Tell SymPy which data is positive: logs then split, and some guards vanish."""
+        if not any(part.is_Pow and not part.exp.is_Integer for part in expression.atoms(sympy.Pow)) and not (
+            expression.has(sympy.log, S.NegativeInfinity)
+        ):
+            return expression
+        data = [
+            s for s in symbols_of(expression) if self.is_fixed(s) and not s.is_positive and self._is_array(s)
+        ]
+        for symbol in sorted(set(data) - self._signed.keys(), key=Symbol.sort_key):
+            values = self.evaluator.array(symbol)
+            least = np.fmin.reduce(values, None, initial=np.inf)
+            sign = {"positive" if least > 0 else "nonnegative": True, "integer": symbol.is_integer}
+            self._signed[symbol] = (
+                symbol if least < 0 or np.isinf(values).any() else self.column(values, **sign)
+            )
+        return stabilise(expression.xreplace({symbol: self._signed[symbol] for symbol in data}))
+
+    def _is_array(self, symbol: Symbol) -> bool:
+        return symbol in self.evaluator.values or symbol in self.evaluator.steps
+
+    def rectangular(self, step: Step) -> Step | None:
+        """The step over plain loops, or None if it has no rows. Chosen rows become columns of indices."""
+        grid = self.evaluator.grid(step.rows)
+        if not grid.size:
+            return None
+        if not step.rows.rectangular:
+            return substituted(step, *self.listing(grid))
+        longer = iter(self.loops(*(length for length in grid.shape if length > 1)))
+        loops, values = [], {}
+        for loop, length in zip(step.rows.loops, grid.shape, strict=True):
+            loops += [next(longer)] if length > 1 else []
+            values[loop.symbol] = (
+                (loops[-1].symbol if length > 1 else S.One) + self.evaluator.integer(loop.low) - 1
+            )
+        return substituted(step, tuple(loops), values)
+
+    def listing(self, grid: Grid) -> tuple[Loops, dict[Symbol, Expr]]:
+        """One loop over the rows of a grid, and each of the grid's indices in terms of it."""
+        loops = self.loops(grid.size) if grid.size > 1 else ()
+        values = {}
+        for index, known in grid.indices.items():
+            flat = grid.flat(known)
+            steps = np.diff(flat)
+            if not loops or np.all(steps == steps[0]):
+                values[index] = S(int(flat[0])) + (int(steps[0]) * (loops[0].symbol - 1) if loops else 0)
+            else:
+                values[index] = Element(self.column(flat, integer=True), loops[0].symbol)
+        return loops, values

@@ -1,0 +1,94 @@
+"""A compiled density: all that the compiler hands to the samplers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+# Compiled functions are C functions of five pointers to doubles and one 64-bit integer:
+#     double density(position, gradient, data, settings, scratch, mode)
+# They write only to `gradient` and `scratch`. A scratch array starts as zeros and belongs to one thread.
+VALUES = 0  # leave the parameters, on the user's scale, at the start of `scratch`
+DENSITY = 1  # also return the log density; `gradient` is overwritten with no meaning
+GRADIENT = 2  # also fill `gradient`
+PROBE = 3  # also leave in `scratch` what a target's `recentring` reads
+
+
+class Compiled(Protocol):
+    """Machine code that lives as long as this object does, such as a Numba `cfunc`."""
+
+    @property
+    def address(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A user's own proposal for some coordinates.
+
+    `function(position, candidate, data, settings, scratch, 0)` finds uniform (0, 1) variates at
+    `coordinates` in `candidate`, and a copy of `position` elsewhere. It replaces the variates with
+    the proposed coordinates, and returns the log Hastings ratio.
+    """
+
+    name: str
+    function: Compiled
+    coordinates: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Spikes:
+    """Narrow parts of a prior, as in a spike and slab. Each array has an entry for each spike."""
+
+    coordinates: NDArray[np.intp]
+    centers: Floats
+    widths: Floats
+    reaches: Floats  # how far from the centre the rest of that prior lies
+
+
+def shift_and_spread(
+    location: Any, scale: Any, precision: Any, centre: Any, half: Any = 0.5
+) -> tuple[Any, Any]:
+    """The mean and standard deviation of z (see `passes.recentre`), in SymPy or in NumPy."""
+    variance_ratio = 1 + precision * scale**2
+    return scale * precision * (centre - location) / variance_ratio, variance_ratio**-half
+
+
+class Recentring(Protocol):
+    """Coordinates of group effects that warm-up may improve, by changing the target's settings."""
+
+    def refit(self, settings: Floats, positions: Floats, gradients: Floats) -> tuple[Floats, Floats]:
+        """Better settings for these warm-up draws (one a row), and the same draws in the new coordinates."""
+
+
+@dataclass(frozen=True)
+class Target:
+    density: Compiled
+    dimension: int  # continuous coordinates
+    data: Floats
+    settings: Floats  # to begin with; draws have meaning only beside the settings that made them
+    scratch_size: int  # enough for the density and for every proposal
+    starts: Floats  # dispersed positions, one a row, from the priors where they are proper
+    integers: int = 0  # whole-number coordinates after the continuous ones; their gradient is 0
+    cost: float = 100.0  # of one gradient, very roughly in nanoseconds, counted from the code
+    has_gradient: bool = True
+    has_walls: bool = False  # the density is -inf on part of the space, by design
+    log_concave: bool = False  # proved, so there is one mode
+    mode_starts: Floats | None = None  # positions that the model's structure suggests for separate modes
+    spikes: Spikes | None = None
+    proposals: tuple[Proposal, ...] = ()
+    recentring: Recentring | None = None
+    # The error to raise when no start has a finite density, given one that has not.
+    explain: Callable[[Floats], Exception] | None = None
+    # Machine code cannot raise. A density that calls Python keeps its exception for this to raise.
+    raise_pending: Callable[[], None] = lambda: None
+
+    @property
+    def size(self) -> int:
+        """The length of a position, and of a gradient."""
+        return self.dimension + self.integers
