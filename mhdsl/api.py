@@ -272,7 +272,7 @@ class Model(Density):
         return export(self)
 
 
-def _morpher(target: Target, morph: Morph, scale: Floats | None = None) -> Any:
+def _morpher(target: Target, morph: Morph) -> Any:
     from mhdsl.codegen.morph import morphed
 
-    return morphed(target, morph, scale)
+    return morphed(target, morph)

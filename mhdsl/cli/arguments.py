@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 COUNT = click.IntRange(min=1)
-MORPH_FIELDS = ("b", "r", "p", "center")
+MORPH_FIELDS = ("b", "r", "p", "center", "scale")
 
 seed_option = click.option(
     "--seed", type=click.IntRange(min=0), metavar="S", help="Repeat an earlier result."
@@ -138,6 +138,6 @@ def _morph(text: str) -> Any:
     fields = _assignments([text]) if "=" in text else {}
     if not fields or not set(fields) <= set(MORPH_FIELDS):
         raise click.BadParameter(f"give `auto`, `none`, or values for some of {', '.join(MORPH_FIELDS)}")
-    if any(isinstance(value, list) for name, value in fields.items() if name != "center"):
-        raise click.BadParameter("only `center` may be a list")
+    if any(isinstance(value, list) for name, value in fields.items() if name in ("b", "r", "p")):
+        raise click.BadParameter("only `center` and `scale` may be lists")
     return mhdsl.Morph(**{name: numbers(value, "--morph") for name, value in fields.items()})

@@ -55,7 +55,8 @@ def _density() -> Function:
 class _Maps:
     """The morphed density's code and data, and the maps between γ and β."""
 
-    def __init__(self, target: Target, morph: Morph, scale: Floats) -> None:
+    def __init__(self, target: Target, morph: Morph) -> None:
+        scale = morph.scale_in(target.dimension)
         self._original, self._center = target, morph.center_in(target.dimension)
         self._scale, self._transposed = np.array(scale, order="C"), np.array(scale.T, order="C")
         wrapping = Wrapping(
@@ -93,16 +94,13 @@ class _Maps:
         return gammas
 
 
-def morphed(target: Target, morph: Morph, scale: Floats | None = None) -> MorphedTarget:
-    """The density of γ, where the target's position is β = morph.center + scale @ h(γ).
-
-    The scale is a matrix, a vector for a diagonal one, or None for 1. The result's `maps` go both ways.
-    """
+def morphed(target: Target, morph: Morph) -> MorphedTarget:
+    """The density of γ, which the morph takes to the target's position β. Its `maps` go both ways."""
     if not target.dimension:
         raise Error("a morph acts on continuous parameters, and the model has none")
     if target.proposals:
         raise Error("a morph mixes all the coordinates, so it cannot be combined with `propose`")
-    maps = _Maps(target, morph, np.ones(target.dimension) if scale is None else scale)
+    maps = _Maps(target, morph)
     explain = target.explain
     changes: dict[str, Any] = {
         "starts": maps.from_original(target.starts),
@@ -113,4 +111,4 @@ def morphed(target: Target, morph: Morph, scale: Floats | None = None) -> Morphe
         "spikes": None,
         "explain": explain and (lambda gamma: explain(maps.to_original(gamma[None])[0][0])),
     }
-    return MorphedTarget(**vars(maps.wrapped) | changes, morph=morph, scale=scale, maps=maps)
+    return MorphedTarget(**vars(maps.wrapped) | changes, morph=morph, maps=maps)

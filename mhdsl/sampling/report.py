@@ -29,9 +29,9 @@ def describe_run(warm: WarmUp, draws: Draws, thin: int, seed: int, seconds: dict
         name: draws.statistic(name).astype(TYPES.get(name, np.float64), copy=False) for name in names
     }
     modes = warm.scattered if warm.atlas is None else warm.atlas.real_peaks
-    morph = morph_scale = None
+    morph = None
     if isinstance(target, MorphedTarget):
-        morph, morph_scale = target.morph, target.scale
+        morph = target.morph
         rows, log_jacobians = target.maps.to_original(positions.reshape(-1, target.size))
         positions = rows.reshape(positions.shape)
         statistics["lp"] = statistics["lp"] - log_jacobians.reshape(positions.shape[:2])
@@ -48,14 +48,13 @@ def describe_run(warm: WarmUp, draws: Draws, thin: int, seed: int, seconds: dict
         modes=modes,
         seconds=seconds,
         morph=morph,
-        morph_scale=morph_scale,
     )
 
 
 def _notes(warm: WarmUp, thin: int, statistics: dict[str, NDArray[Any]]) -> Iterator[str]:
     target, tuning = warm.ensemble.target, warm.tuning
     if isinstance(target, MorphedTarget):
-        reason = "" if target.scale is None else f" to lighten its tails, {_placing(target, target.scale)}"
+        reason = f" to lighten its tails, {_placing(target)}" if warm.options.morph == "auto" else ""
         yield f"The target was morphed ({target.morph or 'shifted'}){reason}."
     if warm.atlas is not None and warm.atlas.real_peaks is not None:
         modes = "modes of the morphed density" if isinstance(target, MorphedTarget) else "modes"
@@ -73,9 +72,10 @@ def _notes(warm: WarmUp, thin: int, statistics: dict[str, NDArray[Any]]) -> Iter
         yield f"Proposals rejected because the density there was NaN or infinite: {invalid:,}."
 
 
-def _placing(target: MorphedTarget, scale: Floats) -> str:
+def _placing(target: MorphedTarget) -> str:
     if target.dimension > MOST_SHOWN:
         return "centred and scaled in warm-up"
+    scale = target.morph.scale_in(target.dimension)
     widths = scale if scale.ndim == 1 else np.linalg.norm(scale, axis=1)
     center, width = (", ".join(f"{x:.4g}" for x in row) for row in (target.morph.center, widths))
     return f"with centre ({center}) and scale ({width}) from warm-up"

@@ -49,9 +49,7 @@ class Run:
     modes: Floats | None = None  # separate modes of real mass, one a row, if several were found
     interrupted: bool = False
     seconds: dict[str, float] = field(default_factory=dict)
-    # The chains ran on γ, where position = morph.center + morph_scale @ h(γ). No scale means 1.
-    morph: Morph | None = None
-    morph_scale: Floats | None = None  # a matrix, or a vector for a diagonal one
+    morph: Morph | None = None  # the chains ran on γ, which this takes to `positions`
 
 
 # Given the run so far: how many times its length is probably needed. At most 1 means enough.

@@ -81,7 +81,7 @@ def runaway(ensemble: Ensemble, outset: Floats) -> int | None:
     return int(np.abs(rays[endless.argmax()]).argmax()) if endless.any() else None
 
 
-def fitted_morph(wanted: Morph, frame: Frame, positions: Floats, df: float) -> tuple[Morph, Floats]:
+def fitted_morph(wanted: Morph, frame: Frame, positions: Floats, df: float) -> Morph:
     """The wanted maps with their centre, radius and scale set by warm-up draws that may have no variance."""
     free = positions.shape[1]
     center = np.median(positions, axis=0)
@@ -103,4 +103,4 @@ def fitted_morph(wanted: Morph, frame: Frame, positions: Floats, df: float) -> t
         bulk = math.sqrt(free - 0.55)
         scale /= bulk
     radius = round(bulk + 2, 1) if wanted.is_polynomial else None
-    return Morph(1.0 if wanted.is_exponential else None, radius, wanted.p, center), scale
+    return Morph(1.0 if wanted.is_exponential else None, radius, wanted.p, center, scale)

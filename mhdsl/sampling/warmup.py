@@ -231,8 +231,8 @@ class WarmUp:
         if wanted is None or self.options.morpher is None:
             return
         old = self.ensemble
-        morph, scale = fitted_morph(wanted, old.frame, self._pooled(draws)[0], self.tails.df)
-        target = self.options.morpher(replace(old.target, settings=old.settings), morph, scale)
+        morph = fitted_morph(wanted, old.frame, self._pooled(draws)[0], self.tails.df)
+        target = self.options.morpher(replace(old.target, settings=old.settings), morph)
         self.ensemble = Ensemble(target, len(old.chains), old.generator, old.workers)
         self.ensemble.is_smooth = old.is_smooth
         self.ensemble.move_to(target.maps.from_original(old.positions))

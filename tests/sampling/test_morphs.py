@@ -1,6 +1,7 @@
 """Morphs: their densities against R's mcmc package, their gradients, and sampling through them."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -39,12 +40,12 @@ def test_a_morphed_t_has_the_density_that_r_gives(morph, gamma, expected, target
 
 
 @pytest.mark.parametrize(
-    "scale", [None, np.array([2, 0.5, 3.0]), np.array([[1, 0, 0], [2, 3, 0], [0.5, -1, 0.2]])]
+    "scale", [1, np.array([2, 0.5, 3.0]), np.array([[1, 0, 0], [2, 3, 0], [0.5, -1, 0.2]])]
 )
 @pytest.mark.parametrize("morph", MORPHS, ids=str)
 def test_the_jacobian_gradient_and_inverse_agree_with_finite_differences(morph, scale, targets):
     original = targets.student(4, 3)
-    target = morphed(original, morph, scale)
+    target = morphed(original, replace(morph, scale=scale))
     for gamma in np.array([[0, 0, 0], [0.3, -0.2, 0.1], [1, 1, -1.5]]):
         steps = gamma + 1e-6 * np.r_[np.eye(3), -np.eye(3)]
         (beta,), _ = target.maps.to_original(gamma[None])
@@ -71,8 +72,12 @@ def test_the_printed_jacobians_add_up_to_the_compiled_one(targets):
 
 
 @pytest.mark.parametrize(
-    "constants", [{"b": 0}, {"r": -1}, {"p": 2}, {"b": math.nan}, {"b": "1"}, {"center": [[1]]}]
-)
+    "constants",
+    [
+        {"b": 0}, {"r": -1}, {"p": 2}, {"b": math.nan}, {"b": "1"}, {"center": [[1]]}, {"center": []},
+        {"scale": 0}, {"scale": [1, -1]}, {"scale": [[1, 2], [2, 4]]}, {"scale": [[1, 2]]}, {"scale": "wide"},
+    ],
+)  # fmt: skip
 def test_bad_constants_are_refused(constants):
     with pytest.raises(Error, match=f"`{next(iter(constants))}`"):
         Morph(**constants)
