@@ -65,7 +65,7 @@ def sample(
         raise click.UsageError("--resume needs --out, beside which the checkpoint is kept")
     file = None
     if out is not None:
-        from mhdsl.results.files import SUFFIXES
+        from mhdsl.results.fit import SUFFIXES
 
         file = arguments.destination(out, SUFFIXES, [path, *data])
         options["checkpoint"] = _checkpoint(file)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from mhdsl.errors import Error
 from mhdsl.results import extras
-from mhdsl.results.fit import Fit
+from mhdsl.results.inference import Inference
 from mhdsl.results.naming import unused_name
 from mhdsl.results.posterior import Axis, Quantity
 from mhdsl.results.stored import FORMAT, FORMAT_ATTRIBUTE, RECORD_ATTRIBUTE, SAMPLE_DIMENSIONS, stored_names
@@ -30,7 +30,7 @@ MOST_DOUBLE_PRECISION_VALUES = 10_000_000  # a larger log likelihood is kept in 
 class _Groups:
     """Variables by group. A dimension's name means the same labels in every group."""
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Inference) -> None:
         self._fit = fit
         dataset = fit.posterior.inputs().dataset
         arrays = dict.fromkeys(name for name in dataset.values if name not in dataset.sizes)
@@ -59,7 +59,7 @@ class _Groups:
         return name
 
 
-def to_datatree(fit: Fit, keep: Sequence[str] | None) -> xarray.DataTree:
+def to_datatree(fit: Inference, keep: Sequence[str] | None) -> xarray.DataTree:
     import xarray
 
     contents = _contents(fit, keep).items()
@@ -68,7 +68,7 @@ def to_datatree(fit: Fit, keep: Sequence[str] | None) -> xarray.DataTree:
     )
 
 
-def write_netcdf(fit: Fit, keep: Sequence[str] | None, path: Path) -> None:
+def write_netcdf(fit: Inference, keep: Sequence[str] | None, path: Path) -> None:
     """The file that xarray would write, without the second that it takes to import."""
     import h5netcdf
     import h5py
@@ -87,7 +87,7 @@ def write_netcdf(fit: Fit, keep: Sequence[str] | None, path: Path) -> None:
                     variable.attrs["dtype"] = "bool"
 
 
-def _contents(fit: Fit, keep: Sequence[str] | None) -> dict[str, tuple[Group, dict[str, Any]]]:
+def _contents(fit: Inference, keep: Sequence[str] | None) -> dict[str, tuple[Group, dict[str, Any]]]:
     """Each group, with its attributes."""
     from importlib import metadata
 
@@ -122,7 +122,7 @@ def _contents(fit: Fit, keep: Sequence[str] | None) -> dict[str, tuple[Group, di
     return {"/": ({}, root), **{name: (group, provenance) for name, group in groups.groups.items()}}
 
 
-def _add_observations(groups: _Groups, fit: Fit) -> dict[str, tuple[str, str | None]]:
+def _add_observations(groups: _Groups, fit: Inference) -> dict[str, tuple[str, str | None]]:
     """Returns, for each log likelihood that was left out, the reason and its hint."""
     omissions = {}
     replicates = extras.replicates(fit)
@@ -143,7 +143,7 @@ def _add_observations(groups: _Groups, fit: Fit) -> dict[str, tuple[str, str | N
     return omissions
 
 
-def _add_inputs(groups: _Groups, fit: Fit) -> dict[str, Any]:
+def _add_inputs(groups: _Groups, fit: Inference) -> dict[str, Any]:
     """The data that is not among the observations. Returns what makes it a `Dataset` again."""
     inputs, observed = fit.posterior.inputs(), {quantity.name for quantity in extras.observed_quantities(fit)}
     dataset = inputs.dataset
@@ -176,7 +176,7 @@ def _labels(axis: Axis) -> NDArray[Any]:
     return labels.astype(str) if labels.dtype == object else labels  # ids beyond 64 bits
 
 
-def _record(fit: Fit, kept: Sequence[Quantity]) -> dict[str, Any]:
+def _record(fit: Inference, kept: Sequence[Quantity]) -> dict[str, Any]:
     posterior, run, page = fit.posterior, fit.run, fit.derivation
     quantities = [*kept, *extras.observed_quantities(fit)]
     return {

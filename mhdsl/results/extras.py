@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mhdsl.errors import Error
-from mhdsl.results.fit import Fit
+from mhdsl.results.inference import Inference
 from mhdsl.results.posterior import Quantity
 
 MOST_REPLICATED_VALUES = 2_000_000
 MOST_LIKELIHOOD_VALUES = 100_000_000
 
 
-def observed_quantities(fit: Fit) -> list[Quantity]:
+def observed_quantities(fit: Inference) -> list[Quantity]:
     return [quantity for quantity in fit.posterior.quantities.values() if quantity.role == "observed"]
 
 
@@ -26,7 +26,7 @@ def spread_draws(length: int, count: int) -> NDArray[np.intp]:
     return np.arange(count) * length // max(count, 1)
 
 
-def replicates(fit: Fit) -> Mapping[str, NDArray[Any]]:
+def replicates(fit: Inference) -> Mapping[str, NDArray[Any]]:
     """Replicated data for `spread_draws` of each chain. Empty if the model cannot be simulated."""
     size = sum(quantity.size for quantity in observed_quantities(fit))
     if not (size and fit.draws):
@@ -40,7 +40,7 @@ def replicates(fit: Fit) -> Mapping[str, NDArray[Any]]:
         return {}
 
 
-def log_likelihood(fit: Fit, name: str) -> NDArray[Any]:
+def log_likelihood(fit: Inference, name: str) -> NDArray[Any]:
     """(chains, draws, observations)."""
     values = fit.chains * fit.draws * sum(quantity.size for quantity in observed_quantities(fit))
     if values > MOST_LIKELIHOOD_VALUES:
@@ -52,7 +52,7 @@ def log_likelihood(fit: Fit, name: str) -> NDArray[Any]:
     return fit.posterior.log_likelihood(name, fit.run)
 
 
-def unconstrained(fit: Fit, name: str) -> tuple[str, NDArray[Any]] | None:
+def unconstrained(fit: Inference, name: str) -> tuple[str, NDArray[Any]] | None:
     """A parameter's coordinate and its draws, if that is a different scale."""
     quantity = fit.quantity(name)
     if quantity.role != "parameter" or quantity.integer:

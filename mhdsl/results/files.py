@@ -1,9 +1,8 @@
-"""Saving a fit, and opening it again."""
+"""Opening a saved fit."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,23 +10,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from mhdsl.errors import Error
-from mhdsl.results.datatree import write_netcdf
 from mhdsl.results.fit import Fit
 from mhdsl.results.stored import FORMAT, FORMAT_ATTRIBUTE, RECORD_ATTRIBUTE, StoredPosterior, stored_run
 from mhdsl.results.verdict import Verdict
-from mhdsl.results.writing import check_destination, replacing, write_csv
 
-SUFFIXES = (".nc", ".csv")
 HOW_TO_SAVE = 'a fit is saved by `mhdsl sample --out fit.nc` or `fit.save("fit.nc")`'
-
-
-def save_fit(fit: Fit, path: str | PathLike[str], keep: Sequence[str] | None = None) -> None:
-    path = check_destination(path, SUFFIXES)
-    if path.suffix.lower() == ".csv":
-        write_csv(path, {quantity: fit[quantity.name] for quantity in fit.kept(keep)}, fit.run.statistics)
-        return
-    with replacing(path) as temporary:
-        write_netcdf(fit, keep, temporary)
 
 
 def load_fit(path: str | PathLike[str]) -> Fit:

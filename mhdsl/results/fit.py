@@ -1,143 +1,39 @@
-"""The result of sampling."""
+"""The result of sampling. Each output imports its libraries when asked for, so that start-up stays short."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
-
-from mhdsl.results.diagnostics import Estimates, autocorrelation
-from mhdsl.results.examination import Examination
-from mhdsl.results.naming import UnknownName, counted, drawn_quantity
-from mhdsl.results.posterior import Page, Posterior, Quantity
-from mhdsl.results.summary import Section, Summary
-from mhdsl.results.table import paragraphs, wrapped
-from mhdsl.results.verdict import Verdict, judge
-from mhdsl.sampling.run import Run
-from mhdsl.sampling.target import Floats
+from mhdsl.results.datatree import to_datatree, write_netcdf
+from mhdsl.results.inference import Inference, Names
+from mhdsl.results.writing import check_destination, replacing, write_csv
 
 if TYPE_CHECKING:
     import matplotlib.figure
     import xarray
 
-Names = str | list[str] | tuple[str, ...]
-
-LARGEST_KEPT_EXPRESSION = 100  # elements
+SUFFIXES = (".nc", ".csv")
 
 
-class Fit:
-    """Draws, with their summary and verdict. Everything is computed when first asked for."""
-
-    def __init__(
-        self, posterior: Posterior, run: Run, verdict: Verdict | None = None, unsaved: Sequence[str] = ()
-    ) -> None:
-        """`unsaved` names the expressions that a fit's file left out."""
-        self.posterior, self.run, self.unsaved = posterior, run, unsaved
-        self._examined = Examination(posterior, run)
-        self._verdict = verdict
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the derivation, whose symbolic parts cannot be pickled. It is worked out again."""
-        return {name: value for name, value in vars(self).items() if name != "derivation"}
-
-    def __getitem__(self, name: str) -> NDArray[Any]:
-        """(chains, draws, *shape), on the scale that the model is written in."""
-        return self._examined.draws(self.quantity(name).name)
-
-    def keys(self) -> list[str]:
-        return [name for name, quantity in self.posterior.quantities.items() if quantity.role != "observed"]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.keys())
-
-    def quantity(self, name: str) -> Quantity:
-        """The shape and labels of anything that has draws."""
-        if name in self.unsaved:
-            hint = f'save the fit with `--keep {name}` or `keep=["{name}"]`'
-            raise UnknownName(f"the draws of `{name}` were not saved", hint=hint)
-        return drawn_quantity(name, self.posterior.quantities)
-
-    @property
-    def parameters(self) -> tuple[str, ...]:
-        return tuple(quantity.name for quantity in self._examined.parameters)
-
-    @property
-    def chains(self) -> int:
-        return int(self.run.positions.shape[0])
-
-    @property
-    def draws(self) -> int:
-        """In each chain."""
-        return int(self.run.positions.shape[1])
-
-    @property
-    def seed(self) -> int:
-        return self.run.seed
-
-    @property
-    def verdict(self) -> Verdict:
-        if self._verdict is None:
-            self._verdict = judge(self._examined)
-        return self._verdict
-
-    @property
-    def ok(self) -> bool:
-        return not self.problems
-
-    @property
-    def problems(self) -> list[str]:
-        """Reasons not to trust the draws, each with its likely cure."""
-        return list(self.verdict.problems)
-
-    @property
-    def notes(self) -> list[str]:
-        """What is worth knowing about the model, the sampler's choices and the diagnostics."""
-        return [*self.posterior.notes, *self.run.notes, *self.verdict.notes]
-
-    @cached_property
-    def derivation(self) -> Page:
-        return self.posterior.derivation(self.run)
-
-    def estimates(self, name: str) -> Estimates:
-        """The summary's columns as arrays, with the elements in row-major order."""
-        return self._examined.estimates(self.quantity(name).name)
-
-    def summary(self, *names: Names, full: bool = False) -> Summary:
-        """Estimates for the named quantities, or for every parameter. `full` prints long arrays whole."""
-        missing = self.posterior.missing_moments()
-        sections = [
-            Section(self.quantity(name), self.estimates(name), missing.get(name))
-            for name in self._chosen(names) or self.parameters
-        ]
-        return Summary(sections, full=full)
-
-    def autocorrelation(self, name: str, lags: int = 50) -> Floats:
-        """Each chain's, at lags 0 to `lags`: (chains, lags + 1, *shape)."""
-        return autocorrelation(self[name], lags)
-
-    @property
-    def acceptance_rates(self) -> Floats:
-        """Each chain's mean acceptance probability after warm-up."""
-        rates = self.run.statistics.get("acceptance_rate")
-        if rates is None or not self.draws:
-            return np.full(self.chains, np.nan)
-        return np.asarray(np.asarray(rates, float).mean(1))
+class Fit(Inference):
+    """Draws, with their summary and verdict, and the files and pictures that can be made of them."""
 
     def to_arviz(self, keep: Sequence[str] | None = None) -> xarray.DataTree:
         """The fit in ArviZ's schema. `keep` names the expressions to include; by default, the small ones."""
-        from mhdsl.results.datatree import to_datatree
-
         return to_datatree(self, keep)
 
     def save(self, path: str | PathLike[str], keep: Sequence[str] | None = None) -> None:
         """Write the whole fit to a `.nc` file, or its draws to a `.csv` file."""
-        from mhdsl.results.files import save_fit
-
-        save_fit(self, path, keep)
+        path = check_destination(path, SUFFIXES)
+        if path.suffix.lower() == ".csv":
+            write_csv(
+                path, {quantity: self[quantity.name] for quantity in self.kept(keep)}, self.run.statistics
+            )
+            return
+        with replacing(path) as temporary:
+            write_netcdf(self, keep, temporary)
 
     def report(self, path: str | PathLike[str], *names: Names) -> None:
         """Write a self-contained HTML page on the named quantities, or on every parameter."""
@@ -150,37 +46,3 @@ class Fit:
         from mhdsl.results.pictures.figure import plot
 
         return plot(self, self._chosen(names))
-
-    @staticmethod
-    def _chosen(names: Sequence[Names]) -> list[str]:
-        groups = (group if isinstance(group, list | tuple) else [group] for group in names)
-        return list(dict.fromkeys(name for group in groups for name in group))
-
-    def kept(self, keep: Sequence[str] | None = None) -> list[Quantity]:
-        """What is saved: the parameters, and the expressions named in `keep` or else the small ones."""
-        if keep is None:
-            keep = [name for name in self if self.quantity(name).size <= LARGEST_KEPT_EXPRESSION]
-        names = [keep] if isinstance(keep, str) else keep
-        return [self.quantity(name) for name in dict.fromkeys([*self.parameters, *names])]
-
-    @property
-    def description(self) -> str:
-        return (
-            f"{counted(self.chains, 'chain')} of {counted(self.draws, 'draw')} by {self.run.kernel}, "
-            f"after {counted(self.run.warmup, 'warm-up step')}; seed {self.seed}."
-        )
-
-    @property
-    def conclusion(self) -> str:
-        if self.ok:
-            return "The checks passed: R-hat, effective sample sizes and divergences."
-        return "This run is not reliable."
-
-    def __repr__(self) -> str:
-        notes = [wrapped(note, "note: ") for note in self.notes]
-        problems = [wrapped(problem, "problem: ") for problem in self.problems]
-        return "\n".join([str(self.summary()), "", self.description, *notes, self.conclusion, *problems])
-
-    def _repr_html_(self) -> str:
-        verdict = f"<p><strong>{self.conclusion}</strong></p>{paragraphs(self.problems)}"
-        return self.summary()._repr_html_() + paragraphs([self.description, *self.notes]) + verdict

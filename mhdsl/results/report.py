@@ -14,7 +14,7 @@ import pygments
 from pygments.formatters import HtmlFormatter
 
 from mhdsl.results import extras
-from mhdsl.results.fit import Fit
+from mhdsl.results.inference import Inference
 from mhdsl.results.mathml import typeset
 from mhdsl.results.naming import counted
 from mhdsl.results.pictures import chains
@@ -34,13 +34,13 @@ MOST_TABLE_ROWS = 5000
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def write_report(fit: Fit, path: str | PathLike[str], names: Sequence[str] = ()) -> None:
+def write_report(fit: Inference, path: str | PathLike[str], names: Sequence[str] = ()) -> None:
     path = check_destination(path, SUFFIXES)
     with np.errstate(all="ignore"):
         write_text(path, _page(fit, names or fit.parameters))
 
 
-def _page(fit: Fit, names: Sequence[str]) -> str:
+def _page(fit: Inference, names: Sequence[str]) -> str:
     formatter = HtmlFormatter(cssclass="model", style="friendly")
     sections = {
         "Verdict": _verdict(fit),
@@ -72,14 +72,14 @@ def _page(fit: Fit, names: Sequence[str]) -> str:
     )
 
 
-def _verdict(fit: Fit) -> str:
+def _verdict(fit: Inference) -> str:
     rates = ", ".join(f"{rate:.2f}" for rate in fit.acceptance_rates if np.isfinite(rate))
     facts = [fit.description, *([f"Acceptance rates by chain: {rates}."] if rates else []), *fit.notes]
     box = f'<div class="verdict {"ok" if fit.ok else "failed"}">'
     return f"{box}<strong>{fit.conclusion}</strong>{paragraphs(fit.problems)}</div>{paragraphs(facts)}"
 
 
-def _summary(fit: Fit, names: Sequence[str]) -> str:
+def _summary(fit: Inference, names: Sequence[str]) -> str:
     summary = fit.summary(*names)
     if not LONGEST_TABLE < len(summary) <= MOST_TABLE_ROWS:
         return summary.table().html()
@@ -87,7 +87,7 @@ def _summary(fit: Fit, names: Sequence[str]) -> str:
     return replace(summary.table(), notes=summary.notes).html() + _folded(f"All {len(summary):,} rows", whole)
 
 
-def _draws(fit: Fit, names: Sequence[str]) -> str:
+def _draws(fit: Inference, names: Sequence[str]) -> str:
     sizes = {name: fit.quantity(name).size for name in names}
     quota = max(
         (
@@ -111,7 +111,7 @@ def _draws(fit: Fit, names: Sequence[str]) -> str:
     return "".join(parts)
 
 
-def _pairs(fit: Fit, names: Sequence[str]) -> str:
+def _pairs(fit: Inference, names: Sequence[str]) -> str:
     """Quantities that the verdict names come first, then scalars: funnels show between those and the rest."""
     verdict = " ".join(fit.problems)
 
@@ -136,7 +136,7 @@ def _pairs(fit: Fit, names: Sequence[str]) -> str:
     return paragraphs([f"On the unconstrained scale. {legend}"]) + "".join(rows)
 
 
-def _checks(fit: Fit) -> str:
+def _checks(fit: Inference) -> str:
     replicates = extras.replicates(fit)
     rows = [
         f"<h3>{html.escape(name)}</h3>"

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from mhdsl.results import extras
 from mhdsl.results.diagnostics import as_columns, autocorrelation
-from mhdsl.results.fit import Fit
+from mhdsl.results.inference import Inference
 from mhdsl.results.naming import element_name, element_names
 from mhdsl.results.pictures.density import Grid
 from mhdsl.results.pictures.panel import ALARM, CHAIN_COLOURS, INK, Mark, Panel, uprights
@@ -36,7 +36,7 @@ class Element:
     coordinate: NDArray[Any]
 
 
-def elements(fit: Fit, name: str, most: int) -> list[Element]:
+def elements(fit: Inference, name: str, most: int) -> list[Element]:
     """A quantity's elements in order. If there are too many, those with the fewest effective draws."""
     quantity, estimates = fit.quantity(name), fit.estimates(name)
     chosen = np.sort(np.argsort(np.fmin(estimates.ess_bulk, estimates.ess_tail), kind="stable")[:most])
@@ -68,7 +68,7 @@ def element_panels(element: Element) -> list[Panel]:
     ]
 
 
-def intervals(fit: Fit, name: str) -> Panel:
+def intervals(fit: Inference, name: str) -> Panel:
     """The median and 90% interval of each element of an array."""
     quantity, estimates = fit.quantity(name), fit.estimates(name)
     chosen = extras.spread_draws(quantity.size, min(quantity.size, MOST_INTERVALS))

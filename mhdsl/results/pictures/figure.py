@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mhdsl.errors import Error
-from mhdsl.results.fit import Fit
+from mhdsl.results.inference import Inference
 from mhdsl.results.naming import printable
 from mhdsl.results.pictures.chains import element_panels, elements
 from mhdsl.results.pictures.panel import Panel
@@ -17,7 +17,7 @@ from mhdsl.results.pictures.panel import Panel
 MOST_ROWS = 12
 
 
-def plot(fit: Fit, names: Sequence[str]) -> Figure:
+def plot(fit: Inference, names: Sequence[str]) -> Figure:
     names = names or fit.parameters[:MOST_ROWS]
     each = max(1, MOST_ROWS // max(len(names), 1))
     rows = [element_panels(element) for name in names if fit.draws for element in elements(fit, name, each)]
