@@ -199,8 +199,8 @@ class Model(Density):
         from mhdsl.results.fit import Fit
         from mhdsl.results.progress import progress_bar
         from mhdsl.results.verdict import shortfall
-        from mhdsl.sampling.chains import sample
         from mhdsl.sampling.run import Options
+        from mhdsl.sampling.runner import sample
         from mhdsl.starting import starting_target
 
         known = {field.name for field in fields(Options)} - {"morpher", "morph_advice"}

@@ -21,7 +21,7 @@ from mhdsl.results.fit import Fit
 from mhdsl.results.posterior import Axis, Inputs, Quantity
 from mhdsl.results.progress import progress_bar
 from mhdsl.results.verdict import shortfall
-from mhdsl.sampling import chains, evaluate
+from mhdsl.sampling import evaluate, runner
 from mhdsl.sampling.limits import finite_array
 from mhdsl.sampling.native.entries import installed
 from mhdsl.sampling.run import Options, Run
@@ -66,7 +66,7 @@ def sample(
         defaults["threads"] = 1  # more would only contend for the GIL
     with progress_bar(progress) as report:
         enough = functools.partial(shortfall, density)
-        return Fit(density, chains.sample(density.target, Options(**defaults | options), enough, report))
+        return Fit(density, runner.sample(density.target, Options(**defaults | options), enough, report))
 
 
 def _transform(low: Any, high: Any) -> Transform:

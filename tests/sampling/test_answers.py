@@ -8,8 +8,8 @@ import pytest
 from scipy import special, stats
 
 from mhdsl.results.diagnostics import estimate
-from mhdsl.sampling.chains import sample
 from mhdsl.sampling.run import Options
+from mhdsl.sampling.runner import sample
 
 KERNELS = ["auto", "rwm", "mala", "hmc", "nuts", "tempering"]
 

@@ -11,9 +11,9 @@ from scipy import special, stats
 from mhdsl.codegen.morph import morphed
 from mhdsl.errors import Error
 from mhdsl.sampling import evaluate
-from mhdsl.sampling.chains import sample
 from mhdsl.sampling.morph import Morph
 from mhdsl.sampling.run import Options
+from mhdsl.sampling.runner import sample
 from mhdsl.transforms import radial
 
 MORPHS = [Morph(b=1), Morph(p=2.5), Morph(r=1), Morph(b=0.5, r=1, p=3, center=[1, -1, 0]), Morph(center=2)]

@@ -16,11 +16,11 @@ from scipy import stats
 
 from mhdsl.errors import Error, ModelError
 from mhdsl.sampling import ensemble, evaluate, limits, registry, workers
-from mhdsl.sampling.chains import sample
 from mhdsl.sampling.native.lowering import numba_type
 from mhdsl.sampling.native.random import normal, uniform
 from mhdsl.sampling.native.state import Random
 from mhdsl.sampling.run import Options
+from mhdsl.sampling.runner import sample
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from numba.extending import intrinsic, models, register_model
 
 from mhdsl.machine.building import POINTER, c_module, link
 from mhdsl.machine.loading import Code
-from mhdsl.sampling.native.layout import C_TYPES, Doubles, Struct
+from mhdsl.sampling.native.layout import C_TYPES, Doubles, Layout, Struct
 
 _PLAIN_TYPES = {
     "None": types.void,
@@ -81,6 +81,28 @@ def _call_entry(_: Any, address: Any, argument: Any) -> Any:
     return types.void(types.int64, argument), generate
 
 
+def _call_kernel(_: Any, address: Any, state: Any, metric: Any, chain: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        _call_address(builder, ir.VoidType(), arguments[0], arguments[1:])
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.int64, types.int64, chain), generate
+
+
+def struct_at(cls: type[Layout]) -> Callable[[int], Layout]:
+    """A function for compiled code, which gives the structure of this class at an address."""
+    record = numba_type(cls.__name__)
+
+    def cast(_: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.inttoptr(arguments[0], context.get_value_type(record))
+
+        return record(types.int64), generate
+
+    function: Callable[[int], Layout] = _intrinsic(cast)
+    return function
+
+
 def _shifted(_: Any, start: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.gep(arguments[0], arguments[1:])
@@ -91,4 +113,6 @@ def _shifted(_: Any, start: Any, count: Any) -> Any:
 _intrinsic: Any = intrinsic
 call_model: Callable[[int, Doubles, Doubles, Doubles, Doubles, Doubles, int], float] = _intrinsic(_call_model)
 call_entry: Callable[[int, Struct], None] = _intrinsic(_call_entry)
+# Calls kernel(state, metric, chain), given the addresses of the first three.
+call_kernel: Callable[[int, int, int, Struct], None] = _intrinsic(_call_kernel)
 shifted: Callable[[Doubles, int], Doubles] = _intrinsic(_shifted)  # pointer + count
