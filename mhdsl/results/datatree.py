@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,13 +14,20 @@ from mhdsl.errors import Error
 from mhdsl.results import extras
 from mhdsl.results.inference import Inference
 from mhdsl.results.naming import unused_name
+from mhdsl.results.netcdf import ROOT, Group, Variables
 from mhdsl.results.posterior import Axis, Quantity
-from mhdsl.results.stored import FORMAT, FORMAT_ATTRIBUTE, RECORD_ATTRIBUTE, SAMPLE_DIMENSIONS, stored_names
+from mhdsl.results.stored import (
+    CHECKSUM_ATTRIBUTE,
+    FORMAT,
+    FORMAT_ATTRIBUTE,
+    RECORD_ATTRIBUTE,
+    SAMPLE_DIMENSIONS,
+    checksum,
+    stored_names,
+)
 
 if TYPE_CHECKING:
     import xarray
-
-Group = dict[str, tuple[tuple[str, ...], NDArray[Any]]]  # the dimensions and values of variables and labels
 
 LIBRARIES = ("mhdsl", "numpy", "scipy", "sympy", "numba")
 MOST_DOUBLE_PRECISION_VALUES = 10_000_000  # a larger log likelihood is kept in single precision
@@ -36,7 +42,7 @@ class _Groups:
         arrays = dict.fromkeys(name for name in dataset.values if name not in dataset.sizes)
         self.names = stored_names({**fit.posterior.quantities, **arrays})
         self._dimensions: dict[str, Axis | None] = dict.fromkeys([*SAMPLE_DIMENSIONS, *self.names.values()])
-        self.groups: dict[str, Group] = {}
+        self.groups: dict[str, Variables] = {}
 
     def add(self, group: str, name: str, values: NDArray[Any], axes: Sequence[Axis] = ()) -> None:
         """`values` has these axes, perhaps after those of chains and draws."""
@@ -62,33 +68,13 @@ class _Groups:
 def to_datatree(fit: Inference, keep: Sequence[str] | None) -> xarray.DataTree:
     import xarray
 
-    contents = _contents(fit, keep).items()
+    groups = contents(fit, keep).items()
     return xarray.DataTree.from_dict(
-        {name: xarray.Dataset(group, attrs=facts) for name, (group, facts) in contents}
+        {title: xarray.Dataset(variables, attrs=attributes) for title, (variables, attributes) in groups}
     )
 
 
-def write_netcdf(fit: Inference, keep: Sequence[str] | None, path: Path) -> None:
-    """The file that xarray would write, without the second that it takes to import."""
-    import h5netcdf
-    import h5py
-
-    contents = _contents(fit, keep)
-    with h5netcdf.File(path, "w") as file:
-        for title, (variables, attributes) in contents.items():
-            group = file if title == "/" else file.create_group(title)
-            group.attrs.update(attributes)
-            for name, (dimensions, values) in variables.items():
-                if dimensions == (name,):
-                    group.dimensions[name] = len(values)
-                kind = {"b": np.int8, "U": h5py.string_dtype()}.get(values.dtype.kind, values.dtype)
-                variable = group.create_variable(name, dimensions, kind, values.astype(kind, copy=False))
-                if values.dtype == bool:  # which netCDF lacks
-                    variable.attrs["dtype"] = "bool"
-
-
-def _contents(fit: Inference, keep: Sequence[str] | None) -> dict[str, tuple[Group, dict[str, Any]]]:
-    """Each group, with its attributes."""
+def contents(fit: Inference, keep: Sequence[str] | None) -> dict[str, Group]:
     from importlib import metadata
 
     groups, kept = _Groups(fit), fit.kept(keep)
@@ -111,7 +97,7 @@ def _contents(fit: Inference, keep: Sequence[str] | None) -> dict[str, tuple[Gro
     }
     versions = {library: metadata.version(library) for library in LIBRARIES}
     provenance = {"inference_library": "mhdsl", "inference_library_version": versions["mhdsl"]}
-    root = {
+    root: dict[str, str | int] = {
         **provenance,
         FORMAT_ATTRIBUTE: FORMAT,
         "model": fit.posterior.text,
@@ -119,7 +105,11 @@ def _contents(fit: Inference, keep: Sequence[str] | None) -> dict[str, tuple[Gro
         "versions": json.dumps(versions),
         RECORD_ATTRIBUTE: json.dumps(record, default=lambda x: x.item()),
     }
-    return {"/": ({}, root), **{name: (group, provenance) for name, group in groups.groups.items()}}
+    arrays = {title: {name: group[name][1] for name in group} for title, group in groups.groups.items()}
+    root[CHECKSUM_ATTRIBUTE] = checksum(root, arrays)
+    return {ROOT: Group({}, root)} | {
+        title: Group(group, provenance) for title, group in groups.groups.items()
+    }
 
 
 def _add_observations(groups: _Groups, fit: Inference) -> dict[str, tuple[str, str | None]]:

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import TYPE_CHECKING
 
-from mhdsl.results.datatree import to_datatree, write_netcdf
+import numpy as np
+
+from mhdsl.results import netcdf
+from mhdsl.results.datatree import contents, to_datatree
 from mhdsl.results.inference import Inference, Names
-from mhdsl.results.writing import check_destination, replacing, write_csv
+from mhdsl.results.writing import check_destination, write_bytes, write_csv
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -27,13 +30,13 @@ class Fit(Inference):
     def save(self, path: str | PathLike[str], keep: Sequence[str] | None = None) -> None:
         """Write the whole fit to a `.nc` file, or its draws to a `.csv` file."""
         path = check_destination(path, SUFFIXES)
-        if path.suffix.lower() == ".csv":
-            write_csv(
-                path, {quantity: self[quantity.name] for quantity in self.kept(keep)}, self.run.statistics
-            )
+        if path.suffix.lower() == ".nc":
+            write_bytes(path, netcdf.encode(contents(self, keep)))
             return
-        with replacing(path) as temporary:
-            write_netcdf(self, keep, temporary)
+        statistics = dict(self.run.statistics)
+        if self.run.interrupted:  # a column, since a comment would break most readers
+            statistics["partial"] = np.ones((self.chains, self.draws), bool)
+        write_csv(path, {quantity: self[quantity.name] for quantity in self.kept(keep)}, statistics)
 
     def report(self, path: str | PathLike[str], *names: Names) -> None:
         """Write a self-contained HTML page on the named quantities, or on every parameter."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,15 +14,23 @@ from mhdsl.data.dataset import Dataset
 from mhdsl.errors import Error
 from mhdsl.results.diagnostics import as_columns
 from mhdsl.results.naming import unused_name
+from mhdsl.results.netcdf import Arrays, Attributes
 from mhdsl.results.posterior import Axis, Inputs, Quantity
 from mhdsl.sampling.run import Run
 
 FORMAT = 1
 FORMAT_ATTRIBUTE = "mhdsl_format"
 RECORD_ATTRIBUTE = "mhdsl_record"
+CHECKSUM_ATTRIBUTE = "mhdsl_checksum"
 SAMPLE_DIMENSIONS = ("chain", "draw")
 
-Groups = Mapping[str, Mapping[str, NDArray[Any]]]
+
+def checksum(attributes: Attributes, groups: Arrays) -> int:
+    """Of what HDF5's own checksums leave out: the root's long texts, and scalars among the data."""
+    texts = [str(attributes[name]) for name in ("model", "seed", RECORD_ATTRIBUTE)]
+    data = {**groups.get("observed_data", {}), **groups.get("constant_data", {})}
+    scalars = [float(data[name]).hex() for name in sorted(data) if not data[name].ndim]
+    return zlib.crc32("".join(texts + scalars).encode())
 
 
 def stored_names(names: Iterable[str]) -> dict[str, str]:
@@ -56,7 +65,7 @@ class StoredPage:
 
 
 class StoredPosterior:
-    def __init__(self, text: str, record: Mapping[str, Any], groups: Groups) -> None:
+    def __init__(self, text: str, record: Mapping[str, Any], groups: Arrays) -> None:
         self.text = text
         self.notes = tuple(record["model_notes"])
         self.quantities = {entry["name"]: _quantity(**entry) for entry in record["quantities"]}

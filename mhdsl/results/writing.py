@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,22 +34,42 @@ def check_destination(path: str | os.PathLike[str], suffixes: Sequence[str] = ()
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path, which takes the place of `path` if the block succeeds."""
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` once it is whole."""
     final = Path(os.path.realpath(path))
-    temporary = final.with_name(f".mhdsl-{os.urandom(6).hex()}{final.suffix}")
+    temporary = final.with_name(f".mhdsl-{os.urandom(6).hex()}")
     try:
-        yield temporary
-        temporary.replace(final)
+        with temporary.open("xb") as file:
+            with suppress(OSError):  # a private file stays private
+                temporary.chmod(final.stat().st_mode & 0o777 | 0o600)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())  # some file systems only now find that the disk is full
+        _put_in_place(temporary, final)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror or error}") from error
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def _put_in_place(temporary: Path, final: Path) -> None:
+    """A file that another program has open, or another user owns, may refuse to be replaced."""
+    try:
+        temporary.replace(final)
+    except OSError as error:
+        numbered = (final.with_stem(f"{final.stem}-{number}") for number in itertools.count(1))
+        spare = temporary.rename(next(path for path in numbered if not os.path.lexists(path)))
+        raise Error(f"cannot replace {final}: {error.strerror}", hint=f"the result is in {spare}") from error
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as file:
+        file.write(content)
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="replace")
+    write_bytes(path, text.encode(errors="replace"))
 
 
 def write_csv(
@@ -68,7 +89,7 @@ def write_csv(
     heading = ",".join(map(_quoted, header))
     # Without a byte-order mark, Excel takes UTF-8 for a legacy encoding.
     encoding = "utf-8" if heading.isascii() else "utf-8-sig"
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    with replacing(path) as file:
         file.write(f"{heading}\n".encode(encoding))
         for chain in range(chains if length else 0):
             columns = [_arrow(column) for block in blocks for column in block[chain].T]

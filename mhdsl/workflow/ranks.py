@@ -137,8 +137,8 @@ class Calibration(Rows):
                 file, f'<!doctype html><meta charset="utf-8"><title>Calibration</title>{self._repr_html_()}'
             )
             return
-        with replacing(file) as temporary:
-            self.plot().savefig(temporary, dpi=150)
+        with replacing(file) as picture:
+            self.plot().savefig(picture, format=file.suffix[1:].lower(), dpi=150)
 
     def _repr_html_(self) -> str:
         plots = "".join(svg(self._panel(name)) for name in self._shown())

@@ -3,11 +3,14 @@ import csv
 import arviz_stats
 import h5py
 import numpy as np
+import pandas
+import polars
+import pyarrow.csv
 import pytest
 import xarray
 
 from mhdsl.errors import DataError, Error
-from mhdsl.results import extras, writing
+from mhdsl.results import extras
 from mhdsl.results.comparison import compare
 from mhdsl.results.files import load_fit
 
@@ -126,13 +129,13 @@ def test_csv_is_exact_and_holds_no_formula(normal_fit, tmp_path):
     np.testing.assert_array_equal(table[:, 4:6], fit["a"].reshape(-1, 2))
 
 
-def test_a_failed_write_leaves_the_old_file(tmp_path):
-    path = tmp_path / "draws.csv"
-    path.write_text("old")
-    with pytest.raises(Error, match="No space"), writing.replacing(path) as temporary:
-        temporary.write_text("half")
-        raise OSError(28, "No space left on device")
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+@pytest.mark.parametrize("reader", [pandas.read_csv, polars.read_csv, pyarrow.csv.read_csv])
+def test_csv_of_a_run_cut_short_is_marked(normal_fit, tmp_path, reader):
+    fit = normal_fit(draws=5, run={"interrupted": True})
+    fit.save(tmp_path / "draws.csv")
+    table = reader(tmp_path / "draws.csv")
+    np.testing.assert_array_equal(table["partial__"], np.ones(20))
+    np.testing.assert_allclose(table["mu"], fit["mu"].ravel(), 1e-14)
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,14 @@
 
 import os
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import mhdsl
+from mhdsl.machine.threads import one_blas_thread
 
 MODEL = mhdsl.parse("data y[N]\nm ~ Normal(0, 1)\ny ~ Normal(m, 1)")
 DATASETS = [{"y": [k, k + 1.0, 2.0]} for k in range(4)]
@@ -25,6 +28,24 @@ def test_each_fit_is_of_its_own_data():
     assert len({fit.seed for fit in fits}) == len(fits)
     with ThreadPoolExecutor(2) as executor:
         assert_same(MODEL.sample_many(DATASETS, executor, **OPTIONS), fits)
+
+
+def test_threads_leave_blas_as_they_found_it():
+    def blas_threads():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    MODEL.sample_many(DATASETS[:1], **OPTIONS)  # which loads every BLAS
+    with threadpool_limits(3, "blas"):
+        with ThreadPoolExecutor(4) as executor:
+            MODEL.sample_many(DATASETS * 2, executor, **OPTIONS)
+        assert blas_threads() == {3}
+        first, second = ExitStack(), ExitStack()  # the first to begin is the first to end
+        first.enter_context(one_blas_thread())
+        second.enter_context(one_blas_thread())
+        first.close()
+        assert blas_threads() == {1}
+        second.close()
+        assert blas_threads() == {3}
 
 
 def test_a_mistake_names_its_data_set():
