@@ -8,11 +8,11 @@ from mhdsl.errors import DataError, Error, ModelError
 if TYPE_CHECKING:
     from mhdsl.api import Model, load, parse
     from mhdsl.cli.notebook import load_ipython_extension
-    from mhdsl.plugins import register
     from mhdsl.results.comparison import compare
     from mhdsl.results.files import load_fit
     from mhdsl.results.fit import Fit
     from mhdsl.sampling.morph import Morph
+    from mhdsl.workflow.plugins import register
 
 __all__ = [
     "DataError", "Error", "Fit", "Model", "ModelError", "Morph",
@@ -24,7 +24,7 @@ _HOMES = {
     "load": "api",
     "parse": "api",
     "load_ipython_extension": "cli.notebook",
-    "register": "plugins",
+    "register": "workflow.plugins",
     "compare": "results.comparison",
     "load_fit": "results.files",
     "Fit": "results.fit",

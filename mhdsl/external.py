@@ -27,6 +27,7 @@ from mhdsl.sampling.native.entries import installed
 from mhdsl.sampling.run import Options, Run
 from mhdsl.sampling.target import GRADIENT, Compiled, Floats, Target
 from mhdsl.transforms.scalar import Transform, default_transform
+from mhdsl.workflow import plugins
 
 Support = str | tuple[float, float]
 SUPPORTS = {
@@ -64,9 +65,11 @@ def sample(
     defaults: dict[str, Any] = {"morpher": morphed, "initial": None if dispersed else density.start}
     if not density.is_compiled:
         defaults["threads"] = 1  # more would only contend for the GIL
+    chosen = Options(**defaults | options)
+    plugins.require_kernel(chosen.kernel)
     with progress_bar(progress) as report:
         enough = functools.partial(shortfall, density)
-        return Fit(density, runner.sample(density.target, Options(**defaults | options), enough, report))
+        return Fit(density, runner.sample(density.target, chosen, enough, report))
 
 
 def _transform(low: Any, high: Any) -> Transform:

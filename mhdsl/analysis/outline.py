@@ -10,6 +10,7 @@ import numpy as np
 from sympy import Symbol, oo
 
 from mhdsl.model.checked import CheckedModel, Variable
+from mhdsl.model.distributions import Mixture
 from mhdsl.passes.blocks import Block
 from mhdsl.passes.coordinates import Coordinates
 from mhdsl.passes.joint import Joint
@@ -73,6 +74,12 @@ class Outline:
                     self.shown[name] = variable.symbol, None
                     room, left = room - quantity.size, left - 1
 
+    @property
+    def has_mixture(self) -> bool:
+        parts = (part for site in self.model.sites for part in site.distribution.nested())
+        mixtures = (part.dependencies for part in parts if isinstance(part, Mixture))
+        return bool(self.summed) or not all(map(self.model.evaluator.is_fixed, mixtures))
+
     def parameters(self, shown: Mapping[str, Floats], count: int) -> dict[Symbol, Floats]:
         """The whole array of each sampled parameter, from `count` rows of what the compiled code gives."""
         arrays, evaluator = {}, self.model.evaluator
@@ -101,6 +108,13 @@ class Outline:
             quantity = replace(self.quantities[variable.name], axes=axes_of(variable, self.model))
             names += [element_name(quantity, place) for place in places.tolist()]
         return tuple(names)
+
+
+def notes_on(joint: Joint) -> tuple[str, ...]:
+    """What a run should say of the model and its data."""
+    model, names = joint.model, [summed.sites[0].variable.name for summed in joint.summed]
+    summed = (f"`{name}` is summed out; its draws are recovered when asked for." for name in names)
+    return tuple(dict.fromkeys([*(model.dataset.notes if model.dataset else ()), *model.notes, *summed]))
 
 
 def axes_of(variable: Variable, model: CheckedModel) -> tuple[Axis, ...]:

@@ -22,9 +22,13 @@ if TYPE_CHECKING:
     "--format", "form", type=click.Choice(["text", "latex", "json"]), default="text", show_default=True
 )
 @arguments.morph_option("none", "Also derive a morph; `auto` takes the one that the tails call for.")
-def derive(path: str, data: Sequence[str], form: str, morph: Any) -> None:
+@click.option("--stage", metavar="NAME", help="Print the model after this stage of the compiler instead.")
+def derive(path: str, data: Sequence[str], form: str, morph: Any, stage: str | None) -> None:
     """Print the transforms, Jacobians, log density and gradient."""
     model = load_model(path, data)
+    if stage is not None:
+        show(model.after_stage(stage))
+        return
     if isinstance(morph, str):
         morph = model.tails().morph if morph == "auto" else None
     derivation = model.derive(morph=morph)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from mhdsl.codegen.refit import Refit
 from mhdsl.machine.loading import Code, Library
+from mhdsl.results.posterior import Quantity
 from mhdsl.sampling.evaluate import values
 from mhdsl.sampling.target import Floats, Proposal, Spikes, Target
 
@@ -21,48 +22,73 @@ def proposal_function(number: int) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class CompiledModel:
-    source: str  # a Python module, whose functions have the signature in `mhdsl.sampling.target`
-    code: Code
+class Module:
+    """Generated Python, whose functions have the signature in `sampling.target`, and the arrays they take."""
+
+    source: str
     data: Floats
     settings: Floats  # for sampling; all zeros give the coordinates that `derive` prints
-    dimension: int
-    integers: int
     scratch_size: int
     cost: float
     values: dict[str, slice]  # where the mode VALUES leaves each quantity
+    proposals: tuple[tuple[str, NDArray[np.int64]], ...]  # a name, and its coordinates
+    refit: Refit | None
+    collapses: tuple[str, ...]
+
+    @property
+    def functions(self) -> tuple[str, ...]:
+        return DENSITY_FUNCTION, *map(proposal_function, range(len(self.proposals)))
+
+
+@dataclass(frozen=True, repr=False)
+class CompiledModel:
+    """All that sampling needs."""
+
+    module: Module
+    code: Code
+    dimension: int
+    integers: int
+    quantities: dict[str, Quantity]
+    notes: tuple[str, ...]
+    missing_moments: dict[str, int]
+    has_mixture: bool
+    is_samplable: bool  # if not, its density can still be evaluated
+    log_concave: bool
     starts: Floats
     mode_starts: Floats | None = None
     spikes: Spikes | None = None
     has_walls: bool = False
-    log_concave: bool = False
-    proposals: tuple[tuple[str, NDArray[np.int64]], ...] = ()  # a name, and its coordinates
-    refit: Refit | None = None
-    collapses: tuple[str, ...] = ()
+
+    @property
+    def source(self) -> str:
+        return self.module.source
 
     def shown(self, target: Target, settings: Floats, positions: Floats) -> dict[str, Floats]:
-        """Each of the `values` on the user's scale, with a flat row for each position."""
-        found = values(target, settings, positions, max((at.stop for at in self.values.values()), default=0))
-        return {name: found[:, at] for name, at in self.values.items()}
+        """Each compiled quantity on the user's scale, with a flat row for each position."""
+        places = self.module.values
+        found = values(target, settings, positions, max((at.stop for at in places.values()), default=0))
+        return {name: found[:, at] for name, at in places.items()}
 
     def target(self, explain: Callable[[Floats], Exception] | None = None) -> Target:
-        library = Library(self.code)
+        module, library = self.module, Library(self.code)
         proposals = (
             Proposal(name, library.function(proposal_function(number)), coordinates)
-            for number, (name, coordinates) in enumerate(self.proposals)
+            for number, (name, coordinates) in enumerate(module.proposals)
         )
-        density = library.function(DENSITY_FUNCTION)
-        bare = Target(
-            density, self.dimension, self.data, self.settings, self.scratch_size, self.starts, self.integers
-        )
-        return replace(
-            bare,
-            cost=self.cost,
+        target = Target(
+            library.function(DENSITY_FUNCTION),
+            self.dimension,
+            module.data,
+            module.settings,
+            module.scratch_size,
+            self.starts,
+            self.integers,
+            cost=module.cost,
             has_walls=self.has_walls,
             log_concave=self.log_concave,
             mode_starts=self.mode_starts,
             spikes=self.spikes,
             proposals=tuple(proposals),
-            recentring=self.refit and self.refit.bound_to(bare),
             explain=explain,
         )
+        return replace(target, recentring=module.refit and module.refit.bound_to(target))

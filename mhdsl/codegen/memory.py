@@ -49,6 +49,9 @@ class Memory:
     def place(self, array: Symbol) -> Place:
         return self.allocate(array, "data") if self.workspace.is_fixed(array) else self.places[array]
 
+    def stretch(self, array: Symbol) -> slice:
+        return slice(start := self.place(array).offset, start + self.size(array))
+
     def moves(self, read: Expr) -> bool:
         array = array_and_indices(read)[0]
         return self.place(array).memory in ("scratch", "position") and not array.is_integer

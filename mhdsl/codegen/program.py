@@ -1,150 +1,45 @@
-"""One function of a model: its steps collapsed, lowered, ordered and written out."""
+"""One function of a model: a lowered program's steps, ordered and written out."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-import sympy
-from sympy import Expr, S, Symbol
+from sympy import Expr, Symbol
 
 from mhdsl.codegen.loops import Lines, LoopWriter, counted, indented
 from mhdsl.codegen.memory import Memory, Place
-from mhdsl.functions.primitive import Where
 from mhdsl.ir.graphs import components
-from mhdsl.ir.indexed import Element, size_of, symbols_of
+from mhdsl.ir.indexed import symbols_of
 from mhdsl.ir.schedule import Group, schedule
-from mhdsl.ir.steps import Rows, Step
+from mhdsl.ir.steps import Step
 from mhdsl.model.scope import located
-from mhdsl.passes.blocks import Block
-from mhdsl.passes.collapse import Collapser
-from mhdsl.passes.joint import Joint, Term
-from mhdsl.passes.lower import Lowering
-from mhdsl.passes.workspace import Loops, Workspace, row_count
+from mhdsl.passes.flatten import Probe, Program
+from mhdsl.passes.workspace import row_count
 from mhdsl.sampling.target import DENSITY, PROBE, VALUES
 
-TOTAL = sympy.Dummy("total", real=True)
 LARGE_LOOP = 1000  # nanoseconds; such a term gets a second loop, with no gradient
-LARGEST_FUSED = 250  # nodes
 LONGEST_FUNCTION = 250  # lines
 ARGUMENTS = "position, gradient, data, settings, scratch, mode"
 
 
-class Probe(NamedTuple):
-    """An element of scratch, or its adjoint, at each row."""
-
-    read: Expr
-    loops: Loops
-    adjoint: bool = False
-
-
-def row_number(loops: Loops) -> Expr:
-    """From 1, in loop order."""
-    number = S.Zero
-    for loop in loops:
-        number = number * loop.high + loop.symbol - 1
-    return number + 1
-
-
-class Program:
-    """Add terms and ask for values, then call `source`."""
-
-    def __init__(self, joint: Joint, workspace: Workspace, memory: Memory, collapse: bool = True) -> None:
-        self.joint, self.workspace, self.memory, self.collapse = joint, workspace, memory, collapse
-        self.lowering, self.writer = Lowering(workspace), LoopWriter(memory)
-        self.notes: list[str] = []
-        self.probed: Symbol = None  # the array that the mode PROBE fills
-        self.size = 0  # of a position
-        self.starts: dict[Block, int] = {}
-        self._terms: dict[Loops, list[Step]] = {}
-        self._loads: dict[Symbol, list[Step]] = {}
+class FunctionWriter:
+    def __init__(self, program: Program, memory: Memory) -> None:
+        self.program, self.workspace, self.memory = program, program.workspace, memory
+        self.writer = LoopWriter(memory)
+        self.probed = self.workspace.temporary([4 * sum(row_count(probe.loops) for probe in program.probes)])
         self._functions: Lines = []
-        self._order = {step: number for number, step in enumerate(joint.steps)}
-        self._reached: set[Symbol] = set()
-        for block in joint.blocks:
-            self._place(block)
+        memory.places |= {array: Place("position", start) for array, start in program.inputs.items()}
 
-    def vector(self, memory: str, offset: int, length: int) -> Symbol:
-        """A stretch of one of the function's arguments."""
-        symbol = self.workspace.temporary([length])
-        self.memory.places[symbol] = Place(memory, offset)
-        return symbol
-
-    def _place(self, block: Block) -> None:
-        """A coordinate array is read straight from the position if it is all there, in order."""
-        array, self.starts[block] = block.coordinate, self.size
-        step = self.workspace.rectangular(Step(array, block.indices, block.rows, S.Zero, block.site.span))
-        count = 0 if step is None else row_count(step.rows.loops)
-        if (
-            count == self.memory.size(array)
-            and block.rows.rectangular
-            and block.indices == block.rows.indices
-        ):
-            self.memory.places[array] = Place("position", self.size)
-        elif step is not None:
-            source = Element(self.vector("position", self.size, count), row_number(step.rows.loops))
-            self._loads.setdefault(array, []).append(step.with_body(source))
-        self.size += count
-
-    def need(self, expressions: Iterable[Expr]) -> None:
-        """Lower the steps that the expressions depend on."""
-        wanted = self.joint.ancestors(expressions, known=self._reached)
-        self._reached |= wanted
-        loads = [step for array, steps in self._loads.items() if array in wanted for step in steps]
-        steps = (step for array in wanted for step in self.joint.evaluator.steps.get(array, ()))
-        ordered = sorted((step for step in steps if step in self._order), key=self._order.__getitem__)
-        own = (piece for step in ordered for piece in self._pieces(step))
-        for step in (*loads, *own):
-            with located(step.span):
-                self.lowering.add(step)
-
-    def add(self, step: Step) -> None:
-        """A step that is not the model's own."""
-        self.need([step.body])
-        for piece in self._pieces(step):
-            self.lowering.add(piece)
-
-    def _pieces(self, step: Step) -> list[Step]:
-        with located(step.span):
-            flat = self.workspace.rectangular(step.with_body(self.workspace.with_signs(step.body)))
-            if flat is None or not (flat.accumulates and self.collapse):
-                return [] if flat is None else [flat]
-            collapser = Collapser(self.workspace, flat)
-            pieces = collapser.steps()
-        if collapser.methods and step.span is not None and not isinstance(flat.body, Where):
-            methods = " and ".join(dict.fromkeys(collapser.methods))
-            self.notes.append(
-                f"Line {step.span.line}: {collapser.count:,} terms are computed from {methods}."
-            )
-        return pieces
-
-    def add_terms(self, terms: Sequence[Term]) -> None:
-        self.need(term.body for term in terms)
-        together: dict[tuple[Rows, int], list[Term]] = {}
-        for term in terms:
-            together.setdefault((term.rows, term.span.start), []).append(term)
-        for (rows, _), alike in together.items():
-            body = sympy.Add(*(term.body for term in alike))
-            for piece in self._pieces(Step(TOTAL, (), rows, body, alike[0].span, accumulates=True)):
-                self._terms.setdefault(piece.rows.loops, []).append(piece)
-
-    def source(
-        self, name: str, values: Sequence[Symbol], probes: Sequence[Probe] = (), gradient: bool = True
-    ) -> Lines:
-        """Mode VALUES computes only the `values` arrays. They come first in scratch, then the probes."""
-        for alike in (batch for steps in self._terms.values() for batch in _batches(steps)):
-            with located(alike[0].span):
-                self.lowering.add(replace(alike[0], body=sympy.Add(*(step.body for step in alike))))
-        terms = [step for step in self.lowering.steps if step.array == TOTAL]
-        steps = [step for step in self.lowering.steps if step.array != TOTAL]
+    def source(self, name: str, gradient: bool = True) -> Lines:
+        """Mode VALUES computes only the outputs. They come first in scratch, then what mode PROBE leaves."""
+        steps, terms, probes = self.program.steps, self.program.terms, self.program.probes
+        values = list(self.program.outputs.values())
         bodies = [term.body for term in terms]
         shown, differentiated = self._feeding(steps, values), self._feeding(steps, bodies)
-        probed = self._feeding(steps, [probe.read for probe in probes])
+        probed = self._feeding(steps, [read for p in probes for read in (p.value, p.location, p.scale)])
         live = shown | differentiated | probed
         groups = schedule([step for step in steps if step.array in live], self.workspace.evaluator)
-        self.probed = self.workspace.temporary([sum(row_count(probe.loops) for probe in probes)])
         written = [step for group in groups for step in group.steps]
         cleared = self._allocate([*values, self.probed], written, bodies)
 
@@ -157,7 +52,10 @@ class Program:
         lines += [f"if mode == {VALUES}:", *indented([*forwards(shown - shared), "return 0.0"])]
         self.writer.cost = cost
         lines += _clear("scratch", cleared, self.memory.used["scratch"])
-        lines += [*_clear("gradient", 0, self.size if gradient else 0), *forwards(differentiated - shared)]
+        lines += [
+            *_clear("gradient", 0, self.program.size if gradient else 0),
+            *forwards(differentiated - shared),
+        ]
         lines += self._parts(name, [[_comment(term, "terms"), *self._term(term, gradient)] for term in terms])
         lines += ["if total != total:", "    return -math.inf"]
         if gradient:
@@ -195,8 +93,12 @@ class Program:
         return calls
 
     def _copy(self, probes: Sequence[Probe]) -> Lines:
+        """Every prior's values, then their adjoints, their locations and their scales."""
         memory = self.memory
-        places = [memory.offsets(p.read, p.loops) + p.adjoint * memory.adjoint_shift for p in probes]
+        values, locations, scales = np.hstack(
+            [[memory.offsets(read, p.loops) for read in (p.value, p.location, p.scale)] for p in probes]
+        )
+        places = [values, values + memory.adjoint_shift, locations, scales]
         table = self.workspace.column(np.concatenate(places))
         start, source = memory.place(self.probed).offset, memory.place(table).offset
         return counted(
@@ -248,19 +150,6 @@ class Program:
                 if body := self.writer.group(group, backwards):
                     blocks.append([_comment(group.steps[0], "adjoints" if backwards else "values"), *body])
         return blocks
-
-
-def _batches(terms: Sequence[Step]) -> Iterator[list[Step]]:
-    """Terms over the same rows share a loop, while its body stays small."""
-    batch: list[Step] = []
-    size = 0
-    for term in terms:
-        size += size_of(term.body)
-        if batch and size > LARGEST_FUSED:
-            yield batch
-            batch, size = [], size_of(term.body)
-        batch.append(term)
-    yield batch
 
 
 def function(name: str, body: Lines) -> Lines:

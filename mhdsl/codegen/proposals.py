@@ -11,7 +11,7 @@ from sympy import Expr, Symbol, log
 
 from mhdsl.codegen.loops import Lines
 from mhdsl.codegen.memory import Memory, Place
-from mhdsl.codegen.program import Program, function
+from mhdsl.codegen.program import FunctionWriter, function
 from mhdsl.errors import ModelError
 from mhdsl.functions.logic import Floor
 from mhdsl.functions.primitive import Less
@@ -21,22 +21,23 @@ from mhdsl.ir.steps import Step
 from mhdsl.model.checked import Proposal
 from mhdsl.model.distributions import Changed, Distribution, Named
 from mhdsl.passes.blocks import Block
+from mhdsl.passes.coordinates import Coordinates
+from mhdsl.passes.flatten import flatten
 from mhdsl.passes.inline import Inliner
 from mhdsl.passes.joint import Joint, Term, argument_guards
+from mhdsl.passes.lower import lower
 from mhdsl.sampling.target import DENSITY, VALUES
 
 
 def _quantile(distribution: Distribution, probability: Expr) -> Expr:
     if isinstance(distribution, Named) and distribution.family.quantile is not None:
         return distribution.family.quantile(probability, *distribution.arguments)
-    if isinstance(
-        distribution, Changed
-    ):  # if the map falls, this is the quantile of 1 - p, which serves as well
+    if isinstance(distribution, Changed):
+        # If the map falls, this is the quantile of 1 - p, which serves as well.
         return distribution.change.inverse(_quantile(distribution.inner, probability))
     x, (low, high) = sympy.Dummy(real=True), distribution.support
-    if (
-        distribution.discrete and high.is_finite and distribution.dependencies.has(Operand)
-    ):  # a root cannot hold a sum
+    if distribution.discrete and high.is_finite and distribution.dependencies.has(Operand):
+        # A root cannot hold a sum.
         k = new_index("k")
         return low + Total(Less(distribution.log_mass(low, k), log(probability)), k, low, high - 1)
     if distribution.discrete:
@@ -53,24 +54,26 @@ class ProposalWriter:
         self.block: Block = blocks[0]
         if len(blocks) > 1 or self.block.site.structure:
             raise self._refusal()
-        self.programs: list[Program] = []
+        self.writers: list[FunctionWriter] = []
+        self.start = Coordinates(joint).slices[self.block].start
 
     def _refusal(self) -> ModelError:
         message = f"to take a proposal, all of `{self.proposal.variable.name}` must come from one plain `~`"
         return ModelError(message, self.proposal.span, "ordered, simplex and matrix parameters take none")
 
-    def _program(self) -> Program:
-        self.memory.begin_function()
-        self.programs.append(Program(self.joint, self.workspace, self.memory, collapse=False))
-        place = self.memory.places.get(self.block.coordinate)
-        if place is None or place.memory != "position":
+    def _function(
+        self, name: str, others: list[Symbol], steps: tuple[Step, ...] = (), terms: tuple[Term, ...] = ()
+    ) -> Lines:
+        """It runs the `steps`, or adds up the `terms`."""
+        shapes = self.joint.shapes | dict.fromkeys(others, self.proposal.variable.shape)
+        joint = replace(self.joint, steps=self.joint.steps + steps, terms=terms, shapes=shapes, recentred=())
+        program = flatten(joint, {step.array.name: (step.array, None) for step in steps}, self.workspace)
+        if self.block.coordinate not in program.inputs:
             raise self._refusal()
-        return self.programs[-1]
-
-    def _other(self, program: Program) -> Symbol:
-        array = self.workspace.temporary(self.proposal.variable.shape)
-        self.memory.places[array] = Place("gradient", program.starts[self.block])
-        return array
+        self.memory.begin_function()
+        self.memory.places |= dict.fromkeys(others, Place("gradient", self.start))
+        self.writers.append(FunctionWriter(lower(program), self.memory))
+        return self.writers[-1].source(name, gradient=False)
 
     def _at_rows(self, expression: Expr) -> Expr:
         """An expression in the block's indices, at the proposal's."""
@@ -85,24 +88,18 @@ class ProposalWriter:
             maps = transform.forward(value), transform.inverse(coordinate), transform.log_jacobian(coordinate)
             forward, inverse, log_jacobian = map(self._at_rows, maps)
 
-        draw = self._program()
-        uniforms, result = self._other(draw), self._other(draw)
-        drawn = forward.xreplace(
-            {value: _quantile(proposal.distribution, Element(uniforms, *proposal.indices))}
-        )
-        draw.add(Step(result, proposal.indices, proposal.rows, inline(drawn), proposal.span))
-        lines = draw.source(f"{name}_draw", [result], gradient=False)
+        uniforms, other = (self.workspace.temporary(proposal.variable.shape) for _ in range(2))
+        quantile = _quantile(proposal.distribution, Element(uniforms, *proposal.indices))
+        drawn = inline(forward.xreplace({value: quantile}))
+        draw = Step(other, proposal.indices, proposal.rows, drawn, proposal.span)
+        lines = self._function(f"{name}_draw", [uniforms, other], steps=(draw,))
 
-        weigh = self._program()
-        other = self._other(weigh)
         at_other = {coordinate: Element(other, *proposal.indices)}
-        density = proposal.distribution.log_density_anywhere(
-            inverse.xreplace(at_other)
-        ) + log_jacobian.xreplace(at_other)
-        term = Term("density", proposal.rows, inline(density), proposal.span)
+        density = proposal.distribution.log_density_anywhere(inverse.xreplace(at_other))
         guards = argument_guards(proposal.distribution, proposal.rows, self.workspace.evaluator)
-        weigh.add_terms([term, *(replace(term, rows=rows, body=inline(body)) for rows, body in guards)])
-        lines += weigh.source(f"{name}_density", [], gradient=False)
+        parts = [(proposal.rows, density + log_jacobian.xreplace(at_other)), *guards]
+        terms = tuple(Term("density", rows, inline(body), proposal.span) for rows, body in parts)
+        lines += self._function(f"{name}_density", [other], terms=terms)
 
         grid = self.workspace.evaluator.grid(proposal.rows)
         places = self.workspace.evaluator.positions(other, proposal.indices, grid)
@@ -114,4 +111,4 @@ class ProposalWriter:
             "    return -math.inf",
             f"return {name}_density(gradient, position, {rest}, {DENSITY}) - forwards",
         ]
-        return lines + function(name, body), (weigh.starts[self.block] + grid.flat(places)).astype(np.int64)
+        return lines + function(name, body), (self.start + grid.flat(places)).astype(np.int64)

@@ -31,7 +31,7 @@ from mhdsl.ir.stable import stabilise
 from mhdsl.ir.steps import Rows
 from mhdsl.model.checked import SampleSite
 from mhdsl.model.distributions import REAL_LINE, Interval, JointPart
-from mhdsl.passes.inline import inlined
+from mhdsl.passes.inline import inline
 from mhdsl.passes.joint import Joint, Term
 from mhdsl.transforms.branch import at_most
 from mhdsl.transforms.scalar import default_transform
@@ -85,7 +85,7 @@ def on_original_scale(joint: Joint) -> Joint:
     bare = replace(
         joint, blocks=(), steps=tuple(step for step in joint.steps if step not in own), terms=terms
     )
-    return inlined(bare)
+    return inline(bare)
 
 
 def conditionals(joint: Joint) -> dict[SampleSite, Conditional]:

@@ -23,8 +23,8 @@ from mhdsl.ir.indexed import Element, rewrite, size_of, symbols_of
 from mhdsl.ir.stable import log_of
 from mhdsl.model.checked import CheckedModel, Proposal
 from mhdsl.passes.blocks import Block
-from mhdsl.passes.joint import Joint, joint_of
-from mhdsl.passes.marginalise import summed_out
+from mhdsl.passes.joint import Joint, reparameterise
+from mhdsl.passes.marginalise import marginalise
 
 DIGITS = 30
 LONGEST_POWER = 4000  # bits of a fraction that is written out
@@ -122,7 +122,7 @@ class State:
 
 class Move:
     def __init__(self, model: CheckedModel, current: Mapping[str, Any], proposed: Mapping[str, Any]) -> None:
-        self.model, self.whole = model, joint_of(model)
+        self.model, self.whole = model, reparameterise(model)
         reader = Exact(self.whole)
         reader.require_affordable()
         start = read_point(reader, current, "current")
@@ -131,7 +131,7 @@ class Move:
         given = {array for array, _ in end}
         if any(block.integer and block.coordinate not in given for block in joint.blocks):
             kept = tuple(block for block in joint.blocks if block.integer and block.coordinate in given)
-            joint = summed_out(replace(joint, blocks=tuple(b for b in joint.blocks if b not in kept)))
+            joint = marginalise(replace(joint, blocks=tuple(b for b in joint.blocks if b not in kept)))
             joint = replace(joint, blocks=joint.blocks + kept)
         self.blocks = joint.blocks
         sites = (block.site for block in self.blocks)

@@ -18,14 +18,14 @@ from mhdsl.derivation.worked import Worked
 from mhdsl.functions.primitive import LessEqual, Where
 from mhdsl.ir.indexed import Element, size_of, symbols_of
 from mhdsl.model.checked import CheckedModel
-from mhdsl.passes.inline import inlined
-from mhdsl.passes.joint import Joint, joint_of
-from mhdsl.passes.marginalise import summed_out
+from mhdsl.passes.inline import inline
+from mhdsl.passes.joint import Joint, reparameterise
+from mhdsl.passes.marginalise import marginalise
 from mhdsl.sampling.target import shift_and_spread
 
 if TYPE_CHECKING:
     from mhdsl.derivation.exact import Exact
-    from mhdsl.passes.recentre import Recentred
+    from mhdsl.passes.joint import Recentred
     from mhdsl.sampling.morph import Morph
 
 ONE_LINE = 40  # nodes in a log density that needs no line for each statement
@@ -49,7 +49,7 @@ class Derivation(Document):
 
     @cached_property
     def _joint(self) -> Joint:
-        return joint_of(self._model)
+        return reparameterise(self._model)
 
     @cached_property
     def _worked(self) -> Worked:
@@ -59,7 +59,7 @@ class Derivation(Document):
     def _exact(self) -> Exact:
         from mhdsl.derivation.exact import Exact
 
-        return Exact(summed_out(inlined(self._joint)))
+        return Exact(marginalise(inline(self._joint)))
 
     @property
     def coordinates(self) -> tuple[Symbol, ...]:

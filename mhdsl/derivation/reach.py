@@ -25,7 +25,7 @@ from mhdsl.ir.indexed import Element, parts_of, rewrite, size_of, symbols_of
 from mhdsl.ir.stable import stabilise
 from mhdsl.model.checked import CheckedModel, Proposal, SampleSite
 from mhdsl.model.distributions import Distribution, Interval, Mixture, intersect
-from mhdsl.passes.joint import joint_of
+from mhdsl.passes.joint import reparameterise
 from mhdsl.transforms.scalar import default_transform
 
 TRIALS = 48  # points tried on each side of a cut
@@ -161,7 +161,7 @@ def _stays_above(end: Expr, cut: Expr, high: Expr, whole: bool) -> bool:
 
 def _has_mass(model: CheckedModel, site: SampleSite, interval: Interval) -> bool:
     """Whether a point is found, with the variable in the interval, at which the density is positive."""
-    joint, generator = joint_of(model), np.random.default_rng(0)
+    joint, generator = reparameterise(model), np.random.default_rng(0)
     low, high = map(float, interval)
     values = {}
     for block in joint.blocks:

@@ -40,9 +40,9 @@ from mhdsl.ir.indexed import (
 from mhdsl.ir.operations import Cholesky, Forward
 from mhdsl.ir.steps import Loop, Rows, Step
 from mhdsl.model.distributions import Mixture
-from mhdsl.passes.inline import inlined
+from mhdsl.passes.inline import inline
 from mhdsl.passes.joint import Joint, Term
-from mhdsl.passes.marginalise import summed_out
+from mhdsl.passes.marginalise import marginalise
 
 LONG_PART = 24  # nodes; a longer sum inside a function would be repeated in every derivative
 
@@ -73,7 +73,7 @@ def _kept_by_name(joint: Joint) -> set[Symbol]:
 class Worked:
     def __init__(self, joint: Joint) -> None:
         """`joint` is in the user's own variables."""
-        self.joint = summed_out(inlined(replace(joint, stored=joint.stored | _kept_by_name(joint))))
+        self.joint = marginalise(inline(replace(joint, stored=joint.stored | _kept_by_name(joint))))
         self.shapes = dict(self.joint.evaluator.shapes)
         self.varying = set(self.joint.evaluator.varying)
         self.names = {*joint.model.variables, *(symbol.name for symbol in self.shapes)}

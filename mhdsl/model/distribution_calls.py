@@ -21,7 +21,6 @@ from mhdsl.ir.indexed import new_index, symbols_of
 from mhdsl.model.distributions import Custom, Distribution, Mixture, Named, PointMass, Truncated
 from mhdsl.model.expressions import Elaborator
 from mhdsl.model.scope import Locals
-from mhdsl.plugins import discover
 from mhdsl.syntax import tree
 from mhdsl.transforms.scalar import may_be_infinite
 
@@ -66,8 +65,6 @@ class Distributions:
 
 
 def is_distribution(name: str) -> bool:
-    if name not in REGISTRY and name not in BUILT:
-        discover()
     return name in REGISTRY or name in BUILT
 
 
@@ -100,7 +97,6 @@ def distributions_of(
         )
         if name in elaborator.scope.functions:
             hint = f"`{name}` gives a value; if that is a log density, write `LogDensity({name}(...))`"
-        hint = "; ".join(discover()) or hint
         hint = hint or "write a density of your own with `Density(...)` or `LogDensity(...)`"
         raise ModelError(f"there is no distribution called `{name}`", node.function.span, hint)
     if name == "Mixture":

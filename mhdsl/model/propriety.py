@@ -19,7 +19,7 @@ def _integrates_to_one(site: SampleSite) -> bool:
     return site.distribution.normalised and not restricted and site.structure == site.distribution.structure
 
 
-def require_samplable(model: CheckedModel) -> None:
+def require_posterior(model: CheckedModel) -> None:
     if not model.priors:
         hint = "a name on the left of `~` that is not in a `data` line is a parameter"
         raise ModelError("the model has no parameters to sample", model.sites[0].span, hint)

@@ -9,17 +9,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
 from sympy import Add, Expr, Mul, S
 
-from mhdsl.functions.primitive import Weighted
+from mhdsl.functions.primitive import Weighted, Where
 from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Element, Node, Operand, Reduction, Total, symbols_of
 from mhdsl.ir.steps import Loop, Step
+from mhdsl.machine.threads import one_blas_thread
+from mhdsl.model.scope import located
+from mhdsl.passes.flatten import Program
 from mhdsl.passes.quadratic import QuadraticForms
 from mhdsl.passes.workspace import Workspace, row_count, substituted
 
@@ -48,6 +51,26 @@ class Part(NamedTuple):
 class Groups:
     first: Any  # a row of each group
     member: Any  # the group of each row
+
+
+def collapse(program: Program) -> Program:
+    sentences = []
+
+    def pieces(step: Step) -> list[Step]:
+        if not step.accumulates:
+            return [step]
+        collapser = Collapser(program.workspace, step)
+        with located(step.span):
+            found = collapser.steps()
+        if collapser.methods and step.span is not None and not isinstance(step.body, Where):
+            methods = " and ".join(dict.fromkeys(collapser.methods))
+            sentences.append(f"Line {step.span.line}: {collapser.count:,} terms are computed from {methods}.")
+        return found
+
+    with one_blas_thread():
+        steps = tuple(piece for step in program.steps for piece in pieces(step))
+        terms = tuple(piece for term in program.terms for piece in pieces(term))
+    return replace(program, steps=steps, terms=terms, collapses=tuple(sentences))
 
 
 class Collapser:

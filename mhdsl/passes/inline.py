@@ -99,7 +99,7 @@ class Inliner:
         return node
 
 
-def inlined(joint: Joint) -> Joint:
+def inline(joint: Joint) -> Joint:
     """The same density, with its terms written in the coordinates wherever that is possible."""
     inliner = Inliner(joint)
     terms = (replace(term, body=inliner.term(term)) for term in joint.terms)

@@ -51,6 +51,18 @@ class Summed:
 
 
 @dataclass(frozen=True)
+class Recentred:
+    """A block whose coordinates are recentred."""
+
+    block: Block  # as sampled
+    printed: Symbol  # the array of the coordinates that `derive` prints
+    location: Expr
+    scale: Expr
+    precision: Symbol
+    centre: Symbol
+
+
+@dataclass(frozen=True)
 class Joint:
     model: CheckedModel
     blocks: tuple[Block, ...]  # in the order of the coordinates: whole numbers come last
@@ -59,6 +71,7 @@ class Joint:
     shapes: dict[Symbol, Shape] = field(default_factory=dict)  # of the arrays that the model does not name
     stored: frozenset[Symbol] = frozenset()  # arrays that are read, and never replaced by their bodies
     summed: tuple[Summed, ...] = ()
+    recentred: tuple[Recentred, ...] = ()
 
     @cached_property
     def evaluator(self) -> Evaluator:
@@ -87,16 +100,16 @@ class Joint:
         return {symbol for group in components(read_by(expressions), inputs) for symbol in group}
 
 
-def joint_of(model: CheckedModel) -> Joint:
+def reparameterise(model: CheckedModel, jacobians: bool = True) -> Joint:
     """Terms in the user's own variables, and the steps that give those from the coordinates."""
     blocks = sorted(blocks_of(model), key=lambda block: block.integer)
-    by_draw = {block.site: block for block in blocks}
+    by_site = {block.site: block for block in blocks}
     terms: list[Term] = []
     for site in model.sites:
         with located(site.span):
             terms += [*density_terms(site), *_guards(site, model.evaluator)]
-        if site in by_draw:
-            terms += _coordinate_terms(by_draw[site])
+        if site in by_site:
+            terms += (t for t in _coordinate_terms(by_site[site]) if jacobians or t.kind != "jacobian")
     terms += [Term("factor", factor.rows, factor.body, factor.span) for factor in model.factors]
     named = [step for step in model.definitions if step.array in model.evaluator.varying]
     own = {

@@ -5,6 +5,7 @@ Afterwards a body is scalar arithmetic on reads, or one Total of such, or one Op
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, reduce
 
@@ -29,9 +30,13 @@ from mhdsl.ir.indexed import (
 from mhdsl.ir.operations import MatrixProduct, Operation
 from mhdsl.ir.stable import log_of
 from mhdsl.ir.steps import Rows, Step
+from mhdsl.machine.threads import one_blas_thread
+from mhdsl.model.scope import located
+from mhdsl.passes.flatten import TOTAL, Program
 from mhdsl.passes.workspace import Loops, Workspace, row_count
 
 MOST_UNROLLED, MOST_UNROLLED_NODES = 12, 160
+LARGEST_FUSED = 250  # nodes
 BLAS_SIDE = 24  # a matrix product goes to BLAS when every side is this long
 
 
@@ -47,6 +52,28 @@ def is_costly(node: Expr) -> bool:
     cheap = node.is_Add or node.is_Mul or (node.is_Pow and node.exp.is_Integer and node.exp > 0)
     cheap = cheap or (isinstance(node, Primitive) and not hasattr(node, "kernel"))
     return not cheap or any(map(is_costly, node.args))
+
+
+def lower(program: Program) -> Program:
+    lowering = Lowering(program.workspace)
+    with one_blas_thread():
+        for step in (*program.steps, *_fused(program.terms)):
+            with located(step.span):
+                lowering.add(step)
+    steps = tuple(step for step in lowering.steps if step.array != TOTAL)
+    return replace(program, steps=steps, terms=tuple(step for step in lowering.steps if step.array == TOTAL))
+
+
+def _fused(terms: Sequence[Step]) -> Iterator[Step]:
+    """Terms over the same rows share a loop, while its body stays small."""
+    batches: dict[Loops, list[list[Step]]] = {}
+    for term in terms:
+        alike = batches.setdefault(term.rows.loops, [])
+        if not alike or sum(size_of(step.body) for step in (*alike[-1], term)) > LARGEST_FUSED:
+            alike.append([])
+        alike[-1].append(term)
+    for batch in (batch for alike in batches.values() for batch in alike):
+        yield batch[0].with_body(sympy.Add(*(step.body for step in batch)))
 
 
 class Lowering:

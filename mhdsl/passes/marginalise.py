@@ -33,7 +33,7 @@ from mhdsl.passes.joint import Joint, Summed, Term
 MOST_ENTRIES = 20_000_000  # terms times states, for each evaluation
 
 
-def summed_out(joint: Joint) -> Joint:
+def marginalise(joint: Joint) -> Joint:
     """`joint` has been inlined. Unknowns that cannot be summed keep their whole-number coordinates."""
     proposed = {proposal.variable.symbol for proposal in joint.model.proposals}
     for variable in dict.fromkeys(block.site.variable for block in joint.blocks if block.integer):

@@ -22,24 +22,12 @@ from mhdsl.ir.stable import stabilise
 from mhdsl.ir.steps import Step
 from mhdsl.model.distributions import REAL_LINE, Changed, Distribution, Mixture, Named, Truncated
 from mhdsl.passes.blocks import Block
-from mhdsl.passes.joint import Joint, Term
+from mhdsl.passes.joint import Joint, Recentred, Term
 from mhdsl.sampling.target import shift_and_spread
 
 # A setting: at 0 the coordinates are those that `derive` prints.
 ENABLED = sympy.Dummy("recentred", real=True)
 WIDEST_CONTAMINATION = 10  # times the narrowest scale of a mixture; beyond it, that one is a spike
-
-
-@dataclass(frozen=True)
-class Recentred:
-    """A block whose coordinates are recentred."""
-
-    block: Block  # as sampled
-    printed: Symbol  # the array of the coordinates that `derive` prints
-    location: Expr
-    scale: Expr
-    precision: Symbol
-    centre: Symbol
 
 
 @dataclass(frozen=True)
@@ -55,7 +43,7 @@ _Z = sympy.Dummy("z", real=True)
 _STANDARD_NORMAL = -(_Z**2) / 2 - log(2 * pi) / 2
 
 
-def recentred(joint: Joint) -> tuple[Joint, list[Recentred]]:
+def recentre(joint: Joint) -> Joint:
     """`joint` has not been inlined."""
     fixed_points = {block.coordinate for block in joint.blocks if block.integer}
     proposed = {proposal.variable.symbol for proposal in joint.model.proposals}
@@ -95,13 +83,13 @@ def recentred(joint: Joint) -> tuple[Joint, list[Recentred]]:
         blocks.append(replace(block, coordinate=raw))
         priors.append(Recentred(blocks[-1], printed, form.location, form.scale, precision, centre))
     if not priors:
-        return joint, []
+        return joint
     shapes = {own: joint.shapes[printed] for printed, group in arrays.items() for own in group} | {
         ENABLED: ()
     }
     stored = joint.stored | set(arrays) | set(shapes)
     changed = replace(joint, blocks=tuple(blocks), steps=tuple(steps), terms=tuple(terms))
-    return replace(changed, shapes=joint.shapes | shapes, stored=stored), priors
+    return replace(changed, shapes=joint.shapes | shapes, stored=stored, recentred=tuple(priors))
 
 
 def _form(block: Block, z: Symbol, joint: Joint) -> _Form | None:

@@ -8,13 +8,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from mhdsl.errors import Error, did_you_mean
-from mhdsl.plugins import discover
 from mhdsl.sampling.native.entries import Entry, hamiltonian, independence, no_u_turn, random_walk
 
 if TYPE_CHECKING:
     from mhdsl.sampling.kernels.plugin import Propose
 
-ENTRY_POINTS = "mhdsl.kernels"
 SLOWEST_PACE = 200
 
 
@@ -97,21 +95,8 @@ def register(name: str, propose: Propose, acceptance: float | None = None) -> No
     _registered[name] = Kernel(name, PluginMove(name, propose), aim, lambda _: 1.0, RANDOM_WALK.pace)
 
 
-def kernel_names() -> list[str]:
-    """Every kernel's name, those of installed plug-ins included."""
-    from importlib.metadata import entry_points  # slow, and most runs never need it
-
-    discover()
-    for plugin in entry_points(group=ENTRY_POINTS):
-        provided = plugin.load()  # a module that calls `register`, or a proposal
-        if callable(provided) and plugin.name not in _registered:
-            register(plugin.name, provided)
-    return ["auto", *_BUILT_IN, *_registered]
-
-
 def kernel_named(name: str) -> Kernel:
-    is_known = isinstance(name, str) and (name in _BUILT_IN or name in _registered)
-    if not is_known and name not in (names := kernel_names()):
+    if name not in (names := ["auto", *_BUILT_IN, *_registered]):
         hint = did_you_mean(str(name), names)
         raise Error(f"there is no kernel `{name}`; the kernels are {', '.join(names)}", hint=hint)
     return _BUILT_IN.get(name) or _registered[name]

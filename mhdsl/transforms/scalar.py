@@ -15,7 +15,6 @@ from mhdsl.functions import Expm1, InverseSoftplus, Log1p, Phi, Probit, Sigmoid,
 from mhdsl.functions.logic import Larger, Smaller
 from mhdsl.functions.primitive import LessEqual, Where
 from mhdsl.ir.stable import log_of
-from mhdsl.plugins import discover
 from mhdsl.transforms.branch import POINT, REAL_LINE, VALUE, at_most, shown_interval
 
 
@@ -103,11 +102,8 @@ def default_transform(low: Expr, high: Expr) -> Transform:
 
 def named_transform(name: str, low: Expr, high: Expr) -> Transform:
     """A registered transform, shifted, scaled or reflected to fit the support (low, high)."""
-    failures = () if name in NAMED else discover()
     if name not in NAMED:
-        hint = (
-            "; ".join(failures) or did_you_mean(name, NAMED) or f"the named transforms are {', '.join(NAMED)}"
-        )
+        hint = did_you_mean(name, NAMED) or f"the named transforms are {', '.join(NAMED)}"
         raise ModelError(f"there is no transform called `{name}`", hint=hint)
     standard, low, high = NAMED[name], S(low), S(high)
     origin, width, direction, image = S.Zero, S.One, 1, REAL_LINE

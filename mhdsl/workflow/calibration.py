@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mhdsl.api import Model
 from mhdsl.data.dataset import Dataset
 from mhdsl.errors import Error, ModelError, Source
 from mhdsl.model.build import check_model
@@ -20,9 +19,11 @@ from mhdsl.sampling.target import Floats
 from mhdsl.simulation.ancestral import simulate
 from mhdsl.simulation.pointwise import log_likelihood
 from mhdsl.syntax.parser import parse
-from mhdsl.workflow import generative
+from mhdsl.workflow import generative, plugins
+from mhdsl.workflow.bound import BoundModel
 from mhdsl.workflow.many import run_all, seeds_from
 from mhdsl.workflow.ranks import Calibration
+from mhdsl.workflow.sample import sample
 
 KEPT = 99  # draws of each fit; the diagnostics ask for an ESS of 400, so these are close to independent
 FEWEST_RUNS = 10
@@ -34,13 +35,13 @@ class Outcome(NamedTuple):
     trouble: str | None = None
 
 
-class _Simulated(Model):
+class _Simulated(BoundModel):
     def _cache_entry(self, purpose: str = "") -> None:
         """No later run will have this data."""
 
 
 def calibrate(
-    model: Model,
+    model: BoundModel,
     runs: int = 200,
     seed: int | None = None,
     executor: Executor | None = None,
@@ -84,7 +85,7 @@ def _require_calibratable(model: CheckedModel) -> None:
 
 def _run(source: Source, inputs: Dataset, seed: int, options: dict[str, Any]) -> Outcome:
     generator, statements = np.random.default_rng([seed, 0]), parse(source)
-    recipe = check_model(source, statements, inputs, predicting=True)
+    recipe = plugins.loaded_on_failure(lambda: check_model(source, statements, inputs, predicting=True))
     evaluator = simulate(recipe, recipe.sites, 1, generator, {})
     truth = {site.variable.name: evaluator.array(site.variable.symbol) for site in recipe.sites}
     data = {site.variable.name: truth[site.variable.name][0, ...] for site in recipe.likelihoods}
@@ -92,7 +93,7 @@ def _run(source: Source, inputs: Dataset, seed: int, options: dict[str, Any]) ->
         if not all(np.isfinite(values).all() for values in truth.values()):
             raise Error("the priors gave values that are not finite")
         model = _Simulated(source, statements, replace(inputs, values=inputs.values | data))
-        fit = model.sample(seed=seed, progress=False, **options)
+        fit = sample(model, seed=seed, progress=False, **options)
     except Error as error:
         return Outcome({}, error.message)
     if fit.run.interrupted:
@@ -101,7 +102,7 @@ def _run(source: Source, inputs: Dataset, seed: int, options: dict[str, Any]) ->
 
 
 def _ranks(
-    model: Model, fit: Fit, truth: dict[str, Floats], generator: np.random.Generator
+    model: BoundModel, fit: Fit, truth: dict[str, Floats], generator: np.random.Generator
 ) -> dict[str, float]:
     total, pipeline = fit.chains * fit.draws, model.pipeline
     count = min(KEPT, total)
@@ -118,7 +119,7 @@ def _ranks(
     if observed := dict.fromkeys(site.variable.name for site in model.checked.likelihoods):
         parameters = {model.checked.variables[name].symbol: values for name, values in arrays.items()}
         with np.errstate(all="ignore"):
-            known = pipeline.with_coordinates(parameters, count + 1)
+            known = pipeline.outline.coordinates.beside(parameters, count + 1)
             with suppress(Error):  # some models have no likelihood for single observations
                 terms = (log_likelihood(model.checked, model.joint, name, known) for name in observed)
                 columns[LIKELIHOOD] = np.sum([term.sum(1) for term in terms], axis=0)

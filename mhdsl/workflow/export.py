@@ -9,15 +9,11 @@ import inspect
 import re
 import textwrap
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
-from mhdsl.codegen.assemble import Assembly
 from mhdsl.codegen.compiled import DENSITY_FUNCTION
 from mhdsl.results.naming import printable
 from mhdsl.sampling.target import DENSITY, GRADIENT, VALUES
-
-if TYPE_CHECKING:
-    from mhdsl.api import Model
+from mhdsl.workflow.bound import BoundModel
 
 PLAIN = "mhdsl.workflow.plain_kernels"
 # `math` raises where compiled code gives an infinity or NaN, as in the unused branch of a `where`.
@@ -57,7 +53,7 @@ def _call(position, mode):
     position = np.asarray(position, float).reshape(DIMENSION)
     gradient, scratch = np.zeros(DIMENSION), np.zeros({scratch})
     with np.errstate(all="ignore"):
-        value = {function}(position, gradient, DATA, None, scratch, mode)
+        value = {function}(position, gradient, DATA, np.zeros({settings}), scratch, mode)
     return float(value), gradient, scratch
 
 
@@ -68,15 +64,15 @@ DATA = np.array({data})
 '''
 
 
-def export(model: Model) -> str:
-    model._require_data()
+def export(model: BoundModel) -> str:
+    model.require_data()
     outline = model.pipeline.outline
-    assembly = Assembly(model.pipeline.plain, outline, recentre=False)
-    bundle = _Bundle(assembly.source)
+    generated = model.pipeline.differentiated
+    bundle = _Bundle(generated.source)
     bundle.add("", DENSITY_FUNCTION)
     functions = re.sub(r"\bmath\.(\w+)", lambda m: _from_math(m[1]), bundle.text())
     places = {
-        name: at for name, at in assembly.values.items() if outline.quantities[name].role == "parameter"
+        name: at for name, at in generated.values.items() if outline.quantities[name].role == "parameter"
     }
     entries = (
         f"{n!r}: (slice({at.start}, {at.stop}), {outline.quantities[n].shape})" for n, at in places.items()
@@ -86,10 +82,11 @@ def export(model: Model) -> str:
         imports="import numpy as np" + "\nfrom scipy import special" * ("special." in functions),
         coordinates=_lines("[", map(repr, outline.coordinate_names()), "]"),
         parameters=_lines("{", entries, "}"),
-        scratch=assembly.memory.used["scratch"] + 1,
+        scratch=generated.scratch_size,
+        settings=len(generated.settings),
         function=DENSITY_FUNCTION,
         functions=functions,
-        data=_numbers(assembly.data.tolist()),
+        data=_numbers(generated.data.tolist()),
         DENSITY=DENSITY, GRADIENT=GRADIENT, VALUES=VALUES,
     )  # fmt: skip
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy
@@ -20,9 +19,7 @@ from mhdsl.model.checked import CheckedModel, SampleSite
 from mhdsl.model.distributions import Truncated
 from mhdsl.simulation.ancestral import can_simulate
 from mhdsl.syntax import tree
-
-if TYPE_CHECKING:
-    from mhdsl.api import Model
+from mhdsl.workflow.bound import BoundModel
 
 
 def require_count(name: str, value: object, least: int) -> int:
@@ -57,10 +54,10 @@ def layout(site: SampleSite) -> Expr:
     return sympy.Tuple(*site.indices, *_range(site.element_rows))
 
 
-def bind_inputs(model: Model, data: object) -> Dataset:
+def bind_inputs(model: BoundModel, data: object) -> Dataset:
     """Data to simulate from. It may lack the responses, and what only their censoring reads."""
     if data is None:
-        model._require_data()
+        model.require_data()
     if data is None or isinstance(data, Dataset):
         return data or model.dataset or Dataset()
     outline = check_model(model.source, model.statements, None, predicting=True)

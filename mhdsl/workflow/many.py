@@ -5,23 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mhdsl.errors import Error
+from mhdsl.results.fit import Fit
 from mhdsl.results.progress import progress_bar
+from mhdsl.workflow.bound import BoundModel
 from mhdsl.workflow.generative import chosen_seed
-
-if TYPE_CHECKING:
-    from mhdsl.api import Model
-    from mhdsl.results.fit import Fit
+from mhdsl.workflow.sample import sample
 
 Result = TypeVar("Result")
 
 
 def sample_many(
-    model: Model,
+    model: BoundModel,
     datasets: Iterable[object],
     executor: Executor | None = None,
     seed: int | None = None,
@@ -48,9 +47,9 @@ def sample_many(
     return run_all(_sample, jobs, executor, progress)
 
 
-def _sample(number: int, model: Model, options: dict[str, Any]) -> Fit:
+def _sample(number: int, model: BoundModel, options: dict[str, Any]) -> Fit:
     with _numbered(number):
-        return model.sample(progress=False, **options)
+        return sample(model, progress=False, **options)
 
 
 @contextmanager

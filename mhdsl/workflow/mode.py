@@ -4,25 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from mhdsl.analysis.outline import Outline
-from mhdsl.codegen.assemble import Assembly
 from mhdsl.errors import Error, ModelError, did_you_mean
-from mhdsl.passes.inline import inlined
-from mhdsl.passes.marginalise import summed_out
 from mhdsl.results.naming import UnknownName, element_names, listed
 from mhdsl.results.posterior import Quantity
 from mhdsl.results.table import Table, Tabular
 from mhdsl.sampling.target import Floats, Target
 from mhdsl.simulation.ancestral import can_simulate, simulate
 from mhdsl.workflow.ascent import Ascent
+from mhdsl.workflow.bound import BoundModel
 from mhdsl.workflow.generative import chosen_seed
-
-if TYPE_CHECKING:
-    from mhdsl.api import Model
 
 SCALES = {
     "original": "The mode on the original scale: the density of the variables as written, with no Jacobian.",
@@ -68,15 +62,15 @@ class Mode(Tabular, Mapping[str, Any]):
         )
 
 
-def mode(model: Model, scale: str = "original", seed: int | None = None) -> Mode:
+def mode(model: BoundModel, scale: str = "original", seed: int | None = None) -> Mode:
     """The best of several climbs, which raises `ModelError` unless it ends at a single highest point."""
     if not isinstance(scale, str) or scale not in SCALES:
         raise Error(
             f'`scale` is "original" or "coordinates", not {scale!r}', hint=did_you_mean(str(scale), SCALES)
         )
     generator, pipeline = np.random.default_rng(chosen_seed(seed)), model.pipeline
-    model._require_data()
-    pipeline.require_samplable()
+    model.require_data()
+    model.require_samplable()
     for block in (block for block in model.joint.blocks if block.integer):
         message = (
             f"`{block.site.variable.name}` is a whole number that cannot be summed out, so it has no slope"
@@ -87,7 +81,7 @@ def mode(model: Model, scale: str = "original", seed: int | None = None) -> Mode
     suggested = () if target.mode_starts is None else target.mode_starts
     starts = [start for start in generator.permutation(target.starts) if np.isfinite(ascent.height(start))]
     if not starts:
-        raise model._explain(target.starts[0])
+        raise model.explain(target.starts[0])
     position, settled = ascent.highest([*starts[:STARTS], *_from_priors(model, generator), *suggested])
     edges = _edges(model, ascent, position, settled, scale)
     names, outline = pipeline.outline.coordinate_names(), pipeline.outline
@@ -101,7 +95,7 @@ def mode(model: Model, scale: str = "original", seed: int | None = None) -> Mode
 
 
 @np.errstate(all="ignore")
-def _from_priors(model: Model, generator: np.random.Generator) -> Floats:
+def _from_priors(model: BoundModel, generator: np.random.Generator) -> Floats:
     """These reach modes that a sampler's cautious starts miss. A coordinate with no prior is 0."""
     priors = [site for site in model.checked.priors if can_simulate(site)]
     evaluator = simulate(model.checked, priors, STARTS, generator, {})
@@ -109,16 +103,15 @@ def _from_priors(model: Model, generator: np.random.Generator) -> Floats:
     return np.nan_to_num(model.pipeline.outline.coordinates.positions(unknown, STARTS), posinf=0, neginf=0)
 
 
-def _target(model: Model, scale: str) -> Target:
-    plain = model.pipeline.plain
-    terms = tuple(term for term in plain.terms if term.kind != "jacobian")
-    if scale == "coordinates" or len(terms) == len(plain.terms):
+def _target(model: BoundModel, scale: str) -> Target:
+    if scale == "coordinates" or all(
+        term.kind != "jacobian" for term in model.pipeline.reparameterised.terms
+    ):
         return model.target
-    plain = replace(plain, terms=terms)
-    return Assembly(plain, Outline(summed_out(inlined(plain))), recentre=False).product().target()
+    return replace(model.pipeline, jacobians=False).compiled.target()
 
 
-def _edges(model: Model, ascent: Ascent, position: Floats, settled: bool, scale: str) -> list[int]:
+def _edges(model: BoundModel, ascent: Ascent, position: Floats, settled: bool, scale: str) -> list[int]:
     """The coordinates whose variables have reached a bound. Raises if the point is no mode at all."""
     names, target = model.pipeline.outline.coordinate_names(), model.target
 
@@ -147,7 +140,7 @@ def _edges(model: Model, ascent: Ascent, position: Floats, settled: bool, scale:
     return edges
 
 
-def _furthest(model: Model, position: Floats) -> int:
+def _furthest(model: BoundModel, position: Floats) -> int:
     """The coordinate that has run off: towards a bound if any has one, since that drags the others along."""
     distances, slices = np.abs(position), model.pipeline.outline.coordinates.slices
     for block, columns in slices.items():

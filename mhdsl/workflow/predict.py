@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from sympy import Symbol
@@ -25,17 +25,15 @@ from mhdsl.simulation.distributions import Floats
 from mhdsl.simulation.pointwise import redrawn
 from mhdsl.simulation.recovery import recovered
 from mhdsl.workflow import generative
+from mhdsl.workflow.bound import BoundModel
 from mhdsl.workflow.fitted import Fitted, padded, sizes_in
-
-if TYPE_CHECKING:
-    from mhdsl.api import Model
 
 MOST_VALUES = 500_000_000  # over all draws
 MOST_EXPRESSION_VALUES = 50_000_000  # a larger named expression is left out
 
 
 def predict(
-    model: Model, fit: Fit | None = None, data: object = None, draws: int = 1000, seed: int | None = None
+    model: BoundModel, fit: Fit | None = None, data: object = None, draws: int = 1000, seed: int | None = None
 ) -> Predictions:
     """Each observed variable, each parameter that had to be simulated, and the named expressions."""
     count = generative.require_count("draws", draws, 1)
@@ -88,7 +86,7 @@ def predict(
     return Predictions({q.name: q for q in quantities.values()}, results, notes)
 
 
-def _fitted_model(model: Model, fit: Fit, data: object) -> Model:
+def _fitted_model(model: BoundModel, fit: Fit, data: object) -> BoundModel:
     """The model with the data of the fit."""
     if not isinstance(fit, Fit):
         raise Error(
@@ -118,14 +116,16 @@ def _meaning(source: Source) -> list[str]:
     return [token for token in tokens if not token.startswith("#")]
 
 
-def _posterior(model: Model, fit: Fit, count: int, generator: np.random.Generator) -> dict[str, Floats]:
+def _posterior(model: BoundModel, fit: Fit, count: int, generator: np.random.Generator) -> dict[str, Floats]:
     """Every unknown, at draws that are spread evenly through the fit."""
     pipeline, total = model.pipeline, fit.chains * fit.draws
     chosen = np.divmod(np.arange(count) * total // count, fit.draws)
     shown = {name: fit[name][chosen].reshape(count, -1).astype(float) for name in fit.parameters}
     parameters = pipeline.outline.parameters(shown, count)
     if pipeline.joint.summed:
-        parameters |= recovered(pipeline.joint, pipeline.with_coordinates(parameters, count), generator)
+        parameters |= recovered(
+            pipeline.joint, pipeline.outline.coordinates.beside(parameters, count), generator
+        )
     return {symbol.name: values for symbol, values in parameters.items()}
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mhdsl
-from mhdsl.codegen.assemble import Assembly
+from mhdsl.pipeline import Pipeline
 from mhdsl.sampling import evaluate
 
 GENERATOR = np.random.default_rng(0)
@@ -88,7 +88,7 @@ MODELS = {name: text for name, (text, _) in COLLAPSING.items()} | OTHERS
 
 
 def as_written(model, position):
-    joint = model.pipeline.plain
+    joint = model.pipeline.reparameterised
     evaluator = joint.evaluator.branch(1, model.pipeline.outline.coordinates.arrays(position[None]))
     grids = [(term, evaluator.grid(term.rows).for_draws(1)) for term in joint.terms]
     return sum(grid.flat(evaluator.at(term.body, grid)).sum() for term, grid in grids)
@@ -109,13 +109,15 @@ def test_density_and_gradient(name):
 
 
 @pytest.mark.parametrize("name", COLLAPSING)
-def test_a_collapse_is_shown_and_changes_nothing(name):
+def test_a_collapse_is_shown_and_changes_nothing(name, monkeypatch):
     model = mhdsl.parse(HEADER + COLLAPSING[name][0], DATA)
     assert COLLAPSING[name][1] in " ".join(str(model.derive()).split())
-    whole = Assembly(model.pipeline.plain, model.pipeline.outline, collapse=False, recentre=False).product()
-    assert not whole.collapses
+    assert model.program.module.collapses
+    monkeypatch.setattr("mhdsl.pipeline.collapse", lambda program: program)
+    whole = Pipeline(model.checked).compiled
+    assert not whole.module.collapses
     position = np.random.default_rng(2).normal(0, 0.5, model.dimension)
-    expected = evaluate.density_and_gradient(whole.target(), whole.settings, position)
+    expected = evaluate.density_and_gradient(whole.target(), 0 * whole.module.settings, position)
     for collapsed, plain in zip(model.log_density_and_gradient(position), expected, strict=True):
         np.testing.assert_allclose(collapsed, plain, 1e-10, 1e-10)
 
@@ -123,7 +125,7 @@ def test_a_collapse_is_shown_and_changes_nothing(name):
 def test_collapsed_code_and_data_do_not_grow_with_the_rows():
     text = "data x[N], y[N]\nb[1:2] ~ Flat()\ns ~ Exponential(1)\ny ~ Normal(b[1] + b[2] * x, s)"
     small, large = (
-        mhdsl.parse(text, dict(zip("xy", GENERATOR.normal(size=(2, rows)), strict=True))).program
+        mhdsl.parse(text, dict(zip("xy", GENERATOR.normal(size=(2, rows)), strict=True))).program.module
         for rows in (100, 300_000)
     )
     assert (small.cost, len(small.data)) == (large.cost, len(large.data))

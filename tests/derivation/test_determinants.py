@@ -8,7 +8,7 @@ import mhdsl
 from mhdsl.derivation.exact import Exact
 from mhdsl.derivation.plain import plain_sympy
 from mhdsl.ir.indexed import Element
-from mhdsl.passes.joint import joint_of
+from mhdsl.passes.joint import reparameterise
 from mhdsl.transforms.structured import STRUCTURES
 
 STATEMENTS = [
@@ -25,7 +25,7 @@ STATEMENTS = [
 
 
 def joint(statement, size):
-    return joint_of(mhdsl.parse(f"data K\n{statement}", data={"K": size}).checked)
+    return reparameterise(mhdsl.parse(f"data K\n{statement}", data={"K": size}).checked)
 
 
 def test_every_structure_is_covered():

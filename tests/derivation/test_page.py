@@ -11,8 +11,8 @@ import sympy
 import mhdsl
 from mhdsl.derivation.layout import WIDTH
 from mhdsl.derivation.page import Derivation
-from mhdsl.passes.joint import joint_of
-from mhdsl.passes.recentre import recentred
+from mhdsl.passes.joint import reparameterise
+from mhdsl.passes.recentre import recentre
 from mhdsl.results.mathml import typeset
 
 
@@ -147,7 +147,7 @@ def test_morph_recentring_and_notes():
         mhdsl.Morph(b=1),
         collapses=lambda: ["Nothing to collapse."],
         sampled=[("Metric", ["100% diagonal."])],
-        sites=recentred(joint_of(model))[1],
+        priors=recentre(reparameterise(model)).recentred,
     )
     text = " ".join(str(derivation).split())
     assert "exp(s) - e/3" in text

@@ -8,11 +8,11 @@ import mhdsl
 from mhdsl.derivation.nodes import Slope
 from mhdsl.derivation.worked import Worked
 from mhdsl.ir.grid import Grid
-from mhdsl.passes.joint import joint_of
+from mhdsl.passes.joint import reparameterise
 
 
 def page_values(model, position):
-    worked = Worked(joint_of(model.checked))
+    worked = Worked(reparameterise(model.checked))
     base, places, arrays, start = worked.joint.evaluator, [], {}, 0
     for block in worked.joint.blocks:
         grid = base.grid(block.rows)

@@ -61,7 +61,7 @@ def log_jacobian(model, position):
 
 
 def in_numpy(model, position):
-    evaluator, total = model.pipeline.at_position(position), 0.0
+    evaluator, total = model.pipeline.outline.coordinates.at_position(position), 0.0
     for term in model.joint.terms:
         grid = evaluator.grid(term.rows).for_draws(1)
         total += grid.flat(evaluator.at(term.body, grid)).sum()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import mhdsl
+from mhdsl.analysis.outline import notes_on
 
 
 def test_mistake(mistake):
@@ -29,7 +30,7 @@ def test_mistake(mistake):
 )
 def test_note(text, note):
     model = mhdsl.parse(f"data x[N], y[N]\nm ~ Normal(0, 1)\n{text}", {"x": [1, 2, 4], "y": [1, np.nan, 2]})
-    assert any(note in line for line in model.pipeline.notes)
+    assert any(note in line for line in notes_on(model.joint))
 
 
 def test_a_long_chain_of_names_stays_within_the_recursion_limit():

@@ -18,7 +18,7 @@ COUNT = 4000
 def at(text, data, count=2, **values):
     model = mhdsl.parse(text, data)
     given = {model.checked.variables[n].symbol: np.repeat([v], count, 0) for n, v in values.items()}
-    return model.checked, model.joint, model.pipeline.with_coordinates(given, count)
+    return model.checked, model.joint, model.pipeline.outline.coordinates.beside(given, count)
 
 
 def pointwise(text, data, **values):

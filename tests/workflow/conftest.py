@@ -2,10 +2,10 @@ from unittest.mock import patch
 
 import pytest
 
-from mhdsl import plugins
 from mhdsl.distributions import REGISTRY
 from mhdsl.sampling import registry
 from mhdsl.transforms.scalar import NAMED
+from mhdsl.workflow import plugins
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import mhdsl
 from mhdsl.distributions import REGISTRY
+from mhdsl.passes.flatten import flatten
 from mhdsl.transforms.scalar import Transform
 from mhdsl.workflow.ranks import FALSE_ALARMS, Calibration
 
@@ -36,15 +37,11 @@ def test_a_wrong_jacobian_fails(monkeypatch):
 
 def test_a_likelihood_that_is_ignored_fails(monkeypatch):
     # The posterior is then the prior, in which the parameter itself ranks uniformly.
-    monkeypatch.setattr("mhdsl.codegen.program.Program.add_terms", _without_observations())
+    def without_observations(joint, shown):
+        return flatten(replace(joint, terms=tuple(t for t in joint.terms if not t.site.observed)), shown)
+
+    monkeypatch.setattr("mhdsl.pipeline.flatten", without_observations)
     assert calibrated(30, 20).problems == ["`log likelihood`: the posterior is too low."]
-
-
-def _without_observations():
-    from mhdsl.codegen.program import Program
-
-    add_terms = Program.add_terms
-    return lambda self, terms: add_terms(self, [term for term in terms if not term.site.observed])
 
 
 def test_a_wrong_likelihood_fails(monkeypatch):

@@ -14,7 +14,7 @@ from scipy import special, stats
 from sympy import log
 
 import mhdsl
-from mhdsl import plugins
+from mhdsl.workflow import plugins
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
 pytestmark = pytest.mark.usefixtures("restored_registries")

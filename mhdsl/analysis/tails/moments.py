@@ -25,9 +25,9 @@ from mhdsl.ir.stable import stabilise
 from mhdsl.ir.steps import Loop, Rows
 from mhdsl.model.checked import CheckedModel, SampleSite, Variable
 from mhdsl.model.distributions import JointPart, Named, Truncated
-from mhdsl.passes.inline import inlined
-from mhdsl.passes.joint import Joint, joint_of
-from mhdsl.passes.marginalise import summed_out
+from mhdsl.passes.inline import inline
+from mhdsl.passes.joint import Joint, reparameterise
+from mhdsl.passes.marginalise import marginalise
 from mhdsl.sampling.target import Floats
 
 # Rays times rows. A parameter that more rows bear on almost always has its moments, and is not examined.
@@ -154,7 +154,9 @@ class _Search:
         if key not in self._joints:
             sites = [site for site in model.sites if site.variable.symbol in kept]
             steps = [step for step in model.definitions if step.array in kept]
-            self._joints[key] = summed_out(inlined(joint_of(replace(model, sites=sites, definitions=steps))))
+            self._joints[key] = marginalise(
+                inline(reparameterise(replace(model, sites=sites, definitions=steps)))
+            )
         return self._joints[key]
 
     def _along_rays(self, expression: Expr, rows: Rows, parameters: set[Symbol]) -> float:

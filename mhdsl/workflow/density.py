@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,16 +13,21 @@ from mhdsl.errors import Error
 from mhdsl.sampling.target import Floats, Target
 
 if TYPE_CHECKING:
-    from mhdsl.api import Model
     from mhdsl.sampling.morph import Morph
 
 
-class Density:
+class Density(ABC):
     """In the coordinates that `derive` prints, whatever the sampler adds to them."""
 
     @property
-    def target(self) -> Target:
-        raise NotImplementedError
+    @abstractmethod
+    def target(self) -> Target: ...
+
+    @abstractmethod
+    def constrain(self, position: ArrayLike) -> dict[str, Floats]: ...
+
+    @abstractmethod
+    def unconstrain(self, values: Mapping[str, ArrayLike]) -> Floats: ...
 
     @property
     def dimension(self) -> int:
@@ -51,7 +58,7 @@ class Density:
 class Morphed(Density):
     """A model's density in γ, where its coordinates are center + h(γ)."""
 
-    def __init__(self, model: Model, morph: Morph) -> None:
+    def __init__(self, model: Density, morph: Morph) -> None:
         from mhdsl.codegen.morph import morphed
 
         self.model, self.morph, self._target = model, morph, morphed(model.target, morph)
@@ -60,9 +67,9 @@ class Morphed(Density):
     def target(self) -> Target:
         return self._target
 
-    def constrain(self, position: ArrayLike) -> dict[str, Any]:
+    def constrain(self, position: ArrayLike) -> dict[str, Floats]:
         return self.model.constrain(self._target.maps.to_original(self._position(position)[None])[0][0])
 
-    def unconstrain(self, values: dict[str, Any]) -> Floats:
+    def unconstrain(self, values: Mapping[str, ArrayLike]) -> Floats:
         gamma: Floats = self._target.maps.from_original(self.model.unconstrain(values)[None])[0]
         return gamma

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from mhdsl.errors import Error, did_you_mean
+
+Result = TypeVar("Result")
 
 ENTRY_POINTS = "mhdsl.plugins"
 _added: set[tuple[str, str]] = set()  # each kind and name
@@ -51,7 +54,7 @@ def in_use() -> bool:
 @functools.cache
 def discover() -> tuple[str, ...]:
     """Import the installed plug-ins, which register themselves. Returns a sentence for each that failed."""
-    from importlib.metadata import entry_points  # slow, so it waits for a name that is not known
+    from importlib.metadata import entry_points
 
     failures = []
     for plugin in entry_points(group=ENTRY_POINTS):
@@ -60,3 +63,22 @@ def discover() -> tuple[str, ...]:
         except Exception as error:  # one broken package must not hide the others
             failures.append(f"the plug-in `{plugin.name}` failed to load: {error}")
     return tuple(failures)
+
+
+def loaded_on_failure(attempt: Callable[[], Result]) -> Result:
+    """Looking for plug-ins is slow, so it waits for a mistake, which may be a name that one of them adds."""
+    try:
+        return attempt()
+    except Error as error:
+        known = len(_added)
+        error.hint = "; ".join(filter(None, [error.hint, *discover()])) or None
+        if len(_added) == known:
+            raise
+    return loaded_on_failure(attempt)
+
+
+def require_kernel(name: str) -> None:
+    from mhdsl.sampling.registry import kernel_named
+
+    if name != "auto":
+        loaded_on_failure(lambda: kernel_named(name))

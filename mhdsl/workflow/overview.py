@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mhdsl.analysis.outline import notes_on
 from mhdsl.pipeline import Pipeline
 from mhdsl.results.naming import counted
 from mhdsl.results.table import wrapped
@@ -14,7 +15,7 @@ def overview(pipeline: Pipeline) -> str:
     if model.dataset is None:
         lines = [f"{model.source.name} has no mistakes that can be found without its data."]
     else:
-        pipeline.assembly  # noqa: B018  (the compiler has limits of its own)
+        pipeline.differentiated  # noqa: B018  (the compiler has limits of its own)
         size = counted(pipeline.outline.coordinates.size, "coordinate")
         lines = [f"{model.source.name} is ready to sample, in {size}."]
     for role, heading in HEADINGS.items():
@@ -23,4 +24,4 @@ def overview(pipeline: Pipeline) -> str:
             shape = model.evaluator.shape(variable.symbol) if model.dataset else variable.shape
             names.append(variable.name + (f"[{','.join(map(str, shape))}]" if shape else ""))
         lines += [wrapped(", ".join(names), f"  {heading:13}")] if names else []
-    return "\n".join([*lines, *(wrapped(note, "note: ") for note in pipeline.notes)])
+    return "\n".join([*lines, *(wrapped(note, "note: ") for note in notes_on(pipeline.joint))])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,20 +12,21 @@ from numpy.typing import NDArray
 from mhdsl.results.posterior import Inputs, Page, Quantity
 from mhdsl.sampling.run import Run
 from mhdsl.sampling.target import Floats
+from mhdsl.workflow.bound import BoundModel
 
 if TYPE_CHECKING:
     from sympy import Symbol
 
-    from mhdsl.api import Model
 
 Parameters = Mapping["Symbol", Floats]
+NUMBERS_AT_A_TIME = 1 << 21  # of the largest array, over a block of draws
 
 
 class ModelPosterior:
     """Parameters come from the compiled code. Everything else runs the model's symbolic stages."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, self._prepared = model, model.prepared
+    def __init__(self, model: BoundModel) -> None:
+        self.model, self._compiled = model, model.program
         self._latest: tuple[Run, dict[str, Floats]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -37,17 +38,17 @@ class ModelPosterior:
 
     @property
     def quantities(self) -> Mapping[str, Quantity]:
-        return self._prepared.quantities
+        return self._compiled.quantities
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self._prepared.notes
+        return self._compiled.notes
 
     def missing_moments(self) -> Mapping[str, int]:
-        return self._prepared.missing_moments
+        return self._compiled.missing_moments
 
     def has_mixture(self) -> bool:
-        return self._prepared.has_mixture
+        return self._compiled.has_mixture
 
     def coordinate_names(self) -> tuple[str, ...]:
         return self.model.pipeline.outline.coordinate_names()
@@ -55,14 +56,20 @@ class ModelPosterior:
     def _shown(self, run: Run) -> dict[str, Floats]:
         if self._latest is None or self._latest[0] is not run:
             rows = run.positions.reshape(math.prod(run.positions.shape[:2]), run.positions.shape[2])
-            self._latest = run, self._prepared.product.shown(self.model.target, run.settings, rows)
+            self._latest = run, self._compiled.shown(self.model.target, run.settings, rows)
         return self._latest[1]
+
+    def _blocks(self, count: int) -> Iterator[slice]:
+        evaluator = self.model.joint.evaluator
+        largest = max((math.prod(evaluator.shape(array)) for array in evaluator.shapes), default=1)
+        step = max(1, NUMBERS_AT_A_TIME // max(largest, 1))
+        return (slice(start, min(start + step, count)) for start in range(0, max(count, 1), step))
 
     def _in_blocks(self, run: Run, compute: Callable[[Parameters, int], Mapping[Any, Any]]) -> dict[Any, Any]:
         """Arrays with a first axis of draws, computed a block at a time, as (chains, draws, ...)."""
         pipeline, shown, total = self.model.pipeline, self._shown(run), int(np.prod(run.positions.shape[:2]))
         results: dict[Any, Any] = {}
-        for block in pipeline.blocks_of_draws(total):
+        for block in self._blocks(total):
             count = block.stop - block.start
             parameters = pipeline.outline.parameters(
                 {name: rows[block] for name, rows in shown.items()}, count
@@ -75,7 +82,7 @@ class ModelPosterior:
 
     def draws(self, name: str, run: Run) -> NDArray[Any]:
         quantity = self.quantities[name]
-        if name in self._prepared.product.values:
+        if name in self._compiled.module.values:
             values = self._shown(run)[name].reshape(*run.positions.shape[:2], *quantity.shape)
         else:
             values = self._computed(name, run)
@@ -95,7 +102,7 @@ class ModelPosterior:
             if is_recovered:
                 from mhdsl.simulation.recovery import recovered
 
-                known = pipeline.with_coordinates(parameters, count)
+                known = pipeline.outline.coordinates.beside(parameters, count)
                 parameters = {**parameters, **recovered(pipeline.joint, known, generator)}
             return {name: evaluator.branch(count, parameters).array(symbol)}
 
@@ -119,7 +126,7 @@ class ModelPosterior:
         pipeline = self.model.pipeline
 
         def compute(parameters: Parameters, count: int) -> dict[str, Floats]:
-            known = pipeline.with_coordinates(parameters, count)
+            known = pipeline.outline.coordinates.beside(parameters, count)
             return {name: log_likelihood(pipeline.checked, pipeline.joint, name, known)}
 
         return np.asarray(self._in_blocks(run, compute)[name])
@@ -130,7 +137,7 @@ class ModelPosterior:
         pipeline, generator = self.model.pipeline, np.random.default_rng(seed)
 
         def compute(parameters: Parameters, count: int) -> Mapping[str, Floats]:
-            known = pipeline.with_coordinates(parameters, count)
+            known = pipeline.outline.coordinates.beside(parameters, count)
             return replicates(pipeline.checked, pipeline.joint, known, generator)
 
         return self._in_blocks(run, compute)
@@ -150,11 +157,10 @@ class ModelPosterior:
 
     def derivation(self, run: Run) -> Page:
         from mhdsl.derivation.page import Derivation
-        from mhdsl.passes.recentre import recentred
 
-        pipeline, collapses = self.model.pipeline, self._prepared.product.collapses
+        pipeline, collapses = self.model.pipeline, self._compiled.module.collapses
         sampled = [("Sampler", run.notes)] if run.notes else []
-        priors = recentred(pipeline.plain)[1]
+        priors = pipeline.recentred.recentred
         return Derivation(
             pipeline.checked, run.morph, collapses=lambda: collapses, sampled=sampled, priors=priors
         )

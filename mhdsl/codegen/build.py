@@ -1,0 +1,72 @@
+"""From a generated module to a compiled model: machine code, starting points, and what a fit will ask."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from sympy import Symbol
+
+from mhdsl.analysis.convexity import is_log_concave
+from mhdsl.analysis.outline import Outline, notes_on
+from mhdsl.analysis.samplable import is_samplable
+from mhdsl.analysis.tails.moments import missing_moments
+from mhdsl.codegen.compiled import CompiledModel, Module
+from mhdsl.codegen.spikes import find_spikes
+from mhdsl.codegen.starts import Starts
+from mhdsl.codegen.walls import has_walls
+from mhdsl.machine.loading import Code, host_stamp
+from mhdsl.machine.store import Entry, model_folder, sources_stamp
+from mhdsl.passes.joint import Joint, Recentred
+from mhdsl.sampling.target import Floats
+
+
+def build(module: Module, outline: Outline, recentred: Sequence[Recentred]) -> CompiledModel:
+    joint, coordinates = outline.joint, outline.coordinates
+    integers = sum(len(places) for block, places in coordinates.places.items() if block.integer)
+    compiled = CompiledModel(
+        module,
+        _code(module.source, module.functions),
+        dimension=coordinates.size - integers,
+        integers=integers,
+        quantities=outline.quantities,
+        notes=notes_on(joint),
+        missing_moments=missing_moments(joint.model),
+        has_mixture=outline.has_mixture,
+        is_samplable=is_samplable(joint),
+        log_concave=not recentred and is_log_concave(joint),
+        starts=np.empty((0, coordinates.size)),
+    )
+    target = compiled.target()
+
+    def constrain(positions: Floats) -> dict[Symbol, Floats]:
+        return outline.parameters(compiled.shown(target, module.settings, positions), len(positions))
+
+    maker = Starts(coordinates, {prior.block.site for prior in recentred})
+    starts = maker.dispersed(constrain)
+    walls = _has_bounds(joint) or has_walls(replace(target, starts=starts))
+    suggested = maker.at_components(starts, constrain)
+    from_printed = module.refit.bound_to(target).from_printed if module.refit else np.asarray
+    spikes = find_spikes(maker, starts, constrain, from_printed)
+    return replace(compiled, starts=starts, mode_starts=suggested, spikes=spikes, has_walls=walls)
+
+
+def _has_bounds(joint: Joint) -> bool:
+    """Whether continuous coordinates have ends that no transform removes."""
+    continuous = {block.coordinate for block in joint.blocks if not block.integer}
+    bounds = (term.body for term in joint.terms if term.kind == "support")
+    return not continuous.isdisjoint(joint.ancestors(bounds))
+
+
+@functools.lru_cache(32)
+def _code(source: str, exported: tuple[str, ...]) -> Code:
+    """The source holds sizes but no data, so other data of the same shape usually finds it here."""
+
+    def build() -> Code:
+        from mhdsl.codegen.native import build
+
+        return build(source, exported)
+
+    return Entry(model_folder(), source, sources_stamp("numerics", "machine"), host_stamp()).remembered(build)

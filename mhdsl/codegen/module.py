@@ -1,0 +1,70 @@
+"""A model's Python module: the density, and a function for each `propose` statement."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mhdsl.codegen.compiled import DENSITY_FUNCTION, Module, proposal_function
+from mhdsl.codegen.loops import Lines
+from mhdsl.codegen.memory import Memory
+from mhdsl.codegen.program import FunctionWriter
+from mhdsl.codegen.proposals import ProposalWriter
+from mhdsl.codegen.refit import Refit
+from mhdsl.model.scope import located
+from mhdsl.passes.flatten import Probe, Program
+from mhdsl.passes.joint import Joint
+from mhdsl.passes.recentre import ENABLED
+from mhdsl.passes.workspace import row_count
+
+CALL_NANOSECONDS = 10
+
+
+def generate(program: Program, joint: Joint) -> Module:
+    memory = Memory(program.workspace)
+    for prior in joint.recentred:
+        for array in (ENABLED, prior.precision, prior.centre):
+            memory.allocate(array, "settings")
+    settings = np.zeros(memory.used["settings"] + 1)
+    settings[0] = bool(joint.recentred)
+
+    density = FunctionWriter(program, memory)
+    lines = density.source(DENSITY_FUNCTION)
+    values = {name: memory.stretch(array) for name, array in program.outputs.items()}
+    refit = _refit(program.probes, memory, memory.place(density.probed).offset) if program.probes else None
+
+    writers, proposals = [density], []
+    for number, proposal in enumerate(joint.model.proposals):
+        with located(proposal.span):
+            writer = ProposalWriter(joint, proposal, memory)
+            own, coordinates = writer.write(proposal_function(number))
+        lines += own
+        writers += writer.writers
+        proposals.append((proposal.variable.name, coordinates))
+    return Module(
+        source="\n".join([*_imports(writers, memory), *lines, ""]),
+        data=memory.pack_data(),
+        settings=settings,
+        scratch_size=memory.used["scratch"] + 1,
+        cost=CALL_NANOSECONDS + density.writer.cost,
+        values=values,
+        proposals=tuple(proposals),
+        refit=refit,
+        collapses=program.collapses,
+    )
+
+
+def _refit(probes: Sequence[Probe], memory: Memory, probed: int) -> Refit:
+    coordinates = [probe.start + np.arange(row_count(probe.loops)) for probe in probes]
+    precisions = [memory.offsets(probe.precision, probe.loops) for probe in probes]
+    centres = [memory.offsets(probe.centre, probe.loops) for probe in probes]
+    return Refit(np.concatenate(coordinates), np.concatenate(precisions), np.concatenate(centres), probed)
+
+
+def _imports(writers: Sequence[FunctionWriter], memory: Memory) -> Lines:
+    kernels = {kernel for function in writers for kernel in function.writer.printer.kernels}
+    if memory.clamps:
+        kernels.add("choices.clamp")
+    imports = ("from mhdsl.numerics.{} import {}".format(*kernel.split(".")) for kernel in sorted(kernels))
+    return ["import math", "", *imports]

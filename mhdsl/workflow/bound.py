@@ -1,0 +1,167 @@
+"""A model with its data. It is checked and compiled when first needed, or else found in the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mhdsl.data.dataset import Dataset
+from mhdsl.errors import DataError, Error, Source
+from mhdsl.sampling.target import Floats, Target
+from mhdsl.syntax import parser, tree
+from mhdsl.workflow import plugins
+from mhdsl.workflow.density import Density
+
+if TYPE_CHECKING:  # a cached model never imports SymPy, and `derive` never imports LLVM
+    from mhdsl.analysis.tails.verdict import Tails
+    from mhdsl.codegen.compiled import CompiledModel
+    from mhdsl.machine.store import Entry
+    from mhdsl.model.checked import CheckedModel
+    from mhdsl.passes.joint import Joint
+    from mhdsl.pipeline import Pipeline
+    from mhdsl.results.posterior import Quantity
+    from mhdsl.sampling.morph import Morph
+
+MOST_CACHED_VALUES = 200_000  # with more data, only the machine code is cached
+
+
+class BoundModel(Density):
+    def __init__(self, source: Source, statements: Sequence[tree.Statement], dataset: Dataset | None) -> None:
+        self.source, self.statements, self.dataset = source, statements, dataset
+
+    @classmethod
+    def of(cls, source: Source, data: object) -> Self:
+        statements = parser.parse(source)
+        declarations = [statement for statement in statements if isinstance(statement, tree.Data)]
+        if data is None:
+            return cls(source, statements, None if declarations else Dataset())
+        if isinstance(data, Dataset):
+            return cls(source, statements, data)
+        from mhdsl.data.bind import bind
+
+        return cls(source, statements, bind(declarations, data))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).of, (self.source, self.dataset)
+
+    def __repr__(self) -> str:
+        return self.source.text.strip()
+
+    def require_data(self) -> Dataset:
+        if self.dataset is None:
+            declared = [statement.name for statement in self.statements if isinstance(statement, tree.Data)]
+            names = ", ".join(f"`{name.name}`" for name in declared)
+            hint = "pass `--data FILE` on the command line, or `data=` in Python"
+            raise DataError(f"no data was given, and the model needs {names}", declared[0].span, hint)
+        return self.dataset
+
+    def require_samplable(self) -> None:
+        if self.cached is None or not self.cached.is_samplable:
+            from mhdsl.analysis.samplable import require_samplable
+
+            require_samplable(self.joint)
+
+    @cached_property
+    def checked(self) -> CheckedModel:
+        from mhdsl.model.build import check_model
+
+        return plugins.loaded_on_failure(lambda: check_model(self.source, self.statements, self.dataset))
+
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        from mhdsl.pipeline import Pipeline
+
+        return Pipeline(self.checked)
+
+    @property
+    def joint(self) -> Joint:
+        return self.pipeline.joint
+
+    def _cache_entry(self, purpose: str = "") -> Entry | None:
+        dataset = self.dataset
+        if dataset is None or plugins.in_use():
+            return None
+        if sum(values.size for values in dataset.values.values()) > MOST_CACHED_VALUES:
+            return None
+        from mhdsl.machine.loading import host_stamp
+        from mhdsl.machine.store import Entry, model_folder, sources_stamp
+
+        shapes = {name: values.shape for name, values in dataset.values.items()}
+        sets = sorted(dataset.unordered), sorted(dataset.supplied)
+        facts = ascii((purpose, self.source.text, shapes, dataset.sizes, dataset.labels, sets, dataset.notes))
+        arrays = (np.ascontiguousarray(values).tobytes() for values in dataset.values.values())
+        return Entry(model_folder(), facts, sources_stamp("."), host_stamp(), *arrays)
+
+    @cached_property
+    def cached(self) -> CompiledModel | None:
+        entry = self._cache_entry()
+        return entry.read() if entry else None
+
+    @cached_property
+    def program(self) -> CompiledModel:
+        """What the compiler made. Its `source` is the generated Python."""
+        self.require_data()
+        if self.cached is not None:
+            return self.cached
+        compiled = self.pipeline.compiled
+        if entry := self._cache_entry():
+            entry.write(compiled)
+        return compiled
+
+    @cached_property
+    def target(self) -> Target:
+        return self.program.target(self.explain)
+
+    @cached_property
+    def dimension(self) -> int:
+        self.require_data()
+        if self.cached is not None:
+            return self.cached.dimension + self.cached.integers
+        return self.pipeline.outline.coordinates.size
+
+    @property
+    def quantities(self) -> Mapping[str, Quantity]:
+        self.require_data()
+        return self.cached.quantities if self.cached else self.pipeline.outline.quantities
+
+    def constrain(self, position: ArrayLike) -> dict[str, Floats]:
+        """The parameters at a position."""
+        position = self._position(position)
+        return self.pipeline.outline.coordinates.constrain(position)
+
+    def unconstrain(self, values: Mapping[str, ArrayLike]) -> Floats:
+        """The position at which the parameters have these values."""
+        self.require_data()
+        return self.pipeline.outline.coordinates.unconstrain(values)
+
+    def tails(self) -> Tails:
+        """How light the tails are, and the morph that they call for."""
+        from mhdsl.analysis.tails.analysis import tails
+
+        return tails(self.joint, self.log_density_and_gradient, lambda: self.dimension)
+
+    def morph_advice(self) -> Morph | None:
+        """Cached, since the analysis needs SymPy."""
+
+        def advise() -> list[Morph | None]:  # a list, as the cache takes None for a miss
+            return [self.tails().morph]
+
+        entry = self._cache_entry("morph")
+        return (entry.remembered(advise) if entry else advise())[0]
+
+    def explain(self, position: Floats) -> Error:
+        """Why the density is not finite at one of the target's positions."""
+        from mhdsl.analysis.explain import explain
+
+        outline = self.pipeline.outline
+        shown = self.program.shown(self.target, self.target.settings, position[None])
+        known = outline.coordinates.beside(outline.parameters(shown, 1), 1)
+        joint = self.joint if self.joint.summed else self.pipeline.reparameterised
+        with np.errstate(all="ignore"):
+            return explain(
+                joint, joint.evaluator.branch(1, known), "no start with a finite density was found"
+            )
