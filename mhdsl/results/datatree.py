@@ -142,9 +142,7 @@ def _add_inputs(groups: _Groups, fit: Inference) -> dict[str, Any]:
             groups.add("constant_data", name, values, inputs.axes[name])
     return {
         "axes": {name: [asdict(axis) for axis in axes] for name, axes in inputs.axes.items()},
-        "sizes": dataset.sizes,
-        "labels": dataset.labels,
-        "unordered": sorted(dataset.unordered),
+        **dataset.record(),
     }
 
 

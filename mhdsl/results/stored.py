@@ -97,11 +97,8 @@ class StoredPosterior:
         arrays = {**self._groups.get("observed_data", {}), **self._groups.get("constant_data", {})}
         sizes = entry["sizes"]
         values = {name: sizes[name] if name in sizes else arrays[names[name]] for name in entry["axes"]}
-        dataset = Dataset(
-            {name: np.asarray(array, float) for name, array in values.items()},
-            sizes,
-            {size: tuple(labels) for size, labels in entry["labels"].items()},
-            frozenset(entry["unordered"]),
+        dataset = Dataset.from_record(
+            {name: np.asarray(array, float) for name, array in values.items()}, entry
         )
         return Inputs(dataset, {name: _axes(axes) for name, axes in entry["axes"].items()})
 

@@ -90,11 +90,8 @@ class BoundModel(Density):
         from mhdsl.machine.loading import host_stamp
         from mhdsl.machine.store import Entry, model_folder, sources_stamp
 
-        shapes = {name: values.shape for name, values in dataset.values.items()}
-        sets = sorted(dataset.unordered), sorted(dataset.supplied)
-        facts = ascii((purpose, self.source.text, shapes, dataset.sizes, dataset.labels, sets, dataset.notes))
-        arrays = (np.ascontiguousarray(values).tobytes() for values in dataset.values.values())
-        return Entry(model_folder(), facts, sources_stamp("."), host_stamp(), *arrays)
+        facts = ascii((purpose, self.source.text))
+        return Entry(model_folder(), facts, sources_stamp("."), host_stamp(), *dataset.contents())
 
     @cached_property
     def cached(self) -> CompiledModel | None:
