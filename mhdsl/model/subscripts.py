@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 from sympy import Expr, S
 
@@ -14,10 +15,19 @@ from mhdsl.ir.indexed import new_index, symbols_of
 from mhdsl.model.scope import Locals, Scope
 from mhdsl.syntax import tree
 
-if TYPE_CHECKING:
-    from mhdsl.model.expressions import Elaborator
-
 Lengths = Sequence[Expr | None]  # None where the statements have yet to settle one
+
+
+class Elaborator(Protocol):
+    """An index is an expression in its turn. `model.expressions` reads those."""
+
+    scope: Scope
+
+    def raw(self, node: tree.Node, local: Locals) -> Array: ...
+
+    def end(self, node: tree.Node, local: Locals) -> Expr: ...
+
+    def indexing(self, axis: str | None) -> AbstractContextManager[None]: ...
 
 
 def subscripts(
