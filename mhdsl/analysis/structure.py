@@ -34,6 +34,7 @@ from mhdsl.ir.stable import stabilise
 from mhdsl.ir.steps import Loop, Rows
 from mhdsl.passes.joint import Joint
 from mhdsl.sampling.target import Floats
+from mhdsl.transforms.structured import SIMPLEX
 
 Fact = TypeVar("Fact")
 
@@ -193,7 +194,7 @@ class Structure:
             body, index, low, high = normaliser.args
             shares.append((sympy.exp(body - normaliser), index, low, high))
         for block in self.joint.blocks:
-            if block.site.structure == "simplex" and block.helper and len(block.indices) == 1:
+            if block.site.structure is SIMPLEX and block.helper and len(block.indices) == 1:
                 index, low, high = block.site.event[0]
                 shares.append((sympy.exp(Element(block.helper, index)), index, low, high))
         return any(_is_sum_of(total, *share) for share in shares)

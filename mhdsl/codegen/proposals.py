@@ -59,7 +59,7 @@ class ProposalWriter:
 
     def _refusal(self) -> ModelError:
         message = f"to take a proposal, all of `{self.proposal.variable.name}` must come from one plain `~`"
-        return ModelError(message, self.proposal.span, "ordered, simplex and matrix parameters take none")
+        return ModelError(message, self.proposal.span, "elements that are tied together take none")
 
     def _function(
         self, name: str, others: list[Symbol], steps: tuple[Step, ...] = (), terms: tuple[Term, ...] = ()

@@ -35,6 +35,7 @@ from mhdsl.passes.inline import inline
 from mhdsl.passes.joint import Joint, Term
 from mhdsl.transforms.branch import at_most
 from mhdsl.transforms.scalar import default_transform
+from mhdsl.transforms.structured import SIMPLEX
 
 LARGEST_TERM = 200  # nodes
 _LINEAR = (Node, Where)
@@ -141,7 +142,7 @@ def _is_idle(wall: Expr, site: SampleSite) -> bool:
 
 def _conditional(site: SampleSite, terms: list[Term]) -> Conditional | None:
     array, smooth = site.variable.symbol, []
-    if site.structure not in (None, "simplex"):
+    if site.structure not in (None, SIMPLEX):
         return None
     for term in terms:
         if (wall := wall_condition(term.body)) is None:

@@ -165,15 +165,8 @@ class Move:
                 )
                 return f"{name} = {value} is not in ({low}, {high})"
         for block in self.blocks:
-            if block.transform is None and block.steps and not self._round_trips(state, block):
-                wanted = {
-                    "ordered": "increasing",
-                    "sum_to_zero": "a vector that sums to zero",
-                    "simplex": "a simplex",
-                    "ordered simplex": "an increasing simplex",
-                }
-                structure = block.site.structure or ""
-                return f"`{block.site.variable.name}` is not {wanted.get(structure, f'a {structure} matrix')}"
+            if block.site.structure and not self._round_trips(state, block):
+                return f"`{block.site.variable.name}` is not {block.site.structure.description}"
         return None
 
     def coordinates(self, state: State, block: Block) -> Point:

@@ -33,21 +33,6 @@ from mhdsl.passes.joint import Joint, Term
 
 # Nodes in a conditional's arguments: past the first they get lines of their own, and past the second none.
 SHORT_ARGUMENTS, LONGEST_ARGUMENTS = 30, 250
-_SPACES = {
-    "simplex": "on the simplex",
-    "ordered simplex": "increasing, on the simplex",
-    "sum_to_zero": "summing to zero",
-    "correlation": "a correlation matrix",
-    "covariance": "positive definite",
-}
-_MAPS = {
-    "ordered": "each element lies between the one before it and the upper bound",
-    "simplex": "stick-breaking: each element takes a share of what the earlier ones left",
-    "ordered simplex": "the weighted gaps between elements are a simplex, found by stick-breaking",
-    "sum_to_zero": "an orthonormal basis of the vectors that sum to zero",
-    "correlation": "partial correlations give the rows of the Cholesky factor",
-    "covariance": "the Cholesky factor, with the log of its diagonal",
-}
 
 
 class Statements:
@@ -192,18 +177,18 @@ def _entries(left: Expr, right: Expr, size: Expr) -> Iterator[Phrase]:
 
 
 def _support(site: SampleSite) -> Phrase:
-    if site.structure in _SPACES:
-        return say("{}", _SPACES[site.structure or ""])
-    return say(
-        "increasing, {}" if site.structure else "{}", interval(*site.support, site.distribution.discrete)
-    )
+    structure, bounds = site.structure, interval(*site.support, site.distribution.discrete)
+    if structure is None:
+        return bounds
+    return listed([structure.description] if structure.elements else [structure.description, bounds])
 
 
 def _add_structure(section: Section, block: Block) -> None:
     def own(rows: Rows) -> Rows:
         return Rows(rows.loops[len(block.site.rows.loops) :])
 
-    section.tell("transform", _MAPS[block.site.structure or ""])
+    assert block.site.structure is not None
+    section.tell("transform", block.site.structure.method)
     section.lines += [Line("", equation(step.left, step.body, own(step.rows))) for step in block.steps]
     section.add("coordinates", "{}", equation(block.element, block.forward, own(block.rows)))
     total = tidy(Add(*(summed(tidy(body), own(rows)) for rows, body in block.log_jacobian)))

@@ -29,7 +29,7 @@ from mhdsl.ir.indexed import (
 from mhdsl.ir.operations import Cholesky, LowerSolve, Solve
 from mhdsl.ir.stable import stabilise
 from mhdsl.ir.steps import Rows
-from mhdsl.model.requirements import SUM_TOLERANCE
+from mhdsl.transforms.structured import SUM_TOLERANCE
 
 FEW = 12  # terms that are worth rearranging, or writing out one by one
 

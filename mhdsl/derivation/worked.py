@@ -43,6 +43,7 @@ from mhdsl.model.distributions import Mixture
 from mhdsl.passes.inline import inline
 from mhdsl.passes.joint import Joint, Term
 from mhdsl.passes.marginalise import marginalise
+from mhdsl.transforms.structured import CHOLESKY, LOG
 
 LONG_PART = 24  # nodes; a longer sum inside a function would be repeated in every derivative
 
@@ -61,9 +62,8 @@ def _kept_by_name(joint: Joint) -> set[Symbol]:
     kept = {step.array for step in joint.model.definitions}
     for block in joint.blocks:
         site = block.site
-        if site.structure in ("ordered", "sum_to_zero", "ordered simplex") or any(
-            s.body.has(Root) for s in block.steps
-        ):
+        is_tied = site.structure and site.structure.helper not in (LOG, CHOLESKY)  # those cancel if inlined
+        if is_tied or any(step.body.has(Root) for step in block.steps):
             kept.add(site.variable.symbol)
         if not evaluator.is_fixed(sympy.Tuple(*site.support)):
             kept.add(site.variable.symbol)

@@ -15,6 +15,7 @@ from mhdsl.ir.indexed import Element
 from mhdsl.ir.steps import Loop, Rows, Step
 from mhdsl.model.distributions import Distribution, Interval
 from mhdsl.transforms.scalar import Transform
+from mhdsl.transforms.structured import Structure
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,7 @@ class SampleSite:
     distribution: Distribution
     observed: bool
     support: Interval  # of each element; data may narrow a parameter's below its distribution's
-    # ordered, simplex, ordered simplex, sum_to_zero, correlation, covariance or counts
-    structure: str | None = None
+    structure: Structure | None = None
     structure_normaliser: Expr = S.Zero  # for each row
     drops_constant: bool = False  # a constant factor of the normaliser has no closed form
     via: Transform | None = None
@@ -67,6 +67,11 @@ class SampleSite:
     @property
     def element(self) -> Expr:
         return Element(self.variable.symbol, *self.indices)
+
+    @property
+    def is_constrained(self) -> bool:
+        """Whether the statement adds a structure that its distribution lacks."""
+        return self.structure is not None and self.structure.name != self.distribution.structure
 
     @property
     def element_rows(self) -> Rows:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import sympy
-from sympy import Expr, S, log, oo
+from sympy import S, oo
 
-from mhdsl.errors import ModelError
-from mhdsl.functions import LogGamma
-from mhdsl.ir.indexed import Choose, Total, rewrite, symbols_of
+from mhdsl.errors import ModelError, did_you_mean
+from mhdsl.ir.indexed import Choose, rewrite, symbols_of
 from mhdsl.model.checked import SampleSite
 from mhdsl.model.distribution_calls import end_of
 from mhdsl.model.distributions import (
@@ -26,8 +24,28 @@ from mhdsl.model.expressions import Elaborator
 from mhdsl.model.left_sides import Covered
 from mhdsl.model.scope import Locals, Scope
 from mhdsl.syntax import tree
+from mhdsl.transforms.branch import shown_interval
+from mhdsl.transforms.structured import STRUCTURES, Prior, Structure
 
-STRUCTURES = ("ordered", "simplex", "sum_to_zero")
+BOUNDS = ("positive", "negative", "unit")
+
+
+def _structure_words() -> list[str]:
+    vectors = (structure for structure in STRUCTURES.values() if structure.rank == 1)
+    return list(dict.fromkeys(word for structure in vectors for word in structure.name.split()))
+
+
+def require_known(statement: tree.Sampling) -> None:
+    words = [*BOUNDS, *_structure_words(), "restricted"]
+    for constraint in statement.constraints:
+        if constraint.bounds is None and constraint.kind not in words:
+            listed = f"the constraints are {', '.join(words)} and `in (low, high)`"
+            hint = did_you_mean(constraint.kind, words) or listed
+            raise ModelError(f"`{constraint.kind}` is not a constraint", constraint.span, hint)
+
+
+def structure_words(statement: tree.Sampling) -> set[str]:
+    return {constraint.kind for constraint in statement.constraints} & set(_structure_words())
 
 
 def is_restricted(statement: tree.Sampling) -> bool:
@@ -68,20 +86,33 @@ def bounded(distribution: Distribution, bounds: Interval, restricted: bool) -> D
     return distribution if truncated.support == distribution.support else truncated
 
 
-def structure_of(statement: tree.Sampling, distribution: Distribution) -> str | None:
-    kinds = {c.kind for c in statement.constraints if c.kind in STRUCTURES} | (
-        {distribution.structure} - {None}
-    )
-    structure = " ".join(sorted(map(str, kinds)))
-    if len(kinds) > 1 and structure != "ordered simplex":
-        listed = " and ".join(f"`{kind}`" for kind in sorted(map(str, kinds)))
+def structure_of(statement: tree.Sampling, distribution: Distribution) -> Structure | None:
+    words = sorted(structure_words(statement) | set(filter(None, [distribution.structure])))
+    structure = STRUCTURES.get(" ".join(words))
+    if len(words) > 1 and structure is None:
+        listed = " and ".join(f"`{word}`" for word in words)
         raise ModelError(f"{listed} cannot be combined", hint="keep one, and compute the rest with `=`")
-    if distribution.discrete and structure in STRUCTURES:
+    if distribution.discrete and structure:
         hint = "bound each element by the one before it: `k[2] ~ ... in (k[1] + 1, inf)`"
         raise ModelError(
-            f"`{structure}` is for continuous distributions, which {distribution.name} is not", hint=hint
+            f"`{structure.name}` is for continuous distributions, which {distribution.name} is not", hint=hint
         )
-    return structure or None
+    return structure
+
+
+def require_room(site: SampleSite, structure: Structure, scope: Scope) -> None:
+    """Refuse a range or bounds that the coordinates of a structure could not respect."""
+    (low, high), along = site.support, site.event[0]
+    length = scope.number(along.high - along.low + 1)
+    if length is not None and length < 1:
+        raise ModelError(f"`{site.variable.name}` has no elements to constrain", hint="check its range")
+    if structure.elements is None:
+        fits = along.symbol not in symbols_of(sympy.Tuple(low, high))
+    else:
+        fits = intersect(site.support, structure.elements) == structure.elements
+    if not fits and not site.observed:
+        message = f"`{structure.name}` cannot be combined with the bounds {shown_interval(low, high)}"
+        raise ModelError(message, hint="use a distribution and constraints that need no such bounds")
 
 
 def _exchangeable(site: SampleSite) -> bool:
@@ -102,44 +133,28 @@ def _exchangeable(site: SampleSite) -> bool:
     return site.event[0].symbol not in symbols_of(inputs)
 
 
-def _sum_normaliser(site: SampleSite, distribution: Named) -> tuple[Expr, Sequence[Expr]]:
-    """-log of the sum's density at 0 as far as it is known, and what the rest depends on."""
-    (loop,) = site.event
-
-    def total(term: Expr) -> Expr:
-        return Total(term, *loop) if loop.symbol in symbols_of(term) else (loop.high - loop.low + 1) * term
-
-    if distribution.name == "Normal":
-        mean, sd = distribution.arguments
-        return -distribution.family.log_density(S.Zero, total(mean), sympy.sqrt(total(sd**2))), ()
-    if distribution.family.location_scale is not None:
-        location, scale = distribution.family.location_scale(*distribution.arguments)
-        if (
-            location == 0
-            and loop.symbol not in symbols_of(scale)
-            and distribution.arguments.count(scale) == 1
-        ):
-            return log(scale), [argument for argument in distribution.arguments if argument != scale]
-    return S.Zero, distribution.inputs
+def _as_prior(site: SampleSite) -> Prior:
+    distribution = site.distribution
+    prior = Prior(distribution.name, site.event[0], _exchangeable(site))
+    if not isinstance(distribution, Named) or distribution.shape:
+        return prior
+    declared = distribution.family.location_scale
+    found = tuple(map(S, declared(*distribution.arguments))) if declared else None
+    return prior._replace(arguments=distribution.arguments, location_scale=found)
 
 
 def normalised(site: SampleSite, scope: Scope, restricted: bool) -> SampleSite:
     """Add the normaliser of a constraint on a whole vector, or drop it if it is an unknown constant."""
-    distribution, known = site.distribution, S.Zero
+    distribution = site.distribution
     if restricted or not distribution.normalised:
         return site
     narrowed = (distribution.shape and isinstance(distribution, Truncated)) or (
         isinstance(distribution, JointPart) and not distribution.change.covers
     )
-    unknown: Sequence[Expr] = (distribution.dependencies, S.One)
-    if narrowed:
-        pass
-    elif site.structure == distribution.structure:
+    if not (narrowed or site.is_constrained):
         return site
-    elif site.structure == "sum_to_zero" and isinstance(distribution, Named) and not distribution.shape:
-        known, unknown = _sum_normaliser(site, distribution)
-    elif site.structure == ("ordered simplex" if distribution.shape else "ordered") and _exchangeable(site):
-        known, unknown = LogGamma(site.event[0].high - site.event[0].low + 2), ()
+    found = site.structure.normaliser(_as_prior(site)) if site.structure and not narrowed else None
+    known, unknown = found or (S.Zero, (distribution.dependencies,))
     parameters = sorted(s.name for s in symbols_of(sympy.Tuple(*unknown)) & scope.evaluator.varying)
     if parameters:
         raise ModelError(

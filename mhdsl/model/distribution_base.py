@@ -11,7 +11,7 @@ from mhdsl.errors import ModelError
 from mhdsl.functions.logic import Floor, Larger, Smaller, between
 from mhdsl.functions.primitive import Equal, Where
 from mhdsl.ir.array import Shape
-from mhdsl.model.requirements import Requirement
+from mhdsl.ir.requirement import Requirement
 
 Interval = tuple[Expr, Expr]
 REAL_LINE: Interval = (-oo, oo)

@@ -17,8 +17,9 @@ from mhdsl.functions import LogAddExp
 from mhdsl.functions.logic import Larger, Smaller, between
 from mhdsl.functions.primitive import Equal, Less, Where
 from mhdsl.ir.array import Array, Shape, over
+from mhdsl.ir.requirement import Requirement
 from mhdsl.model.distribution_base import REAL_LINE, Distribution, Interval, intersect, whole_numbers
-from mhdsl.model.requirements import Requirement, requirements_of
+from mhdsl.model.requirements import requirements_of
 
 __all__ = [
     "REAL_LINE", "Changed", "Custom", "Distribution", "Interval", "JointPart", "Mixture", "Named",

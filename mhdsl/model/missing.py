@@ -23,6 +23,8 @@ from mhdsl.model.scope import Scope
 from mhdsl.model.sites import parameter_symbol
 from mhdsl.syntax import tree
 
+ONLY_WHOLE = "a vector with gaps is imputed under MvNormal and MvStudentT only"
+
 
 def to_impute(
     statements: Sequence[tree.Statement], names: Names, scope: Scope
@@ -75,9 +77,10 @@ def complete(scope: Scope, name: str, discrete: bool) -> Variable:
 def split(site: SampleSite, recorded: Variable, scope: Scope) -> list[SampleSite]:
     """A likelihood for the rows that have values, and a prior for those that have none."""
     observed = replace(site, variable=recorded, observed=True, via=None)
-    absent = 1 - Present(observed.element)
+    absent = _absent_whole(observed, scope) if site.structure else 1 - Present(observed.element)
     _note(scope, site, site.element_rows.where(absent), "imputed")
-    if site.distribution.shape:  # the density is joint, and the gaps are its free arguments
+    if site.distribution.shape and not site.structure:
+        # The density is joint, and the gaps are its free arguments.
         rows, flat = site.element_rows.where(absent), Custom("Flat", S.Zero)
         gaps = SampleSite(site.span, site.variable, site.indices, rows, (), flat, False, site.support)
         return [replace(site, observed=True), gaps]
@@ -87,6 +90,17 @@ def split(site: SampleSite, recorded: Variable, scope: Scope) -> list[SampleSite
     return [replace(observed, rows=site.rows.where(1 - absent)), replace(site, rows=site.rows.where(absent))]
 
 
+def _absent_whole(site: SampleSite, scope: Scope) -> Expr:
+    """Whether a value is missing. Elements that are tied together must be missing all at once."""
+    absent = 1 - Less(0, _count_present(site))
+    gaps = scope.evaluator.grid(site.element_rows.where((1 - absent) * (1 - Present(site.element))))
+    if gaps.size:
+        at = ", ".join(str(int(gaps.flat(scope.evaluator.at(index, gaps))[0])) for index in site.indices)
+        name = site.variable.name.removesuffix("_observed")
+        raise DataError(f"{name}[{at}] is missing, which leaves its vector incomplete", hint=ONLY_WHOLE)
+    return absent
+
+
 def without_missing(site: SampleSite, scope: Scope) -> list[SampleSite]:
     """A response that nothing else reads integrates to 1, so its row is left out."""
     try:
@@ -94,14 +108,20 @@ def without_missing(site: SampleSite, scope: Scope) -> list[SampleSite]:
             return [site]
     except NotSupplied:
         return [site]
-    known: Expr = Present(site.element)
-    for loop in site.event:
-        known = Total(known, *loop)
+    known = _count_present(site)
     site = replace(site, censored=tuple(_decided(part, known) for part in site.censored))
     # A censored row stays, with or without a value: the audit refuses one that needs it.
     kept = Less(0, known + 1 - site.uncensored)
     _note(scope, site, site.rows.where(1 - kept), "integrated out")
     return [replace(site, rows=site.rows.where(kept))]
+
+
+def _count_present(site: SampleSite) -> Expr:
+    """How many elements of one value are not missing."""
+    count = Present(site.element)
+    for loop in site.event:
+        count = Total(count, *loop)
+    return count
 
 
 def _decided(part: Censored, known: Expr) -> Censored:

@@ -6,10 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import sympy
 from sympy import Abs, Expr, S
 
-from mhdsl.distributions.base import Domain
 from mhdsl.errors import DataError
 from mhdsl.functions.logic import Floor, Present
 from mhdsl.functions.primitive import Equal, Less, LessEqual
@@ -18,7 +16,7 @@ from mhdsl.ir.steps import Rows
 from mhdsl.model.blame import Blame, first_row
 from mhdsl.model.checked import SampleSite
 from mhdsl.model.distributions import Changed, Mixture, Named
-from mhdsl.model.requirements import requirements_of
+from mhdsl.model.missing import ONLY_WHOLE
 
 CORRECT = "correct the data, or choose a distribution that allows it"
 ON_AN_EDGE = (
@@ -54,8 +52,7 @@ def check_observations(blame: Blame, site: SampleSite) -> None:
         below = LessEqual if any(component.discrete for component in distribution.nested()) else Less
         reached = below(distribution.support[0], high) * below(low, distribution.support[1])
         require(rows, reached, f"is censored to an interval that {name} never reaches")
-    hint = "a vector with gaps is imputed under MvNormal and MvStudentT only"
-    require(exact, Present(x), "leaves its vector incomplete", hint)
+    require(exact, Present(x), "leaves its vector incomplete", ONLY_WHOLE)
     require(exact, Less(Abs(x), S.Infinity, evaluate=False), "is not finite")
     if distribution.discrete and not isinstance(distribution, Mixture):
         require(exact, Equal(Floor(x), x), f"is not a whole number, as {name} needs")
@@ -94,24 +91,12 @@ def _check_labels(blame: Blame, site: SampleSite) -> None:
 
 
 def _check_structure(blame: Blame, site: SampleSite) -> None:
-    if site.structure is None:
-        return
     values, distribution = site.along_event(site.element), site.distribution
-    kinds = {"correlation": "covariance"}.get(site.structure, site.structure).split()
-    for kind in kinds:
-        for need in requirements_of(values, Domain("", structure=kind), "it")[2:]:
-            _require(
-                blame, site, site.rows.within(*need.loops), need.condition, f"is not valid: {need.message}"
-            )
-    if site.structure == "counts" and isinstance(distribution, Named):
+    for need in site.structure.conditions(values, "it") if site.structure else ():
+        _require(blame, site, site.rows.within(*need.loops), need.condition, f"is not valid: {need.message}")
+    if distribution.structure == "counts" and isinstance(distribution, Named):
         _require(
             blame, site, site.rows, distribution.total_is_right(values), "has counts that do not add up to n"
-        )
-    if site.structure == "correlation":
-        first, second = (loop.symbol for loop in site.event)
-        unit = Less(Equal(first, second) * Abs(site.element - 1), sympy.Rational(1, 10**8))
-        _require(
-            blame, site, site.element_rows, unit, "is on the diagonal of a correlation matrix, but is not 1"
         )
 
 

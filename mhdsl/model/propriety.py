@@ -16,7 +16,7 @@ def _integrates_to_one(site: SampleSite) -> bool:
         isinstance(distribution, Truncated) and distribution.restricted
         for distribution in site.distribution.nested()
     )
-    return site.distribution.normalised and not restricted and site.structure == site.distribution.structure
+    return site.distribution.normalised and not restricted and not site.is_constrained
 
 
 def require_posterior(model: CheckedModel) -> None:
@@ -43,4 +43,4 @@ def require_posterior(model: CheckedModel) -> None:
 
 
 def _is_flat(site: SampleSite) -> bool:
-    return site.distribution.name == "Flat" and site.structure in (None, "ordered", "sum_to_zero")
+    return site.distribution.name == "Flat" and not (site.structure and site.structure.is_bounded)

@@ -21,7 +21,6 @@ from mhdsl.model.expressions import Elaborator, truth
 from mhdsl.model.left_sides import Covered, cover, cover_reference, shape_covering
 from mhdsl.model.names import USE_FACTOR, Reference, has_density, name_of, references
 from mhdsl.syntax import tree
-from mhdsl.transforms.branch import shown_interval
 from mhdsl.transforms.scalar import Transform, from_expression, may_be_infinite, named_transform
 
 
@@ -34,6 +33,7 @@ def parameter_symbol(name: str, discrete: bool, support: Interval = REAL_LINE) -
 class SiteReader:
     def __init__(self, elaborator: Elaborator, statement: tree.Sampling) -> None:
         self.elaborator, self.scope, self.statement = elaborator, elaborator.scope, statement
+        constraints.require_known(statement)
         self.rows, self.local = elaborator.rows(statement.over, {})
         self.scope.require_fixed(self.rows.condition, "the condition of a `for`", statement.span)
         self.restricted = constraints.is_restricted(statement)
@@ -173,50 +173,31 @@ class SiteReader:
         if observed and bounds == REAL_LINE and not statement.censoring:
             distribution = distribution.at_any_angle()
         if plain:
-            on_simplex = "simplex" in (structure or "")
-            distribution = constraints.bounded(
-                distribution, bounds, self.restricted or (on_simplex and not distribution.shape)
-            )
+            # Bounds around a bounded structure cut nothing off it.
+            is_idle = structure is not None and structure.is_bounded and not distribution.shape
+            distribution = constraints.bounded(distribution, bounds, self.restricted or is_idle)
         else:
             distribution = self._changed(distribution, covered, element, bounds)
         axes = len(distribution.shape) or int(structure is not None)
-        loops = covered.rows.loops
+        loops, name = covered.rows.loops, structure.name if structure else distribution.name
         if len(loops) < axes or (axes and not Rows(loops[-axes:]).rectangular):
             hint = "write its range on the left, as in `x[1:K]`"
-            raise ModelError(
-                f"`{structure or distribution.name}` is for a whole vector", statement.left.span, hint
-            )
+            raise ModelError(f"`{name}` is for a whole vector", statement.left.span, hint)
         event = loops[len(loops) - axes :]
         if any(loop.symbol in symbols_of(covered.rows.condition) for loop in event):
-            raise ModelError(f"`{structure}` needs a whole range, with no `if`", statement.span)
+            raise ModelError(f"`{name}` needs a whole range, with no `if`", statement.span)
         rows = Rows(loops[: len(loops) - axes], covered.rows.condition)
         site = SampleSite(
             statement.span, variable, covered.indices, rows,
             event, distribution, observed, distribution.support, structure,
             censored=self._censored(covered, element, distribution),
         )  # fmt: skip
-        self._require_room(site)
+        if structure:
+            constraints.require_room(site, structure, self.scope)
+        if distribution.structure == "counts" and not observed:
+            hint = "write unknown counts as Binomials in turn"
+            raise ModelError("Multinomial is for observations only", hint=hint)
         return constraints.normalised(site, self.scope, self.restricted)
-
-    def _require_room(self, site: SampleSite) -> None:
-        """Refuse bounds that the coordinates of a structure could not respect."""
-        low, high = site.support
-        length = self.scope.number(site.event[0].high - site.event[0].low + 1) if site.event else None
-        if site.structure and length is not None and length < 1:
-            raise ModelError(f"`{site.variable.name}` has no elements to constrain", hint="check its range")
-        if site.structure == "ordered":
-            fits = site.event[0].symbol not in symbols_of(sympy.Tuple(low, high))
-        elif site.structure in ("simplex", "ordered simplex"):
-            fits = bool(low.is_extended_nonpositive and (high - 1).is_extended_nonnegative)
-        else:
-            fits = site.structure in (None, "counts") or site.support == REAL_LINE
-        if not fits and not site.observed:
-            message = f"`{site.structure}` cannot be combined with the bounds {shown_interval(low, high)}"
-            raise ModelError(message, hint="use a distribution and constraints that need no such bounds")
-        if site.structure == "counts" and not site.observed:
-            raise ModelError(
-                "Multinomial is for observations only", hint="write unknown counts as Binomials in turn"
-            )
 
     def _changed(
         self, distribution: Distribution, covered: Covered, element: Expr, bounds: Interval
@@ -250,8 +231,10 @@ class SiteReader:
         if via is None:
             return None
         if site.structure or site.distribution.discrete:
-            message = f"`via` cannot change the coordinates of {site.structure or 'discrete'} values"
-            raise ModelError(message, via.span, "leave it out")
+            kind = site.structure.name if site.structure else "discrete"
+            raise ModelError(
+                f"`via` cannot change the coordinates of {kind} values", via.span, "leave it out"
+            )
         if any(
             e != edge and may_be_infinite(e, edge) for e, edge in zip(site.support, REAL_LINE, strict=True)
         ):
@@ -280,11 +263,7 @@ class SiteReader:
         ):
             hint = "write `(a + b, a - b) ~ (F, G)`; for a vector, `x[1:2] ~ MvNormal(...)`"
             raise ModelError("a joint statement has one distribution for each expression", right.span, hint)
-        if (
-            statement.via
-            or statement.censoring
-            or any(c.kind in constraints.STRUCTURES for c in statement.constraints)
-        ):
+        if statement.via or statement.censoring or constraints.structure_words(statement):
             raise ModelError("a joint statement takes bounds only", statement.span)
         variables, covers = zip(*map(self._cover, targets), strict=True)
         covered = covers[0]
@@ -332,11 +311,7 @@ class SiteReader:
         if name not in parameters:
             hint = did_you_mean(name, parameters) or "only a name with a prior can be proposed"
             raise ModelError(f"`{name}` is not a parameter", primed[0].span, hint)
-        if (
-            statement.via
-            or statement.censoring
-            or any(c.kind in constraints.STRUCTURES for c in statement.constraints)
-        ):
+        if statement.via or statement.censoring or constraints.structure_words(statement):
             raise ModelError("a proposal takes bounds only", statement.span)
         variable, covered = self._cover(primed[0])
         distribution = self._distribution(self._distributions(covered), covered, statement.right)

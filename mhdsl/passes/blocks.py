@@ -10,7 +10,7 @@ from mhdsl.ir.indexed import Element
 from mhdsl.ir.steps import Rows, Step
 from mhdsl.model.checked import CheckedModel, SampleSite
 from mhdsl.transforms.scalar import Transform, default_transform
-from mhdsl.transforms.structured import STRUCTURES, Setting
+from mhdsl.transforms.structured import CHOLESKY, Arrays, Structure
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +55,9 @@ def blocks_of(model: CheckedModel) -> list[Block]:
 
     blocks = []
     for site in model.priors:
-        if site.structure in STRUCTURES:
-            blocks.append(
-                _structured(site, named("u", site), named(_HELPERS.get(site.structure or "", "L"), site))
-            )
+        if site.structure:
+            helper = named(site.structure.helper or "helper", site)
+            blocks.append(_structured(site, site.structure, named("u", site), helper))
             continue
         transform = None if site.distribution.discrete else site.via or default_transform(*site.support)
         if transform is None or transform.name == "identity":
@@ -67,9 +66,6 @@ def blocks_of(model: CheckedModel) -> list[Block]:
         else:
             blocks.append(_elementwise(site, named("u", site), transform))
     return blocks
-
-
-_HELPERS = {"simplex": "log", "ordered simplex": "log_gap"}
 
 
 def _elementwise(site: SampleSite, coordinate: Symbol, transform: Transform) -> Block:
@@ -81,26 +77,26 @@ def _elementwise(site: SampleSite, coordinate: Symbol, transform: Transform) -> 
     )
 
 
-def _structured(site: SampleSite, coordinate: Symbol, helper: Symbol) -> Block:
-    symbols = tuple(loop.symbol for loop in site.event)
-    u, x, own = (
-        site.along_event(Element(s, *site.indices)) for s in (coordinate, site.variable.symbol, helper)
-    )
-    setting = Setting(u, x, own, symbols, site.support)
-    structure = STRUCTURES[site.structure or ""](setting)
-    indices = x.at(*symbols).args[1:]
+def _structured(site: SampleSite, structure: Structure, coordinate: Symbol, helper: Symbol) -> Block:
+    symbols, variable = tuple(loop.symbol for loop in site.event), site.variable.symbol
+    u, x, own = (site.along_event(Element(array, *site.indices)) for array in (coordinate, variable, helper))
+    arrays = Arrays(u, x, own, symbols, site.support)
+    found, indices = structure.map(arrays), x.at(*symbols).args[1:]
     steps = [
-        Step(site.variable.symbol, indices, site.rows.within(*loops), body, site.span)
-        for loops, body in structure.pieces
+        Step(variable, indices, site.rows.within(*loops), body, site.span)
+        for loops, body in found.pieces
         if not (loops[0].high - loops[0].low).is_negative
     ]
-    if structure.helper is not None:
-        steps.insert(
-            0, Step(helper, indices, site.rows.within(*setting.everywhere), structure.helper, site.span)
-        )
-    jacobian = tuple((site.rows.within(*loops), S(body)) for loops, body in structure.log_jacobian)
+    if found.helper is not None:
+        steps.insert(0, Step(helper, indices, site.rows.within(*arrays.everywhere), found.helper, site.span))
     return Block(
-        site, coordinate, indices, site.rows.within(*structure.coordinates), structure.forward,
-        tuple(steps), jacobian, helper=None if structure.helper is None else helper,
-        cholesky=helper if len(symbols) == 2 else None,
-    )  # fmt: skip
+        site,
+        coordinate,
+        indices,
+        site.rows.within(*found.coordinates),
+        found.forward,
+        tuple(steps),
+        tuple((site.rows.within(*loops), S(body)) for loops, body in found.log_jacobian),
+        helper=None if found.helper is None else helper,
+        cholesky=helper if structure.helper == CHOLESKY else None,
+    )

@@ -100,7 +100,8 @@ def _form(block: Block, z: Symbol, joint: Joint) -> _Form | None:
         k, m = site.event[0].symbol - site.event[0].low + 1, new_index("m")
         earlier = Total(factor.at(k, m) * site.along_event(Element(z, *site.indices)).at(m), m, 1, k - 1)
         return _Form(mean.at(k) + earlier, factor.at(k, k), _STANDARD_NORMAL, keeps_z=True)
-    if isinstance(distribution, Named) and distribution.name == "Normal" and site.structure == "sum_to_zero":
+    is_orthonormal = site.structure is not None and site.structure.is_orthonormal
+    if isinstance(distribution, Named) and distribution.name == "Normal" and is_orthonormal:
         is_exchangeable = site.event[0].symbol not in symbols_of(distribution.dependencies)
         if site.structure_normaliser != 0 and is_exchangeable:
             return _Form(

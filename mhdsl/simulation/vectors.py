@@ -29,9 +29,9 @@ def along_event(sampler: Sampler, site: SampleSite, grid: Grid) -> Grid:
 
 def sample_event(sampler: Sampler, site: SampleSite, grid: Grid) -> Floats:
     """One whole value at each row, with the event's axes last."""
-    distribution, structure = site.distribution, site.structure or ""
+    distribution, (is_increasing, total) = site.distribution, _ties(site)
     bounded = isinstance(distribution, Truncated) and bool(distribution.shape)
-    if site.structure == distribution.structure and not bounded:
+    if not (site.is_constrained or bounded):
         return sampler.sample(distribution, grid)
 
     def free(rows: Grid) -> Floats:
@@ -42,16 +42,16 @@ def sample_event(sampler: Sampler, site: SampleSite, grid: Grid) -> Floats:
     def valid(values: Floats, rows: Grid) -> Any:
         low, high = (sampler.at(end, along_event(sampler, site, rows)) for end in site.support)
         wrong = ((values < low) | (values > high)).any(tuple(range(-len(site.event), 0)))
-        return ~(wrong | ("ordered" in structure and (np.diff(values) < 0).any(-1)))
+        return ~(wrong | (is_increasing and (np.diff(values) < 0).any(-1)))
 
     elements = along_event(sampler, site, grid)
     alike = not distribution.shape and site.event[0].symbol not in symbols_of(distribution.dependencies)
-    if structure == "ordered" and alike:
+    if is_increasing and total is None and alike:
         return np.sort(free(grid))
-    if structure == "sum_to_zero" and isinstance(distribution, Named) and distribution.name == "Normal":
+    if _is_plane(site) and isinstance(distribution, Named) and distribution.name == "Normal":
         values, variances = free(grid), sampler.at(distribution.arguments[1] ** 2, elements)
-        return np.asarray(values - variances * (values.sum(-1) / variances.sum(-1))[..., None])
-    if structure == "sum_to_zero" or ("simplex" in structure and distribution.structure is None):
+        return np.asarray(values - variances * ((values.sum(-1) - total) / variances.sum(-1))[..., None])
+    if total is not None and distribution.structure is None:
         values, left = free(grid).reshape(grid.size, -1), np.arange(grid.size)
     else:
         values, left = rejection(free, valid, grid)
@@ -64,13 +64,26 @@ def sample_event(sampler: Sampler, site: SampleSite, grid: Grid) -> Floats:
     return values.reshape(elements.shape)
 
 
+def _ties(site: SampleSite) -> tuple[bool, int | None]:
+    """Whether the elements increase, and what they sum to if that is fixed."""
+    return (site.structure.is_increasing, site.structure.total) if site.structure else (False, None)
+
+
+def _is_plane(site: SampleSite) -> bool:
+    """Whether a fixed sum is all that ties the elements."""
+    structure = site.structure
+    if structure is None or structure.total is None:
+        return False
+    return not (structure.is_bounded or structure.is_increasing)
+
+
 def _untruncated(distribution: Distribution) -> Distribution:
     return _untruncated(distribution.inner) if isinstance(distribution, Truncated) else distribution
 
 
 def _by_metropolis(sampler: Sampler, site: SampleSite, grid: Grid, free: Floats) -> Floats:
     """Move draws that ignore a constraint onto it, and run a chain from each."""
-    distribution, structure, generator = site.distribution, site.structure or "", sampler.generator
+    distribution, (is_increasing, total), generator = site.distribution, _ties(site), sampler.generator
     elements, (count, size) = along_event(sampler, site, grid), free.shape
     low, high = (sampler.at(end, elements) for end in site.support)
     with np.errstate(invalid="ignore"):
@@ -78,13 +91,14 @@ def _by_metropolis(sampler: Sampler, site: SampleSite, grid: Grid, free: Floats)
         values = np.where(
             (mirrored < low) | (mirrored > high), low + (high - low) * generator.random(free.shape), mirrored
         )
-    if "simplex" in structure:
-        values, low = generator.dirichlet(np.ones(size), count), np.maximum(low, 0)
-    values = values - values.mean(-1, keepdims=True) if structure == "sum_to_zero" else values
-    values = np.sort(values) if "ordered" in structure else values
+    if total is not None and site.structure and site.structure.is_bounded:
+        values, low = total * generator.dirichlet(np.ones(size), count), np.maximum(low, 0)
+    elif total is not None:
+        values = values - values.mean(-1, keepdims=True) + total / size
+    values = np.sort(values) if is_increasing else values
     spread = np.ptp(values, axis=-1, keepdims=True) + np.abs(values - free).mean(-1, keepdims=True)
-    paired = "simplex" in structure or structure == "sum_to_zero"
-    separable = not distribution.shape and structure != "ordered simplex"
+    paired = total is not None
+    separable = not distribution.shape and not (paired and is_increasing)
     log_density = _log_density(sampler, distribution, grid, elements)
     current = log_density(values)
     for turn in range(SWEEPS * (2 if separable else size)):
@@ -99,7 +113,7 @@ def _by_metropolis(sampler: Sampler, site: SampleSite, grid: Grid, free: Floats)
         proposed[:, first] += step
         proposed[:, second] -= step * paired
         wrong = (proposed < low) | (proposed > high)
-        if "ordered" in structure:
+        if is_increasing:
             falls = np.diff(proposed, prepend=-np.inf, append=np.inf) < 0
             wrong |= falls[:, 1:] | falls[:, :-1]
         logs = np.where(wrong, -np.inf, log_density(proposed))
@@ -134,7 +148,7 @@ def _log_density(
 def completed(sampler: Sampler, site: SampleSite, grid: Grid, known: Floats) -> Floats:
     """Values at rows along one axis, given those of their elements that are not NaN."""
     distribution = site.distribution
-    if site.structure == "sum_to_zero" and not distribution.shape:  # a new group comes from the population
+    if _is_plane(site) and not distribution.shape:  # a new group comes from the population
         return sampler.sample(distribution, along_event(sampler, site, grid))
     if not (isinstance(distribution, Named) and distribution.name == "MvNormal" and site.structure is None):
         raise ModelError(

@@ -15,7 +15,6 @@ Parsed = Any  # a lark tree: the grammar, not the type, says what its children a
 
 MAX_LITERAL_LENGTH = 100
 MAX_LITERAL_EXPONENT = 308
-CONSTRAINTS = ("positive", "negative", "unit", "ordered", "simplex", "sum_to_zero", "restricted")
 CENSORINGS = {"left_censored": "left", "right_censored": "right", "interval_censored": "interval"}
 
 
@@ -122,9 +121,6 @@ class Builder:
         word, span = str(clause.children[0]), self.span(clause)
         if word in CENSORINGS:
             raise ModelError(f"`{word}` needs a condition", span, f"write `{word} if event == 0`")
-        if word not in CONSTRAINTS:
-            known = f"the constraints are {', '.join(CONSTRAINTS)} and `in (low, high)`"
-            raise ModelError(f"`{word}` is not a constraint", span, did_you_mean(word, CONSTRAINTS) or known)
         return tree.Constraint(span, word)
 
     def censoring(self, clause: Parsed) -> tree.Censoring:

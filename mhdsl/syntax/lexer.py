@@ -9,10 +9,9 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation
 
 NAME = r"[^\W\d]\w*"
 RESERVED = ("data", "def", "factor", "propose", "for", "in", "if", "via")
-# These are keywords only after a complete expression; elsewhere they are good names for variables.
-CONTEXTUAL = (
-    "positive|negative|unit|ordered|simplex|sum_to_zero|restricted|by|from|(?:right|left|interval)_censored"
-)
+OPERATORS = ("and", "or", "not")
+# After a complete expression any other word is a keyword, such as `positive`; elsewhere it is a name.
+CONTEXTUAL = rf"(?!(?:{'|'.join(RESERVED + OPERATORS)})\b){NAME}"
 
 
 class MhdslLexer(RegexLexer):  # type: ignore[misc]  # Pygments has no types
@@ -28,7 +27,7 @@ class MhdslLexer(RegexLexer):  # type: ignore[misc]  # Pygments has no types
             (r'"[^"\n]*"' r"|(?<![^\s(\[,=])'[^'\n]*'", String, "after value"),
             (r"(\d+(_\d+)*\.?\d*|\.\d+)([eE][+-]?\d+)?", Number, "after value"),
             (words(RESERVED, suffix=r"\b"), Keyword),
-            (words(("and", "or", "not"), suffix=r"\b"), Operator.Word),
+            (words(OPERATORS, suffix=r"\b"), Operator.Word),
             (words(("pi", "inf"), suffix=r"\b"), Keyword.Constant, "after value"),
             (r"[A-Z]\w*(?=\()", Name.Class),
             (NAME + r"(?=\()", Name.Function),

@@ -108,7 +108,7 @@ class Call(Node):
 
 @dataclass(frozen=True)
 class Constraint(Node):
-    kind: str  # positive, negative, unit, in, ordered, simplex, sum_to_zero or restricted
+    kind: str  # `in`, or a word such as `positive`; the model checks which words there are
     bounds: tuple[Node, Node] | None = None
 
 

@@ -46,7 +46,7 @@ class _Listing(StrPrinter):  # type: ignore[misc]
         for site in model.sites:
             arguments = self._list(site.distribution.dependencies.args)
             statement = f"{self._print(site.element)} ~ {site.distribution.name}({arguments})"
-            remarks = [f"in ({self._list(site.support)})", *filter(None, [site.structure])]
+            remarks = [f"in ({self._list(site.support)})", *([site.structure.name] if site.structure else [])]
             yield self._line(" ".join([statement, *remarks]), site.element_rows, site.span)
         for factor in model.factors:
             yield self._line(f"factor {self._print(factor.body)}", factor.rows, factor.span)

@@ -65,7 +65,6 @@ MISTAKES = [
     ("m = 1:3", ":", "range"),
     ("m = a for i in N", "N", "no range"),
     ("x ~ D for i in 1:N positive", "positive", "constraints, then"),
-    ("x ~ D postive", "postive", "did you mean `positive`"),
     ("t ~ D right_censored", "right_censored", "needs a condition"),
     ("t ~ D censored if c", "censored if c", "_censored`?"),
     ("t ~ D interval_censored if c", "interval_censored if c", "two bounds"),

@@ -52,7 +52,7 @@ def _integrates_to_one(site: SampleSite) -> bool:
         or (isinstance(distribution, Truncated) and distribution.restricted)
         for distribution in site.distribution.nested()
     )
-    whole = site.structure == site.distribution.structure and site.support == site.distribution.support
+    whole = not site.is_constrained and site.support == site.distribution.support
     return site.distribution.normalised and is_plain and whole
 
 
