@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import nbclient
@@ -17,10 +18,13 @@ MODEL = "data y[N]\nmu ~ Normal(0, 1)\ny ~ Normal(mu, 1)\n"
 @pytest.fixture
 def shell(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    # IPython puts a module of its own there, with which no later test could spawn a process.
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     shell = InteractiveShell.instance()
     shell.run_line_magic("load_ext", "mhdsl")
     yield shell
     shell.reset()
+    InteractiveShell.clear_instance()
 
 
 def test_a_cell_reads_only_the_declared_variables(shell):

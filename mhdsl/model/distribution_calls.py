@@ -12,12 +12,13 @@ from sympy import Abs, Expr, S, Symbol, log, oo
 
 from mhdsl.distributions import REGISTRY
 from mhdsl.distributions.base import Argument, Family
-from mhdsl.errors import ModelError, did_you_mean
+from mhdsl.errors import ModelError
 from mhdsl.functions.primitive import LessEqual, Where
 from mhdsl.ir.array import Array, Shape, part, scalar
 from mhdsl.ir.evaluator import NotSupplied
 from mhdsl.ir.graphs import components
 from mhdsl.ir.indexed import new_index, symbols_of
+from mhdsl.model import hints
 from mhdsl.model.distributions import Custom, Distribution, Mixture, Named, PointMass, Truncated
 from mhdsl.model.expressions import Elaborator
 from mhdsl.model.scope import Locals
@@ -28,33 +29,6 @@ BUILT = {
     "Mixture": (), "Truncated": ("distribution", "low", "high"), "PointMass": ("value",),
     "Flat": (), "Density": ("expression",), "LogDensity": ("expression",),
 }  # fmt: skip
-ELSEWHERE = {
-    "dnorm": "Normal(mean, precision=tau)` for BUGS's dnorm, or `Normal(mean, sd)",
-    "dlnorm": "LogNormal(mu, 1 / sqrt(tau))` for BUGS's dlnorm, or `LogNormal(mu, sigma)",
-    "dt": "StudentT(df, location, scale)`, where BUGS's scale is `1 / sqrt(tau)",
-    "dgamma": "Gamma(shape, rate)", "dweib": "Weibull(v, lambda^(-1 / v))` for BUGS's `dweib(v, lambda)",
-    "dbeta": "Beta(a, b)", "dunif": "Uniform(low, high)", "dbern": "Bernoulli(p)", "dbin": "Binomial(n, p)",
-    "dbinom": "Binomial(n, p)", "dpois": "Poisson(rate)", "dexp": "Exponential(rate)", "dflat": "Flat()",
-    "dcat": "Categorical(p)", "ddirch": "Dirichlet(alpha)", "dmulti": "Multinomial(n, p)",
-    "dmnorm": "MvNormal(mean, precision=P)", "dwish": "Wishart(df, precision=R)", "n": "Normal(mean, sd)",
-    "gaussian": "Normal(mean, sd)", "stdnormal": "Normal(0, 1)", "poissonlog": "Poisson(exp(eta))",
-    "bernoullilogit": "Bernoulli(inv_logit(eta))", "binomiallogit": "Binomial(n, inv_logit(eta))",
-    "categoricallogit": "Categorical(softmax(eta))", "negbinomial2": "NegativeBinomial(mean, dispersion)",
-    "negbinomial2log": "NegativeBinomial(exp(eta), dispersion)", "multinormal": "MvNormal(mean, covariance)",
-    "multinormalcholesky": "MvNormal(mean, cholesky=L)", "multinormalprec": "MvNormal(mean, precision=P)",
-    "lkjcorr": "LKJ(eta)", "invgamma": "InverseGamma(shape, scale)", "halfflat": "Flat() positive",
-    **dict.fromkeys(("lkjcorrcholesky", "lkjcholeskycov"), "R[1:K, 1:K] ~ LKJ(eta)`, and use `cholesky(R)"),
-    "doubleexponential": "Laplace(location, scale)", "truncatednormal": "Normal(mean, sd) in (low, high)",
-    "zeroinflatedpoisson": "Mixture([p, 1 - p], PointMass(0), Poisson(rate))",
-    "gaussianrandomwalk": "x[t] ~ Normal(x[t - 1], s) for t in 2:T",
-    "zerosumnormal": "Normal(0, s) sum_to_zero", "hurdlepoisson": "Mixture(w, PointMass(0), Truncated(...))",
-    "censored": "y ~ Normal(m, s) right_censored if CONDITION",
-}  # fmt: skip
-KEYWORDS = {
-    "observed": "declare `data y[N]`, and write `y ~ ...`",
-    **dict.fromkeys(("shape", "size", "dims"), "the left side gives the size: `a[1:J] ~ ...`"),
-    **dict.fromkeys(("logit_p", "logits"), "write `inv_logit(eta)` as the probability"),
-}
 
 
 @dataclass(frozen=True)
@@ -82,7 +56,6 @@ def distributions_of(
     elaborator: Elaborator, node: tree.Node, local: Locals, left: Shape | None, subject: Array | None = None
 ) -> Distributions:
     """`left` is the shape of the values, if it is known, and `subject` what a `Density` is written in."""
-    hint: str | None
     if not isinstance(node, tree.Call):
         hint = "name a value with `=`; to shift or scale a variable, write `(x - m) / s ~ Normal(0, 1)`"
         hint = f"call it: `{node.span.text}(...)`" if is_distribution(node.span.text) else hint
@@ -91,13 +64,9 @@ def distributions_of(
     if is_distribution(name) and name in REGISTRY:
         return _family(elaborator, REGISTRY[name], node, local, left)
     if name not in BUILT:
-        plain = name.replace("_", "").casefold()
-        hint = (
-            f"write `{ELSEWHERE[plain]}`" if plain in ELSEWHERE else did_you_mean(plain, [*REGISTRY, *BUILT])
-        )
+        hint = hints.distribution_hint(name, [*REGISTRY, *BUILT])
         if name in elaborator.scope.functions:
             hint = f"`{name}` gives a value; if that is a log density, write `LogDensity({name}(...))`"
-        hint = hint or "write a density of your own with `Density(...)` or `LogDensity(...)`"
         raise ModelError(f"there is no distribution called `{name}`", node.function.span, hint)
     if name == "Mixture":
         return _mixture(elaborator, node, local, left, subject)
@@ -175,7 +144,7 @@ def _match(node: tree.Call, arguments: tuple[Argument, ...]) -> list[tuple[str, 
         owner = next((a for a in arguments if name.name in (a.name, *a.alternatives)), None)
         if owner is None:
             message = f"`{node.function.name}` has no argument called `{name.name}`"
-            raise ModelError(message, name.span, KEYWORDS.get(name.name, usage))
+            raise ModelError(message, name.span, hints.ARGUMENT_ADVICE.get(name.name, usage))
         if owner.name in given:
             raise ModelError(f"the {owner.name} of `{node.function.name}` is given twice", name.span, usage)
         given[owner.name] = (name.name, value)

@@ -8,7 +8,7 @@ from functools import reduce
 import sympy
 from sympy import Expr, S, exp, log, oo
 
-from mhdsl.errors import ModelError, did_you_mean
+from mhdsl.errors import ModelError
 from mhdsl.functions import Erf, Expm1, Log1p, LogAddExp, LogGamma, Phi, Probit, Sigmoid, Softplus
 from mhdsl.functions.logic import Floor, Larger, Smaller
 from mhdsl.functions.primitive import Less, LessEqual, Where
@@ -19,6 +19,7 @@ from mhdsl.ir.operations import Solve
 from mhdsl.model.distribution_calls import distributions_of, is_distribution
 from mhdsl.model.distributions import Distribution
 from mhdsl.model.expressions import Elaborator, checked, truth
+from mhdsl.model.hints import function_hint
 from mhdsl.model.scope import Locals
 from mhdsl.syntax import tree
 
@@ -54,23 +55,6 @@ OF_A_DISTRIBUTION: dict[str, Callable[[Distribution, Expr], Expr]] = {
     "logcdf": lambda distribution, x: distribution.log_mass(-oo, x),
     "logccdf": lambda distribution, x: distribution.log_above(x),
 }
-ELSEWHERE = {
-    "expit": "inv_logit(x)", "ilogit": "inv_logit(x)", "plogis": "inv_logit(x)", "sigmoid": "inv_logit(x)",
-    "invlogit": "inv_logit(x)", "logistic": "inv_logit(x)", "ifelse": "where(condition, a, b)",
-    "switch": "where(condition, a, b)", "pow": "x^y", "square": "x^2", "inprod": "a @ b", "dot": "a @ b",
-    "dot_product": "a @ b", "log_sum_exp": "logsumexp(x)", "cholesky_decompose": "cholesky(S)",
-    "diag_matrix": "diag(x)", "ln": "log(x)", "fabs": "abs(x)", "pnorm": "Phi(x)",
-    "c": "[a, b]", "t": "transpose(X)", "gamma": "exp(lgamma(x))", "tgamma": "exp(lgamma(x))",
-    "step": "x >= 0", "lfactorial": "lgamma(n + 1)", "logfact": "lgamma(n + 1)", "gammaln": "lgamma(x)",
-    "equals": "a == b", "log1m": "log1p(-x)", "log1p_exp": "softplus(x)", "inv_Phi": "probit(p)",
-    "qnorm": "probit(p)", "phi": "Phi(x)", "fmax": "max(a, b)", "fmin": "min(a, b)", "maximum": "max(a, b)",
-    "minimum": "min(a, b)", "cumulative_sum": "cumsum(x)", "append_row": "concat(a, b)", "std": "sd(x)",
-    "quad_form_diag": "diag(tau) @ R @ diag(tau)", "diag_pre_multiply": "diag(tau) @ L", "inv": "inverse(S)",
-    "log_mix": "Mixture([p, 1 - p], D1, D2)", "dot_self": "x @ x", "variance": "var(x)",
-    **dict.fromkeys(("rep_vector", "rep", "ones", "zeros"), "[0 for k in 1:K]"),
-    **dict.fromkeys(("eye", "identity_matrix"), "diag([1 for k in 1:K])"),
-    **dict.fromkeys(("length", "len", "size", "rows", "num_elements"), "N`, the size in `data y[N]"),
-}  # fmt: skip
 
 Reduce = Callable[[type[Reduction], Callable[[Expr], Expr]], Expr]
 
@@ -184,7 +168,6 @@ def _require_count(node: tree.Call, count: int) -> None:
 
 def _unknown(elaborator: Elaborator, node: tree.Call) -> ModelError:
     name, span = node.function.name, node.function.span
-    hint: str | None
     if is_distribution(name):
         hint = f"draw from it with `x ~ {name}(...)`, or take `logpdf({name}(...), x)`"
         return ModelError(f"`{name}` is a distribution, not a value", span, hint)
@@ -192,14 +175,7 @@ def _unknown(elaborator: Elaborator, node: tree.Call) -> ModelError:
         return ModelError(
             f"`{name}` is not a function", span, f"index with `{name}[...]`, or multiply with `*`"
         )
-    hint = f"write `{ELSEWHERE[name]}`" if name in ELSEWHERE else None
-    if name.endswith(("_lpdf", "_lpmf")):
-        hint = "write `logpdf(Normal(0, 1), x)`, with the distribution first"
-    hint = (
-        hint
-        or did_you_mean(name, [*NAMES, *elaborator.scope.functions])
-        or f"define it: `def {name}(x) = ...`"
-    )
+    hint = function_hint(name, sorted(NAMES), elaborator.scope.functions)
     return ModelError(f"there is no function called `{name}`", span, hint)
 
 

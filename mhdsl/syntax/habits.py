@@ -46,7 +46,7 @@ HABITS = (
     Habit(
         r"(<\s*(?:lower|upper)\s*=)",
         "bounds go after the distribution",
-        "write `sigma ~ Normal(0, 1) positive` or `... in (low, high)`",
+        "write `sigma ~ Normal(0, 1) positive` or `... in (low, high)`; add `restricted` for Stan's density",
     ),
     Habit(
         rf"^({RESERVED})\s*(?:\[[^~=]*\]\s*)?[~=]",
@@ -67,7 +67,12 @@ HABITS = (
     Habit(r"([-+*/]=)", "a name is defined once, and cannot be updated", "write `sum(x[k] for k in 1:K)`"),
     Habit(r"^[^~=]*?(<<?-|:=)", "names are defined with `=`", "write `m = a + b * x`"),
     Habit(
-        r"~.*\)\s*([TI]\s*[\[(][^\])]*[\])])",
+        r"~.*\)\s*(I\s*\([^)]*\))",
+        "censoring is written as a condition",
+        "write `right_censored if CONDITION` after the distribution; to bound a prior, `in (low, high)`",
+    ),
+    Habit(
+        r"~.*\)\s*(T\s*[\[(][^\])]*[\])])",
         "truncation is written as a constraint",
         "write `positive` or `in (low, high)` after the distribution; an end may be `inf`",
     ),
@@ -76,7 +81,11 @@ HABITS = (
     Habit(r"(?<![\s(][0-9])(\.[*/^])", "`*`, `/` and `^` are element-wise already", "remove the dot"),
     Habit(r"(//|/\*)", "comments start with `#`, and division is `/`", "write `# ...` for a comment"),
     Habit(r"(&&?)", "conditions are joined with `and`", "write `a > 0 and b > 0`"),
-    Habit(r"\w_l[pc]c?[dm]f\([^|]*(\|)", "there is no `|` in a call", "write `logpdf(Normal(mu, s), y)`"),
+    Habit(
+        r"\w_l[pc]c?[dm]f\([^|]*(\|)",
+        "there is no `|` in a call",
+        "write `logpdf(Normal(mu, s), y)`; for `_lcdf` and `_lccdf`, `logcdf` and `logccdf`",
+    ),
     Habit(r"(\|\|?)", "there is no `|`", "write `a or b` for either condition, and `abs(x)` for a magnitude"),
     Habit(r"(!)(?!=)", "there is no `!`", "write `not x`, or `lgamma(n + 1)` for a log factorial"),
     Habit(r"(\?|\belse\b)", "a choice of values is written with `where`", "write `where(condition, a, b)`"),

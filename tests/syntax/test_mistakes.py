@@ -24,7 +24,7 @@ MISTAKES = [
     ("target += -x^2;", "target +=", "factor"),
     ("total += x", "+=", "defined once"),
     ("x ~ normal(0, 1) T[0,];", "T[0,]", "truncation"),
-    ("x ~ dnorm(0, 1) I(0,)", "I(0,)", "truncation"),
+    ("x ~ dnorm(0, 1) I(0,)", "I(0,)", "right_censored"),
     ("m = X %*% b", "%*%", "`@`"),
     ("m = a .* b", ".*", "element-wise"),
     ("m = a > 0 && b > 0", "&&", "`and`"),
