@@ -9,7 +9,6 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
-from mhdsl.results import progress
 from mhdsl.results.files import load_fit
 
 COMMAND = [sys.executable, "-m", "mhdsl"]
@@ -71,7 +70,7 @@ def test_ctrl_c_keeps_the_draws_and_the_run_resumes(folder, mhdsl, monkeypatch):
     line = "sample gamma.mh --kernel rwm --seed 1 --chains 2 --draws 2000 --thin 500 --out"
     checkpoint = folder / "broken.nc.checkpoint"
     with monkeypatch.context() as patch:
-        patch.setattr(progress, "progress_bar", lambda enabled: nullcontext(press_ctrl_c))
+        patch.setattr("mhdsl.workflow.sample.progress_bar", lambda enabled: nullcontext(press_ctrl_c))
         broken = mhdsl(f"{line} broken.nc")
     assert broken.status == 130
     assert "--resume" in broken.err
