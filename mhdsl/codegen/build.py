@@ -17,6 +17,7 @@ from mhdsl.codegen.compiled import CompiledModel, Module
 from mhdsl.codegen.spikes import find_spikes
 from mhdsl.codegen.starts import Starts
 from mhdsl.codegen.walls import has_walls
+from mhdsl.machine.kernels import compile_module
 from mhdsl.machine.loading import Code, host_stamp
 from mhdsl.machine.store import Entry, model_folder, sources_stamp
 from mhdsl.passes.joint import Joint, Recentred
@@ -63,10 +64,5 @@ def _has_bounds(joint: Joint) -> bool:
 @functools.lru_cache(32)
 def _code(source: str, exported: tuple[str, ...]) -> Code:
     """The source holds sizes but no data, so other data of the same shape usually finds it here."""
-
-    def build() -> Code:
-        from mhdsl.codegen.native import build
-
-        return build(source, exported)
-
-    return Entry(model_folder(), source, sources_stamp("numerics", "machine"), host_stamp()).remembered(build)
+    entry = Entry(model_folder(), source, sources_stamp("."), host_stamp())
+    return entry.remembered(lambda: compile_module(source, exported))

@@ -8,11 +8,9 @@ from typing import Any
 
 import numba as _numba
 import sympy
-from numba.core.errors import NumbaError
 
 from mhdsl.errors import Error
 from mhdsl.machine.building import DENSITY_SIGNATURE
-from mhdsl.machine.inlining import compiled
 from mhdsl.machine.loading import Code
 from mhdsl.sampling.native.layout import Doubles
 from mhdsl.sampling.native.lowering import call_model, object_code, shifted
@@ -24,7 +22,7 @@ numba: Any = _numba  # its annotations describe Python, and this code is compile
 def transformed_density(name: str, maps: Iterable[tuple[Any, ...]], symbols: tuple[Any, ...]) -> Code:
     """Wraps a density of θ. Its data: the count, that density's address, and each element's bounds."""
 
-    real, above, below, between = (compiled(sympy.lambdify(symbols, results, "math")) for results in maps)
+    real, above, below, between = (sympy.lambdify(symbols, results, "math") for results in maps)
 
     def density(
         x: Doubles, gradient: Doubles, data: Doubles, settings: Doubles, theta: Doubles, mode: int
@@ -64,6 +62,6 @@ def from_numba(log_density: Any, gradient: Any, count: int, is_scalar: bool) -> 
 
     try:
         result: Compiled = numba.cfunc(DENSITY_SIGNATURE, error_model="numpy")(density)
-    except NumbaError as error:
+    except numba.NumbaError as error:
         raise Error(f"Numba cannot call the log density or its gradient:\n{error}") from error
     return result

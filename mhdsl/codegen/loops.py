@@ -9,13 +9,14 @@ import numpy as np
 from sympy import Expr, S, Symbol
 
 from mhdsl.codegen.memory import Memory
-from mhdsl.codegen.printer import Printer
+from mhdsl.codegen.printer import Printer, kernel_named
 from mhdsl.errors import ModelError
 from mhdsl.functions.root import Root
 from mhdsl.ir.indexed import Element, Total, array_and_indices, symbols_of
 from mhdsl.ir.operations import Operation
 from mhdsl.ir.schedule import Group
 from mhdsl.ir.steps import Loop, Step
+from mhdsl.numerics.choices import midway
 from mhdsl.passes.differentiate import Tape, local
 from mhdsl.passes.workspace import Loops, row_count
 
@@ -36,10 +37,8 @@ def indented(lines: Iterable[str]) -> Lines:
 
 
 def counted(name: str, length: object, body: Lines, backwards: bool = False) -> Lines:
-    # Numba compiles `while` faster than `for`, and LLVM makes the same loop of both.
-    if backwards:
-        return [f"{name} = {length} - 1", f"while {name} >= 0:", *indented([*body, f"{name} -= 1"])]
-    return [f"{name} = 0", f"while {name} < {length}:", *indented([*body, f"{name} += 1"])]
+    limits = f"{length} - 1, -1, -1" if backwards else length
+    return [f"for {name} in range({limits}):", *indented(body)]
 
 
 class LoopWriter:
@@ -177,7 +176,7 @@ class LoopWriter:
         value = show(increasing.xreplace({unknown: local("middle")}))
         self.printer.cost += 20 * BISECTIONS
         halve = [
-            f"middle = {call('choices.midway', 'below', str(symbol))}",
+            f"middle = {call(midway, 'below', str(symbol))}",
             f"excess = {value} - ({show(level)})",
             # Overflow gives NaN only far out, or hard against an end at 0.
             "if excess >= 0.0 or (excess != excess and (middle > 1.0 or -1.0 < middle < 0.0)):",
@@ -229,7 +228,7 @@ class LoopWriter:
         operands = [start(operand.args[0], len(operand.shape)) for operand in node.operands]
         first, last = node.operands[0].shape, node.operands[-1].shape
         sizes = tuple(map(int, (*first, last[0] if len(last) == 3 else last[-1])))
-        name = node.kernel + "_adjoint" * backwards
+        kernel = kernel_named(f"{node.kernel}_adjoint" if backwards else node.kernel)
         self.cost += row_count(batch) * (
             5 * sizes[0] * sizes[1] + 0.1 * float(np.prod(sizes)) * (1 + backwards)
         )
@@ -240,7 +239,7 @@ class LoopWriter:
             memory.adjoint_shift,
             *sizes,
         ]
-        return self._nest(batch, ([], [self.printer.call(name, *map(str, arguments))], []), False)
+        return self._nest(batch, ([], [self.printer.call(kernel, *map(str, arguments))], []), False)
 
 
 def _is_steady(read: Expr, loops: Loops, recurring: frozenset[Symbol]) -> bool:

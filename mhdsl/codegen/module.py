@@ -13,6 +13,7 @@ from mhdsl.codegen.program import FunctionWriter
 from mhdsl.codegen.proposals import ProposalWriter
 from mhdsl.codegen.refit import Refit
 from mhdsl.model.scope import located
+from mhdsl.numerics.choices import clamp
 from mhdsl.passes.flatten import Probe, Program
 from mhdsl.passes.joint import Joint
 from mhdsl.passes.recentre import ENABLED
@@ -65,6 +66,6 @@ def _refit(probes: Sequence[Probe], memory: Memory, probed: int) -> Refit:
 def _imports(writers: Sequence[FunctionWriter], memory: Memory) -> Lines:
     kernels = {kernel for function in writers for kernel in function.writer.printer.kernels}
     if memory.clamps:
-        kernels.add("choices.clamp")
-    imports = ("from mhdsl.numerics.{} import {}".format(*kernel.split(".")) for kernel in sorted(kernels))
+        kernels.add(clamp)
+    imports = sorted(f"from {kernel.__module__} import {kernel.__name__}" for kernel in kernels)
     return ["import math", "", *imports]

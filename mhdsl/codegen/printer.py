@@ -1,19 +1,18 @@
-"""Assignments as lines of Python, by `lambdify`. Every name is generated, and every number a float."""
+"""SymPy's code printer, set to write the Python that `machine.translation` reads. Every number is a float."""
 
 from __future__ import annotations
 
-import linecache
+import importlib
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import sympy
 from sympy import Expr, Symbol
-from sympy.printing.lambdarepr import LambdaPrinter
+from sympy.printing.codeprinter import CodePrinter
 
 from mhdsl.errors import ModelError
 from mhdsl.functions.primitive import Primitive
-from mhdsl.ir.indexed import symbols_of
+from mhdsl.machine.instructions import Kernel
 
 CHOICES = {
     "Where": "where", "Weighted": "weighted", "Less": "less", "LessEqual": "less_equal", "Equal": "equals",
@@ -30,71 +29,76 @@ LIBM = (
 )  # fmt: skip
 
 
-class Printer(LambdaPrinter):  # type: ignore[misc]
+def kernel_named(path: str) -> Kernel:
+    module, name = path.split(".")
+    kernel: Kernel = getattr(importlib.import_module(f"mhdsl.numerics.{module}"), name)
+    return kernel
+
+
+class Printer(CodePrinter):  # type: ignore[misc]
     """Remembers the kernels that its lines call."""
 
     def __init__(self) -> None:
         super().__init__({"order": "none"})
-        self.kernels: set[str] = set()
+        self.kernels: set[Kernel] = set()
         self.cost = 0.0  # of the lines printed so far, in nanoseconds
 
     def lines(self, assignments: Mapping[Symbol, Expr]) -> list[str]:
-        if not assignments:
-            return []
-        inputs = sorted(set().union(*map(symbols_of, assignments.values())) - assignments.keys(), key=str)
-        steps = list(assignments.items())
-        function = sympy.lambdify(
-            inputs, 0, [{}], self, False, cse=lambda result: (steps, result), docstring_limit=0
-        )
-        _, *body, _ = linecache.getlines(function.__code__.co_filename)
-        return [line.strip() for line in body]
+        return [f"{symbol.name} = {self.doprint(value)}" for symbol, value in assignments.items()]
 
-    def doprint(self, expression: Any, assign_to: None = None) -> str:
-        return self._print(sympy.S(expression))
+    def doprint(self, expression: Expr, assign_to: None = None) -> str:
+        return str(self._print(sympy.S(expression)))
 
-    def call(self, kernel: str, *arguments: str) -> str:
+    def call(self, kernel: Kernel, *arguments: str) -> str:
         self.kernels.add(kernel)
-        return f"{kernel.partition('.')[2]}({', '.join(arguments)})"
+        return f"{kernel.__name__}({', '.join(arguments)})"
 
-    def _print(self, node: Expr, **_: Any) -> str:
-        if node.is_Symbol:
-            return str(node.name)
-        if not node.args:
-            number = float(node) if node.is_extended_real else math.nan
-            return repr(number) if math.isfinite(number) else f"{'-' * (number < 0)}math.{abs(number)}"
+    def _print_Symbol(self, node: Symbol) -> str:
+        return str(node.name)
+
+    def _print_Number(self, node: Expr) -> str:
+        number = float(node) if node.is_extended_real else math.nan
+        if math.isfinite(number):
+            return repr(number)
+        return "-math.inf" if number < 0 else f"math.{number}"
+
+    def _print_Add(self, node: Expr) -> str:
         self.cost += 0.05 * len(node.args)
-        if node.is_Add:
-            return " + ".join(map(self._print, node.args)).replace("+ -", "- ")
-        if node.is_Mul:
-            negated = node.args[0] == -1
-            return ("-" if negated else "") + " * ".join(map(self._factor, node.args[negated:]))
-        if node.is_Pow:
-            return self._power(*node.args)
-        return self._function(node)
+        return " + ".join(map(self._print, node.args)).replace("+ -", "- ")
+
+    def _print_Mul(self, node: Expr) -> str:
+        self.cost += 0.05 * len(node.args)
+        if node.args[0] is sympy.S.NegativeOne:
+            return "-" + " * ".join(map(self._factor, node.args[1:]))
+        return " * ".join(map(self._factor, node.args))
 
     def _factor(self, node: Expr) -> str:
-        return f"({self._print(node)})" if node.is_Add or node.is_Mul else self._print(node)
+        return f"({self._print(node)})" if node.is_Add or node.is_Mul else str(self._print(node))
 
-    def _power(self, base: Expr, power: Expr) -> str:
+    def _print_Pow(self, node: Expr) -> str:
+        base, power = node.args
+        self.cost += 0.1
         if power.is_Integer and 0 < power <= 4:
             return f"({' * '.join([self._factor(base)] * power)})"
         self.cost += 0.5 if power in (-1, sympy.S.Half) else 15
         if power == -1:
             return f"(1.0 / {self._factor(base)})"
         if power == sympy.S.Half:
-            return self.call("choices.sqrt", self._print(base))
+            return f"math.sqrt({self._print(base)})"
         return f"math.pow({self._print(base)}, {self._print(power)})"
 
-    def _function(self, node: Expr) -> str:
+    def _print_Function(self, node: Expr) -> str:
         name, arguments = type(node).__name__, [self._print(argument) for argument in node.args]
+        self.cost += 0.05 * len(arguments)
         if name in KERNELS:
             self.cost += name in ELEMENTARY
+            kernel = kernel_named(KERNELS[name])
             while name in ("Max", "Min") and len(arguments) > 2:
-                arguments = [self.call(KERNELS[name], *arguments[:2]), *arguments[2:]]
-            return self.call(KERNELS[name], *arguments)
+                arguments = [self.call(kernel, *arguments[:2]), *arguments[2:]]
+            return self.call(kernel, *arguments)
         if isinstance(node, Primitive):
             self.cost += node.cost
-            return self.call(node.kernel, *arguments)
+            return self.call(kernel_named(node.kernel), *arguments)
         if name == "Abs":
             return f"abs({arguments[0]})"
         self.cost += 15
@@ -103,3 +107,10 @@ class Printer(LambdaPrinter):  # type: ignore[misc]
         if name not in LIBM:
             raise ModelError(f"`{name}` cannot be compiled")
         return f"math.{name}({', '.join(arguments)})"
+
+    # SymPy has its own way to print each of these, which would take precedence.
+    _print_Dummy = _print_Symbol
+    _print_Integer = _print_Zero = _print_Rational = _print_Float = _print_Number
+    _print_Infinity = _print_NegativeInfinity = _print_ComplexInfinity = _print_NaN = _print_Number
+    _print_NumberSymbol = _print_Pi = _print_Exp1 = _print_EulerGamma = _print_ImaginaryUnit = _print_Number
+    _print_Expr = _print_LatticeOp = _print_Heaviside = _print_Derivative = _print_Function

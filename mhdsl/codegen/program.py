@@ -153,7 +153,7 @@ class FunctionWriter:
 
 
 def function(name: str, body: Lines) -> Lines:
-    return ["", "", f"def {name}({ARGUMENTS}):", *indented(body)]
+    return ["", "", f"def {name}({ARGUMENTS}: int) -> float:", *indented(body)]
 
 
 def _clear(memory: str, start: int, end: int) -> Lines:

@@ -27,9 +27,10 @@ def quietly(function: Callable[..., Any]) -> Any:
 
 def by_kernel(kernel: str, *arguments: Any) -> Any:
     """Apply a compiled kernel to each element, for what NumPy and SciPy cannot compute."""
+    from mhdsl.machine.kernels import on_arrays  # LLVM is slow to load
+
     module, name = kernel.split(".")
-    function = getattr(import_module(f"mhdsl.numerics.{module}"), name)
-    return np.vectorize(function, otypes=[float])(*(np.asarray(a, dtype=float) for a in arguments))
+    return on_arrays(getattr(import_module(f"mhdsl.numerics.{module}"), name))(*arguments)
 
 
 class Iterative(Primitive):

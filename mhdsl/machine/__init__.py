@@ -1,1 +1,1 @@
-"""Machine code: built by Numba, kept on disk, and loaded without Numba."""
+"""Machine code: kernels built once by Numba, models translated straight to LLVM, and both kept on disk."""

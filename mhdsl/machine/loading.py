@@ -4,20 +4,28 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
-# An external function called `scipy_blas_dgemm` is `dgemm` of `scipy.linalg.cython_blas`.
-SCIPY_PREFIX = "scipy_"
+from mhdsl.machine.instructions import Fortran
+
+_FORTRAN_PREFIX = "scipy_"
 _NUMBA_PREFIXES = ("NRT_", "numba_", "Py", "_Py")
+# LLVM may call any of these, also where the source names another.
+_LIBM = (
+    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "ceil", "cos", "cosh", "erf", "erfc",
+    "exp", "exp2", "expm1", "floor", "fma", "fmax", "fmin", "fmod", "hypot", "ldexp", "lgamma", "log",
+    "log10", "log1p", "log2", "pow", "rint", "round", "sin", "sinh", "sqrt", "tan", "tanh", "tgamma", "trunc",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Code:
-    object_file: bytes = field(repr=False)
+    object_files: tuple[bytes, ...] = field(repr=False)
     externals: tuple[str, ...]
 
 
@@ -46,21 +54,27 @@ def target_machine() -> Any:
     )
 
 
+def fortran_symbol(routine: Fortran) -> str:
+    return f"{_FORTRAN_PREFIX}{routine.library}_{routine.name}"
+
+
 @functools.cache
-def _provide(symbol: str) -> None:
-    if symbol.startswith(SCIPY_PREFIX):
-        from scipy import LowLevelCallable
-        from scipy.linalg import cython_blas, cython_lapack
+def provide(symbol: str) -> None:
+    """Tell LLVM where a symbol is, unless it is the C library's."""
+    if symbol.startswith(_FORTRAN_PREFIX):
+        llvm.add_symbol(symbol, Fortran(*symbol.removeprefix(_FORTRAN_PREFIX).split("_")).address())
+    elif symbol.startswith(_NUMBA_PREFIXES):  # only code that can raise or allocate has these
+        import numba
 
-        _, library, name = symbol.split("_")
-        capsule = LowLevelCallable.from_cython(cython_blas if library == "blas" else cython_lapack, name)
-        unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        pointer = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))
-        llvm.add_symbol(symbol, pointer(capsule.function, capsule.signature.encode()))
-    elif symbol.startswith(_NUMBA_PREFIXES):
-        from numba.core.registry import cpu_target
+        numba.cfunc("void()")(lambda: None)  # compiling anything registers Numba's run-time library
 
-        cpu_target.target_context.refresh()  # registers Numba's run-time library with LLVM
+
+def _bind_libm() -> None:
+    """Windows has two, which round differently. LLVM finds the older, unless Numba has named the newer."""
+    libm = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+    for name in _LIBM:
+        if hasattr(libm, name):
+            llvm.add_symbol(name, ctypes.cast(libm[name], ctypes.c_void_p).value)
 
 
 class Library:
@@ -68,10 +82,12 @@ class Library:
 
     def __init__(self, code: Code) -> None:
         for symbol in code.externals:
-            _provide(symbol)
+            provide(symbol)
+        _bind_libm()
         machine = target_machine()
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code.object_file))
+        for file in code.object_files:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(file))
         self._engine.finalize_object()
 
     def function(self, name: str) -> Function:

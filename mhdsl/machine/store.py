@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import hmac
 import os
 import pickle
 import sys
@@ -19,7 +18,7 @@ Value = TypeVar("Value")
 
 MOST_BYTES = 256 << 20  # in a folder; past this, the older half goes
 SUFFIX = ".entry"
-_SEAL_LENGTH = 32
+_CHECKSUM_LENGTH = 32
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -49,21 +48,13 @@ def sources_stamp(*folders: str) -> str:
 
 
 class Entry:
-    """Masked with a stream drawn from its key, so it tells nothing to someone who lacks the key's parts."""
+    """A file that only its owner can read, since it may hold a model's data: a checksum, then a pickle."""
 
     def __init__(self, folder: Path, *key: str | bytes | memoryview) -> None:
         digest = hashlib.sha256()
         for part in key:
             digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
-        self._secret = digest.digest()
-        self.path = folder / (hashlib.sha256(self._secret).hexdigest()[:40] + SUFFIX)
-
-    def _seal(self, content: bytes) -> bytes:
-        return hmac.digest(self._secret, content, "sha256")
-
-    def _masked(self, content: bytes, seal: bytes) -> bytes:
-        stream = hashlib.shake_128(self._secret + seal).digest(len(content))
-        return (int.from_bytes(content) ^ int.from_bytes(stream)).to_bytes(len(content))
+        self.path = folder / (digest.hexdigest()[:40] + SUFFIX)
 
     def read(self) -> Any:
         """The value, or None."""
@@ -71,18 +62,19 @@ class Entry:
             stored = self.path.read_bytes()
         except OSError:
             return None
-        seal = stored[:_SEAL_LENGTH]
-        content = self._masked(stored[_SEAL_LENGTH:], seal)
-        return pickle.loads(content) if hmac.compare_digest(seal, self._seal(content)) else None
+        checksum, content = stored[:_CHECKSUM_LENGTH], stored[_CHECKSUM_LENGTH:]
+        return pickle.loads(content) if checksum == hashlib.sha256(content).digest() else None
 
     def write(self, value: object) -> None:
-        content = pickle.dumps(value)
-        seal, partial = self._seal(content), self.path.with_name(os.urandom(8).hex() + SUFFIX)
+        content, partial = pickle.dumps(value), self.path.with_name(os.urandom(8).hex() + SUFFIX)
         with suppress(OSError):
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                file.write(seal + self._masked(content, seal))
-            partial.replace(self.path)
+            try:
+                with open(partial, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
+                    file.write(hashlib.sha256(content).digest() + content)
+                partial.replace(self.path)
+            finally:
+                partial.unlink(missing_ok=True)
             _prune(self.path.parent)
 
     def remembered(self, compute: Callable[[], Value]) -> Value:

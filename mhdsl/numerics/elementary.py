@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.numerics.inline import Value, equal, from_bits, polynomial, select, to_bits, vectorisable
+import numpy as np
+
+from mhdsl.machine.instructions import from_bits, polynomial, select, to_bits
 
 LOG_2 = math.log(2)
 # The high part ends in 21 zero bits, so that its product with any exponent is exact.
@@ -12,8 +14,8 @@ _LOG_2_HIGH, _LOG_2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 # Adding this rounds to a whole number, and leaves it in the low bits.
 _ROUNDER = 1.5 * 2.0**52
 _EXPONENT_BIAS = 1023
-_ONE_BITS, _ROOT_HALF_BITS, _TWO_TO_52_BITS = 0x3FF0000000000000, 0x3FE6A09E667F3BCD, 0x4330000000000000
-_EXPONENT_MASK, _MANTISSA_MASK = 0x7FF << 52, (1 << 52) - 1
+_ONE_BITS, _ROOT_HALF_BITS, _TWO_TO_52_BITS = map(to_bits, (1.0, math.sqrt(0.5), 2.0**52))
+_SIGN_MASK, _EXPONENT_MASK, _MANTISSA_MASK = map(np.uint64, (1 << 63, 0x7FF << 52, (1 << 52) - 1))
 _SMALLEST_NORMAL = 2.0**-1022
 # Below this, exp(x) is lost beside 1.
 _NEGLIGIBLE_LOG = -37.0
@@ -37,16 +39,16 @@ _WIDE_LOG_SERIES = (
 # fmt: on
 
 
-def _at_least(x: Value, bound: Value) -> Value:
+def _at_least(x: float, bound: float) -> float:
     """The larger of the two; NaN if x is."""
     return select(x < bound, bound, x)
 
 
-def _at_most(x: Value, bound: Value) -> Value:
+def _at_most(x: float, bound: float) -> float:
     return select(x > bound, bound, x)
 
 
-def _reduce_exp(x: Value, offset: int) -> tuple[Value, Value]:
+def _reduce_exp(x: float, offset: int) -> tuple[np.uint64, float]:
     """Write x = k log 2 + r. Gives a word that ends in k + offset, and exp(r) - 1."""
     rounded = x * (1 / LOG_2) + (_ROUNDER + offset)
     k = rounded - (_ROUNDER + offset)
@@ -54,8 +56,7 @@ def _reduce_exp(x: Value, offset: int) -> tuple[Value, Value]:
     return to_bits(rounded), r + r * r * polynomial(r, _EXP_SERIES)
 
 
-@vectorisable
-def exp(x: Value) -> Value:
+def exp(x: float) -> float:
     word, excess = _reduce_exp(_at_most(_at_least(x, -746.0), 710.0), 2 * _EXPONENT_BIAS)
     # 2^k is applied in two halves, so that overflow and gradual underflow come out of the last product.
     half = word >> 1
@@ -63,124 +64,107 @@ def exp(x: Value) -> Value:
     return (first + first * excess) * second
 
 
-@vectorisable
-def expm1(x: Value) -> Value:
+def expm1(x: float) -> float:
     word, excess = _reduce_exp(_at_most(_at_least(x, -40.0), 710.0), _EXPONENT_BIAS - 1)
     half_scale = from_bits(word << 52)  # 2^(k - 1), which is finite where 2^k is not
     return select(abs(x) < 2.0**-54, x, 2.0 * (half_scale * excess + (half_scale - 0.5)))
 
 
-@vectorisable
-def tanh(x: Value) -> Value:
+def tanh(x: float) -> float:
     excess = expm1(2.0 * _at_most(x, 20.0))
     return excess / (excess + 2.0)
 
 
-def _log1p_series(f: Value, series: tuple[float, ...]) -> Value:
+def _log1p_series(f: float, series: tuple[float, ...]) -> float:
     """log(1 + f) = 2 atanh(s) with s = f / (2 + f), arranged so that the leading term f is exact."""
     s = f / (2.0 + f)
     square = s * s
     return f - s * (f - square * polynomial(square, series))
 
 
-def _reduce_log(x: Value) -> tuple[Value, Value]:
+def _reduce_log(x: float) -> tuple[np.uint64, float]:
     """Write x = 2^k m with √½ <= m < √2. Gives a word with the exponent of 2^k, and k."""
     word = to_bits(x) + (_ONE_BITS - _ROOT_HALF_BITS)
     return word, from_bits((word >> 52) + _TWO_TO_52_BITS) - (2.0**52 + _EXPONENT_BIAS)
 
 
-def _assemble_log(x: Value, k: Value, f: Value) -> Value:
+def _assemble_log(x: float, k: float, f: float) -> float:
     """log x, given x = 2^k (1 + f) wherever x is positive and finite."""
     regular = k * _LOG_2_HIGH + (k * _LOG_2_LOW + _log1p_series(f, _NARROW_LOG_SERIES))
-    return select(x > 0.0, select(x < math.inf, regular, x), select(equal(x, 0.0), -math.inf, math.nan))
+    return select(x > 0.0, select(x < math.inf, regular, x), select(x == 0.0, -math.inf, math.nan))
 
 
-@vectorisable
-def log(x: Value) -> Value:
+def log(x: float) -> float:
     subnormal = x < _SMALLEST_NORMAL
     word, k = _reduce_log(select(subnormal, x * 2.0**54, x))
     mantissa = from_bits((word & _MANTISSA_MASK) + _ROOT_HALF_BITS)
     return _assemble_log(x, select(subnormal, k - 54.0, k), mantissa - 1.0)
 
 
-@vectorisable
-def log1p(x: Value) -> Value:
+def log1p(x: float) -> float:
     total = 1.0 + x
     word, k = _reduce_log(total)
     # f comes from x, as the total has lost x's low bits. The scale 2^(2 - k) is normal for every k.
-    scale = from_bits((2048 << 52) - (word & _EXPONENT_MASK))
+    scale = from_bits(_SIGN_MASK - (word & _EXPONENT_MASK))
     return _assemble_log(total, k, x * scale * 0.25 + (0.25 * scale - 1.0))
 
 
-@vectorisable
-def _decay(x: Value) -> Value:
+def _decay(x: float) -> float:
     """exp(-|x|). LLVM computes it once for softplus(±x) and sigmoid(±x)."""
     word, excess = _reduce_exp(_at_least(-abs(x), -746.0), _EXPONENT_BIAS + 54)
     scale = from_bits(word << 52)  # 2^(k + 54), which is normal where 2^k is not
     return (scale + scale * excess) * 2.0**-54
 
 
-@vectorisable
-def softplus(x: Value) -> Value:
+def softplus(x: float) -> float:
     return _at_least(x, 0.0) + _log1p_series(_decay(x), _WIDE_LOG_SERIES)
 
 
-@vectorisable
-def sigmoid(x: Value) -> Value:
+def sigmoid(x: float) -> float:
     decay = _decay(x)
     return select(x < 0.0, decay, 1.0) * (1.0 / (1.0 + decay))
 
 
-@vectorisable
-def difference(a: Value, b: Value) -> Value:
-    return select(equal(a, b), 0.0, a - b)
+def difference(a: float, b: float) -> float:
+    return select(a == b, 0.0, a - b)
 
 
-@vectorisable
-def log_add_exp(a: Value, b: Value) -> Value:
+def log_add_exp(a: float, b: float) -> float:
     return _at_least(a, b) + _log1p_series(_decay(difference(a, b)), _WIDE_LOG_SERIES)
 
 
-@vectorisable
-def log1m_exp(x: Value) -> Value:
+def log1m_exp(x: float) -> float:
     complement = -expm1(x)
     # Close to 1 the complement has rounded exp(x) away; what it lost is put back to first order.
     lost = ((1.0 - complement) - exp(x)) / complement
     return log(complement) + select(x < -LOG_2, lost, 0.0)
 
 
-@vectorisable
-def log_subtract_exp(a: Value, b: Value) -> Value:
+def log_subtract_exp(a: float, b: float) -> float:
     return a + log1m_exp(_at_most(difference(b, a), 0.0))
 
 
-@vectorisable
-def log1m_exp_exp(x: Value) -> Value:
+def log1m_exp_exp(x: float) -> float:
     return select(x < _NEGLIGIBLE_LOG, x, log1m_exp(-exp(x)))
 
 
-@vectorisable
-def log_softplus(x: Value) -> Value:
+def log_softplus(x: float) -> float:
     return select(x < _NEGLIGIBLE_LOG, x, log(softplus(x)))
 
 
-@vectorisable
-def inverse_softplus(x: Value) -> Value:
+def inverse_softplus(x: float) -> float:
     return x + log(-expm1(-x))
 
 
-@vectorisable
-def log1p_square(x: Value) -> Value:
+def log1p_square(x: float) -> float:
     huge = abs(x) > 1e100
     return select(huge, 2.0, 1.0) * log1p(select(huge, abs(x), x * x))
 
 
-@vectorisable
-def over_one_plus_square(x: Value) -> Value:
+def over_one_plus_square(x: float) -> float:
     huge = abs(x) > 1e100
     return select(huge, 1.0, x) / select(huge, x, 1.0 + x * x)
 
 
-@vectorisable
-def magnitude(x: Value) -> Value:
+def magnitude(x: float) -> float:
     return abs(x)

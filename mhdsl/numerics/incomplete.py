@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.numerics.compiled import compiled
 from mhdsl.numerics.elementary import LOG_2, log1m_exp, softplus
 from mhdsl.numerics.gamma import digamma, digamma_step, log_rising
 
@@ -18,31 +17,26 @@ _TOLERANCE = 4e-16
 _MOST_TERMS = 100_000
 
 
-@compiled
 def _inverse(z: complex) -> complex:
     """1 / z for a tiny imaginary part. Numba's complex division would raise at 0."""
     inverse = 1.0 / (z.real if z.real != 0 else 1e-100)
     return complex(inverse, -z.imag * inverse * inverse)
 
 
-@compiled
 def _negligible(change: complex, total: complex) -> bool:
     slope_scale = abs(total.imag) + _STEP * abs(total.real)
     return abs(change.real) <= _TOLERANCE * abs(total.real) and abs(change.imag) <= _TOLERANCE * slope_scale
 
 
-@compiled
 def _log_and_slope(z: complex) -> tuple[float, float]:
     return math.log(z.real), z.imag / z.real / _STEP
 
 
-@compiled
 def _complement(log_probability: float, slope: float) -> tuple[float, float]:
     log_complement = log1m_exp(min(log_probability, 0.0))
     return log_complement, -slope * math.exp(log_probability - log_complement)
 
 
-@compiled
 def _gamma_series(shape: complex, x: float) -> complex:
     """Σ x^k / ((shape + 1) ... (shape + k))."""
     term = total = complex(1.0)
@@ -54,7 +48,6 @@ def _gamma_series(shape: complex, x: float) -> complex:
     return complex(math.nan)
 
 
-@compiled
 def _gamma_fraction(shape: complex, x: float) -> complex:
     """Legendre's continued fraction for x^shape exp(-x) / Γ(shape, x)."""
     value = forward = x + 1 - shape
@@ -69,7 +62,6 @@ def _gamma_fraction(shape: complex, x: float) -> complex:
     return complex(math.nan)
 
 
-@compiled
 def _gamma_tail(shape: float, x: float, upper: bool) -> tuple[float, float]:
     if not (x >= 0 and 0 < shape < math.inf):
         return math.nan, math.nan
@@ -86,27 +78,22 @@ def _gamma_tail(shape: float, x: float, upper: bool) -> tuple[float, float]:
     return (value, slope) if upper == by_fraction else _complement(value, slope)
 
 
-@compiled
 def log_gamma_p(shape: float, x: float) -> float:
     return _gamma_tail(shape, x, False)[0]
 
 
-@compiled
 def log_gamma_q(shape: float, x: float) -> float:
     return _gamma_tail(shape, x, True)[0]
 
 
-@compiled
 def log_gamma_p_slope(shape: float, x: float) -> float:
     return _gamma_tail(shape, x, False)[1]
 
 
-@compiled
 def log_gamma_q_slope(shape: float, x: float) -> float:
     return _gamma_tail(shape, x, True)[1]
 
 
-@compiled
 def _beta_fraction(a: complex, b: complex, x: float) -> complex:
     """The continued fraction 1 + d₁/(1 + d₂/(1 + ...)) for x^a (1 - x)^b / (a B(a, b) I_x(a, b))."""
     value = forward = complex(1.0)
@@ -125,7 +112,6 @@ def _beta_fraction(a: complex, b: complex, x: float) -> complex:
     return complex(math.nan)
 
 
-@compiled
 def _beta_by_fraction(
     a: float, b: float, log_odds: float, along_a: float, along_b: float
 ) -> tuple[float, float]:
@@ -139,7 +125,6 @@ def _beta_by_fraction(
     ) - log_beta - value, along_a * slope_a + along_b * slope_b - slope
 
 
-@compiled
 def _beta_by_gamma(
     a: float, b: float, log_odds: float, along_a: float, along_b: float
 ) -> tuple[float, float]:
@@ -151,7 +136,6 @@ def _beta_by_gamma(
     return value, along_b * slope_b + (along_a + along_b / 2) * minus_log_x * slope_y
 
 
-@compiled
 def _beta_tail(a: float, b: float, log_odds: float, along_a: float, along_b: float) -> tuple[float, float]:
     """log I_x(a, b), and its slope in the direction (along_a, along_b)."""
     if not (0 < a < math.inf and 0 < b < math.inf) or math.isnan(log_odds):
@@ -170,22 +154,18 @@ def _beta_tail(a: float, b: float, log_odds: float, along_a: float, along_b: flo
     return _complement(value, slope) if mirrored else (value, slope)
 
 
-@compiled
 def log_beta_i(a: float, b: float, u: float, v: float) -> float:
     return _beta_tail(a, b, math.log(u) - math.log(v), 0.0, 0.0)[0]
 
 
-@compiled
 def log_beta_i_slope_a(a: float, b: float, u: float, v: float) -> float:
     return _beta_tail(a, b, math.log(u) - math.log(v), 1.0, 0.0)[1]
 
 
-@compiled
 def log_beta_i_slope_b(a: float, b: float, u: float, v: float) -> float:
     return _beta_tail(a, b, math.log(u) - math.log(v), 0.0, 1.0)[1]
 
 
-@compiled
 def _student_tail(df: float, z: float) -> tuple[float, float]:
     """P(T < -|z|) = I_x(df/2, ½) / 2, where x has odds df / z²."""
     a, log_odds = 0.5 * df, math.log(df) - 2 * math.log(abs(z))
@@ -196,11 +176,9 @@ def _student_tail(df: float, z: float) -> tuple[float, float]:
     return (value - LOG_2, slope) if z <= 0 else _complement(value - LOG_2, slope)
 
 
-@compiled
 def log_student_cdf(df: float, z: float) -> float:
     return _student_tail(df, z)[0]
 
 
-@compiled
 def log_student_cdf_slope(df: float, z: float) -> float:
     return _student_tail(df, z)[1]

@@ -7,21 +7,19 @@ transition weights scaled to a largest of 1.
 from __future__ import annotations
 
 import math
-from typing import Any
 
-from mhdsl.machine.inlining import reordered as helper
+from mhdsl.machine.instructions import Doubles, reordered
 from mhdsl.numerics.elementary import exp
 
-Memory = Any
 TINY = 1e-150  # a running product is moved into the logarithm before it can underflow
 
 
-@helper
-def _exponentiate(scratch: Memory, start: int, rows: int, width: int) -> float:
+@reordered
+def _exponentiate(scratch: Doubles, start: int, rows: int, width: int) -> float:
     """Divide the exponentials of each row by their largest, and return the sum of the logs of those."""
     total = 0.0
-    for row in range(start, start + rows * width, width):
-        largest = -math.inf
+    for number in range(rows):
+        row, largest = start + number * width, -math.inf
         for k in range(width):
             largest = max(largest, scratch[row + k])
         total += largest
@@ -32,16 +30,17 @@ def _exponentiate(scratch: Memory, start: int, rows: int, width: int) -> float:
     return total
 
 
-@helper
-def _predicted(scratch: Memory, before: int, moves: int, states: int, k: int) -> float:
+@reordered
+def _predicted(scratch: Doubles, before: int, moves: int, states: int, k: int) -> float:
     total = 0.0
     for j in range(states):
         total += scratch[before + j] * scratch[moves + j * states + k]
     return total
 
 
+@reordered
 def forward(
-    scratch: Memory, single: int, pair: int, result: int, shift: int, steps: int, states: int, tables: int
+    scratch: Doubles, single: int, pair: int, result: int, shift: int, steps: int, states: int, tables: int
 ) -> None:
     stride = states * states if tables > 1 else 0
     total = _exponentiate(scratch, single, steps, states)
@@ -66,8 +65,9 @@ def forward(
     scratch[result] = total + math.log(running)
 
 
+@reordered
 def forward_adjoint(
-    scratch: Memory, single: int, pair: int, result: int, shift: int, steps: int, states: int, tables: int
+    scratch: Doubles, single: int, pair: int, result: int, shift: int, steps: int, states: int, tables: int
 ) -> None:
     """The adjoint of each term is the posterior probability of its states."""
     stride, last = states * states if tables > 1 else 0, single + (steps - 1) * states

@@ -12,61 +12,29 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-from numba import types
-from numba.np.numpy_support import carray
-
-from mhdsl.machine.inlining import reordered as helper
-from mhdsl.machine.loading import SCIPY_PREFIX
+from mhdsl.machine.instructions import Doubles, Fortran, allocate, release, reordered, shifted
 
 BLAS_SIZE = 40  # smaller matrices are quicker in plain loops
-Memory = Any
 
-
-def _fortran(library: str, name: str, arguments: int) -> Any:
-    return types.ExternalFunction(f"{SCIPY_PREFIX}{library}_{name}", types.void(*[types.intp] * arguments))
-
-
-_dtrsm, _dpotrf, _dgemm = (
-    _fortran("blas", "dtrsm", 11),
-    _fortran("lapack", "dpotrf", 5),
-    _fortran("blas", "dgemm", 13),
-)
-_dgesv = _fortran("lapack", "dgesv", 8)
+_dtrsm, _dgemm = Fortran("blas", "dtrsm"), Fortran("blas", "dgemm")
+_dpotrf, _dgesv = Fortran("lapack", "dpotrf"), Fortran("lapack", "dgesv")
 _RIGHT, _UPPER, _PLAIN, _TRANSPOSED = map(ord, "RUNT")
 
 
-@helper
-def _address(scratch: Memory, at: int) -> int:
-    return int(carray(scratch, 1).ctypes.data) + 8 * at
-
-
-@helper
-def _words(values: Any) -> tuple[Any, Any]:
-    """Fortran takes every argument by address. Each 8-byte word here also reads as an int or a letter."""
-    words = np.empty(len(values), np.int64)
-    for i in range(len(values)):
-        words[i] = values[i]
-    return words, np.int64(words.ctypes.data)
-
-
-_ONE, _MINUS_ONE = (int(np.float64(value).view(np.int64)) for value in (1, -1))
-
-
-@helper
-def _copy(scratch: Memory, source: int, target: int, count: int) -> None:
+@reordered
+def _copy(scratch: Doubles, source: int, target: int, count: int) -> None:
     for i in range(count):
         scratch[target + i] = scratch[source + i]
 
 
-@helper
-def _substitute(scratch: Memory, lower: int, values: int, size: int, width: int, transposed: bool) -> int:
+@reordered
+def _substitute(scratch: Doubles, lower: int, values: int, size: int, width: int, transposed: bool) -> None:
     """values ← L⁻¹ values, or L⁻ᵀ values."""
     if size >= BLAS_SIZE:
-        words, at = _words((_RIGHT, _UPPER, _TRANSPOSED if transposed else _PLAIN, _PLAIN, width, size, _ONE))
-        matrix, right = _address(scratch, lower), _address(scratch, values)
-        _dtrsm(at, at + 8, at + 16, at + 24, at + 32, at + 40, at + 48, matrix, at + 40, right, at + 32)
-        return int(words[0])  # keeps the words alive through the call
+        form = _TRANSPOSED if transposed else _PLAIN
+        matrix, right = shifted(scratch, lower), shifted(scratch, values)
+        _dtrsm(_RIGHT, _UPPER, form, _PLAIN, width, size, 1.0, matrix, size, right, width)
+        return
     for turn in range(size):
         i = size - 1 - turn if transposed else turn
         for k in range(i + 1, size) if transposed else range(i):
@@ -76,35 +44,20 @@ def _substitute(scratch: Memory, lower: int, values: int, size: int, width: int,
         inverse = 1.0 / scratch[lower + i * size + i]
         for j in range(width):
             scratch[values + i * width + j] *= inverse
-    return 0
 
 
-@helper
-def _add_product(scratch: Memory, places: Any, sizes: Any, transposed: Any, sign: int) -> int:
+@reordered
+def _add_product(scratch: Doubles, places: Any, sizes: Any, transposed: Any, sign: float) -> None:
     """out ± a b, for a of rows × inner and b of inner × columns, either of which may be stored transposed."""
     (a, b, out), (rows, inner, columns) = places, sizes
     a_width, b_width = rows if transposed[0] else inner, inner if transposed[1] else columns
     if rows * inner * columns >= 4096:
         b_form, a_form = _TRANSPOSED if transposed[1] else _PLAIN, _TRANSPOSED if transposed[0] else _PLAIN
-        factor = _ONE if sign > 0 else _MINUS_ONE
-        words, at = _words((b_form, a_form, columns, rows, inner, factor, b_width, a_width, _ONE))
-        first, second, result = _address(scratch, b), _address(scratch, a), _address(scratch, out)
+        first, second, result = shifted(scratch, b), shifted(scratch, a), shifted(scratch, out)
         _dgemm(
-            at,
-            at + 8,
-            at + 16,
-            at + 24,
-            at + 32,
-            at + 40,
-            first,
-            at + 48,
-            second,
-            at + 56,
-            at + 64,
-            result,
-            at + 16,
+            b_form, a_form, columns, rows, inner, sign, first, b_width, second, a_width, 1.0, result, columns
         )
-        return int(words[0])
+        return
     for i in range(rows):
         for j in range(columns):
             total = 0.0
@@ -114,19 +67,18 @@ def _add_product(scratch: Memory, places: Any, sizes: Any, transposed: Any, sign
                     scratch[b + j * b_width + k] if transposed[1] else scratch[b + k * b_width + j]
                 )
             scratch[out + i * columns + j] += sign * total
-    return 0
 
 
-@helper
-def _transpose(scratch: Memory, matrix: int, size: int) -> None:
+@reordered
+def _transpose(scratch: Doubles, matrix: int, size: int) -> None:
     for i in range(size):
         for j in range(i):
             below, above = matrix + i * size + j, matrix + j * size + i
             scratch[below], scratch[above] = scratch[above], scratch[below]
 
 
-@helper
-def _is_unused(scratch: Memory, adjoint: int, count: int) -> bool:
+@reordered
+def _is_unused(scratch: Doubles, adjoint: int, count: int) -> bool:
     """A result that nothing used may be NaN, and must not spoil the gradient."""
     for i in range(count):  # noqa: SIM110
         if scratch[adjoint + i] != 0.0:
@@ -134,8 +86,9 @@ def _is_unused(scratch: Memory, adjoint: int, count: int) -> bool:
     return True
 
 
+@reordered
 def cholesky(
-    scratch: Memory, matrix: int, _: int, lower: int, shift: int, size: int, __: int, ___: int
+    scratch: Doubles, matrix: int, _: int, lower: int, shift: int, size: int, __: int, ___: int
 ) -> None:
     valid = True
     for i in range(size):
@@ -145,9 +98,7 @@ def cholesky(
             valid &= gap * gap <= 1e-16 * scratch[matrix + i * size + i] * scratch[matrix + j * size + j]
             scratch[lower + j * size + i], scratch[lower + i * size + j] = 0.0, entry
     if size >= BLAS_SIZE:
-        words, at = _words((_UPPER, size, 0))
-        _dpotrf(at, at + 8, _address(scratch, lower), at + 8, at + 16)
-        valid &= words[2] == 0
+        valid &= _dpotrf(_UPPER, size, shifted(scratch, lower), size, 0) == 0
     else:
         for j in range(size):
             inverse = 0.0
@@ -164,8 +115,9 @@ def cholesky(
             scratch[lower + i] = math.nan
 
 
+@reordered
 def cholesky_adjoint(
-    scratch: Memory, matrix: int, _: int, lower: int, shift: int, size: int, __: int, ___: int
+    scratch: Doubles, matrix: int, _: int, lower: int, shift: int, size: int, __: int, ___: int
 ) -> None:
     """Ā = L⁻ᵀ sym(Φ(Lᵀ L̄)) L⁻¹, where Φ keeps the lower triangle and halves the diagonal."""
     adjoint = lower + shift
@@ -189,58 +141,57 @@ def cholesky_adjoint(
 
 
 def lower_solve(
-    scratch: Memory, lower: int, right: int, result: int, shift: int, size: int, _: int, width: int
+    scratch: Doubles, lower: int, right: int, result: int, shift: int, size: int, _: int, width: int
 ) -> None:
     _copy(scratch, right, result, size * width)
     _substitute(scratch, lower, result, size, width, False)
 
 
-@helper
+@reordered
 def _pass_back(
-    scratch: Memory, matrix: int, right: int, result: int, shift: int, size: int, width: int
+    scratch: Doubles, matrix: int, right: int, result: int, shift: int, size: int, width: int
 ) -> None:
     """With Y = A⁻ᵀ X̄ in place of X̄: B̄ += Y, and Ā -= Y Xᵀ."""
     for i in range(size * width):
         scratch[right + shift + i] += scratch[result + shift + i]
-    _add_product(scratch, (result + shift, result, matrix + shift), (size, width, size), (False, True), -1)
+    _add_product(scratch, (result + shift, result, matrix + shift), (size, width, size), (False, True), -1.0)
 
 
 def lower_solve_adjoint(
-    scratch: Memory, lower: int, right: int, result: int, shift: int, size: int, _: int, width: int
+    scratch: Doubles, lower: int, right: int, result: int, shift: int, size: int, _: int, width: int
 ) -> None:
     if not _is_unused(scratch, result + shift, size * width):
         _substitute(scratch, lower, result + shift, size, width, True)
         _pass_back(scratch, lower, right, result, shift, size, width)
 
 
-@helper
+@reordered
 def _solve_in_place(
-    scratch: Memory, matrix: int, values: int, size: int, width: int, transposed: bool
+    scratch: Doubles, matrix: int, values: int, size: int, width: int, transposed: bool
 ) -> None:
-    factor, columns, pivots = np.empty((size, size)), np.empty((width, size)), np.empty(size, np.int64)
+    factor = allocate(size * (size + width + 1))
+    columns, pivots = shifted(factor, size * size), shifted(factor, size * (size + width))
     for i in range(size):
         for j in range(size):
-            factor[j, i] = scratch[matrix + j * size + i] if transposed else scratch[matrix + i * size + j]
+            factor[j * size + i] = scratch[matrix + (j * size + i if transposed else i * size + j)]
         for j in range(width):
-            columns[j, i] = scratch[values + i * width + j]
-    words, at = _words((size, width, 0))
-    first, second = np.int64(factor.ctypes.data), np.int64(columns.ctypes.data)
-    _dgesv(at, at + 8, first, at, np.int64(pivots.ctypes.data), second, at, at + 16)
-    valid = words[2] == 0 and pivots[0] != 0 and factor[0, 0] != 0.0  # reading them also keeps them alive
+            columns[j * size + i] = scratch[values + i * width + j]
+    valid = _dgesv(size, width, factor, size, pivots, columns, size, 0) == 0
     for i in range(size):
         for j in range(width):
-            scratch[values + i * width + j] = columns[j, i] if valid else math.nan
+            scratch[values + i * width + j] = columns[j * size + i] if valid else math.nan
+    release(factor)
 
 
 def solve(
-    scratch: Memory, matrix: int, right: int, result: int, shift: int, size: int, _: int, width: int
+    scratch: Doubles, matrix: int, right: int, result: int, shift: int, size: int, _: int, width: int
 ) -> None:
     _copy(scratch, right, result, size * width)
     _solve_in_place(scratch, matrix, result, size, width, False)
 
 
 def solve_adjoint(
-    scratch: Memory, matrix: int, right: int, result: int, shift: int, size: int, _: int, width: int
+    scratch: Doubles, matrix: int, right: int, result: int, shift: int, size: int, _: int, width: int
 ) -> None:
     if not _is_unused(scratch, result + shift, size * width):
         _solve_in_place(scratch, matrix, result + shift, size, width, True)
@@ -248,15 +199,15 @@ def solve_adjoint(
 
 
 def product(
-    scratch: Memory, a: int, b: int, result: int, shift: int, rows: int, inner: int, columns: int
+    scratch: Doubles, a: int, b: int, result: int, shift: int, rows: int, inner: int, columns: int
 ) -> None:
     for i in range(rows * columns):
         scratch[result + i] = 0.0
-    _add_product(scratch, (a, b, result), (rows, inner, columns), (False, False), 1)
+    _add_product(scratch, (a, b, result), (rows, inner, columns), (False, False), 1.0)
 
 
 def product_adjoint(
-    scratch: Memory, a: int, b: int, result: int, shift: int, rows: int, inner: int, columns: int
+    scratch: Doubles, a: int, b: int, result: int, shift: int, rows: int, inner: int, columns: int
 ) -> None:
-    _add_product(scratch, (result + shift, b, a + shift), (rows, columns, inner), (False, True), 1)
-    _add_product(scratch, (a, result + shift, b + shift), (inner, rows, columns), (True, False), 1)
+    _add_product(scratch, (result + shift, b, a + shift), (rows, columns, inner), (False, True), 1.0)
+    _add_product(scratch, (a, result + shift, b + shift), (inner, rows, columns), (True, False), 1.0)

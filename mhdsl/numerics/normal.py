@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.numerics.compiled import compiled
+from mhdsl.machine.instructions import polynomial, select
 from mhdsl.numerics.elementary import exp, log1p
-from mhdsl.numerics.inline import Value, polynomial, select, vectorisable
 
 _DENSITY_AT_ZERO = 1 / math.sqrt(2 * math.pi)
 
@@ -23,43 +22,37 @@ _TAIL_SERIES = (
 # fmt: on
 
 
-@vectorisable
-def _scaled_tail(x: Value) -> Value:
+def _scaled_tail(x: float) -> float:
     """exp(x²/2) Φ(-|x|)."""
     reciprocal = 1.0 / (abs(x) + 5.0)
     return reciprocal * polynomial(1.0 - 10.0 * reciprocal, _TAIL_SERIES)
 
 
-def _bell(x: Value) -> Value:
+def _bell(x: float) -> float:
     return exp(-0.5 * (x * x))
 
 
-@vectorisable
-def phi(x: Value) -> Value:
+def phi(x: float) -> float:
     tail = _bell(x) * _scaled_tail(x)
     return select(x < 0.0, tail, 1.0 - tail)
 
 
-@vectorisable
-def log_phi(x: Value) -> Value:
+def log_phi(x: float) -> float:
     scaled = _scaled_tail(x)
     # One logarithm serves both sides. Far below 0, what 1 + (scaled - 1) loses is small beside x²/2.
     increment = select(x < 0.0, select(x < -1e15, 0.0, scaled - 1.0), -(_bell(x) * scaled))
     return log1p(increment) - select(x < 0.0, 0.5 * x * x, 0.0)
 
 
-@vectorisable
-def inverse_mills(x: Value) -> Value:
+def inverse_mills(x: float) -> float:
     bell, scaled = _bell(x), _scaled_tail(x)
     return _DENSITY_AT_ZERO * select(x < 0.0, 1.0, bell) / select(x < 0.0, scaled, 1.0 - bell * scaled)
 
 
-@compiled
 def erf(x: float) -> float:
     return math.erf(x)
 
 
-@compiled
 def probit(p: float) -> float:
     if not 0 < p < 1:
         return -math.inf if p == 0 else math.inf if p == 1 else math.nan

@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from mhdsl.numerics.compiled import compiled
 from mhdsl.numerics.elementary import LOG_2, log1m_exp, log_add_exp, sigmoid
 from mhdsl.numerics.gamma import digamma_step, log_rising
 from mhdsl.numerics.normal import log_phi
@@ -18,7 +17,6 @@ _LOG_DROP = 38.0
 _TRAPEZOID_STEP = 0.125
 
 
-@compiled
 def _log_skew_normal_wedge(z: float, shape: float) -> float:
     """The log CDF at -|z| for shape >= 0: (1/π) ∫ exp(-z² (1 + t²) / 2) / (1 + t²) dt over t > shape."""
     square = z * z
@@ -37,7 +35,6 @@ def _log_skew_normal_wedge(z: float, shape: float) -> float:
     return math.log(total * _TRAPEZOID_STEP / math.pi) - square * (1 + shape * shape) / 2
 
 
-@compiled
 def log_skew_normal_cdf(z: float, shape: float) -> float:
     if abs(z) > 1e150:
         return 0.0 if z > 0 else -math.inf
@@ -51,7 +48,6 @@ def log_skew_normal_cdf(z: float, shape: float) -> float:
     return result
 
 
-@compiled
 def _falling_arc(concentration: float, near: float, far: float) -> tuple[float, float]:
     """The log integral of exp(concentration·cos t) and the mean of cos t, over near < t < far in [0, π]."""
     # Haversines keep a small drop in the cosine accurate.
@@ -70,7 +66,6 @@ def _falling_arc(concentration: float, near: float, far: float) -> tuple[float, 
     return concentration * math.cos(near) + math.log(total * quarter), math.cos(near) - total_drop / total
 
 
-@compiled
 def _arc(concentration: float, start: float, end: float) -> tuple[float, float]:
     """The same over any arc of at most a turn and a half, split where the cosine turns."""
     if not (concentration >= 0 and 0 <= end - start <= 3 * math.pi):
@@ -89,27 +84,22 @@ def _arc(concentration: float, start: float, end: float) -> tuple[float, float]:
     return log_total, mean
 
 
-@compiled
 def log_arc(concentration: float, start: float, end: float) -> float:
     return _arc(concentration, start, end)[0]
 
 
-@compiled
 def arc_mean_cosine(concentration: float, start: float, end: float) -> float:
     return _arc(concentration, start, end)[1]
 
 
-@compiled
 def log_bessel_i0(x: float) -> float:
     return _falling_arc(abs(x), 0.0, math.pi)[0] - math.log(math.pi)
 
 
-@compiled
 def bessel_ratio(x: float) -> float:
     return math.copysign(_falling_arc(abs(x), 0.0, math.pi)[1], x)
 
 
-@compiled
 def _beta_binomial_head(k: float, n: float, a: float, b: float) -> tuple[float, float, float]:
     """log P(X <= k), and its slopes in a and b: the means of the scores of the masses up to k."""
     if not (a > 0 and b > 0 and k < math.inf and 0 <= n < math.inf):
@@ -130,16 +120,13 @@ def _beta_binomial_head(k: float, n: float, a: float, b: float) -> tuple[float, 
     return log_total, slope_a, slope_b
 
 
-@compiled
 def log_beta_binomial_cdf(k: float, n: float, a: float, b: float) -> float:
     return _beta_binomial_head(k, n, a, b)[0]
 
 
-@compiled
 def log_beta_binomial_cdf_slope_a(k: float, n: float, a: float, b: float) -> float:
     return _beta_binomial_head(k, n, a, b)[1]
 
 
-@compiled
 def log_beta_binomial_cdf_slope_b(k: float, n: float, a: float, b: float) -> float:
     return _beta_binomial_head(k, n, a, b)[2]

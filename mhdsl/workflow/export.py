@@ -1,23 +1,24 @@
-"""The generated density and gradient, with every kernel that they call, as one module that needs no mhdsl."""
+"""The module that is compiled, with its kernels and data written in, so that it needs no mhdsl."""
 
 from __future__ import annotations
 
 import ast
-import functools
-import importlib
 import inspect
 import re
-import textwrap
 from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
 
 from mhdsl.codegen.compiled import DENSITY_FUNCTION
+from mhdsl.machine.instructions import Fortran
+from mhdsl.machine.kernels import imported_kernels
+from mhdsl.machine.references import references
 from mhdsl.results.naming import printable
 from mhdsl.sampling.target import DENSITY, GRADIENT, VALUES
 from mhdsl.workflow.bound import BoundModel
 
-PLAIN = "mhdsl.workflow.plain_kernels"
-# `math` raises where compiled code gives an infinity or NaN, as in the unused branch of a `where`.
-SPECIAL = {"lgamma": "gammaln", "gamma": "gamma", "erf": "erf", "erfc": "erfc"}
+NOT_IN_NUMPY = {"lgamma": "special.gammaln", "erf": "special.erf", "erfc": "special.erfc"}
 TEMPLATE = '''\
 """The log density of a model and its gradient, exported by mhdsl. It runs without mhdsl.
 
@@ -27,7 +28,15 @@ The density includes every constant and Jacobian. The data is built in.
 
 {text}
 
-{imports}
+from __future__ import annotations
+
+import ctypes
+from types import SimpleNamespace
+
+import numpy as np
+{scipy}
+# Python's own `math` raises where machine code gives an infinity or NaN.
+math = SimpleNamespace{math}
 
 COORDINATES = {coordinates}
 DIMENSION = len(COORDINATES)
@@ -60,7 +69,7 @@ def _call(position, mode):
 {functions}
 
 
-DATA = np.array({data})
+DATA = {data}
 '''
 
 
@@ -68,9 +77,9 @@ def export(model: BoundModel) -> str:
     model.require_data()
     outline = model.pipeline.outline
     generated = model.pipeline.differentiated
-    bundle = _Bundle(generated.source)
-    bundle.add("", DENSITY_FUNCTION)
-    functions = re.sub(r"\bmath\.(\w+)", lambda m: _from_math(m[1]), bundle.text())
+    bundle = _Bundle(imported_kernels(ast.parse(generated.source)))
+    functions = "\n\n\n".join([generated.source[generated.source.index("def ") :].strip(), *bundle.texts])
+    from_math = {n: NOT_IN_NUMPY.get(n, f"np.{n}") for n in sorted(re.findall(r"\bmath\.(\w+)", functions))}
     places = {
         name: at for name, at in generated.values.items() if outline.quantities[name].role == "parameter"
     }
@@ -79,88 +88,60 @@ def export(model: BoundModel) -> str:
     )
     return TEMPLATE.format(
         text="\n".join(f"#   {printable(line)}".rstrip() for line in model.source.text.strip().splitlines()),
-        imports="import numpy as np" + "\nfrom scipy import special" * ("special." in functions),
+        scipy="from scipy import special\n" if from_math.keys() & NOT_IN_NUMPY else "",
+        math=_lines("(", (f"{name}={value}" for name, value in from_math.items()), ")"),
         coordinates=_lines("[", map(repr, outline.coordinate_names()), "]"),
         parameters=_lines("{", entries, "}"),
         scratch=generated.scratch_size,
         settings=len(generated.settings),
         function=DENSITY_FUNCTION,
         functions=functions,
-        data=_numbers(generated.data.tolist()),
+        data=_literal(generated.data),
         DENSITY=DENSITY, GRADIENT=GRADIENT, VALUES=VALUES,
     )  # fmt: skip
-
-
-def _from_math(name: str) -> str:
-    return f"special.{SPECIAL[name]}" if name in SPECIAL else f"np.{name}"
 
 
 def _lines(opening: str, items: Iterable[str], closing: str) -> str:
     return "\n".join([opening, *(f"    {item}," for item in items), closing])
 
 
-def _numbers(values: list[float]) -> str:
-    rows = (", ".join(map(repr, values[start : start + 5])) for start in range(0, len(values), 5))
-    return re.sub(r"nan|inf", r"np.\g<0>", _lines("[", rows, "]"))
-
-
-@functools.cache
-def _source(module: str) -> str:
-    return inspect.getsource(importlib.import_module(module))
-
-
-@functools.lru_cache(32)
-def _definitions(source: str) -> dict[str, ast.stmt]:
-    """The statement that gives each of a module's names."""
-    found: dict[str, ast.stmt] = {}
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.FunctionDef):
-            found[node.name] = node
-        elif isinstance(node, ast.ImportFrom) and (node.module or "").startswith("mhdsl."):
-            found |= {alias.name: node for alias in node.names}
-        elif isinstance(node, ast.Assign):
-            found |= {name.id: node for name in ast.walk(node.targets[0]) if isinstance(name, ast.Name)}
-    return found
+def _literal(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"np.array({_literal(tuple(value.tolist()))})"
+    if isinstance(value, tuple) and len(value) > 5:
+        items = [_literal(item) for item in value]
+        return _lines("(", (", ".join(items[at : at + 5]) for at in range(0, len(items), 5)), ")")
+    return re.sub(r"\b(nan|inf)\b", r"np.\1", repr(value))
 
 
 class _Bundle:
-    """Definitions from several modules, each after those that it uses. The generated module is called ""."""
+    """The source of some kernels, and of all that they refer to."""
 
-    def __init__(self, generated: str) -> None:
-        self._generated = generated
-        self._names: dict[tuple[str, str], str] = {}
-        self._texts: dict[ast.stmt, str] = {}
+    def __init__(self, kernels: dict[str, Any]) -> None:
+        self.texts: list[str] = []
+        self._values = dict(kernels)  # by their names here
+        for name, kernel in kernels.items():
+            self._write(name, kernel)
 
-    def add(self, module: str, name: str) -> str:
-        """Returns what the definition is called here, which differs if two modules use one name."""
-        module = PLAIN if module and name in _definitions(_source(PLAIN)) else module
-        source = _source(module) if module else self._generated
-        node = _definitions(source)[name]
-        if isinstance(node, ast.ImportFrom):
-            return self.add(node.module or "", name)
-        if (module, name) not in self._names:
-            for own in (own for own, other in _definitions(source).items() if other is node):
-                taken = own in self._names.values()
-                self._names[module, own] = f"{own}_{module.rpartition('.')[2]}" if taken else own
-            self._texts[node] = self._renamed(module, source, node)
-        return self._names[module, name]
+    def _add(self, name: str, value: Any) -> str:
+        """Gives its name here, which differs if another module has used that name."""
+        while self._values.get(name, value) is not value:
+            name += "_"
+        if name not in self._values:
+            self._values[name] = value
+            self._write(name, value)
+        return name
 
-    def _renamed(self, module: str, source: str, node: ast.stmt) -> str:
-        text = ast.get_source_segment(source, node) or ""  # without its decorators
-        if isinstance(node, ast.FunctionDef) and module:
-            arguments = re.sub(r": \w+(\[.*?\])?", "", ast.unparse(node.args))
-            body = source.splitlines()[node.body[0].lineno - 1 : node.end_lineno]
-            text = "\n".join([f"def {node.name}({arguments}):", *body])
-        parts = list(ast.walk(ast.parse(textwrap.dedent(text))))
-        used = {part.id for part in parts if isinstance(part, ast.Name)} | {getattr(node, "name", "")}
-        for name in sorted(used & _definitions(source).keys()):
-            if (here := self.add(module, name)) != name:
-                text = re.sub(rf"(?<![\w.]){name}\b", here, text)
-        return text
-
-    def text(self) -> str:
-        """The model's own function, and then the kernels."""
-        *kernels, density = self._texts.values()
-        constants = "\n".join(text for text in kernels if not text.startswith("def "))
-        functions = [text for text in kernels if text.startswith("def ")]
-        return "\n\n\n".join(filter(None, [density, *functions, constants]))
+    def _write(self, name: str, value: Any) -> None:
+        if inspect.isfunction(value):
+            text = re.sub(r"^(@.*\n)*def \w+", f"def {name}", inspect.getsource(value))
+            renamed = {own: self._add(own, other) for own, other in references(value).items()}
+            heading, _, rest = text.partition("(")
+            text = heading + "(" + re.sub(r"(?<![\w.])\w+", lambda word: renamed.get(word[0], word[0]), rest)
+            self.texts.append(text.strip())
+        elif inspect.isclass(value):
+            self.texts.append(inspect.getsource(value).strip())
+        elif not inspect.ismodule(value):
+            if isinstance(value, Fortran):
+                self._add(Fortran.__name__, Fortran)
+            self.texts.append(f"{name} = {_literal(value)}")

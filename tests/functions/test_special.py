@@ -12,6 +12,7 @@ from mhdsl import functions
 from mhdsl.functions import incomplete, integrals
 from mhdsl.functions.primitive import Primitive, plain
 from mhdsl.functions.unary import Unary
+from mhdsl.machine.kernels import on_arrays
 
 WIDE = [-800, -38, -3.2, -1e-9, 0.4, 5, 41, 800]
 POSITIVE = [1e-200, 1e-6, 0.3, 3.5, 7.99, 8, 150, 1e12]
@@ -80,7 +81,7 @@ PRIMITIVES = {
 
 def kernel_of(primitive):
     module, name = primitive.kernel.split(".")
-    return getattr(import_module(f"mhdsl.numerics.{module}"), name)
+    return on_arrays(getattr(import_module(f"mhdsl.numerics.{module}"), name))
 
 
 def call_of(name):

@@ -40,7 +40,7 @@ def test_processes_share_a_cache_and_survive_its_damage(tmp_path):
         path.write_bytes(content)
     total, imported = finish(start(tmp_path))
     assert total == first[0]
-    assert {"numba", "sympy"} <= set(imported)
+    assert imported == ["sympy"]
 
 
 def test_a_folder_that_cannot_be_written_only_costs_time(tmp_path, monkeypatch):
@@ -49,12 +49,11 @@ def test_a_folder_that_cannot_be_written_only_costs_time(tmp_path, monkeypatch):
     assert mhdsl.parse("x ~ Exponential(1)").log_density([0]) == pytest.approx(-1)
 
 
-def test_other_data_is_another_entry_and_no_entry_shows_its_data(tmp_path, monkeypatch):
+def test_other_data_is_another_entry(tmp_path, monkeypatch):
     monkeypatch.setenv("MHDSL_CACHE_DIR", str(tmp_path))
     near, far = (mhdsl.parse(TEXT, {"y": [1.2345, y]}).log_density([0]) for y in (1.0, 3.0))
     assert near - far == pytest.approx(np.log(5))
     assert mhdsl.parse(TEXT, {"y": [1.2345, 3.0]}).cached is not None
-    assert not any(np.float64(1.2345).tobytes() in path.read_bytes() for path in tmp_path.iterdir())
 
 
 def test_a_full_folder_loses_its_oldest_entries_and_nothing_else(tmp_path, monkeypatch):

@@ -15,6 +15,7 @@ import pytest
 from scipy import stats
 
 from mhdsl.errors import Error, ModelError
+from mhdsl.machine.building import register
 from mhdsl.sampling import ensemble, evaluate, limits, registry, workers
 from mhdsl.sampling.native.lowering import numba_type
 from mhdsl.sampling.native.random import normal, uniform
@@ -56,10 +57,12 @@ print(sorted({"numba", "sympy"} & set(sys.modules)))
     first, second = (
         subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) for _ in range(2)
     )
-    assert (first.strip(), second.strip()) == ("['numba', 'sympy']", "[]")
+    assert ("sympy" in first, second.strip()) == (True, "[]")
 
 
 def test_the_generator_is_xoshiro_and_its_normals_are_normal():
+    register(uniform, normal)
+
     @numba.cfunc(numba.void(numba_type("Random"), numba.types.CPointer(numba.float64), numba.int64))
     def fill(random, out, count):
         for i in range(count):

@@ -39,7 +39,8 @@ def test_the_same_density_and_gradient(name):
     model = mhdsl.parse(MODELS[name], DATA)
     source, module = model.export(), {}
     imports = {getattr(node, "module", None) or node.names[0].name for node in _imports(source)}
-    assert imports <= {"numpy", "scipy"}
+    assert {name.partition(".")[0] for name in imports} <= {"numpy", "scipy", *sys.stdlib_module_names}
+    assert model.program.source[model.program.source.index("def ") :] in source
     exec(source, module)
     for position in np.random.default_rng(0).normal(0, 0.7, (3, module["DIMENSION"])):
         value, gradient = module["log_density_and_gradient"](position)

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numba as _numba
-from numba.core.errors import NumbaError
 
 from mhdsl.errors import Error
+from mhdsl.machine.building import callback, register
 from mhdsl.sampling.native.entries import Entry
 from mhdsl.sampling.native.lowering import numba_type
 from mhdsl.sampling.native.points import try_whitened
+from mhdsl.sampling.native.random import normal, uniform
 from mhdsl.sampling.native.state import Chain, Random
 from mhdsl.sampling.target import DENSITY, Floats
 
@@ -25,6 +26,7 @@ class PluginMove(Entry):
         self._propose = propose
 
     def _load(self) -> Any:
+        register(normal, uniform)
         propose = numba.njit(error_model="numpy")(getattr(self._propose, "py_func", self._propose))
 
         def move(chain: Chain) -> None:
@@ -37,6 +39,6 @@ class PluginMove(Entry):
 
         # A plug-in may allocate arrays, and its code is not ours to cache.
         try:
-            return numba.cfunc(numba.void(numba_type("Chain")), error_model="numpy")(move)
-        except NumbaError as error:
+            return callback(move, numba.void(numba_type("Chain")))
+        except numba.NumbaError as error:
             raise Error(f"Numba cannot compile the proposal of the kernel `{self.name}`:\n{error}") from error

@@ -7,12 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
-
-class Doubles(Protocol):
-    """A pointer to doubles."""
-
-    def __getitem__(self, index: int) -> float: ...
-    def __setitem__(self, index: int, value: float) -> None: ...
+from mhdsl.machine.instructions import Doubles as Doubles
 
 
 class Integers(Protocol):

@@ -10,20 +10,16 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
-from mhdsl.machine.building import POINTER, c_module, link
+from mhdsl.machine.building import TYPES, c_module, instruction
+from mhdsl.machine.instructions import Doubles
+from mhdsl.machine.instructions import shifted as shifted
+from mhdsl.machine.linking import link
 from mhdsl.machine.loading import Code
-from mhdsl.sampling.native.layout import C_TYPES, Doubles, Layout, Struct
+from mhdsl.sampling.native.layout import C_TYPES, Layout, Struct
 
-_PLAIN_TYPES = {
-    "None": types.void,
-    "float": types.float64,
-    "int": types.int64,
-    "Bits": types.uint64,
-    "Doubles": POINTER,
-    "Integers": types.CPointer(types.int64),
-}
+_PLAIN_TYPES = TYPES | {"Bits": types.uint64, "Integers": types.CPointer(types.int64)}
 
 
 class _Record(types.Record):
@@ -51,68 +47,50 @@ def numba_type(annotation: str) -> Any:
     return record
 
 
-def object_code(name: str, function: Callable[..., Any], signature: Any = None) -> Code:
-    """A C function called `name`. Its signature is by default the one that its annotations give."""
-    if signature is None:
-        *arguments, returned = map(numba_type, function.__annotations__.values())
-        signature = returned(*arguments)
-    return link([c_module(name, function, signature, fastmath={"contract"}, _nrt=False)], [name])
+def object_code(name: str, function: Callable[..., Any]) -> Code:
+    """A C function called `name`, with the signature that its annotations give."""
+    return link(c_module(name, function, numba_type), [name])
 
 
-def _call_address(builder: Any, result: Any, address: Any, arguments: Any) -> Any:
-    prototype = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(builder.inttoptr(address, prototype.as_pointer()), arguments)
+def call_model(
+    address: int,
+    first: Doubles,
+    second: Doubles,
+    data: Doubles,
+    settings: Doubles,
+    scratch: Doubles,
+    mode: int,
+) -> float:
+    """Call a function with the signature in `mhdsl.sampling.target`."""
+    raise NotImplementedError("only compiled code calls by address")
 
 
-def _call_model(
-    _: Any, address: Any, first: Any, second: Any, data: Any, settings: Any, scratch: Any, mode: Any
-) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call_address(builder, ir.DoubleType(), arguments[0], arguments[1:])
-
-    return types.float64(types.int64, first, second, data, settings, scratch, types.int64), generate
+def call_entry(address: int, argument: Struct) -> None:
+    raise NotImplementedError("only compiled code calls by address")
 
 
-def _call_entry(_: Any, address: Any, argument: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        _call_address(builder, ir.VoidType(), arguments[0], arguments[1:])
-        return context.get_dummy_value()
-
-    return types.void(types.int64, argument), generate
-
-
-def _call_kernel(_: Any, address: Any, state: Any, metric: Any, chain: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        _call_address(builder, ir.VoidType(), arguments[0], arguments[1:])
-        return context.get_dummy_value()
-
-    return types.void(types.int64, types.int64, types.int64, chain), generate
+def call_kernel(address: int, state: int, metric: int, chain: Struct) -> None:
+    """Call kernel(state, metric, chain), given the addresses of the first three."""
+    raise NotImplementedError("only compiled code calls by address")
 
 
 def struct_at(cls: type[Layout]) -> Callable[[int], Layout]:
     """A function for compiled code, which gives the structure of this class at an address."""
-    record = numba_type(cls.__name__)
 
-    def cast(_: Any, address: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return builder.inttoptr(arguments[0], context.get_value_type(record))
+    def at(address: int) -> Layout:
+        return cls.from_address(address)
 
-        return record(types.int64), generate
-
-    function: Callable[[int], Layout] = _intrinsic(cast)
-    return function
+    pointer = ir.ArrayType(ir.IntType(8), ctypes.sizeof(cls)).as_pointer()
+    instruction(at, numba_type(cls.__name__), lambda builder, address: builder.inttoptr(address, pointer))
+    return at
 
 
-def _shifted(_: Any, start: Any, count: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.gep(arguments[0], arguments[1:])
-
-    return start(start, types.int64), generate
+def _call_address(result: Any, builder: Any, address: Any, *arguments: Any) -> Any:
+    prototype = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(builder.inttoptr(address, prototype.as_pointer()), arguments)
 
 
-_intrinsic: Any = intrinsic
-call_model: Callable[[int, Doubles, Doubles, Doubles, Doubles, Doubles, int], float] = _intrinsic(_call_model)
-call_entry: Callable[[int, Struct], None] = _intrinsic(_call_entry)
-# Calls kernel(state, metric, chain), given the addresses of the first three.
-call_kernel: Callable[[int, int, int, Struct], None] = _intrinsic(_call_kernel)
-shifted: Callable[[Doubles, int], Doubles] = _intrinsic(_shifted)  # pointer + count
+_NONE = ir.IntType(8).as_pointer()  # what Numba's C functions return for None
+instruction(call_model, types.float64, functools.partial(_call_address, ir.DoubleType()))
+instruction(call_entry, types.void, functools.partial(_call_address, _NONE))
+instruction(call_kernel, types.void, functools.partial(_call_address, _NONE))

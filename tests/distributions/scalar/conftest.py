@@ -5,6 +5,7 @@ import pytest
 import sympy
 
 from mhdsl.functions.primitive import Primitive
+from mhdsl.machine.kernels import on_arrays
 
 NUMPY = {
     sympy.exp: np.exp,
@@ -26,7 +27,7 @@ def _operation(node, by_kernel):
         return NUMPY[node.func]
     if by_kernel and hasattr(node, "kernel"):
         module, name = node.kernel.split(".")
-        return np.vectorize(getattr(import_module(f"mhdsl.numerics.{module}"), name))
+        return on_arrays(getattr(import_module(f"mhdsl.numerics.{module}"), name))
     return node.on_arrays
 
 

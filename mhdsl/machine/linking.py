@@ -1,0 +1,52 @@
+"""Modules of LLVM IR, joined and optimised together."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from mhdsl.machine.loading import Code, target_machine
+
+Module = Any  # LLVM's
+
+
+def inlinable(module: Module, name: str) -> bytes:
+    """Bitcode to be compiled into each caller, where it vectorises and its sizes are constants."""
+    for function in module.functions:
+        if not function.is_declaration:
+            function.add_function_attribute("alwaysinline")
+    _optimise(module, [name], target_machine(), level=1)
+    return bytes(module.as_bitcode())
+
+
+def link(module: Module, exported: Collection[str], parts: Iterable[bytes | Code] = ()) -> Code:
+    """Object code for a module. The parts are what it calls: bitcode to inline, or finished code."""
+    finished = []
+    for part in parts:
+        if isinstance(part, Code):
+            finished.append(part)
+        else:
+            module.link_in(llvm.parse_bitcode(part))
+    machine = target_machine()
+    _optimise(module, exported, machine, level=3)
+    externals = [value.name for value in _symbols(module) if value.is_declaration]
+    return Code(
+        (machine.emit_object(module), *(file for code in finished for file in code.object_files)),
+        (*externals, *(name for code in finished for name in code.externals)),
+    )
+
+
+def _symbols(module: Module) -> list[Any]:
+    return [*module.functions, *module.global_variables]
+
+
+def _optimise(module: Module, exported: Collection[str], machine: Any, level: int) -> None:
+    for value in _symbols(module):
+        if not value.is_declaration and value.name not in exported:
+            value.linkage = "internal"
+    tuning = llvm.create_pipeline_tuning_options(speed_level=level)
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = level > 1
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
