@@ -13,7 +13,7 @@ from mhdsl.sampling.run import COMPILING, Progress
 if TYPE_CHECKING:
     import rich.progress
 
-PATIENCE = 0.3  # seconds; quicker work shows no bar, and is spared Rich's import
+PATIENCE = 0.3  # seconds; quicker work shows no bar
 REDRAW_INTERVAL = 0.1
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import html
+import itertools
 import math
 import textwrap
-import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Row = dict[str, float]
 
 PROSE_WIDTH = 100
+WIDEST_TABLE = 1_000_000  # so that no name or number is wrapped, whatever the terminal
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,18 @@ class Table:
     notes: Sequence[str] = ()
 
     def __str__(self) -> str:
-        rows = [[printable(row[0]), *row[1:]] for row in (self.header, *self.rows)]
-        columns = zip(*(row for row in rows if len(row) > 1), strict=True)
-        widths = [max(map(_width, column)) for column in columns]
-        lines = [_aligned(row, widths) for row in rows]
+        from rich import console, table, text
+
+        grid = table.Table.grid(padding=(0, 2))
+        columns = itertools.zip_longest(self.header, *self.rows, fillvalue="")
+        # Each column is one tall cell, which Rich lays out four times as fast as a cell for each number.
+        cells = [text.Text("\n".join(map(printable, column)), justify="right") for column in columns]
+        cells[0].justify = "left"
+        grid.add_row(*cells)
+        screen = console.Console(width=WIDEST_TABLE, height=1, force_jupyter=False)
+        lines = [
+            "".join(piece.text for piece in line).rstrip() for line in screen.render_lines(grid, pad=False)
+        ]
         return "\n".join([*lines, *([""] if self.notes else []), *map(wrapped, self.notes)])
 
     def html(self) -> str:
@@ -110,15 +119,3 @@ def inline_html(sentence: str) -> str:
 
 def paragraphs(sentences: Iterable[str]) -> str:
     return "".join(f"<p>{inline_html(sentence)}</p>" for sentence in sentences)
-
-
-def _aligned(row: Sequence[str], widths: Sequence[int]) -> str:
-    name = row[0] + " " * (widths[0] - _width(row[0]))
-    return "  ".join([name, *map(str.rjust, row[1:], widths[1:])]).rstrip()
-
-
-def _width(text: str) -> int:
-    """In a terminal's cells."""
-    if text.isascii():
-        return len(text)
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))

@@ -10,7 +10,7 @@ from lark import Token, Tree, UnexpectedCharacters, UnexpectedToken
 from mhdsl.errors import ModelError, Source, Span
 from mhdsl.syntax import mistakes, tree
 from mhdsl.syntax.builder import Builder
-from mhdsl.syntax.tables import lark_parser
+from mhdsl.syntax.grammar import lark_parser
 
 MAX_CHARACTERS = 200_000
 MAX_NESTING = 60

@@ -42,7 +42,7 @@ def test_a_model_that_has_run_before_needs_no_heavy_library(mhdsl, options, unwa
     line = "sample groups.mh --data d.csv --seed 1"
     assert mhdsl(line).status == 0
     modules = imported_by(*line.split(), *options.split())
-    assert not modules & {"numba", "pandas", "rich", "matplotlib", *unwanted.split()}
+    assert not modules & {"numba", "pandas", "matplotlib", *unwanted.split()}
 
 
 def test_output_is_utf8_in_any_locale(folder):

@@ -1,11 +1,14 @@
 import dataclasses
-import json
+import tempfile
 from fractions import Fraction
 
+import lark
+import platformdirs
 import pytest
 
 from mhdsl.errors import ModelError, Source
-from mhdsl.syntax import tables, tree
+from mhdsl.syntax import tree
+from mhdsl.syntax.grammar import lark_parser
 from mhdsl.syntax.parser import MAX_CHARACTERS, MAX_NESTING, parse, parse_expression, read_source
 
 
@@ -152,17 +155,37 @@ def test_unreadable_files(tmp_path, content, cause):
         read_source(tmp_path / "m.mh")
 
 
-def test_saved_tables_are_those_of_the_grammar():
-    saved = json.loads(tables.TABLES.read_text())
-    assert saved["grammar"] == tables.checksum(tables.read_grammar()), "run python -m mhdsl.syntax.tables"
+TEXT = "data y[N] in J\ny[1:] ~ D(a**2, s=-b) in (0, inf) for i in 1:N"
 
 
-def test_saved_tables_parse_alike_and_stale_ones_are_ignored(tmp_path, monkeypatch):
-    grammar, text = tables.read_grammar(), "data y[N] in J\ny[1:] ~ D(a**2, s=-b) in (0, inf) for i in 1:N"
-    monkeypatch.setattr(tables, "TABLES", tmp_path / "tables.json")
-    assert tables.load_tables(grammar) is None
-    tables.save_tables(grammar)
-    assert tables.load_tables(grammar).parse(text, "model") == tables.build_tables(grammar).parse(
-        text, "model"
-    )
-    assert tables.load_tables(grammar + "\n") is None
+@pytest.fixture
+def parse_afresh(tmp_path, monkeypatch):
+    """As a new process would, with its cache in `tmp_path`. The tree must be the usual one."""
+    expected = parse(Source(TEXT))
+    monkeypatch.setattr(platformdirs, "user_cache_path", lambda name: tmp_path / name)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+    def check():
+        lark_parser.cache_clear()
+        assert parse(Source(TEXT)) == expected
+        return [path for path in tmp_path.rglob("*") if path.is_file()]
+
+    return check
+
+
+def test_the_tables_are_cached_privately_and_rebuilt_if_damaged(parse_afresh, tmp_path):
+    (tables,) = parse_afresh()
+    assert tables.parent == tmp_path / "mhdsl" / "shared"
+    assert not tables.parent.stat().st_mode & 0o077
+    written, size = tables.stat().st_mtime_ns, tables.stat().st_size
+    assert parse_afresh()[0].stat().st_mtime_ns == written
+    tables.write_bytes(tables.read_bytes()[: size // 2])
+    assert parse_afresh()[0].stat().st_size > size // 2
+
+
+@pytest.mark.parametrize("obstacle", ["mhdsl", f"mhdsl/shared/lark-{lark.__version__}.tables/file"])
+def test_no_cache_is_needed(parse_afresh, tmp_path, capfd, obstacle):
+    (tmp_path / obstacle).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / obstacle).touch()
+    assert parse_afresh() == [tmp_path / obstacle]
+    assert capfd.readouterr() == ("", "")
