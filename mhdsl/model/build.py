@@ -196,15 +196,15 @@ class _Builder:
                 length if _needs_length(index) else None for index, length in zip(own, known, strict=True)
             ]
             covers += [covered(*part, lengths)] if waits else []
-        shape = shape_covering(self.scope, covers)
-        owners = (
-            next(
-                (self.scope.labels.owner(index.value) for index in axis if isinstance(index, tree.Text)), None
-            )
-            for axis in zip(*indices, strict=True)
-        )
-        sizes = (self.scope.variables.get(owner or "") for owner in owners)
-        return tuple(size.symbol if size else length for size, length in zip(sizes, shape, strict=True))
+        return tuple(map(self._length, shape_covering(self.scope, covers), zip(*indices, strict=True)))
+
+    def _length(self, covered: Expr, indices: Sequence[tree.Node]) -> Expr:
+        """An axis that is given by label runs over that label's size, unless a range has named one."""
+        labels = self.scope.labels
+        owner = next((labels.owner(index.value) for index in indices if isinstance(index, tree.Text)), None)
+        if owner not in self.scope.variables or str(covered) in labels.sizes:
+            return covered
+        return self.scope.variables[owner].symbol
 
     def _give(self, statement: Giving, alone: bool) -> None:
         if id(statement) in self.done:

@@ -39,8 +39,9 @@ class Labels:
         return size if size in self.sizes else None
 
     def owner(self, label: str) -> str | None:
-        """The one size that has this label, if there is just one."""
-        owners = [size for size in self.sizes if label in map(str, self.of(size) or [label])]
+        """The one size that has this label. With no data, failing that, one whose labels are not known."""
+        owners = [size for size in self.sizes if label in map(str, self.of(size) or ())]
+        owners = owners or [size for size in self.sizes if self.of(size) is None]
         return owners[0] if len(owners) == 1 or (owners and self.dataset is None) else None
 
     def position(self, size: str | None, label: Label, span: Span) -> Expr:
