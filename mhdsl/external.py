@@ -247,4 +247,4 @@ class _Density:
     def _refuse(self, *_: object) -> NoReturn:
         raise Error("a plain log density has no observations to predict or compare")
 
-    observed = log_likelihood = predict = _refuse
+    observed = censoring = log_likelihood = predict = _refuse

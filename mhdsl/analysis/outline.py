@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from sympy import Symbol, oo
 
+from mhdsl.analysis.angles import periods
 from mhdsl.model.checked import CheckedModel, Variable
 from mhdsl.model.distributions import Mixture
 from mhdsl.passes.blocks import Block
 from mhdsl.passes.coordinates import Coordinates
 from mhdsl.passes.joint import Joint
 from mhdsl.results.naming import element_name, unused_name
-from mhdsl.results.posterior import Axis, Quantity
+from mhdsl.results.posterior import Axis, Quantity, Role
 from mhdsl.sampling.target import Floats
 
 # Small named expressions are compiled with the density, up to these totals. NumPy computes the others.
@@ -29,10 +30,11 @@ class Outline:
         self.coordinates = Coordinates(joint)
         self.quantities: dict[str, Quantity] = {}
         self.variables: dict[str, Variable] = {}
+        self._periods = periods(self.model)
         # What the compiled code gives: an array, and the flat places of its elements if not all are wanted.
         self.shown: dict[str, tuple[Symbol, Any]] = {}
         self.summed = summed = {summed.sites[0].variable.symbol for summed in joint.summed}
-        summed_role = "summed out" if self.coordinates.size else "parameter"
+        summed_role: Role = "summed out" if self.coordinates.size else "parameter"
         for variable in sorted(self.model.variables.values(), key=lambda variable: variable.span.start):
             if variable.role == "parameter" and variable.symbol not in summed:
                 self._add_parameter(variable)
@@ -43,10 +45,10 @@ class Outline:
                 self._add(site.variable, "observed", site.distribution.discrete)
         self._compile_small_expressions()
 
-    def _add(self, variable: Variable, role: Any, integer: bool | None = None) -> Quantity:
+    def _add(self, variable: Variable, role: Role, integer: bool | None = None) -> Quantity:
         integer = bool(variable.symbol.is_integer) and role != "expression" if integer is None else integer
         self.variables[variable.name] = variable
-        self.quantities[variable.name] = Quantity(variable.name, role, axes_of(variable, self.model), integer)
+        self.quantities[variable.name] = quantity_of(variable, self.model, role, integer, self._periods)
         return self.quantities[variable.name]
 
     def _add_parameter(self, variable: Variable) -> None:
@@ -61,7 +63,7 @@ class Outline:
         labels = tuple(element_name(whole, int(place))[len(name) + 1 : -1] for place in places)
         own = unused_name(f"{name}_imputed", self.model.variables)
         axis, integer = Axis(len(places), None, labels), bool(variable.symbol.is_integer)
-        self.quantities[own] = Quantity(own, "parameter", (axis,), integer)
+        self.quantities[own] = Quantity(own, "parameter", (axis,), integer, whole.period)
         self.variables[own], self.shown[own] = variable, (variable.symbol, places)
 
     def _compile_small_expressions(self) -> None:
@@ -115,6 +117,14 @@ def notes_on(joint: Joint) -> tuple[str, ...]:
     model, names = joint.model, [summed.sites[0].variable.name for summed in joint.summed]
     summed = (f"`{name}` is summed out; its draws are recovered when asked for." for name in names)
     return tuple(dict.fromkeys([*(model.dataset.notes if model.dataset else ()), *model.notes, *summed]))
+
+
+def quantity_of(
+    variable: Variable, model: CheckedModel, role: Role, integer: bool, periods: Mapping[Symbol, float]
+) -> Quantity:
+    labels = model.dataset.labels.get(variable.labelled or "") if model.dataset else None
+    axes = axes_of(variable, model)
+    return Quantity(variable.name, role, axes, integer, periods.get(variable.symbol), labels)
 
 
 def axes_of(variable: Variable, model: CheckedModel) -> tuple[Axis, ...]:

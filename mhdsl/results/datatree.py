@@ -24,6 +24,7 @@ from mhdsl.results.stored import (
     SAMPLE_DIMENSIONS,
     checksum,
     stored_names,
+    stored_values,
 )
 
 if TYPE_CHECKING:
@@ -118,9 +119,11 @@ def _add_observations(groups: _Groups, fit: Inference) -> dict[str, tuple[str, s
     replicates = extras.replicates(fit)
     for quantity in extras.observed_quantities(fit):
         name, observed = quantity.name, np.asarray(fit.posterior.observed(quantity.name))
-        groups.add("observed_data", name, observed, quantity.axes)
+        groups.add("observed_data", name, stored_values(quantity, observed), quantity.axes)
         if name in replicates:
-            groups.add("posterior_predictive", name, replicates[name], quantity.axes)
+            groups.add("posterior_predictive", name, stored_values(quantity, replicates[name]), quantity.axes)
+        if (intervals := fit.posterior.censoring(name)) is not None:
+            groups.add("censoring", name, intervals, (*quantity.axes, Axis(2, "end", ("low", "high"))))
         try:
             terms = extras.log_likelihood(fit, name)
         except Error as error:

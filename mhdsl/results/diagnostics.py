@@ -38,8 +38,10 @@ class Estimates(NamedTuple):
     r_hat: Floats
 
 
-def estimate(draws: NDArray[Any], diagnose: bool = True) -> Estimates:
-    """Summarise (chains, draws, *shape), with the scalars in row-major order."""
+def estimate(draws: NDArray[Any], diagnose: bool = True, period: float | None = None) -> Estimates:
+    """Summarise (chains, draws, *shape), with the scalars in row-major order. An angle has a period."""
+    if period and draws.size:
+        return _estimate_angles(as_columns(draws), diagnose, period)
     columns = as_columns(draws)
     chains, length, scalars = columns.shape
     table = np.full((len(Estimates._fields), scalars), np.nan)
@@ -55,6 +57,31 @@ def estimate(draws: NDArray[Any], diagnose: bool = True) -> Estimates:
     np.empty(32 * BLOCK_VALUES)
     _for_each(fill, range(0, scalars if columns.size else 0, step))
     return Estimates(*table)
+
+
+def _estimate_angles(columns: Floats, diagnose: bool, period: float) -> Estimates:
+    """The circular mean and sd (Mardia and Jupp, 2000), and the rest from the turn around that mean."""
+    radian, mean = period / math.tau, circular_mean(columns, period)
+    deviations = (columns - mean) / radian
+    resultant = np.minimum(np.cos(deviations).mean((0, 1)), 1)
+    with np.errstate(all="ignore"):
+        return estimate(unwrapped(columns, mean, period), diagnose)._replace(
+            mean=mean,
+            sd=radian * np.sqrt(2 * np.log(1 / resultant)),
+            mcse=radian * estimate(np.sin(deviations), diagnose).mcse / resultant,  # by the delta method
+        )
+
+
+def circular_mean(angles: Floats, period: float, axis: int | tuple[int, ...] = (0, 1)) -> Floats:
+    """The mean direction, in the turn that the angles lie in."""
+    radian = period / math.tau
+    direction = radian * np.angle(np.exp(1j * angles / radian).mean(axis))
+    return unwrapped(direction, (angles.min(axis) + angles.max(axis)) / 2, period)
+
+
+def unwrapped(angles: Floats, centre: Floats | float, period: float) -> Floats:
+    """The same angles, within half a turn of the centre."""
+    return angles - period * np.round((angles - centre) / period)
 
 
 def as_columns(draws: NDArray[Any]) -> NDArray[Any]:

@@ -35,7 +35,7 @@ class Examination:
         if self._estimates is None:
             self._estimates = _shared_estimates(self.posterior, self.run)
         if name not in self._estimates:
-            self._estimates[name] = estimate(self.draws(name))
+            self._estimates[name] = estimate(self.draws(name), period=self.posterior.quantities[name].period)
         return self._estimates[name]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mhdsl.results.diagnostics import Estimates, autocorrelation
+from mhdsl.results.diagnostics import Estimates, autocorrelation, unwrapped
 from mhdsl.results.examination import Examination
 from mhdsl.results.naming import UnknownName, counted, drawn_quantity
 from mhdsl.results.posterior import Page, Posterior, Quantity
@@ -112,7 +112,10 @@ class Inference:
 
     def autocorrelation(self, name: str, lags: int = 50) -> Floats:
         """Each chain's, at lags 0 to `lags`: (chains, lags + 1, *shape)."""
-        return autocorrelation(self[name], lags)
+        quantity, draws = self.quantity(name), self[name]
+        if quantity.period:
+            draws = unwrapped(draws, self.estimates(name).mean.reshape(quantity.shape), quantity.period)
+        return autocorrelation(draws, lags)
 
     @property
     def acceptance_rates(self) -> Floats:

@@ -7,26 +7,31 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
-from mhdsl.data.dataset import Dataset
+from mhdsl.data.dataset import Dataset, Label
 from mhdsl.sampling.run import Run
+
+# A parameter has coordinates and is always summarised. The others are computed when asked for.
+Role = Literal["parameter", "expression", "summed out", "observed"]
 
 
 @dataclass(frozen=True)
 class Axis:
     length: int
     name: str | None = None  # the size that it runs over, such as "J"
-    labels: tuple[str | int | float, ...] | None = None  # None: 1..length
+    labels: tuple[Label, ...] | None = None  # None: 1..length
 
 
 @dataclass(frozen=True)
 class Quantity:
     name: str
-    # A parameter has coordinates and is always summarised. The others are computed when asked for.
-    role: Literal["parameter", "expression", "summed out", "observed"]
+    role: Role
     axes: tuple[Axis, ...] = ()
     integer: bool = False
+    period: float | None = None  # the length of one turn, if it is an angle
+    labels: tuple[Label, ...] | None = None  # what the values 1, 2, ... stand for, if it is a grouping column
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -35,6 +40,18 @@ class Quantity:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_text(self) -> bool:
+        return any(isinstance(label, str) for label in self.labels or ())
+
+    def labelled(self, positions: NDArray[Any]) -> NDArray[Any]:
+        """Labels in place of their positions. A missing one is NaN among numbers, and None among text."""
+        if self.labels is None:
+            return positions
+        missing = np.isnan(positions)
+        gap = [None if self.is_text else np.nan] if missing.any() else []
+        return np.array([*self.labels, *gap])[np.where(missing, -1, positions - 1).astype(np.intp)]
 
 
 @dataclass(frozen=True)
@@ -70,6 +87,9 @@ class Posterior(Protocol):
 
     def observed(self, name: str) -> NDArray[Any]:
         """The data of an observed quantity, with NaN where it is missing."""
+
+    def censoring(self, name: str) -> NDArray[Any] | None:
+        """If any are censored, each observation's interval (low, high] on a last axis. Exact ends agree."""
 
     def inputs(self) -> Inputs:
         """Everything on the model's `data` lines."""

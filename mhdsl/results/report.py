@@ -18,12 +18,14 @@ from mhdsl.results.inference import Inference
 from mhdsl.results.mathml import typeset
 from mhdsl.results.naming import counted
 from mhdsl.results.pictures import chains
-from mhdsl.results.pictures.checks import predictive_panels
+from mhdsl.results.pictures.checks import predictive_panels, survival_panel
 from mhdsl.results.pictures.panel import Panel
 from mhdsl.results.pictures.svg import svg
+from mhdsl.results.posterior import Quantity
 from mhdsl.results.summary import LONGEST_TABLE
 from mhdsl.results.table import paragraphs
 from mhdsl.results.writing import check_destination, write_text
+from mhdsl.sampling.target import Floats
 from mhdsl.syntax.lexer import MhdslLexer
 
 SUFFIXES = (".html", ".htm")
@@ -139,13 +141,23 @@ def _pairs(fit: Inference, names: Sequence[str]) -> str:
 def _checks(fit: Inference) -> str:
     replicates = extras.replicates(fit)
     rows = [
-        f"<h3>{html.escape(name)}</h3>"
-        + _row(predictive_panels(name, fit.posterior.observed(name), replicates[name]))
-        for name in (quantity.name for quantity in extras.observed_quantities(fit) if quantity.size)
-        if name in replicates
+        f"<h3>{html.escape(quantity.name)}</h3>{_check(fit, quantity, replicates[quantity.name])}"
+        for quantity in extras.observed_quantities(fit)
+        if quantity.size and quantity.name in replicates
     ]
     legend = "The data is black, and data simulated from the fitted model is blue. They should look alike."
     return paragraphs([legend]) + "".join(rows) if rows else ""
+
+
+def _check(fit: Inference, quantity: Quantity, replicates: Floats) -> str:
+    intervals = fit.posterior.censoring(quantity.name)
+    if intervals is None:
+        return _row(predictive_panels(quantity, fit.posterior.observed(quantity.name), replicates))
+    legend = (
+        "Some values are censored, so the black line is an estimate from the data, and the replicates are "
+        "uncensored. The estimate is the rougher of the two wherever censoring hides most values."
+    )
+    return paragraphs([legend]) + svg(survival_panel(quantity.name, intervals, replicates), 1150, 320)
 
 
 def _row(panels: Iterable[Panel], height: int = 150) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mhdsl.data.dataset import Dataset
+from mhdsl.data.dataset import Dataset, Label
 from mhdsl.errors import Error
 from mhdsl.results.diagnostics import as_columns
 from mhdsl.results.naming import unused_name
@@ -18,7 +18,7 @@ from mhdsl.results.netcdf import Arrays, Attributes
 from mhdsl.results.posterior import Axis, Inputs, Quantity
 from mhdsl.sampling.run import Run
 
-FORMAT = 1
+FORMAT = 2
 FORMAT_ATTRIBUTE = "mhdsl_format"
 RECORD_ATTRIBUTE = "mhdsl_record"
 CHECKSUM_ATTRIBUTE = "mhdsl_checksum"
@@ -41,6 +41,19 @@ def stored_names(names: Iterable[str]) -> dict[str, str]:
         stored[name] = unused_name(name.replace("/", "∕"), taken)
         taken.add(stored[name])
     return stored
+
+
+def stored_values(quantity: Quantity, positions: NDArray[Any]) -> NDArray[Any]:
+    """A response's labels, if they are numbers. ArviZ cannot plot text, so that stays as positions."""
+    return positions if quantity.is_text else np.asarray(quantity.labelled(positions), float)
+
+
+def _positions(quantity: Quantity, stored: NDArray[Any]) -> NDArray[Any]:
+    if quantity.labels is None or quantity.is_text:
+        return stored
+    labels = np.array([*quantity.labels, np.nan], float)
+    order = np.argsort(labels)
+    return np.where(np.isnan(stored), np.nan, 1 + order[np.searchsorted(labels[order], stored)])
 
 
 @dataclass(frozen=True)
@@ -76,10 +89,14 @@ class StoredPosterior:
             arrays = groups.get(title, {})
             return {name: arrays[names[name]] for name in self.quantities if names[name] in arrays}
 
-        self._values = group("posterior") | group("observed_data")
+        def responses(title: str) -> dict[str, NDArray[Any]]:
+            return {name: _positions(self.quantities[name], stored) for name, stored in group(title).items()}
+
+        self._values = group("posterior") | responses("observed_data")
+        self._censoring = group("censoring")
         self._unconstrained = group("unconstrained_posterior")
         self._log_likelihoods = group("log_likelihood")
-        self._replicates = group("posterior_predictive")
+        self._replicates = responses("posterior_predictive")
         samples = (record["run"]["chains"], record["run"]["draws"])
         for name, quantity in self.quantities.items():
             expected = quantity.shape if quantity.role == "observed" else (*samples, *quantity.shape)
@@ -92,9 +109,13 @@ class StoredPosterior:
     def observed(self, name: str) -> NDArray[Any]:
         return self._values[name]
 
+    def censoring(self, name: str) -> NDArray[Any] | None:
+        return self._censoring.get(name)
+
     def inputs(self) -> Inputs:
         entry, names = self._record["inputs"], self._record["stored_names"]
-        arrays = {**self._groups.get("observed_data", {}), **self._groups.get("constant_data", {})}
+        arrays = {names[name]: values for name, values in self._values.items()}
+        arrays |= self._groups.get("constant_data", {})
         sizes = entry["sizes"]
         values = {name: sizes[name] if name in sizes else arrays[names[name]] for name in entry["axes"]}
         dataset = Dataset.from_record(
@@ -146,8 +167,10 @@ def stored_run(record: Mapping[str, Any], seed: int, statistics: Mapping[str, ND
     )
 
 
-def _quantity(name: str, role: Any, axes: Sequence[Mapping[str, Any]], integer: bool) -> Quantity:
-    return Quantity(name, role, _axes(axes), integer)
+def _quantity(
+    axes: Sequence[Mapping[str, Any]], labels: Sequence[Label] | None = None, **rest: Any
+) -> Quantity:
+    return Quantity(axes=_axes(axes), labels=None if labels is None else tuple(labels), **rest)
 
 
 def _axes(axes: Sequence[Mapping[str, Any]]) -> tuple[Axis, ...]:

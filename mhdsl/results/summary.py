@@ -60,11 +60,17 @@ class Summary(Rows):
             1: "The mean and sd do not exist",
             2: "The sd and the mean's Monte Carlo error do not exist",
         }
-        return tuple(
+        notes = [
             f"{absent[moment]} for {listed(names)}: the tails are too heavy. Use the quantiles."
             for moment, names in lacking.items()
             if names
-        )
+        ]
+        if angles := [section.quantity.name for section in self._sections if section.quantity.period]:
+            notes.append(
+                f"The mean and sd of {listed(angles)} are circular, and the quantiles lie within half a turn "
+                "of that mean."
+            )
+        return tuple(notes)
 
     def table(self) -> Table:
         rows: list[list[str]] = []

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import sympy
 from numpy.typing import NDArray
 from sympy import Symbol
 
@@ -13,7 +14,7 @@ from mhdsl.errors import Error
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.grid import Grid
 from mhdsl.ir.steps import Step
-from mhdsl.model.checked import CheckedModel, SampleSite
+from mhdsl.model.checked import Censored, CheckedModel, SampleSite
 from mhdsl.model.scope import located
 from mhdsl.passes.joint import Joint, Summed
 from mhdsl.simulation.ancestral import can_simulate
@@ -107,6 +108,23 @@ def _marginal(
     prior, likelihood = (np.where(zeros > 0, -np.inf, finite) for finite, zeros in (others - alone, alone))
     prior += from_neighbours(single, pair).reshape(count, elements, states)[:, element[first]]
     return places, np.logaddexp.reduce(prior + likelihood, axis=-1) - np.logaddexp.reduce(prior, axis=-1)
+
+
+def censoring_intervals(model: CheckedModel, name: str) -> Floats | None:
+    """(low, high] for each element, on a last axis: NaN if it is not observed. None if none is censored."""
+    evaluator, sites = model.evaluator, [site for site in model.likelihoods if site.variable.name == name]
+    ends = np.full((*evaluator.shape(sites[0].variable.symbol), 2), np.nan)
+    for site in sites:
+        if not evaluator.is_fixed(sympy.Tuple(site.element, *(part.interval for part in site.censored))):
+            return None
+        for part in (Censored("exact", site.uncensored, (site.element, site.element)), *site.censored):
+            grid = evaluator.grid(site.element_rows.where(part.condition))
+            low, high = (grid.flat(evaluator.at(end, grid)) for end in part.interval)
+            if site.distribution.discrete and part.kind != "exact":  # whole numbers include both ends
+                low, high = np.ceil(low) - 1, np.floor(high)
+            places = grid.flat(evaluator.positions(site.variable.symbol, site.indices, grid))
+            ends.reshape(-1, 2)[places] = np.column_stack([low, high])
+    return ends if np.any(ends[..., 0] < ends[..., 1]) else None
 
 
 def replicates(

@@ -112,6 +112,11 @@ class ModelPosterior:
         pipeline = self.model.pipeline
         return pipeline.checked.evaluator.array(pipeline.outline.variables[name].symbol)
 
+    def censoring(self, name: str) -> Floats | None:
+        from mhdsl.simulation.pointwise import censoring_intervals
+
+        return censoring_intervals(self.model.checked, name)
+
     def inputs(self) -> Inputs:
         from mhdsl.analysis.outline import axes_of
 

@@ -49,6 +49,9 @@ class GivenPosterior:
     def observed(self, name):
         return self.y
 
+    def censoring(self, name):
+        return None
+
     def inputs(self):
         return Inputs()
 

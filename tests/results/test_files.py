@@ -35,7 +35,7 @@ def test_the_file_follows_the_arviz_schema(normal_fit, tmp_path):
         assert (tree.attrs["model"], tree.attrs["seed"], tree.attrs["mhdsl_format"]) == (
             fit.posterior.text,
             7,
-            1,
+            2,
         )
         assert "numpy" in tree.attrs["versions"]
         assert float(arviz_stats.rhat(tree)["mu"]) == pytest.approx(fit.summary()["mu"]["r_hat"])
@@ -109,8 +109,8 @@ def test_files_that_cannot_be_read(normal_fit, tmp_path):
         load_fit(path)
     normal_fit(draws=5).save(path)
     with h5py.File(path, "r+") as file:
-        file.attrs["mhdsl_format"] = 2
-    with pytest.raises(Error, match="format 2, which is newer"):
+        file.attrs["mhdsl_format"] = 3
+    with pytest.raises(Error, match="format 3, which is newer"):
         load_fit(path)
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(Error, match="damaged"):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mhdsl.results import extras
-from mhdsl.results.diagnostics import as_columns, autocorrelation
+from mhdsl.results.diagnostics import as_columns, autocorrelation, unwrapped
 from mhdsl.results.inference import Inference
 from mhdsl.results.naming import element_name, element_names
 from mhdsl.results.pictures.density import Grid
@@ -43,6 +43,8 @@ def elements(fit: Inference, name: str, most: int) -> list[Element]:
     label, coordinates = extras.unconstrained(fit, name) or (name, fit[name])
     paired = coordinates.shape == fit[name].shape  # a simplex, say, has fewer coordinates than elements
     values, coordinates = as_columns(fit[name]), as_columns(coordinates)
+    if quantity.period:  # its coordinate would cut the circle, perhaps through the mass
+        label, values = name, unwrapped(values, estimates.mean, quantity.period)
     found = []
     for index in chosen.tolist():
         title = element_name(quantity, index)
