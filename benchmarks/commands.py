@@ -1,5 +1,7 @@
 """Time each command on a small and a large fit: the least CPU time of a few runs, on one thread.
 
+The rows for `--watch` are the least seconds on the clock from saving a new prior to seeing the result.
+
 python benchmarks/commands.py [--repeats 3] [--only summary,report]
 """
 
@@ -9,6 +11,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +40,8 @@ COMMANDS = {
     "predict": "predict model.mh --fit fit.nc --seed 1",
     "compare": "compare fit.nc rival.nc",
     "calibrate": "calibrate model.mh --data data.csv --runs 10 --seed 1",
+    "sample --watch": f"{SAMPLE.replace('model.mh', 'edited.mh')} --watch",
+    "derive --watch": "derive edited.mh --data data.csv --watch",
 }
 
 
@@ -52,6 +57,33 @@ def seconds(line: str, folder: Path) -> float:
     if ended.returncode not in (0, 3):
         sys.exit(f"mhdsl {line}\n{ended.stderr}")
     return children_seconds() - start
+
+
+def seconds_after_an_edit(line: str, folder: Path) -> float:
+    """Every edit is a model that no cache has seen."""
+
+    def edit() -> None:
+        (folder / "edited.mh").write_text(
+            MODEL.format(slope_sd=f"{np.random.default_rng().uniform(1, 2):.9f}")
+        )
+
+    edit()
+    command = [sys.executable, "-m", "mhdsl", *line.split()]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
+    with subprocess.Popen(command, cwd=folder, **pipes) as watcher:
+
+        def wait_for(words: str) -> None:
+            if not any(printed.startswith(words) for printed in watcher.stdout):
+                sys.exit(f"mhdsl {line} ended")
+
+        try:
+            wait_for("Waiting")
+            start = time.perf_counter()
+            edit()
+            wait_for("sigma ")  # its row of the summary, or its statement on the page
+            return time.perf_counter() - start
+        finally:
+            watcher.terminate()
 
 
 def prepare(folder: Path, groups: int, rows: int) -> None:
@@ -78,9 +110,10 @@ def main() -> None:
         for folder in folders:
             folder.mkdir()
             prepare(folder, *SIZES[folder.name])
-        print(f"{'CPU seconds':16}" + "".join(f"{size:>8}" for size in SIZES))
+        print(f"{'Seconds':16}" + "".join(f"{size:>8}" for size in SIZES))
         for name in options.only:
-            times = (min(seconds(COMMANDS[name], f) for _ in range(options.repeats)) for f in folders)
+            measure = seconds_after_an_edit if "--watch" in name else seconds
+            times = (min(measure(COMMANDS[name], f) for _ in range(options.repeats)) for f in folders)
             print(f"{name:16}" + "".join(f"{best:8.2f}" for best in times), flush=True)
 
 

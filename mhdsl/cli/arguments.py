@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import click
 
@@ -15,8 +15,11 @@ from mhdsl.errors import Error
 
 if TYPE_CHECKING:
     from mhdsl.api import Model
+    from mhdsl.sampling.morph import Morph
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+Item = TypeVar("Item")
+Nested: TypeAlias = "Item | list[Nested[Item]]"
 
 COUNT = click.IntRange(min=1)
 MORPH_FIELDS = ("b", "r", "p", "center", "scale")
@@ -63,8 +66,7 @@ def morph_option(default: str, help: str) -> Callable[[Command], Command]:
 
 
 def load_model(path: str, data: Sequence[str]) -> Model:
-    model: Model = mhdsl.load(path, data=list(data) or None)
-    return model
+    return mhdsl.load(path, data=list(data) or None)
 
 
 def destination(out: str, suffixes: Sequence[str], inputs: Iterable[str]) -> Path:
@@ -89,7 +91,7 @@ def announce_seed(seed: int) -> None:
     tell(f"To repeat this result, add --seed {seed}")
 
 
-def numbers(value: Any, option: str) -> Any:
+def numbers(value: Nested[str], option: str) -> Nested[float]:
     """Text such as `2.5` or `3/4` as a float, and likewise through lists."""
     if isinstance(value, list):
         return [numbers(item, option) for item in value]
@@ -114,8 +116,8 @@ def _items(texts: Iterable[str]) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
-def _assignments(texts: Iterable[str]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
+def _assignments(texts: Iterable[str]) -> dict[str, Nested[str]]:
+    values = {}
     for item in _items(texts):
         name, _, value = (part.strip() for part in item.partition("="))
         if not (name and value):
@@ -126,13 +128,13 @@ def _assignments(texts: Iterable[str]) -> dict[str, Any]:
     return values
 
 
-def nested(text: str, depth: int = 0) -> Any:
+def nested(text: str, depth: int = 0) -> Nested[str]:
     """`[1, [2, 3]]` as lists of text."""
     is_list = text.startswith("[") and text.endswith("]") and depth < 8
     return [nested(item, depth + 1) for item in _items([text[1:-1]])] if is_list else text
 
 
-def _morph(text: str) -> Any:
+def _morph(text: str) -> Morph | str:
     if text in ("auto", "none"):
         return text
     fields = _assignments([text]) if "=" in text else {}
@@ -140,4 +142,5 @@ def _morph(text: str) -> Any:
         raise click.BadParameter(f"give `auto`, `none`, or values for some of {', '.join(MORPH_FIELDS)}")
     if any(isinstance(value, list) for name, value in fields.items() if name in ("b", "r", "p")):
         raise click.BadParameter("only `center` and `scale` may be lists")
-    return mhdsl.Morph(**{name: numbers(value, "--morph") for name, value in fields.items()})
+    constants: dict[str, Any] = {name: numbers(value, "--morph") for name, value in fields.items()}
+    return mhdsl.Morph(**constants)

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import click
 
+import mhdsl
 from mhdsl.cli import arguments
-from mhdsl.cli.outcome import present, tell_each
-from mhdsl.cli.streams import Status, show, show_json, tell
-
-if TYPE_CHECKING:
-    from mhdsl.results.fit import Fit
+from mhdsl.cli.outcome import present
+from mhdsl.cli.streams import Status, json_text, show, tell, tell_each
 
 fit_argument = click.argument("path", metavar="FIT.nc")
 
@@ -25,7 +22,7 @@ fit_argument = click.argument("path", metavar="FIT.nc")
 @arguments.json_option
 def summary(path: str, names: Sequence[str], full: bool, as_json: bool) -> Status:
     """Print a saved fit's summary and verdict."""
-    return present(_load(path), names, as_json, full, "" if names else "--var")
+    return present(mhdsl.load_fit(path), names, as_json, full, "" if names else "--var")
 
 
 @click.command()
@@ -36,7 +33,7 @@ def report(path: str, out: str | None, names: Sequence[str]) -> None:
     """Write an HTML page of plots and checks that works offline."""
     from mhdsl.results.report import SUFFIXES
 
-    fit = _load(path)
+    fit = mhdsl.load_fit(path)
     file = arguments.destination(out or os.path.splitext(path)[0] + SUFFIXES[0], SUFFIXES, [path])
     fit.report(file, *names)
     tell_each("problem", fit.problems)
@@ -67,7 +64,7 @@ def predict(
 ) -> None:
     """Simulate data from the prior or from a fit."""
     file = None if out is None else arguments.destination(out, [".csv"], [path, *data, *new, fit_path or ""])
-    fit = None if fit_path is None else _load(fit_path)
+    fit = None if fit_path is None else mhdsl.load_fit(fit_path)
     if not new:  # these are the rows to predict, and loading them would ask for their responses
         data, new = (), data
     model = arguments.load_model(path, data)
@@ -76,7 +73,7 @@ def predict(
     tell_each("note", predictions.notes)
     table = predictions.summary(*names, full=full)
     if as_json:
-        show_json({"seed": seed, "summary": table.to_dict()})
+        show(json_text({"seed": seed, "summary": table.to_dict()}))
     else:
         show(table)
     if fit is not None and not fit.ok:
@@ -92,16 +89,8 @@ def predict(
 @arguments.json_option
 def compare(paths: Sequence[str], variable: str | None, as_json: bool) -> None:
     """Rank fits of the same observations by PSIS-LOO."""
-    from mhdsl.results import comparison
-
-    ranking = comparison.compare(paths, variable)
+    ranking = mhdsl.compare(paths, variable)
     if as_json:
-        show_json({"best": ranking.best, "problems": ranking.problems, "fits": ranking.to_dict()})
+        show(json_text({"best": ranking.best, "problems": ranking.problems, "fits": ranking.to_dict()}))
     else:
         show(ranking)
-
-
-def _load(path: str) -> Fit:
-    from mhdsl.results.files import load_fit
-
-    return load_fit(path)

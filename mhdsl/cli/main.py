@@ -8,8 +8,7 @@ from collections.abc import Sequence
 import click
 
 from mhdsl.cli import fit_commands, model_commands, sample
-from mhdsl.cli.streams import Status, tell
-from mhdsl.errors import Error
+from mhdsl.cli.streams import MISTAKES, Status, tell, tell_mistake
 
 COMMANDS = (
     model_commands.derive,
@@ -48,10 +47,8 @@ def main(arguments: Sequence[str]) -> int:
         return Status.RESULT
     except click.ClickException as error:
         error.show(sys.stderr)
-    except (Error, OSError) as error:
-        tell(f"error: {error}")
-    except MemoryError:
-        tell("error: out of memory\n  hint: keep fewer draws, with --draws or --thin")
+    except MISTAKES as error:
+        tell_mistake(error)
     except KeyboardInterrupt:
         tell("Interrupted.")
         return Status.INTERRUPTED

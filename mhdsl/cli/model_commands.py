@@ -10,10 +10,14 @@ import click
 
 from mhdsl.cli import arguments
 from mhdsl.cli.arguments import COUNT, load_model
-from mhdsl.cli.streams import Status, show, show_json, tell
+from mhdsl.cli.streams import Status, json_text, show, tell
+from mhdsl.cli.watch import Inputs, run_once_or_watch, watch_option
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+
+    from mhdsl.api import Model
+    from mhdsl.sampling.morph import Morph
 
 
 @click.command()
@@ -23,19 +27,30 @@ if TYPE_CHECKING:
 )
 @arguments.morph_option("none", "Also derive a morph; `auto` takes the one that the tails call for.")
 @click.option("--stage", metavar="NAME", help="Print the model after this stage of the compiler instead.")
-def derive(path: str, data: Sequence[str], form: str, morph: Any, stage: str | None) -> None:
+@watch_option
+def derive(
+    path: str, data: Sequence[str], form: str, morph: Morph | str, stage: str | None, watch: bool
+) -> Status:
     """Print the transforms, Jacobians, log density and gradient."""
-    model = load_model(path, data)
-    if stage is not None:
-        show(model.after_stage(stage))
-        return
+
+    def run(inputs: Inputs) -> Status:
+        model = load_model(path, data)
+        page = _derivation(model, form, morph) if stage is None else model.after_stage(stage)
+        inputs.require_unchanged()
+        show(page)
+        return Status.RESULT
+
+    return run_once_or_watch(run, watch, path, data)
+
+
+def _derivation(model: Model, form: str, morph: Morph | str) -> str:
     if isinstance(morph, str):
-        morph = model.tails().morph if morph == "auto" else None
-    derivation = model.derive(morph=morph)
-    if form == "json":
-        show_json(derivation.json())
+        derivation = model.derive(model.tails().morph if morph == "auto" else None)
     else:
-        show(derivation.latex() if form == "latex" else derivation)
+        derivation = model.derive(morph)
+    if form == "json":
+        return json_text(derivation.json())
+    return derivation.latex() if form == "latex" else str(derivation)
 
 
 @click.command()

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from mhdsl.cli.streams import Status, show, show_json, tell
+from mhdsl.cli.streams import Status, json_text, show, tell, tell_each
 
 if TYPE_CHECKING:
     from mhdsl.results.fit import Fit
@@ -19,29 +19,20 @@ def present(fit: Fit, names: Sequence[str], as_json: bool, full: bool, option: s
     summary = fit.summary(*names, full=full)
     tell_each("note", fit.notes)
     if as_json:
-        show_json(
-            {
-                "ok": fit.ok,
-                "problems": fit.problems,
-                "notes": [*fit.notes, *summary.notes],
-                "kernel": fit.run.kernel,
-                "chains": fit.chains,
-                "draws": fit.draws,
-                "warmup": int(fit.run.warmup),
-                "seed": int(fit.seed),
-                "interrupted": bool(fit.run.interrupted),
-                "acceptance_rates": [r if math.isfinite(r) else None for r in fit.acceptance_rates.tolist()],
-                "summary": summary.to_dict(),
-            }
-        )
+        run = {
+            "kernel": fit.run.kernel,
+            "chains": fit.chains,
+            "draws": fit.draws,
+            "warmup": int(fit.run.warmup),
+            "seed": int(fit.seed),
+            "interrupted": bool(fit.run.interrupted),
+            "acceptance_rates": [r if math.isfinite(r) else None for r in fit.acceptance_rates.tolist()],
+        }
+        verdict = {"ok": fit.ok, "problems": fit.problems, "notes": [*fit.notes, *summary.notes]}
+        show(json_text({**verdict, **run, "summary": summary.to_dict()}))
     else:
         show(f"{summary}\n\n{fit.description}\n{fit.conclusion}")
         if option and (others := [name for name in fit if name not in (names or fit.parameters)]):
             tell(f"Not shown: {listed(others)}. Ask with {option} {others[-1]}.")
     tell_each("problem", fit.problems)
     return Status.RESULT if fit.ok else Status.UNRELIABLE
-
-
-def tell_each(kind: str, sentences: Sequence[str]) -> None:
-    for sentence in sentences:
-        tell(f"{kind}: {sentence}")

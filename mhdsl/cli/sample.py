@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mhdsl.cli import arguments
-from mhdsl.cli.arguments import COUNT
+from mhdsl.cli.arguments import COUNT, Nested
 from mhdsl.cli.outcome import present
 from mhdsl.cli.streams import Status, tell
+from mhdsl.cli.watch import Inputs, Superseded, run_once_or_watch, watch_option
 from mhdsl.errors import Error
 
 if TYPE_CHECKING:
+    from mhdsl.api import Model
     from mhdsl.results.fit import Fit
 
 
@@ -41,78 +43,94 @@ if TYPE_CHECKING:
 @arguments.names_option("--keep", help="Named expressions to print and save beside the parameters.")
 @click.option("--resume", is_flag=True, help="Continue from the checkpoint beside --out.")
 @click.option("--quiet", "-q", is_flag=True, help="Show no progress bar.")
+@watch_option
 @arguments.full_option
 @arguments.json_option
 def sample(
     path: str,
     data: Sequence[str],
-    morph: Any,
-    initial: dict[str, Any],
+    initial: dict[str, Nested[str]],
     out: str | None,
     keep: Sequence[str],
+    resume: bool,
     quiet: bool,
+    watch: bool,
     full: bool,
     as_json: bool,
     **given: Any,
 ) -> Status:
     """Sample the posterior, and print a summary and a verdict."""
+    from mhdsl.results.fit import SUFFIXES
+
     options = {name: value for name, value in given.items() if value is not None}
     if initial:
         options["initial"] = {name: arguments.numbers(value, "--init") for name, value in initial.items()}
     if "scale" in options:
         options["scale"] = arguments.numbers(arguments.nested(options["scale"]), "--scale")
-    if options["resume"] and out is None:
+    if resume and out is None:
         raise click.UsageError("--resume needs --out, beside which the checkpoint is kept")
-    file = None
-    if out is not None:
-        from mhdsl.results.fit import SUFFIXES
+    file = None if out is None else arguments.destination(out, SUFFIXES, [path, *data])
+    checkpoint = None if file is None else file.with_name(file.name + ".checkpoint")
+    options |= {"checkpoint": checkpoint, "resume": resume}
 
-        file = arguments.destination(out, SUFFIXES, [path, *data])
-        options["checkpoint"] = _checkpoint(file)
-    model = arguments.load_model(path, data)
-    if keep:
-        from mhdsl.results.naming import drawn_quantity
+    def run(inputs: Inputs) -> Status:
+        chosen, options["resume"] = dict(options), False  # only the first run resumes
+        with _discarded_on_failure(checkpoint):
+            fit = _fit(arguments.load_model(path, data), keep, quiet, inputs, chosen)
+        if "seed" not in options:
+            arguments.announce_seed(fit.seed)
+        status = Status.INTERRUPTED
+        try:
+            if fit.draws or as_json:
+                status = present(fit, [*fit.parameters, *keep], as_json, full, "" if keep else "--keep")
+            else:
+                tell("Interrupted before the first draw.")
+        finally:
+            if file is not None and checkpoint is not None:
+                _save(fit, file, checkpoint, keep)
+        return Status.INTERRUPTED if fit.run.interrupted else status
 
-        for name in keep:  # so that a misspelling does not cost a run
-            drawn_quantity(name, model.quantities)
-    with _discarding_new_checkpoint_on_error(file):
-        fit = model.sample(morph=morph, progress=not quiet, **options)
-    if "seed" not in options:
-        arguments.announce_seed(fit.seed)
-    status = Status.INTERRUPTED
-    try:
-        if fit.draws or as_json:
-            status = present(fit, [*fit.parameters, *keep], as_json, full, "" if keep else "--keep")
-        else:
-            tell("Interrupted before the first draw.")
-    finally:
-        if file is not None:
-            _save(fit, file, keep)
-    return Status.INTERRUPTED if fit.run.interrupted else status
+    return run_once_or_watch(run, watch, path, data)
 
 
-def _checkpoint(file: Path) -> Path:
-    return file.with_name(file.name + ".checkpoint")
+def _fit(model: Model, keep: Sequence[str], quiet: bool, inputs: Inputs, options: dict[str, Any]) -> Fit:
+    from mhdsl.results.naming import drawn_quantity
+    from mhdsl.results.progress import progress_bar
+    from mhdsl.workflow.sample import sample as sample_model
+
+    for name in keep:  # so that a misspelling does not cost a run
+        drawn_quantity(name, model.quantities)
+    with progress_bar(not quiet) as draw_bar:
+
+        def progress(stage: str, done: int, planned: int) -> None:
+            inputs.require_unchanged()
+            draw_bar(stage, done, planned)
+
+        fit = sample_model(model, progress, **options)
+    if not fit.run.interrupted:
+        inputs.require_unchanged()
+    return fit
 
 
 @contextmanager
-def _discarding_new_checkpoint_on_error(file: Path | None) -> Iterator[None]:
-    new = None if file is None or _checkpoint(file).exists() else _checkpoint(file)
+def _discarded_on_failure(checkpoint: Path | None) -> Iterator[None]:
+    """One that an earlier run left is kept."""
+    new = None if checkpoint is None or checkpoint.exists() else checkpoint
     try:
         yield
-    except Error:
+    except (Error, Superseded):
         if new is not None:
             new.unlink(missing_ok=True)
         raise
 
 
-def _save(fit: Fit, file: Path, keep: Sequence[str]) -> None:
+def _save(fit: Fit, file: Path, checkpoint: Path, keep: Sequence[str]) -> None:
     try:
         if fit.draws:  # an earlier result is worth more than an empty one
             fit.save(file, keep or None)
             tell(f"Saved {file}.")
         if not fit.run.interrupted:
-            _checkpoint(file).unlink(missing_ok=True)
+            checkpoint.unlink(missing_ok=True)
     finally:
-        if _checkpoint(file).exists():  # also after Ctrl-C or a full disk while saving
+        if checkpoint.exists():  # also after Ctrl-C or a full disk while saving
             tell("To go on from here, repeat the command with --resume.")

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import io
+import json
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from enum import IntEnum
+
+from mhdsl.errors import Error
+
+MISTAKES = (Error, OSError, MemoryError)  # what the user can put right
 
 
 class Status(IntEnum):
@@ -27,13 +33,22 @@ def show(result: object) -> None:
         print(str(result).rstrip("\n"), flush=True)
 
 
-def show_json(value: object) -> None:
-    import json
-
-    show(json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False))
+def json_text(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
 
 
 def tell(message: str) -> None:
     if sys.stderr is not None:  # `print` would fall back on standard output
         with suppress(OSError):
             print(message, file=sys.stderr, flush=True)
+
+
+def tell_each(kind: str, sentences: Iterable[str]) -> None:
+    for sentence in sentences:
+        tell(f"{kind}: {sentence}")
+
+
+def tell_mistake(error: Exception) -> None:
+    if isinstance(error, MemoryError):
+        error = Error("out of memory", hint="keep fewer draws, with --draws or --thin")
+    tell(f"error: {error}")

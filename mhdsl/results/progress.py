@@ -18,8 +18,11 @@ REDRAW_INTERVAL = 0.1
 
 
 @contextmanager
-def progress_bar(enabled: bool = True) -> Iterator[Progress]:
-    """A callback that draws a bar if someone is watching. The bar is erased at the end."""
+def progress_bar(enabled: bool | Progress = True) -> Iterator[Progress]:
+    """A callback that draws a bar if someone is watching, and erases it at the end; or the one given."""
+    if callable(enabled):
+        yield enabled
+        return
     if not (enabled and (_in_notebook() or (sys.stderr is not None and sys.stderr.isatty()))):
         yield _announce_compiling if enabled else lambda stage, done, planned: None
         return

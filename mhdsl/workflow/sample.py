@@ -16,14 +16,16 @@ from mhdsl.results.progress import progress_bar
 from mhdsl.results.verdict import shortfall
 from mhdsl.sampling import runner
 from mhdsl.sampling.morph import Morph
-from mhdsl.sampling.run import Options
+from mhdsl.sampling.run import Options, Progress
 from mhdsl.sampling.target import Floats, Target
 from mhdsl.workflow import plugins
 from mhdsl.workflow.bound import BoundModel
 from mhdsl.workflow.posterior import ModelPosterior
 
 
-def sample(model: BoundModel, progress: bool = True, initial: object = None, **options: Any) -> Fit:
+def sample(
+    model: BoundModel, progress: bool | Progress = True, initial: object = None, **options: Any
+) -> Fit:
     known = {field.name for field in fields(Options)} - {"morpher", "morph_advice"}
     for option in sorted(options.keys() - known):
         raise Error(f"`sample` has no option `{option}`", hint=did_you_mean(option, known))

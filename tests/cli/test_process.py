@@ -70,7 +70,7 @@ def test_ctrl_c_keeps_the_draws_and_the_run_resumes(folder, mhdsl, monkeypatch):
     line = "sample gamma.mh --kernel rwm --seed 1 --chains 2 --draws 2000 --thin 500 --out"
     checkpoint = folder / "broken.nc.checkpoint"
     with monkeypatch.context() as patch:
-        patch.setattr("mhdsl.workflow.sample.progress_bar", lambda enabled: nullcontext(press_ctrl_c))
+        patch.setattr("mhdsl.results.progress.progress_bar", lambda enabled: nullcontext(press_ctrl_c))
         broken = mhdsl(f"{line} broken.nc")
     assert broken.status == 130
     assert "--resume" in broken.err
