@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from sympy import Expr, Symbol
 
+from mhdsl.codegen.definitions import Definitions, function
 from mhdsl.codegen.loops import Lines, LoopWriter, counted, indented
 from mhdsl.codegen.memory import Memory, Place
 from mhdsl.ir.graphs import components
@@ -19,8 +20,6 @@ from mhdsl.passes.workspace import row_count
 from mhdsl.sampling.target import DENSITY, PROBE, VALUES
 
 LARGE_LOOP = 1000  # nanoseconds; such a term gets a second loop, with no gradient
-LONGEST_FUNCTION = 250  # lines
-ARGUMENTS = "position, gradient, data, settings, scratch, mode"
 
 
 class FunctionWriter:
@@ -28,7 +27,6 @@ class FunctionWriter:
         self.program, self.workspace, self.memory = program, program.workspace, memory
         self.writer = LoopWriter(memory)
         self.probed = self.workspace.temporary([4 * sum(row_count(probe.loops) for probe in program.probes)])
-        self._functions: Lines = []
         memory.places |= {array: Place("position", start) for array, start in program.inputs.items()}
 
     def source(self, name: str, gradient: bool = True) -> Lines:
@@ -42,9 +40,10 @@ class FunctionWriter:
         groups = schedule([step for step in steps if step.array in live], self.workspace.evaluator)
         written = [step for group in groups for step in group.steps]
         cleared = self._allocate([*values, self.probed], written, bodies)
+        definitions = Definitions(name)
 
         def forwards(arrays: set[Symbol]) -> Lines:
-            return self._parts(name, self._groups([g for g in groups if g.steps[0].array in arrays], False))
+            return definitions.run(self._groups([g for g in groups if g.steps[0].array in arrays], False))
 
         shared = shown & differentiated
         lines = ["total = 0.0", *forwards(shared)]
@@ -56,7 +55,7 @@ class FunctionWriter:
             *_clear("gradient", 0, self.program.size if gradient else 0),
             *forwards(differentiated - shared),
         ]
-        lines += self._parts(name, [[_comment(term, "terms"), *self._term(term, gradient)] for term in terms])
+        lines += definitions.run([[_comment(term, "terms"), *self._term(term, gradient)] for term in terms])
         lines += ["if total != total:", "    return -math.inf"]
         if gradient:
             lines += [f"if mode == {DENSITY}:", "    return total"]
@@ -66,7 +65,7 @@ class FunctionWriter:
                 for group in ordered
                 if any(s.array in differentiated and self.memory.moves(s.left) for s in group.steps)
             ]
-            lines += self._parts(name, self._groups(moving[::-1], backwards=True))
+            lines += definitions.run(self._groups(moving[::-1], backwards=True))
         if probes:
             cost = self.writer.cost
             lines += [
@@ -74,23 +73,7 @@ class FunctionWriter:
                 *indented(forwards(probed - differentiated) + self._copy(probes)),
             ]
             self.writer.cost = cost
-        return [*self._functions, *function(name, [*lines, "return total"])]
-
-    def _parts(self, name: str, blocks: Sequence[Lines]) -> Lines:
-        """Compilers take more than linear time in the length of a function, so a long run is split up."""
-        if sum(map(len, blocks)) <= LONGEST_FUNCTION:
-            return [line for block in blocks for line in block]
-        parts: list[Lines] = [[]]
-        for block in blocks:
-            if parts[-1] and len(parts[-1]) + len(block) > LONGEST_FUNCTION:
-                parts.append([])
-            parts[-1] += block
-        calls = []
-        for part in parts:
-            own = f"{name}_part{len(self._functions)}"
-            self._functions += function(own, ["total = 0.0", *part, "return total"])
-            calls.append(f"total += {own}({ARGUMENTS})")
-        return calls
+        return [*definitions.lines, *function(name, [*lines, "return total"])]
 
     def _copy(self, probes: Sequence[Probe]) -> Lines:
         """Every prior's values, then their adjoints, their locations and their scales."""
@@ -150,10 +133,6 @@ class FunctionWriter:
                 if body := self.writer.group(group, backwards):
                     blocks.append([_comment(group.steps[0], "adjoints" if backwards else "values"), *body])
         return blocks
-
-
-def function(name: str, body: Lines) -> Lines:
-    return ["", "", f"def {name}({ARGUMENTS}: int) -> float:", *indented(body)]
 
 
 def _clear(memory: str, start: int, end: int) -> Lines:

@@ -9,9 +9,10 @@ import sympy
 from numpy.typing import NDArray
 from sympy import Expr, Symbol, log
 
+from mhdsl.codegen.definitions import function
 from mhdsl.codegen.loops import Lines
 from mhdsl.codegen.memory import Memory, Place
-from mhdsl.codegen.program import FunctionWriter, function
+from mhdsl.codegen.program import FunctionWriter
 from mhdsl.errors import ModelError
 from mhdsl.functions.logic import Floor
 from mhdsl.functions.primitive import Less
