@@ -54,8 +54,8 @@ class Definitions:
         for texts, numbers in alike.items():
             if len(numbers) >= FEWEST_SHARING:
                 holes, parameters = _generalised(list(numbers.values()))
-                body = "".join(text + hole for text, hole in zip(texts, [*holes, ""], strict=True))
-                name = self._define(body.splitlines(), list(parameters))
+                shared = "".join(text + hole for text, hole in zip(texts, [*holes, ""], strict=True))
+                name = self._define(shared.splitlines(), list(parameters))
                 for row, place in enumerate(numbers):
                     result[place] = [blocks[place][0], _call(name, *(c[row] for c in parameters.values()))]
         return result
@@ -67,7 +67,8 @@ def _call(name: str, *more: str) -> str:
 
 def _generalised(rows: Sequence[Sequence[str]]) -> tuple[list[str], dict[str, Sequence[str]]]:
     """What to write in place of each column of numbers, and the column that each parameter stands for."""
-    holes, parameters = [], {}
+    holes: list[str] = []
+    parameters: dict[str, Sequence[str]] = {}
     known: dict[tuple[object, ...], tuple[str, int]] = {}
     for column in zip(*rows, strict=True):
         if len(set(column)) == 1:
