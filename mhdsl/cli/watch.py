@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import gc
 import os
+import sys
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import click
@@ -14,10 +16,11 @@ import click
 import mhdsl
 from mhdsl.cli.streams import MISTAKES, Status, tell, tell_mistake
 
-# Seconds. Asking for a file's state also works on network drives and in containers, where events do not.
+# Times are in seconds. Asking for a file's state works on network drives, where events do not.
 POLL_INTERVAL = 0.003
 QUIET_PERIOD = 0.008  # a file that has not changed for this long is taken to be written
 GRACE_PERIOD = 0.5  # the same for one that is missing or empty, as editors leave it while they save
+RUNS_IN_ONE_PROCESS = 100  # llvmlite never frees about 0.2 MB of each compilation, so a new one takes over
 
 REHEARSAL = "data y[N]\nm ~ Normal(0, 1)\ns ~ Gamma(2, 1)\ny ~ Normal(m, s)"
 WAITING = "Waiting for the model or its data to be saved. Ctrl-C ends."
@@ -80,14 +83,11 @@ def run_once_or_watch(
     """Only Ctrl-C ends a watch. `run` calls `require_unchanged` before it shows or saves anything."""
     if not watch:
         return run(Inputs())
-    inputs, is_warm = Inputs([model, *data]), False
+    inputs, is_warm, runs = Inputs([model, *data]), False, 0
     while True:
-        try:
+        with suppress(Superseded):
             if _attempt(run, inputs) == Status.INTERRUPTED:
                 return Status.INTERRUPTED
-        except Superseded:
-            pass
-        else:
             if not is_warm:
                 _warm_up()
                 is_warm = True
@@ -95,6 +95,11 @@ def run_once_or_watch(
             tell(WAITING)
         changed = inputs.wait_for_save()
         tell(f"\n{time.strftime('%X')}  {', '.join(changed)} changed.")
+        runs += 1
+        if runs >= RUNS_IN_ONE_PROCESS and os.name == "posix":  # Windows cannot replace a process
+            os.execv(
+                sys.executable, [sys.executable, *(word for word in sys.orig_argv[1:] if word != "--resume")]
+            )
 
 
 def _attempt(run: Callable[[Inputs], Status], inputs: Inputs) -> Status:

@@ -15,8 +15,8 @@ MODEL = "data y[N]\n{0} ~ Normal(0, 100)\ny ~ Normal({0}, 0.01)\n"
 
 
 class Watcher:
-    def __init__(self, line):
-        command = [sys.executable, "-m", "mhdsl", *line.split(), "--watch"]
+    def __init__(self, line, program=("-m", "mhdsl")):
+        command = [sys.executable, *program, *line.split(), "--watch"]
         self.process = subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8"
         )
@@ -46,8 +46,8 @@ def watcher(folder):
     (folder / "y.csv").write_text("y\n1\n3\n")
     started = []
 
-    def start(line):
-        started.append(Watcher(line))
+    def start(*arguments):
+        started.append(Watcher(*arguments))
         return started[-1]
 
     yield start
@@ -93,6 +93,17 @@ def test_derive_outlasts_a_missing_file(watcher, folder):
         assert f"{name} ~ Gamma(shape=3, rate=2)" in deriving.run()
         (folder / "absent.mh").unlink()
         assert "error: cannot read" in deriving.run()
+    deriving.ctrl_c()
+
+
+def test_a_new_process_takes_over_so_that_memory_stays_bounded(watcher, folder):
+    program = "from mhdsl.cli import run, watch; watch.RUNS_IN_ONE_PROCESS = 2; print('new process'); run()"
+    deriving = watcher("derive gamma.mh", ["-c", program])
+    deriving.run()
+    for shape, is_new in [(4, False), (5, True), (6, False)]:
+        save_by_renaming(folder / "gamma.mh", f"x ~ Gamma({shape}, 2)")
+        printed = deriving.run()
+        assert (f"shape={shape}" in printed, "new process" in printed) == (True, is_new)
     deriving.ctrl_c()
 
 
