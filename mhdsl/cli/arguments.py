@@ -108,8 +108,11 @@ def _items(texts: Iterable[str]) -> list[str]:
     for text in texts:
         depth = start = 0
         for place, character in enumerate(text):
-            depth += (character in "([") - (character in ")]")
-            if character == "," and depth == 0:
+            if character in "([":
+                depth += 1
+            elif character in ")]":
+                depth -= 1
+            elif character == "," and depth == 0:
                 items.append(text[start:place])
                 start = place + 1
         items.append(text[start:])

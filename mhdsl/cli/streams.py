@@ -29,8 +29,12 @@ def use_utf8() -> None:
 
 
 def show(result: object) -> None:
-    with suppress(BrokenPipeError):
+    try:
         print(str(result).rstrip("\n"), flush=True)
+    except BrokenPipeError:
+        pass
+    except OSError as error:
+        raise Error(f"cannot write to standard output: {error.strerror}") from error
 
 
 def json_text(value: object) -> str:

@@ -16,16 +16,7 @@ from mhdsl.results.inference import Inference
 from mhdsl.results.naming import unused_name
 from mhdsl.results.netcdf import ROOT, Group, Variables
 from mhdsl.results.posterior import Axis, Quantity
-from mhdsl.results.stored import (
-    CHECKSUM_ATTRIBUTE,
-    FORMAT,
-    FORMAT_ATTRIBUTE,
-    RECORD_ATTRIBUTE,
-    SAMPLE_DIMENSIONS,
-    checksum,
-    stored_names,
-    stored_values,
-)
+from mhdsl.results.schema import FORMAT, RUN_FIELDS, SAMPLE_DIMENSIONS, checksum, stored_names, stored_values
 
 if TYPE_CHECKING:
     import xarray
@@ -76,8 +67,7 @@ def to_datatree(fit: Inference, keep: Sequence[str] | None) -> xarray.DataTree:
 
 
 def contents(fit: Inference, keep: Sequence[str] | None) -> dict[str, Group]:
-    from importlib import metadata
-
+    """Each group of the file, by its title."""
     groups, kept = _Groups(fit), fit.kept(keep)
     scales = {}
     for quantity in kept:
@@ -96,21 +86,27 @@ def contents(fit: Inference, keep: Sequence[str] | None) -> dict[str, Group]:
         "scales": scales,
         "omitted_log_likelihoods": omissions,
     }
+    return _with_attributes(fit, record, groups.groups)
+
+
+def _with_attributes(
+    fit: Inference, record: dict[str, Any], groups: dict[str, Variables]
+) -> dict[str, Group]:
+    from importlib import metadata
+
     versions = {library: metadata.version(library) for library in LIBRARIES}
     provenance = {"inference_library": "mhdsl", "inference_library_version": versions["mhdsl"]}
     root: dict[str, str | int] = {
         **provenance,
-        FORMAT_ATTRIBUTE: FORMAT,
+        "mhdsl_format": FORMAT,
         "model": fit.posterior.text,
         "seed": fit.seed if fit.seed.bit_length() < 64 else str(fit.seed),
         "versions": json.dumps(versions),
-        RECORD_ATTRIBUTE: json.dumps(record, default=lambda x: x.item()),
+        "mhdsl_record": json.dumps(record, default=lambda x: x.item()),
     }
-    arrays = {title: {name: group[name][1] for name in group} for title, group in groups.groups.items()}
-    root[CHECKSUM_ATTRIBUTE] = checksum(root, arrays)
-    return {ROOT: Group({}, root)} | {
-        title: Group(group, provenance) for title, group in groups.groups.items()
-    }
+    arrays = {title: {name: values for name, (_, values) in group.items()} for title, group in groups.items()}
+    root["mhdsl_checksum"] = checksum(root, arrays)
+    return {ROOT: Group({}, root)} | {title: Group(group, provenance) for title, group in groups.items()}
 
 
 def _add_observations(groups: _Groups, fit: Inference) -> dict[str, tuple[str, str | None]]:
@@ -168,7 +164,8 @@ def _labels(axis: Axis) -> NDArray[Any]:
 
 
 def _record(fit: Inference, kept: Sequence[Quantity]) -> dict[str, Any]:
-    posterior, run, page = fit.posterior, fit.run, fit.derivation
+    posterior, page = fit.posterior, fit.derivation
+    run = {field: getattr(fit.run, field) for field in RUN_FIELDS}
     quantities = [*kept, *extras.observed_quantities(fit)]
     return {
         "quantities": [asdict(quantity) for quantity in quantities],
@@ -178,13 +175,5 @@ def _record(fit: Inference, kept: Sequence[Quantity]) -> dict[str, Any]:
         "has_mixture": posterior.has_mixture(),
         "verdict": fit.verdict._asdict(),
         "derivation": {"text": str(page), "source": page.latex(), "blocks": page.latex_blocks()},
-        "run": {
-            "chains": fit.chains,
-            "draws": fit.draws,
-            "kernel": run.kernel,
-            "warmup": run.warmup,
-            "notes": run.notes,
-            "interrupted": run.interrupted,
-            "seconds": run.seconds,
-        },
+        "run": {"chains": fit.chains, "draws": fit.draws, **run},
     }

@@ -5,20 +5,16 @@ from __future__ import annotations
 import json
 from os import PathLike
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from mhdsl.errors import Error
-from mhdsl.results import netcdf
+from mhdsl.results import netcdf, schema
 from mhdsl.results.fit import Fit
-from mhdsl.results.stored import (
-    CHECKSUM_ATTRIBUTE,
-    FORMAT,
-    FORMAT_ATTRIBUTE,
-    RECORD_ATTRIBUTE,
-    StoredPosterior,
-    checksum,
-    stored_run,
-)
+from mhdsl.results.stored import StoredPosterior
 from mhdsl.results.verdict import Verdict
+from mhdsl.sampling.run import Run
 
 HOW_TO_SAVE = 'a fit is saved by `mhdsl sample --out fit.nc` or `fit.save("fit.nc")`'
 
@@ -35,17 +31,8 @@ def load_fit(path: str | PathLike[str]) -> Fit:
             raise Error(f"{path} is not a saved fit", hint=HOW_TO_SAVE)
         with path.open("rb") as stream:  # HDF5 would contend for its lock with an ArviZ that has it open
             attributes, groups = netcdf.decode(stream)
-        _check_format(path, attributes.get(FORMAT_ATTRIBUTE))
-        if CHECKSUM_ATTRIBUTE in attributes and attributes[CHECKSUM_ATTRIBUTE] != checksum(
-            attributes, groups
-        ):
-            raise ValueError("it does not match its checksum")
-        record = json.loads(attributes[RECORD_ATTRIBUTE])
-        posterior = StoredPosterior(attributes["model"], record, groups)
-        run = stored_run(record, int(attributes["seed"]), groups.get("sample_stats", {}))
-        posterior.inputs()  # so that any damage shows now
-        verdict = Verdict(**{key: tuple(lines) for key, lines in record["verdict"].items()})
-        return Fit(posterior, run, verdict, record["unsaved"])
+        _check_format(path, attributes.get("mhdsl_format"))
+        return _fit(attributes, groups)
     except (OSError, RuntimeError, KeyError, ValueError, TypeError, AttributeError) as error:
         raise Error(f"cannot read {path}, which may be damaged: {error}") from error
 
@@ -53,8 +40,27 @@ def load_fit(path: str | PathLike[str]) -> Fit:
 def _check_format(path: Path, number: int | None) -> None:
     if number is None:
         raise Error(f"{path} was not written by mhdsl", hint="`arviz.from_netcdf` opens other tools' fits")
-    if number > FORMAT:
+    if number > schema.FORMAT:
         raise Error(
-            f"{path} has format {number}, which is newer than the format {FORMAT} that this version reads",
+            f"{path} has format {number}, which is newer than this version's {schema.FORMAT}",
             hint="upgrade mhdsl",
         )
+
+
+def _fit(attributes: dict[str, Any], groups: netcdf.Arrays) -> Fit:
+    if attributes.get("mhdsl_checksum") not in (None, schema.checksum(attributes, groups)):
+        raise ValueError("it does not match its checksum")
+    record = json.loads(attributes["mhdsl_record"])
+    posterior = StoredPosterior(attributes["model"], record, groups)
+    posterior.inputs()  # so that any damage shows now
+    facts = record["run"] | {"notes": tuple(record["run"]["notes"])}
+    run = Run(
+        # The sampler's own coordinates mean nothing apart from the compiled model.
+        positions=np.empty((facts["chains"], facts["draws"], 0)),
+        settings=np.empty(0),
+        statistics=dict(groups.get("sample_stats", {})),
+        seed=int(attributes["seed"]),
+        **{field: facts[field] for field in schema.RUN_FIELDS},
+    )
+    verdict = Verdict(**{key: tuple(lines) for key, lines in record["verdict"].items()})
+    return Fit(posterior, run, verdict, record["unsaved"])

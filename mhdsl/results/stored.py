@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,47 +12,10 @@ from numpy.typing import NDArray
 from mhdsl.data.dataset import Dataset, Label
 from mhdsl.errors import Error
 from mhdsl.results.diagnostics import as_columns
-from mhdsl.results.naming import unused_name
-from mhdsl.results.netcdf import Arrays, Attributes
+from mhdsl.results.netcdf import Arrays
 from mhdsl.results.posterior import Axis, Inputs, Quantity
+from mhdsl.results.schema import label_positions
 from mhdsl.sampling.run import Run
-
-FORMAT = 2
-FORMAT_ATTRIBUTE = "mhdsl_format"
-RECORD_ATTRIBUTE = "mhdsl_record"
-CHECKSUM_ATTRIBUTE = "mhdsl_checksum"
-SAMPLE_DIMENSIONS = ("chain", "draw")
-
-
-def checksum(attributes: Attributes, groups: Arrays) -> int:
-    """Of what HDF5's own checksums leave out: the root's long texts, and scalars among the data."""
-    texts = [str(attributes[name]) for name in ("model", "seed", RECORD_ATTRIBUTE)]
-    data = {**groups.get("observed_data", {}), **groups.get("constant_data", {})}
-    scalars = [float(data[name]).hex() for name in sorted(data) if not data[name].ndim]
-    return zlib.crc32("".join(texts + scalars).encode())
-
-
-def stored_names(names: Iterable[str]) -> dict[str, str]:
-    """What each quantity is called in a file, where `chain`, `draw` and `/` have meanings of their own."""
-    stored: dict[str, str] = {}
-    taken = set(SAMPLE_DIMENSIONS)
-    for name in names:
-        stored[name] = unused_name(name.replace("/", "∕"), taken)
-        taken.add(stored[name])
-    return stored
-
-
-def stored_values(quantity: Quantity, positions: NDArray[Any]) -> NDArray[Any]:
-    """A response's labels, if they are numbers. ArviZ cannot plot text, so that stays as positions."""
-    return positions if quantity.is_text else np.asarray(quantity.labelled(positions), float)
-
-
-def _positions(quantity: Quantity, stored: NDArray[Any]) -> NDArray[Any]:
-    if quantity.labels is None or quantity.is_text:
-        return stored
-    labels = np.array([*quantity.labels, np.nan], float)
-    order = np.argsort(labels)
-    return np.where(np.isnan(stored), np.nan, 1 + order[np.searchsorted(labels[order], stored)])
 
 
 @dataclass(frozen=True)
@@ -90,7 +52,9 @@ class StoredPosterior:
             return {name: arrays[names[name]] for name in self.quantities if names[name] in arrays}
 
         def responses(title: str) -> dict[str, NDArray[Any]]:
-            return {name: _positions(self.quantities[name], stored) for name, stored in group(title).items()}
+            return {
+                name: label_positions(self.quantities[name], stored) for name, stored in group(title).items()
+            }
 
         self._values = group("posterior") | responses("observed_data")
         self._censoring = group("censoring")
@@ -149,22 +113,6 @@ class StoredPosterior:
 
     def derivation(self, run: Run) -> StoredPage:
         return StoredPage(**self._record["derivation"])
-
-
-def stored_run(record: Mapping[str, Any], seed: int, statistics: Mapping[str, NDArray[Any]]) -> Run:
-    """The run, without the sampler's own coordinates: they mean nothing apart from the compiled model."""
-    entry = record["run"]
-    return Run(
-        positions=np.empty((entry["chains"], entry["draws"], 0)),
-        settings=np.empty(0),
-        statistics=dict(statistics),
-        kernel=entry["kernel"],
-        seed=seed,
-        warmup=entry["warmup"],
-        notes=tuple(entry["notes"]),
-        interrupted=entry["interrupted"],
-        seconds=entry["seconds"],
-    )
 
 
 def _quantity(

@@ -32,7 +32,7 @@ class Builder:
         match node.data:
             case "data":
                 return self.data(node)
-            case "draw":
+            case "sampling":
                 return self.sampling(node)
             case "propose":
                 return tree.Propose(span, self.sampling(parts[0]))

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from mhdsl.syntax.tree import KEYWORDS, OPERATOR_WORDS
+
 
 class Habit(NamedTuple):
     pattern: str  # the carets go under the first group
@@ -18,7 +20,6 @@ STAN_TYPES = (
     r"int|real|vector|row_vector|matrix|array|simplex|ordered|positive_ordered|\w+_matrix|cholesky_\w+"
 )
 STAN_BLOCKS = r"(?:transformed\s+)?(?:data|parameters)|model|functions|generated\s+quantities"
-RESERVED = r"data|def|factor|propose|for|in|if|via|and|or|not"
 
 HABITS = (
     Habit(r"^(//|/\*)", "comments start with `#`", "write `# ...`"),
@@ -49,7 +50,7 @@ HABITS = (
         "write `sigma ~ Normal(0, 1) positive` or `... in (low, high)`; add `restricted` for Stan's density",
     ),
     Habit(
-        rf"^({RESERVED})\s*(?:\[[^~=]*\]\s*)?[~=]",
+        rf"^({'|'.join(KEYWORDS + OPERATOR_WORDS)})\s*(?:\[[^~=]*\]\s*)?[~=]",
         "this word is reserved, and cannot name a variable",
         "choose another name",
     ),

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 from pygments.lexer import RegexLexer, bygroups, default, words
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Whitespace
 
+from mhdsl.syntax.tree import CONSTANTS, KEYWORDS, OPERATOR_WORDS
+
 NAME = r"[^\W\d]\w*"
-RESERVED = ("data", "def", "factor", "propose", "for", "in", "if", "via")
-OPERATORS = ("and", "or", "not")
 # After a complete expression any other word is a keyword, such as `positive`; elsewhere it is a name.
-CONTEXTUAL = rf"(?!(?:{'|'.join(RESERVED + OPERATORS)})\b){NAME}"
+CONTEXTUAL = rf"(?!(?:{'|'.join(KEYWORDS + OPERATOR_WORDS)})\b){NAME}"
 
 
 class MhdslLexer(RegexLexer):  # type: ignore[misc]  # Pygments has no types
@@ -26,9 +26,9 @@ class MhdslLexer(RegexLexer):  # type: ignore[misc]  # Pygments has no types
             (r"[\s\ufeff]+", Whitespace),
             (r'"[^"\n]*"' r"|(?<![^\s(\[,=])'[^'\n]*'", String, "after value"),
             (r"(\d+(_\d+)*\.?\d*|\.\d+)([eE][+-]?\d+)?", Number, "after value"),
-            (words(RESERVED, suffix=r"\b"), Keyword),
-            (words(OPERATORS, suffix=r"\b"), Operator.Word),
-            (words(("pi", "inf"), suffix=r"\b"), Keyword.Constant, "after value"),
+            (words(KEYWORDS, suffix=r"\b"), Keyword),
+            (words(OPERATOR_WORDS, suffix=r"\b"), Operator.Word),
+            (words(CONSTANTS, suffix=r"\b"), Keyword.Constant, "after value"),
             (r"[A-Z]\w*(?=\()", Name.Class),
             (NAME + r"(?=\()", Name.Function),
             (NAME, Name, "after value"),

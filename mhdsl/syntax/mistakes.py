@@ -9,16 +9,21 @@ import unicodedata
 from lark import Token
 
 from mhdsl.errors import ModelError, Source, Span
-from mhdsl.syntax.habits import HABITS, RESERVED, TYPED_AS
+from mhdsl.syntax.habits import HABITS, TYPED_AS
+from mhdsl.syntax.tree import CONSTANTS, KEYWORDS, OPERATOR_WORDS
 
 CLOSER_OF = {"(": ")", "[": "]"}
 OPENER_OF = {closer: opener for opener, closer in CLOSER_OF.items()}
-OPENING, CLOSING = tuple(CLOSER_OF), tuple(OPENER_OF)
 SUBSCRIPTS = "₀₁₂₃₄₅₆₇₈₉"
 LINE_ENDS = ("_NEWLINE", "$END")
 VALUE_ENDS = ("NAME", "NUMBER", "TEXT", "RPAR", "RSQB", "PI", "INF", "QUOTE")
 VALUE_STARTS = ("NAME", "NUMBER", "TEXT", "LPAR", "PI", "INF")
 STATEMENT_FORMS = "a statement is `x ~ ...` or `x = ...`, or starts with `data`, `def`, `factor` or `propose`"
+PLACE_OF = {
+    "if": "write `for i in 1:N if CONDITION` to choose rows, or `where(condition, a, b)` for a value",
+    "for": "write `sum(x[k] for k in 1:K)` or `[x[k] for k in 1:K]`; join ranges as `for i in 1:I, j in 1:J`",
+    **dict.fromkeys("~=", "a statement has one `~` or `=`, on a line of its own; to compare, write `==`"),
+}
 
 
 def span_of(source: Source, token: Token) -> Span:
@@ -53,11 +58,11 @@ def explain(source: Source, before: list[Token], found: Token) -> ModelError:
         return _stray_character(span)
     if opened and found.type in LINE_ENDS:
         return _unclosed(source, opened[-1])
-    if found in CLOSING and not opened:
+    if found in OPENER_OF and not opened:
         return ModelError(
             f"this `{found}` closes nothing", span, f"remove it, or add its `{OPENER_OF[found]}`"
         )
-    if found in CLOSING and opened[-1] != OPENER_OF[found]:
+    if found in OPENER_OF and opened[-1] != OPENER_OF[found]:
         return ModelError(f"`{opened[-1]}` is closed by `{found}`", span, f"write `{CLOSER_OF[opened[-1]]}`")
     if found.type in LINE_ENDS:
         return _ends_early(source, before, span)
@@ -74,9 +79,9 @@ def _without_comments_and_text(text: str) -> str:
 def _open_brackets(tokens: list[Token]) -> list[Token]:
     opened = []
     for token in tokens:
-        if token in OPENING:
+        if token in CLOSER_OF:
             opened.append(token)
-        elif token in CLOSING:
+        elif token in OPENER_OF:
             opened.pop()
     return opened
 
@@ -140,40 +145,37 @@ def _misplaced(span: Span, before: list[Token], found: Token, inside_brackets: b
         return ModelError(f"`{found}` cannot come first", span, STATEMENT_FORMS)
     last = before[-1]
     after_value = last.type in VALUE_ENDS
-    message, hint = f"`{found}` cannot follow `{last}`", "a name, a number or a bracket belongs here"
     if found.type == "COMPARE" and after_value and any(token.type == "COMPARE" for token in before):
-        message, hint = "comparisons cannot be chained", "write `a < b and b < c`"
-    elif not after_value and re.fullmatch(f"{RESERVED}|pi|inf", found):
-        message, hint = (
-            f"`{found}` is a reserved word, and cannot be used here",
-            "if it is a name, choose another",
-        )
-    elif before[0] == "data":
-        hint = "write `data y[N], county[N] in J, s`; the values come from a file or from `--data n=10`"
-    elif found == "'" or (found.type == "TEXT" and last.type == "QUOTE"):
-        hint = 'put labels in double quotes: `"low"`'
-    elif not after_value:
-        pass
-    elif found == ":":
-        message, hint = "a range belongs in an index or after `for`", "for a vector, write `[k for k in 1:K]`"
-    elif found == "if":
-        hint = "write `for i in 1:N if CONDITION` to choose rows, or `where(condition, a, b)` for a value"
-    elif found == "for":
-        hint = (
-            "write `sum(x[k] for k in 1:K)` or `[x[k] for k in 1:K]`; join ranges as `for i in 1:I, j in 1:J`"
-        )
-    elif found in ("~", "="):
-        hint = "a statement has one `~` or `=`, on a line of its own; to compare, write `==`"
-    elif not inside_brackets and "~" in before and ("via" in before or "for" in before):
-        hint = "after the distribution come constraints, then `via`, then `for`"
-    elif not inside_brackets and "~" not in before and found in ("in", "via"):
-        hint = f"`{found}` belongs after a distribution, as in `x ~ Flat() in (0, 1) via probit`"
-    elif len(before) == 1 and found.type == "NAME":
-        hint = f"write `{last} ~ {found}(...)` for a distribution, or `data {found}` for an input"
-    elif found.type in VALUE_STARTS:
-        hint = f"put an operator such as `*`{', or a comma,' if inside_brackets else ''} between them"
-    else:
-        hint = "a loop is written `for i in 1:N`, and an interval `in (low, high)`"
-        if "in" not in before and "for" not in before:
-            hint = STATEMENT_FORMS
-    return ModelError(message, span, hint)
+        return ModelError("comparisons cannot be chained", span, "write `a < b and b < c`")
+    if not after_value and found in KEYWORDS + OPERATOR_WORDS + CONSTANTS:
+        message = f"`{found}` is a reserved word, and cannot be used here"
+        return ModelError(message, span, "if it is a name, choose another")
+    if after_value and found == ":" and before[0] != "data":
+        message = "a range belongs in an index or after `for`"
+        return ModelError(message, span, "for a vector, write `[k for k in 1:K]`")
+    return ModelError(
+        f"`{found}` cannot follow `{last}`", span, _likely_meant(before, found, inside_brackets)
+    )
+
+
+def _likely_meant(before: list[Token], found: Token, inside_brackets: bool) -> str:
+    last = before[-1]
+    if before[0] == "data":
+        return "write `data y[N], county[N] in J, s`; the values come from a file or from `--data n=10`"
+    if found == "'" or (found.type == "TEXT" and last.type == "QUOTE"):
+        return 'put labels in double quotes: `"low"`'
+    if last.type not in VALUE_ENDS:
+        return "a name, a number or a bracket belongs here"
+    if found in PLACE_OF:
+        return PLACE_OF[found]
+    if not inside_brackets and "~" in before and ("via" in before or "for" in before):
+        return "after the distribution come constraints, then `via`, then `for`"
+    if not inside_brackets and "~" not in before and found in ("in", "via"):
+        return f"`{found}` belongs after a distribution, as in `x ~ Flat() in (0, 1) via probit`"
+    if len(before) == 1 and found.type == "NAME":
+        return f"write `{last} ~ {found}(...)` for a distribution, or `data {found}` for an input"
+    if found.type in VALUE_STARTS:
+        return f"put an operator such as `*`{', or a comma,' if inside_brackets else ''} between them"
+    if "in" in before or "for" in before:
+        return "a loop is written `for i in 1:N`, and an interval `in (low, high)`"
+    return STATEMENT_FORMS

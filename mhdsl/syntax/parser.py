@@ -14,6 +14,7 @@ from mhdsl.syntax.grammar import lark_parser
 
 MAX_CHARACTERS = 200_000
 MAX_NESTING = 60
+NESTING = {"(": 1, "[": 1, ")": -1, "]": -1}
 TOO_DEEP = f"this is nested more than {MAX_NESTING} levels deep"
 NAME_THE_PARTS = "name its parts on lines of their own, as in `part = ...`"
 
@@ -70,7 +71,7 @@ def _tokens(source: Source) -> Iterator[Token]:
     """The tokens, without the line breaks that fall inside brackets."""
     depth = 0
     for token in lark_parser().lex(source.text):
-        depth += (token in mistakes.OPENING) - (token in mistakes.CLOSING)
+        depth += NESTING.get(token, 0)
         if depth > MAX_NESTING:
             raise ModelError(TOO_DEEP, mistakes.span_of(source, token), NAME_THE_PARTS)
         if token.type == "NAME":
@@ -94,5 +95,5 @@ def _check_nesting(source: Source, parsed: Tree[Token]) -> None:
         node, depth = pending.pop()
         if depth > MAX_NESTING:
             raise ModelError(TOO_DEEP, Span(source, node.meta.start_pos, node.meta.end_pos), NAME_THE_PARTS)
-        below = depth + (node.data != "parenthesised")
+        below = depth if node.data == "parenthesised" else depth + 1
         pending.extend((child, below) for child in node.children if isinstance(child, Tree))

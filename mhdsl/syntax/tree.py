@@ -7,6 +7,11 @@ from fractions import Fraction
 
 from mhdsl.errors import Span
 
+# The reserved words.
+KEYWORDS = ("data", "def", "factor", "propose", "for", "in", "if", "via")
+OPERATOR_WORDS = ("and", "or", "not")
+CONSTANTS = ("pi", "inf")
+
 
 @dataclass(frozen=True)
 class Node:
@@ -25,7 +30,7 @@ class Text(Node):
 
 @dataclass(frozen=True)
 class Constant(Node):
-    name: str  # "pi" or "inf"
+    name: str  # one of CONSTANTS
 
 
 @dataclass(frozen=True)

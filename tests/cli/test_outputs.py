@@ -88,3 +88,15 @@ def test_a_private_file_stays_private(mhdsl, folder):
     (folder / "draws.csv").touch(0o600)
     assert mhdsl(f"{SAMPLE} --out draws.csv").status == 0
     assert (folder / "draws.csv").stat().st_mode & 0o777 == 0o600
+
+
+def test_standard_output_on_a_full_disk(mhdsl, monkeypatch):
+    def write(text):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.stdout.write", write)
+        outcome = mhdsl(f"{SAMPLE} --out fit.nc")
+    assert outcome.status == 2
+    assert "error: cannot write to standard output: No space" in outcome.err
+    assert load_fit("fit.nc").ok
