@@ -14,6 +14,7 @@ from mhdsl.codegen.compiled import CompiledModel, Module
 from mhdsl.codegen.module import generate
 from mhdsl.model.checked import CheckedModel
 from mhdsl.passes.collapse import collapse
+from mhdsl.passes.domains import check_domains
 from mhdsl.passes.flatten import Program, flatten
 from mhdsl.passes.inline import inline
 from mhdsl.passes.joint import Joint, reparameterise
@@ -28,6 +29,7 @@ STAGES = {
     "recentre": "recentred",
     "inline": "inlined",
     "marginalise": "marginalised",
+    "domains": "guarded",
     "flatten": "flattened",
     "collapse": "collapsed",
     "lower": "lowered",
@@ -63,9 +65,14 @@ class Pipeline:
         return marginalise(self.inlined)
 
     @cached_property
+    def guarded(self) -> Joint:
+        """Values outside a domain, which give a density of zero, are told apart from failed arithmetic."""
+        return check_domains(self.marginalised)
+
+    @cached_property
     def flattened(self) -> Program:
         """From here on the data is needed. Every loop runs from 1 to a known length, and unused steps go."""
-        return flatten(self.marginalised, self.outline.shown)
+        return flatten(self.guarded, self.outline.shown)
 
     @cached_property
     def collapsed(self) -> Program:

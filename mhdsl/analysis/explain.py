@@ -1,32 +1,85 @@
-"""Why a density is not finite at a point."""
+"""Why a density is not finite at a point. The evaluator holds one draw of every coordinate and parameter."""
 
 from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
 
 import numpy as np
 
 from mhdsl.errors import Error, ModelError
 from mhdsl.ir.evaluator import Evaluator
-from mhdsl.model.blame import Blame, first_row
+from mhdsl.ir.grid import Grid
+from mhdsl.ir.indexed import symbols_of
+from mhdsl.ir.operations import Operation
+from mhdsl.ir.reads import visits
+from mhdsl.ir.steps import Step
+from mhdsl.model.blame import MOST_LISTED, Blame, first_row
 from mhdsl.model.scope import located
 from mhdsl.passes.joint import Joint, Term
 
 HINT = "check the constraints of the parameters that it reads, or give `initial` values"
+AGAINST_OVERFLOW = "rescale it, or work in logs, as `logsumexp`, `softplus` and `inv_logit` do"
+SINGULAR = "a matrix is singular to rounding"
+NEARLY_SINGULAR = 1e12  # a condition number
 
 
-def explain(joint: Joint, evaluator: Evaluator, opening: str) -> Error:
-    """The evaluator holds one draw of every coordinate and parameter."""
-    blame = Blame(joint.model, evaluator)
+def explain_start(joint: Joint, evaluator: Evaluator) -> Error:
+    opening, blame = "no start with a finite density was found", Blame(joint.model, evaluator)
+    for part, node in _nearly_singular(joint, evaluator):
+        return ModelError(f"{opening}: {SINGULAR}", part.span, node.cure)
     for term in joint.terms:
-        grid = evaluator.grid(term.rows).for_draws(1)
-        wrong = ~np.isfinite(evaluator.at(term.body, grid))
-        if grid.size and np.any(wrong):
-            row = first_row(grid, wrong)
+        if (row := _first_not_finite(term, evaluator)) is not None:
             value = blame.value(term.body, row).replace("nan", "undefined")
             cause = (
                 _broken_requirement(blame, term) or f"its log density is {value}{blame.where(term.body, row)}"
             )
             return ModelError(f"{opening}: {cause}", term.span, HINT)
     return ModelError(f"{opening}: the density or its gradient overflows", hint="rescale the data")
+
+
+def explain_failure(joint: Joint, evaluator: Evaluator) -> str:
+    """A problem for the verdict, which names the statement and the cure."""
+    singular = ((part, SINGULAR, node.cure) for part, node in _nearly_singular(joint, evaluator))
+    overflowing = (part for part in _parts(joint) if _first_not_finite(part, evaluator) is not None)
+    part, cause, cure = next(singular, None) or (next(overflowing, None), "it overflows", AGAINST_OVERFLOW)
+    place = ""
+    if part is not None and part.span is not None:
+        place = f" in line {part.span.line}, `{textwrap.shorten(part.span.text, 80, placeholder=' ...')}`"
+        read = joint.ancestors([part.body])
+        scalars = (site.variable for site in joint.model.priors if not site.variable.shape)
+        values = [f"`{v.name}` = {evaluator.array(v.symbol)[0]:.4g}" for v in scalars if v.symbol in read]
+        cause += f" at {', '.join(values[:MOST_LISTED])}" if values else ""
+    return (
+        f"The arithmetic fails{place}: {cause}. That is next to the draws, so part of the posterior is "
+        f"cut off and the estimates may be wrong. {cure[0].upper()}{cure[1:]}."
+    )
+
+
+def _parts(joint: Joint) -> list[Step | Term]:
+    """What the density computes: the user's named expressions, then the terms."""
+    needed = joint.ancestors(term.body for term in joint.terms)
+    own = {step.array for block in joint.blocks for step in block.steps}
+    return [*(step for step in joint.steps if step.array in needed - own), *joint.terms]
+
+
+def _first_not_finite(part: Step | Term, evaluator: Evaluator) -> Grid | None:
+    grid = evaluator.grid(part.rows).for_draws(1)
+    values = evaluator.at(part.body, grid)
+    wrong = ~np.isfinite(values) if isinstance(part, Term) else ~(values < np.inf)
+    return first_row(grid, wrong) if grid.size and np.any(wrong) else None
+
+
+def _nearly_singular(joint: Joint, evaluator: Evaluator) -> Iterator[tuple[Step | Term, Operation]]:
+    """NumPy rounds otherwise than the compiled code does, so it may get past the matrix that failed there."""
+    for part in _parts(joint):
+        grid = evaluator.grid(part.rows).for_draws(1)
+        for node, inner, *_ in visits(part.body, grid, evaluator, symbols_of(part.body)):
+            if isinstance(node, Operation) and node.cure and not np.any(evaluator.at(node.outside(), inner)):
+                matrices = evaluator.operand(node.operands[0], inner)
+                finite = matrices[np.isfinite(matrices).all((-1, -2))]
+                if finite.size and np.linalg.cond(finite).max() > NEARLY_SINGULAR:
+                    yield part, node
 
 
 def _broken_requirement(blame: Blame, term: Term) -> str | None:

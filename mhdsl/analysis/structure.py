@@ -29,7 +29,7 @@ from mhdsl.ir.indexed import (
     array_and_indices,
     symbols_of,
 )
-from mhdsl.ir.operations import LowerSolve, Solve
+from mhdsl.ir.operations import Operation
 from mhdsl.ir.stable import stabilise
 from mhdsl.ir.steps import Loop, Rows
 from mhdsl.passes.joint import Joint
@@ -134,8 +134,9 @@ class Structure:
             return sum(degrees)
         if node.is_Pow and node.exp.is_Integer and node.exp > 0:
             return degrees[0] * int(node.exp)
-        is_solve = isinstance(node, Solve | LowerSolve) and not degrees[0]
-        is_linear = node.is_Add or isinstance(node, Total | Operand) or self.is_choice(node) or is_solve
+        if isinstance(node, Operation) and node.linear_in is not None:
+            return degrees[node.linear_in] if sum(degrees) == degrees[node.linear_in] else math.inf
+        is_linear = node.is_Add or isinstance(node, Total | Operand) or self.is_choice(node)
         return max(degrees) if is_linear else math.inf
 
     def range(self, node: Expr, rows: Rows) -> Range:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from sympy import Expr, S, Symbol
 
 from mhdsl.codegen.memory import Memory
-from mhdsl.codegen.printer import Printer, kernel_named
+from mhdsl.codegen.printer import Printer
 from mhdsl.errors import ModelError
 from mhdsl.functions.root import Root
 from mhdsl.ir.indexed import Element, Total, array_and_indices, symbols_of
@@ -17,6 +18,7 @@ from mhdsl.ir.operations import Operation
 from mhdsl.ir.schedule import Group
 from mhdsl.ir.steps import Loop, Step
 from mhdsl.numerics.choices import midway
+from mhdsl.numerics.matrices import nonzero
 from mhdsl.passes.differentiate import Tape, local
 from mhdsl.passes.workspace import Loops, row_count
 
@@ -218,28 +220,30 @@ class LoopWriter:
         return counted(turn.symbol.name, turn.high, lines, backwards)
 
     def _call(self, step: Step, backwards: bool) -> Lines:
-        node, memory = step.body, self.memory
+        """See `Operation` for the order of the arguments."""
+        node, memory, call = step.body, self.memory, self.printer.call
         batch = step.rows.loops[: len(step.rows.loops) - len(node.shape)]
 
-        def start(read: Expr, rank: int) -> str:
+        def pointer(read: Expr, rank: int, shift: int = 0) -> str:
             array, indices = array_and_indices(read)
-            return memory.address(array, indices[: len(indices) - rank], batch, memory.place(array).offset)
+            offset = memory.place(array).offset + shift
+            return f"scratch[{memory.address(array, indices[: len(indices) - rank], batch, offset)}:]"
 
-        operands = [start(operand.args[0], len(operand.shape)) for operand in node.operands]
-        first, last = node.operands[0].shape, node.operands[-1].shape
-        sizes = tuple(map(int, (*first, last[0] if len(last) == 3 else last[-1])))
-        kernel = kernel_named(f"{node.kernel}_adjoint" if backwards else node.kernel)
-        self.cost += row_count(batch) * (
-            5 * sizes[0] * sizes[1] + 0.1 * float(np.prod(sizes)) * (1 + backwards)
-        )
-        arguments = [
-            "scratch",
-            *(operands * 2)[:2],
-            start(step.left, len(node.shape)),
-            memory.adjoint_shift,
-            *sizes,
-        ]
-        return self._nest(batch, ([], [self.printer.call(kernel, *map(str, arguments))], []), False)
+        arrays = [(operand.args[0], len(operand.shape)) for operand in node.operands]
+        moving = [*arrays[: len(node.takes)], (step.left, len(node.shape))]
+        values = [pointer(*array) for array in (*moving, *arrays[len(node.takes) :])]
+        lengths = [int(length) for length in node.lengths.values()]
+        if not backwards:
+            lines = [call(node.kernel, *values, *map(str, lengths))]
+        elif node.adjoint is None:
+            return []
+        else:
+            adjoints = [pointer(*array, memory.adjoint_shift) for array in moving]
+            # A result that nothing used may be NaN, and must not spoil the gradient.
+            used = call(nonzero, adjoints[-1], str(math.prod(node.shape)))
+            lines = [f"if {used} > 0:", f"    {call(node.adjoint, *values, *adjoints, *map(str, lengths))}"]
+        self.cost += row_count(batch) * node.cost(*lengths)
+        return self._nest(batch, ([], lines, []), False)
 
 
 def _is_steady(read: Expr, loops: Loops, recurring: frozenset[Symbol]) -> bool:

@@ -36,7 +36,8 @@ class FunctionWriter:
         bodies = [term.body for term in terms]
         shown, differentiated = self._feeding(steps, values), self._feeding(steps, bodies)
         probed = self._feeding(steps, [read for p in probes for read in (p.value, p.location, p.scale)])
-        live = shown | differentiated | probed
+        judged = self._feeding(steps, filter(None, [self.program.outside]))
+        live = shown | differentiated | probed | judged
         groups = schedule([step for step in steps if step.array in live], self.workspace.evaluator)
         written = [step for group in groups for step in group.steps]
         cleared = self._allocate([*values, self.probed], written, bodies)
@@ -56,7 +57,10 @@ class FunctionWriter:
             *forwards(differentiated - shared),
         ]
         lines += definitions.run([[_comment(term, "terms"), *self._term(term, gradient)] for term in terms])
-        lines += ["if total != total:", "    return -math.inf"]
+        cost = self.writer.cost
+        judging = [*forwards(judged - differentiated), *self._undefined()]
+        lines += ["if not total < math.inf:", *indented(judging)]
+        self.writer.cost = cost
         if gradient:
             lines += [f"if mode == {DENSITY}:", "    return total"]
             ordered = sorted(groups, key=lambda group: group.steps[0].array not in shared)
@@ -74,6 +78,13 @@ class FunctionWriter:
             ]
             self.writer.cost = cost
         return [*definitions.lines, *function(name, [*lines, "return total"])]
+
+    def _undefined(self) -> Lines:
+        """Zero if a value is outside its domain. Otherwise the arithmetic has failed."""
+        outside = self.program.outside
+        if outside not in self.memory.places:
+            return ["return math.nan"]
+        return [f"if {self.memory.value(outside, ())} > 0.0:", "    return -math.inf", "return math.nan"]
 
     def _copy(self, probes: Sequence[Probe]) -> Lines:
         """Every prior's values, then their adjoints, their locations and their scales."""

@@ -11,7 +11,6 @@ import sympy
 from sympy import Expr, Mul, S, Symbol, log, oo
 
 from mhdsl.derivation.gradient import Shares, gathered
-from mhdsl.derivation.nodes import CholeskySlope
 from mhdsl.derivation.plain import wall_condition
 from mhdsl.derivation.tidy import tidy
 from mhdsl.functions import Magnitude
@@ -27,6 +26,7 @@ from mhdsl.ir.indexed import (
     size_of,
     symbols_of,
 )
+from mhdsl.ir.operations.cholesky import CholeskySlope
 from mhdsl.ir.stable import stabilise
 from mhdsl.ir.steps import Rows
 from mhdsl.model.checked import SampleSite

@@ -256,8 +256,10 @@ class Exact:
         if isinstance(node, Forward):
             if size[0] * math.log(size[1]) > math.log(MOST_OPERATIONS / 100):
                 raise TooLarge(f"{MOST_OPERATIONS // 100} paths of a Markov chain")
-        elif size[0] > LARGEST_MATRIX:
+        elif len(size) == 2 and size[0] > LARGEST_MATRIX:
             raise TooLarge(f"{LARGEST_MATRIX} rows in a matrix that is factored")
+        if not self._evaluator.is_fixed(node.operands[0]):
+            self._spend(size[0] ** 2)
         return node.exactly(*(self._nested(operand, row) for operand in node.operands))
 
     def _nested(self, operand: Operand, row: Row, axis: int = 0) -> Any:

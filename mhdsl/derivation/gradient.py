@@ -12,18 +12,16 @@ from typing import NamedTuple
 import sympy
 from sympy import Add, Expr, Mul, S, Symbol, exp, log
 
-from mhdsl.derivation.nodes import CholeskySlope, LogDeterminant, Quadratic
 from mhdsl.derivation.tidy import FEW, summed, tidy
 from mhdsl.functions import LogAddExp, LogSubtractExp, Magnitude
 from mhdsl.functions.primitive import Equal, LessEqual, Where
 from mhdsl.functions.root import Root
-from mhdsl.ir.array import Shape, identity
+from mhdsl.ir.array import Shape
 from mhdsl.ir.indexed import (
     MEMO_SIZE,
     Choose,
     Element,
     LogSumExp,
-    Operand,
     Prod,
     Reduction,
     Total,
@@ -31,7 +29,7 @@ from mhdsl.ir.indexed import (
     new_index,
     symbols_of,
 )
-from mhdsl.ir.operations import Cholesky, LowerSolve, Operation, Solve
+from mhdsl.ir.operations import Operation
 from mhdsl.ir.steps import Loop, Rows, Step
 
 
@@ -79,7 +77,8 @@ class Shares:
         elif isinstance(node, Reduction):
             self._reduction(node, rows, weight)
         elif isinstance(node, Operation):
-            self._operation(node, rows, weight)
+            for element, own, slope in node.partials():
+                self.add(element, rows.within(*own.loops).where(own.condition), weight * slope)
         elif isinstance(node, Root):
             level, increasing, unknown = node.args[:3]
             slope = increasing.diff(unknown).xreplace({unknown: node})
@@ -104,30 +103,6 @@ class Shares:
         elif not isinstance(node, Total):
             rows = rows.where(Equal(body, node))
         self.add(body, rows, weight)
-
-    def _operation(self, node: Operation, rows: Rows, weight: Expr) -> None:
-        matrix, size = node.operands[0], node.operands[0].shape[0]
-        a, b = new_index("m"), new_index("n")
-        column, square = (rows.within(*(Loop(k, S.One, size) for k in at)) for at in ([a], [a, b]))
-        if isinstance(node, Cholesky):
-            self.add(matrix.at(a, b), square, weight * CholeskySlope(matrix, *node.indices, a, b))
-        elif isinstance(node, LogDeterminant):
-            self.add(matrix.at(a, b), square, weight * Solve(matrix, _identity(size), b, a))
-        elif isinstance(node, Quadratic):
-            first, second = (Solve(*node.operands, k, 1) for k in (a, b))
-            self.add(node.operands[1].at(a, S.One), column, 2 * weight * first)
-            self.add(matrix.at(a, b), square, -weight * first * second)
-        else:  # d(A⁻¹B) = A⁻¹ (dB - dA A⁻¹B)
-            i, j = node.indices
-            weight *= node.func(matrix, _identity(size), i, a)
-            self.add(node.operands[1].at(a, j), column, weight)
-            square = square.where(LessEqual(b, a)) if isinstance(node, LowerSolve) else square
-            self.add(matrix.at(a, b), square, -weight * node.func(*node.operands, b, j))
-
-
-@lru_cache(MEMO_SIZE)
-def _identity(size: Expr) -> Operand:
-    return identity(size).operand()
 
 
 def _blended(node: Expr) -> list[Expr]:

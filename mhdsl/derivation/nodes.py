@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import sympy
-from sympy import Expr, Symbol
+from sympy import Expr, S, Symbol
 
 from mhdsl.ir.indexed import Node
-from mhdsl.ir.operations import Cholesky, Operation
+from mhdsl.ir.operations import OPERATIONS, Operation, Solve
+from mhdsl.ir.operations.logdet import LogAbsDeterminant
+from mhdsl.ir.operations.record import Partial, each_element
+from mhdsl.ir.steps import Rows
 
 
-class LogDeterminant(Operation):
-    on_arrays = staticmethod(lambda matrix: np.linalg.slogdet(matrix)[1])
+class LogDeterminant(LogAbsDeterminant):
+    """Of a matrix that is positive definite."""
 
 
 class Quadratic(Operation):
@@ -21,16 +24,12 @@ class Quadratic(Operation):
 
     on_arrays = staticmethod(lambda matrix, v: (v * np.linalg.solve(matrix, v)).sum((-1, -2)))
 
-
-class CholeskySlope(Operation):
-    """`CholeskySlope(A, i, j, a, b)` is ∂chol(A)[i, j] / ∂A[a, b], for changes that keep A symmetric."""
-
-    @staticmethod
-    def on_arrays(*operands: Any) -> Any:
-        factor = Cholesky.on_arrays(*operands)
-        inverse, size = np.linalg.inv(factor), factor.shape[-1]
-        lower = np.tri(size) - np.eye(size) / 2
-        return np.einsum("...im,mj,...ma,...jb->...ijab", factor, lower, inverse, inverse)
+    def partials(self) -> Iterator[Partial]:
+        matrix, column = self.operands
+        (a, b), square = each_element(*matrix.shape)
+        first, second = (Solve(matrix, column, k, 1) for k in (a, b))
+        yield Partial(column.at(a, S.One), Rows(square.loops[:1]), 2 * first)
+        yield Partial(matrix.at(a, b), square, -first * second)
 
 
 class Named(Node):
@@ -89,7 +88,7 @@ GLOSSARY = {
     "SkewCdf": "SkewCdf(z, shape) is the standard skew-normal distribution function",
     "BetaBinomialCdf": "BetaBinomialCdf(k, n, a, b) is the probability of at most k successes",
     "Arc": "Arc(c, a, b) is the integral of exp(c cos t) from a to b",
-    "chol": "the lower-triangular Cholesky factor",
+    **{operation.notation: operation.meaning for operation in OPERATIONS if operation.meaning},
     "root": "the one solution of an equation with no closed form, found numerically",
     "[…]": "1 where the condition in the brackets holds, and 0 elsewhere",
     "∂₁": "the derivative with respect to a function's first argument (likewise for the others)",

@@ -18,7 +18,7 @@ from mhdsl.derivation.products import antilog, exponential
 from mhdsl.functions.logic import Floor, Present, is_condition
 from mhdsl.functions.primitive import Comparison, Equal, Less, Where
 from mhdsl.ir.indexed import Choose, Element, Operand, Reduction, symbols_of
-from mhdsl.ir.operations import Cholesky
+from mhdsl.ir.operations import Cholesky, Operation
 
 BREAK = "\n"  # a place where a line may be broken
 
@@ -125,6 +125,8 @@ class Printer:
             return f"{write.signs(f'∂{which}log')} {call}", Level.OPEN
         method = re.sub("(?=[A-Z])", "_", kind).lower() + "_node"
         special: Callable[..., Piece] | None = getattr(self, method, None)
+        if special is None and isinstance(node, Operation):
+            return self._operation(node)
         return special(*node.args) if special else self._call(_FUNCTIONS.get(kind, kind), node.args)
 
     def _read(self, array: Symbol, *indices: Expr) -> Piece:
@@ -299,13 +301,15 @@ class Printer:
     def _inverse(self, matrix: Operand) -> str:
         return self.notation.power(self(matrix, Level.ATOM), "-1", True)
 
-    def _cholesky_node(self, matrix: Operand, *at: Expr) -> Piece:
-        return self.notation.element(self._call("chol", [matrix])[0], list(map(self, at))), Level.ATOM
+    def _operation(self, node: Operation) -> Piece:
+        whole = self._call(*node.printed())[0]
+        at = [self(index) for index, length in zip(node.indices, node.shape, strict=True) if length != 1]
+        return self.notation.element(whole, at) if at else whole, Level.ATOM
 
     def _cholesky_slope_node(self, matrix: Operand, *at: Expr) -> Piece:
         entry = self.notation.element(self(matrix, Level.ATOM), list(map(self, at[2:])))
         d = self.notation.signs("∂")
-        return self.notation.fraction(d + self._cholesky_node(matrix, *at[:2])[0], d + entry), Level.QUOTIENT
+        return self.notation.fraction(d + self(Cholesky(matrix, *at[:2])), d + entry), Level.QUOTIENT
 
     def _solve_node(self, matrix: Operand, right: Operand, *at: Expr) -> Piece:
         write, known = self.notation, self(right, Level.ATOM)

@@ -9,8 +9,8 @@ from sympy import Expr, S, log, pi
 
 from mhdsl.distributions.base import POSITIVE, Argument, Domain, Family, register
 from mhdsl.functions import Log1p, LogGamma
-from mhdsl.ir.array import Array, Gram, Inverse, cholesky, log_diagonal, over, solve, sum_of_squares
-from mhdsl.ir.operations import Cholesky, LowerSolve
+from mhdsl.ir.array import Array, Gram, log_diagonal, over, sum_of_squares
+from mhdsl.ir.operations import Cholesky, Inverse, LowerSolve
 
 COVARIANCE = Domain("a finite number", structure="covariance")
 Generator = np.random.Generator
@@ -23,7 +23,7 @@ def _matrix(name: str) -> Argument:
 def _log_determinant(matrix: Array) -> Expr:
     if isinstance(matrix, Inverse):
         return -_log_determinant(matrix.matrix)
-    return 2 * log_diagonal(cholesky(matrix))
+    return 2 * log_diagonal(Cholesky.of(matrix))
 
 
 def _distance(x: Array, centre: Array, matrix: Array) -> Expr:
@@ -31,7 +31,7 @@ def _distance(x: Array, centre: Array, matrix: Array) -> Expr:
     gap, size = Array(x.shape, lambda k: x.at(k) - centre.at(k)), x.shape[0]
     if isinstance(matrix, Inverse):
         return over(size, lambda i: gap.at(i) * over(size, lambda j: matrix.matrix.at(i, j) * gap.at(j)))
-    return sum_of_squares(solve(LowerSolve, cholesky(matrix), gap))
+    return sum_of_squares(LowerSolve.of(Cholesky.of(matrix), gap))
 
 
 def _normal(x: Array, mean: Array, covariance: Array) -> Expr:
@@ -67,7 +67,7 @@ def _wishart_kernel(df: Expr, top: Array, bottom: Array) -> Expr:
     """log of |B⁻¹T|^(df/2) exp(-tr(B⁻¹T)/2) / (2^(df K/2) Γ_K(df/2))."""
     size = top.shape[0]
     log_gamma = size * (size - 1) * log(pi) / 4 + over(size, lambda k: LogGamma((df + 1 - k) / 2))
-    trace = sum_of_squares(solve(LowerSolve, cholesky(bottom), cholesky(top)))
+    trace = sum_of_squares(LowerSolve.of(Cholesky.of(bottom), Cholesky.of(top)))
     return df / 2 * (_log_determinant(top) - _log_determinant(bottom) - size * log(2)) - trace / 2 - log_gamma
 
 

@@ -10,7 +10,6 @@ from sympy import Expr, S
 
 from mhdsl.functions.primitive import Equal, Where
 from mhdsl.ir.indexed import Operand, Reduction, Total, new_index
-from mhdsl.ir.operations import Cholesky, Operation, Solve
 
 Shape = tuple[Expr, ...]
 
@@ -51,14 +50,6 @@ class Gram(Array):
         self.factor = factor
 
 
-class Inverse(Array):
-    """The inverse of a matrix, which remembers the matrix."""
-
-    def __init__(self, matrix: Array) -> None:
-        super().__init__(matrix.shape, solve(Solve, matrix, identity(matrix.shape[0])).at)
-        self.matrix = matrix
-
-
 def scalar(value: Expr) -> Array:
     return Array((), lambda: value)
 
@@ -88,21 +79,6 @@ def product(left: Array, right: Array) -> Array:
             left.at(*at[:split], inner) * right.at(inner, *at[split:]), inner, 1, right.shape[0]
         ),
     )
-
-
-def cholesky(matrix: Array) -> Array:
-    if isinstance(matrix, Gram):
-        return matrix.factor
-    if isinstance(matrix, Diagonal):
-        return Diagonal(matrix.entries.map(sympy.sqrt))
-    operand = matrix.operand()
-    return Array(matrix.shape, lambda i, j: Cholesky(operand, i, j))
-
-
-def solve(operation: type[Operation], matrix: Array, right: Array) -> Array:
-    columns = right if right.rank == 2 else Array((*right.shape, S.One), lambda i, _: right.at(i))
-    operands = matrix.operand(), columns.operand()
-    return Array(right.shape, lambda i, j=S.One: operation(*operands, i, j))
 
 
 def identity(size: Expr) -> Array:

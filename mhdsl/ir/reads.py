@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Read(NamedTuple):
-    node: Expr  # a Symbol, an Element or a Choose
+    node: Expr
     grid: Grid  # the statement's grid, with a first axis for each sum around the read
     active: Any  # broadcasts to the grid
     certain: bool  # false if a condition on unknowns may prevent it
@@ -32,16 +32,29 @@ def reads(
     unknown: Set[Symbol] = frozenset(),
     active: Any = np.True_,
 ) -> Iterator[Read]:
-    """Reads that involve the wanted symbols. A condition on the `unknown` ones could go either way."""
+    """The visits to a Symbol, an Element or a Choose."""
+    found = visits(expression, grid, evaluator, wanted, unknown, active)
+    return (visit for visit in found if isinstance(visit.node, Symbol | Element | Choose))
+
+
+def visits(
+    expression: Expr,
+    grid: Grid,
+    evaluator: Evaluator,
+    wanted: Set[Symbol],
+    unknown: Set[Symbol] = frozenset(),
+    active: Any = np.True_,
+) -> Iterator[Read]:
+    """Parts that involve the wanted symbols. A condition on the `unknown` ones could go either way."""
 
     def visit(node: Expr, grid: Grid, active: Any, certain: bool, seen: set[Expr]) -> Iterator[Read]:
         if node in seen or symbols_of(node).isdisjoint(wanted) or isinstance(node, Present):
             return
         seen.add(node)
+        yield Read(node, grid, active, certain)
         parts = node.args
-        if node.is_Symbol or isinstance(node, Element | Choose):
-            yield Read(node, grid, active, certain)
-            parts = parts[1:] if isinstance(node, Element) else parts
+        if isinstance(node, Element):
+            parts = parts[1:]
         elif isinstance(node, Where):
             decided = evaluator.is_fixed(parts[0]) and unknown.isdisjoint(symbols_of(parts[0]))
             chosen = evaluator.at(parts[0], grid) != 0 if decided else np.True_

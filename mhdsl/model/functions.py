@@ -13,13 +13,13 @@ from mhdsl.functions import Erf, Expm1, Log1p, LogAddExp, LogGamma, Phi, Probit,
 from mhdsl.functions.logic import Floor, Larger, Smaller
 from mhdsl.functions.primitive import Less, LessEqual, Where
 from mhdsl.ir import array as arrays
-from mhdsl.ir.array import Array, Diagonal, Inverse, over
+from mhdsl.ir.array import Array, Diagonal, over
 from mhdsl.ir.indexed import Largest, LogSumExp, Prod, Reduction, Smallest, Total, new_index
-from mhdsl.ir.operations import Solve
 from mhdsl.model.distribution_calls import distributions_of, is_distribution
 from mhdsl.model.distributions import Distribution
 from mhdsl.model.expressions import Elaborator, checked, truth
 from mhdsl.model.hints import function_hint
+from mhdsl.model.operations import RECORDS, apply_operation, require_rank
 from mhdsl.model.scope import Locals
 from mhdsl.syntax import tree
 
@@ -105,13 +105,9 @@ OF_ARRAYS: dict[str, tuple[tuple[tuple[int | str, ...], ...], Callable[..., Arra
     "cumsum": (((1,),), _cumsum),
     "diag": (((1, "square"),), _diag),
     "transpose": (((2,),), arrays.transpose),
-    "cholesky": ((("square",),), arrays.cholesky),
-    "inverse": ((("square",),), Inverse),
-    "solve": ((("square",), (1, 2)), lambda matrix, right: arrays.solve(Solve, matrix, right)),
     "concat": ((), _concat),
 }
-NAMES = frozenset([*ELEMENTWISE, *REDUCTIONS, *OF_A_DISTRIBUTION, *OF_ARRAYS, *STATISTICS])
-_RANKS: dict[int | str, str] = {0: "a number", 1: "a vector", 2: "a matrix", "square": "a square matrix"}
+NAMES = frozenset([*ELEMENTWISE, *REDUCTIONS, *OF_A_DISTRIBUTION, *OF_ARRAYS, *STATISTICS, *RECORDS])
 
 
 def call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
@@ -140,6 +136,9 @@ def _call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
         return _of_a_distribution(elaborator, node, local)
     if name in OF_ARRAYS:
         return _of_arrays(elaborator, node, local)
+    if name in RECORDS:
+        _require_count(node, len(RECORDS[name].arguments()))
+        return apply_operation(elaborator, node, local)
     _require_count(node, 1)
     reduced = _reducer(elaborator, node, local)
     statistic: Callable[[Reduce], Expr] = STATISTICS.get(name, lambda r: r(REDUCTIONS[name], lambda x: x))
@@ -161,8 +160,9 @@ def _require_count(node: tree.Call, count: int) -> None:
     if len(node.arguments) != count:
         takes = f"{count} argument{'s' * (count != 1)}"
         name, given = node.function.name, len(node.arguments)
-        usage = {"where": "condition, a, b", "atan2": "y, x", "mod": "a, b", "solve": "A, b"}.get(name, "x")
+        usage = {"where": "condition, a, b", "atan2": "y, x", "mod": "a, b"}.get(name, "x")
         usage = "Normal(0, 1), x" if name in OF_A_DISTRIBUTION else usage
+        usage = ", ".join(RECORDS[name].arguments()) if name in RECORDS else usage
         raise ModelError(f"`{name}` takes {takes}, not {given}", node.span, f"write `{name}({usage})`")
 
 
@@ -234,22 +234,7 @@ def _of_arrays(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
     _require_count(node, len(ranks))
     values = [elaborator.value(argument, local) for argument in node.arguments]
     for value, allowed, argument in zip(values, ranks, node.arguments, strict=True):
-        if value.rank not in allowed and not (
-            "square" in allowed and value.rank == 2 and scope.same_length(*value.shape)
-        ):
-            wanted = " or ".join(_RANKS[rank] for rank in allowed)
-            hint = (
-                f"say which index with `for`, as in `{name}(X[i, :])`"
-                if value.rank > 1 and 1 in allowed
-                else None
-            )
-            raise ModelError(
-                f"`{name}` takes {wanted}, but this {scope.describe(value.shape)}", argument.span, hint
-            )
-    if name == "solve":
-        scope.common_shape(
-            [(value.shape[:1], a.span) for value, a in zip(values, node.arguments, strict=True)]
-        )
+        require_rank(scope, name, value, allowed, argument.span)
     return function(*values)
 
 

@@ -62,7 +62,8 @@ def collapse(program: Program) -> Program:
         collapser = Collapser(program.workspace, step)
         with located(step.span):
             found = collapser.steps()
-        if collapser.methods and step.span is not None and not isinstance(step.body, Where):
+        is_guard = isinstance(step.body, Where) or step.array.is_integer
+        if collapser.methods and step.span is not None and not is_guard:
             methods = " and ".join(dict.fromkeys(collapser.methods))
             sentences.append(f"Line {step.span.line}: {collapser.count:,} terms are computed from {methods}.")
         return found

@@ -47,6 +47,7 @@ class Program:
     terms: tuple[Step, ...]  # each adds to TOTAL
     outputs: dict[str, Symbol]  # by the names of the quantities
     probes: tuple[Probe, ...]
+    outside: Symbol | None  # as in Joint
     collapses: tuple[str, ...] = ()  # a sentence for each statement that was collapsed
 
 
@@ -55,12 +56,14 @@ def flatten(joint: Joint, shown: Mapping[str, Shown], workspace: Workspace | Non
     flat = _Flattener(workspace or Workspace(joint.evaluator), joint.blocks)
     outputs = {name: flat.output(*what) for name, what in shown.items()}
     probes = tuple(filter(None, map(flat.probe, joint.recentred)))
-    reads = [*outputs.values(), *(probe.value for probe in probes)]
+    reads = [*outputs.values(), *(probe.value for probe in probes), *filter(None, [joint.outside])]
     needed = joint.ancestors([*reads, *(term.body for term in joint.terms), *(c.body for c in flat.copies)])
     loads = [step for step in flat.loads if step.array in needed]
     own = flat.rectangular(step for step in joint.steps if step.array in needed)
     steps, terms = (*loads, *own, *flat.copies), flat.rectangular(_by_statement(joint.terms))
-    return Program(flat.workspace, flat.size, flat.inputs, steps, tuple(terms), outputs, probes)
+    return Program(
+        flat.workspace, flat.size, flat.inputs, steps, tuple(terms), outputs, probes, joint.outside
+    )
 
 
 def _by_statement(terms: Sequence[Term]) -> list[Step]:

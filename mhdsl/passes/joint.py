@@ -72,6 +72,7 @@ class Joint:
     stored: frozenset[Symbol] = frozenset()  # arrays that are read, and never replaced by their bodies
     summed: tuple[Summed, ...] = ()
     recentred: tuple[Recentred, ...] = ()
+    outside: Symbol | None = None  # positive where a total of NaN stands for a density of zero
 
     @cached_property
     def evaluator(self) -> Evaluator:

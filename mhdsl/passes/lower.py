@@ -350,14 +350,15 @@ class Lowering:
         for operand in whole.args:
             used = tuple(loop for loop in outer if loop.symbol in symbols_of(operand))
             axes = self.workspace.loops(*map(self.evaluator.integer, operand.shape), depth=len(outer))
-            array = self._array(operand.at(*Rows(axes).indices), used + axes)
-            sizes = (part for loop in axes for part in (loop.symbol, loop.high))
-            operands.append(Operand(Element(array, *Rows(used + axes).indices), *sizes))
+            operands.append(_whole(self._array(operand.at(*Rows(axes).indices), used + axes), used, axes))
         call = node.func(*operands, evaluate=False)
         if (call, outer) not in self._arrays:
+            for shape in call.work:  # each call has its own, which no step writes
+                axes = self.workspace.loops(*(int(call.lengths[k]) for k in shape), depth=len(outer))
+                operands.append(_whole(self.workspace.temporary([k.high for k in outer + axes]), outer, axes))
             own = self.workspace.loops(*lengths, *map(int, call.shape))
             self._arrays[call, outer] = self.workspace.temporary([loop.high for loop in own])
-            self._emit(self._arrays[call, outer], own, call)
+            self._emit(self._arrays[call, outer], own, node.func(*operands, evaluate=False))
         indices = (self._index(index, loops) for index in node.indices)
         return Element(self._arrays[call, outer], *Rows(batch).indices, *indices)
 
@@ -370,6 +371,12 @@ class Lowering:
             return part.func(*map(visit, part.args)) if part.args else part
 
         return Root(*map(visit, node.args), evaluate=False)
+
+
+def _whole(array: Symbol, batch: Loops, axes: Loops) -> Operand:
+    """The last axes of an array, as an operand."""
+    sizes = (part for loop in axes for part in (loop.symbol, loop.high))
+    return Operand(Element(array, *Rows(batch + axes).indices), *sizes)
 
 
 def _by_logarithms(factors: tuple[Expr, ...], power: Expr) -> Expr:

@@ -15,7 +15,7 @@ from sympy import Expr, Mul, S, Symbol
 
 from mhdsl.functions.primitive import Equal
 from mhdsl.ir.indexed import Choose, Operand, Total, symbols_of
-from mhdsl.ir.operations import LowerSolve, Solve
+from mhdsl.ir.operations import Operation
 from mhdsl.ir.steps import Loop
 
 MOST_EXPANDED = 64  # terms, when a product of sums is multiplied out
@@ -62,12 +62,12 @@ class QuadraticForms:
         if isinstance(node, Total) and all(map(self.is_constant, node.args[2:])):
             form = self.find(node.args[0], degree, (*around, Loop(*node.args[1:])))
             return form and form._replace(template=Total(form.template, *node.args[1:]))
-        if degree == 1 and isinstance(node, LowerSolve | Solve):
-            matrix, right = node.operands
-            loops = tuple(Loop(k, S.One, length) for k, length in zip(right.bound, right.shape, strict=True))
-            if form := self.find(right.args[0], 1, around + loops):
-                solved = node.func(matrix, Operand(form.template, *right.args[1:]), *node.indices)
-                return form._replace(template=solved)
+        if degree == 1 and isinstance(node, Operation) and node.linear_in is not None:
+            linear = node.operands[node.linear_in]
+            loops = tuple(Loop(k, S.One, n) for k, n in zip(linear.bound, linear.shape, strict=True))
+            if form := self.find(linear.args[0], 1, around + loops):
+                template = Operand(form.template, *linear.args[1:])
+                return form._replace(template=node.xreplace({linear: template}))
         return None
 
     def _among_factors(self, factors: tuple[Expr, ...], degree: int, around: Loops) -> Form | None:

@@ -16,8 +16,8 @@ import sympy
 from sympy import Expr, S, Symbol, exp, log, oo, pi
 
 from mhdsl.functions.primitive import Where
-from mhdsl.ir.array import cholesky
 from mhdsl.ir.indexed import Element, Total, new_index, symbols_of
+from mhdsl.ir.operations import Cholesky
 from mhdsl.ir.stable import stabilise
 from mhdsl.ir.steps import Step
 from mhdsl.model.distributions import REAL_LINE, Changed, Distribution, Mixture, Named, Truncated
@@ -96,7 +96,7 @@ def _form(block: Block, z: Symbol, joint: Joint) -> _Form | None:
     site, distribution = block.site, block.site.distribution
     if isinstance(distribution, Named) and distribution.name == "MvNormal" and site.structure is None:
         # Element k, given those before it.
-        mean, factor = distribution.arguments[0], cholesky(distribution.arguments[1])
+        mean, factor = distribution.arguments[0], Cholesky.of(distribution.arguments[1])
         k, m = site.event[0].symbol - site.event[0].low + 1, new_index("m")
         earlier = Total(factor.at(k, m) * site.along_event(Element(z, *site.indices)).at(m), m, 1, k - 1)
         return _Form(mean.at(k) + earlier, factor.at(k, k), _STANDARD_NORMAL, keeps_z=True)

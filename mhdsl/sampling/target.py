@@ -14,6 +14,7 @@ Floats = NDArray[np.float64]
 # Compiled functions are C functions of five pointers to doubles and one 64-bit integer:
 #     double density(position, gradient, data, settings, scratch, mode)
 # They write only to `gradient` and `scratch`. A scratch array starts as zeros and belongs to one thread.
+# The log density is -inf where the model says zero, and NaN where the arithmetic failed.
 VALUES = 0  # leave the parameters, on the user's scale, at the start of `scratch`
 DENSITY = 1  # also return the log density; `gradient` is overwritten with no meaning
 GRADIENT = 2  # also fill `gradient`

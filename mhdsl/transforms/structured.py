@@ -13,8 +13,9 @@ from sympy import Abs, Expr, Rational, S, Symbol, atanh, exp, log, oo, sqrt, tan
 
 from mhdsl.functions import LogGamma, Softplus
 from mhdsl.functions.primitive import Equal, Less, LessEqual, Where
-from mhdsl.ir.array import Array, cholesky, over, product, transpose
+from mhdsl.ir.array import Array, over, product, transpose
 from mhdsl.ir.indexed import Total, new_index, symbols_of
+from mhdsl.ir.operations import Cholesky
 from mhdsl.ir.requirement import Requirement
 from mhdsl.ir.steps import Loop
 from mhdsl.transforms.scalar import default_transform
@@ -297,7 +298,7 @@ def _gram(a: Arrays) -> Expr:
 
 def _covariance_map(a: Arrays) -> Map:
     i, j = a.indices
-    entry = cholesky(a.x).at(i, j)
+    entry = Cholesky.of(a.x).at(i, j)
     return Map(
         a.triangle(1, gap=0),
         ((a.everywhere, _gram(a)),),
@@ -308,7 +309,7 @@ def _covariance_map(a: Arrays) -> Map:
 
 
 def _covariance_conditions(x: Array, what: str) -> Iterator[Requirement]:
-    definite = Less(0, cholesky(x).at(*x.shape))
+    definite = Less(0, Cholesky.of(x).at(*x.shape))
     yield Requirement(definite, None, f"{what} must be symmetric and positive definite", self_enforcing=True)
 
 
@@ -328,7 +329,7 @@ register(
 def _correlation_map(a: Arrays) -> Map:
     """tanh(u_ij) is the partial correlation of i and j, given the variables before j."""
     i, j = a.indices
-    factor = cholesky(a.x)
+    factor = Cholesky.of(a.x)
 
     def log_sech(column: Expr) -> Expr:
         return log(2) + a.u.at(i, column) - Softplus(2 * a.u.at(i, column))

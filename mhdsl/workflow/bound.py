@@ -19,6 +19,7 @@ from mhdsl.workflow.density import Density
 if TYPE_CHECKING:  # a cached model never imports SymPy, and `derive` never imports LLVM
     from mhdsl.analysis.tails.verdict import Tails
     from mhdsl.codegen.compiled import CompiledModel
+    from mhdsl.ir.evaluator import Evaluator
     from mhdsl.machine.store import Entry
     from mhdsl.model.checked import CheckedModel
     from mhdsl.passes.joint import Joint
@@ -151,14 +152,22 @@ class BoundModel(Density):
         return (entry.remembered(advise) if entry else advise())[0]
 
     def explain(self, position: Floats) -> Error:
-        """Why the density is not finite at one of the target's positions."""
-        from mhdsl.analysis.explain import explain
+        """Why the density is not finite at one of the target's starts."""
+        from mhdsl.analysis.explain import explain_start
 
+        with np.errstate(all="ignore"):
+            return explain_start(*self._evaluated(self.target.settings, position))
+
+    def explain_failure(self, settings: Floats, position: Floats) -> str:
+        """Where the arithmetic fails at one of the target's positions, and the cure."""
+        from mhdsl.analysis.explain import explain_failure
+
+        with np.errstate(all="ignore"):
+            return explain_failure(*self._evaluated(settings, position))
+
+    def _evaluated(self, settings: Floats, position: Floats) -> tuple[Joint, Evaluator]:
         outline = self.pipeline.outline
-        shown = self.program.shown(self.target, self.target.settings, position[None])
+        shown = self.program.shown(self.target, settings, position[None])
         known = outline.coordinates.beside(outline.parameters(shown, 1), 1)
         joint = self.joint if self.joint.summed else self.pipeline.reparameterised
-        with np.errstate(all="ignore"):
-            return explain(
-                joint, joint.evaluator.branch(1, known), "no start with a finite density was found"
-            )
+        return joint, joint.evaluator.branch(1, known)

@@ -15,6 +15,7 @@ from mhdsl.results.fit import Fit
 from mhdsl.results.progress import progress_bar
 from mhdsl.results.verdict import shortfall
 from mhdsl.sampling import runner
+from mhdsl.sampling.explore.failures import failure_near_mass
 from mhdsl.sampling.morph import Morph
 from mhdsl.sampling.run import Options, Progress
 from mhdsl.sampling.target import Floats, Target
@@ -38,7 +39,10 @@ def sample(
     if initial is not None:
         chosen = replace(chosen, initial=_positions(model, target, initial))
     with progress_bar(progress) as report:
-        return Fit(posterior, runner.sample(target, chosen, partial(shortfall, posterior), report))
+        run = runner.sample(target, chosen, partial(shortfall, posterior), report)
+    if (failure := failure_near_mass(target, run)) is not None:
+        run = replace(run, problems=(*run.problems, (None, model.explain_failure(run.settings, failure))))
+    return Fit(posterior, run)
 
 
 def _positions(model: BoundModel, target: Target, initial: object) -> Floats:

@@ -1,0 +1,148 @@
+"""The Cholesky factor, and the test of whether a matrix that has none is at fault, or only its rounding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from mhdsl.ir.array import Array, Diagonal, Gram
+from mhdsl.ir.operations.record import Operation, Partial, each_element, or_nan, register
+from mhdsl.machine.instructions import Doubles, Fortran, reordered
+from mhdsl.numerics.matrices import BLAS_SIZE, UPPER, fill, substitute, transpose
+
+# Each is relative to the diagonal. A matrix is factored if it is symmetric to within ROUNDING. It is
+# indefinite if that much jitter does not help, or if it is as far from symmetric as LOPSIDED.
+ROUNDING, LOPSIDED = 1e-8, 1e-4
+
+_dpotrf = Fortran("lapack", "dpotrf")
+
+
+@reordered
+def _factored(matrix: Doubles, lower: Doubles, size: int, asymmetry: float, jitter: float) -> bool:
+    valid = True
+    for i in range(size):
+        for j in range(i + 1):
+            gap = matrix[i * size + j] - matrix[j * size + i]
+            valid &= gap * gap <= asymmetry * asymmetry * matrix[i * size + i] * matrix[j * size + j]
+            lower[j * size + i] = 0.0
+            lower[i * size + j] = matrix[i * size + j]
+        lower[i * size + i] *= 1.0 + jitter
+    if size >= BLAS_SIZE:
+        return valid and _dpotrf(UPPER, size, lower, size, 0) == 0
+    for j in range(size):
+        inverse = 0.0
+        for i in range(j, size):
+            rest = lower[i * size + j]
+            for k in range(j):
+                rest -= lower[i * size + k] * lower[j * size + k]
+            if i == j:
+                if not rest > 0.0:
+                    return False
+                inverse = 1.0 / math.sqrt(rest)
+            lower[i * size + j] = rest * inverse
+    return valid
+
+
+def _factored_in_numpy(matrix: Any, asymmetry: float = ROUNDING) -> Any:
+    diagonal = np.sqrt(np.abs(np.diagonal(matrix, axis1=-2, axis2=-1)))
+    slack = asymmetry * diagonal[..., None] * diagonal[..., None, :]
+    symmetric = (np.abs(matrix - np.swapaxes(matrix, -1, -2)) <= slack).all((-1, -2), keepdims=True)
+    return np.where(symmetric, or_nan(np.linalg.cholesky, matrix), np.nan)
+
+
+def cholesky(matrix: Doubles, lower: Doubles, size: int) -> None:
+    if not _factored(matrix, lower, size, ROUNDING, 0.0):
+        fill(lower, math.nan, size * size)
+
+
+@reordered
+def cholesky_adjoint(
+    matrix: Doubles, lower: Doubles, matrix_adjoint: Doubles, adjoint: Doubles, size: int
+) -> None:
+    """Ā = L⁻ᵀ sym(Φ(Lᵀ L̄)) L⁻¹, where Φ keeps the lower triangle and halves the diagonal."""
+    for i in range(size):  # row i of Lᵀ L̄ needs only rows from i on, so it can overwrite L̄
+        diagonal = lower[i * size + i]
+        for j in range(i + 1):
+            adjoint[i * size + j] *= diagonal
+        for k in range(i + 1, size):
+            entry = lower[k * size + i]
+            for j in range(i + 1):
+                adjoint[i * size + j] += entry * adjoint[k * size + j]
+        for j in range(i):
+            adjoint[j * size + i] = adjoint[i * size + j]
+    substitute(lower, adjoint, size, size, True)
+    transpose(adjoint, size)
+    substitute(lower, adjoint, size, size, True)
+    for i in range(size * size):
+        matrix_adjoint[i] += 0.5 * adjoint[i]
+
+
+@register
+class Cholesky(Operation):
+    called, takes, gives = "cholesky", {"A": "nn"}, "nn"
+    on_arrays = staticmethod(_factored_in_numpy)
+    kernel, adjoint = staticmethod(cholesky), staticmethod(cholesky_adjoint)
+    cost = staticmethod(lambda n: 5 * n**2 + 0.15 * n**3)
+    notation, meaning = "chol", "the lower-triangular Cholesky factor"
+    domain = "a symmetric, positive definite matrix"
+    cure = "add jitter to its diagonal, as in `K + diag([1e-6 for i in 1:N])`"
+
+    @classmethod
+    def of(cls, *arguments: Array) -> Array:
+        (matrix,) = arguments
+        if isinstance(matrix, Gram):
+            return matrix.factor
+        return (
+            Diagonal(matrix.entries.map(sympy.sqrt)) if isinstance(matrix, Diagonal) else super().of(matrix)
+        )
+
+    @staticmethod
+    def exactly(matrix: Any) -> Any:
+        size = len(matrix)
+        return sympy.Matrix(size, size, lambda i, j: matrix[max(i, j)][min(i, j)]).cholesky(hermitian=False)
+
+    def partials(self) -> Iterator[Partial]:
+        (matrix,) = self.operands
+        at, rows = each_element(*matrix.shape)
+        yield Partial(matrix.at(*at), rows, CholeskySlope(*self.args, *at))
+
+    def outside(self) -> Expr:
+        return Indefinite(*self.operands)
+
+
+class CholeskySlope(Operation):
+    """`CholeskySlope(A, i, j, a, b)` is ∂chol(A)[i, j] / ∂A[a, b], for changes that keep A symmetric."""
+
+    takes, gives = {"A": "nn"}, "nnnn"
+
+    @staticmethod
+    def on_arrays(matrix: Any) -> Any:
+        factor = Cholesky.on_arrays(matrix)
+        inverse, size = np.linalg.inv(factor), factor.shape[-1]
+        lower = np.tri(size) - np.eye(size) / 2
+        return np.einsum("...im,mj,...ma,...jb->...ijab", factor, lower, inverse, inverse)
+
+
+def indefinite(matrix: Doubles, result: Doubles, lower: Doubles, size: int) -> None:
+    finite = True
+    for i in range(size * size):
+        finite &= abs(matrix[i]) < math.inf
+    result[0] = 1.0 if finite and not _factored(matrix, lower, size, LOPSIDED, ROUNDING) else 0.0
+
+
+@register
+class Indefinite(Operation):
+    """1 for a finite matrix that is further from being positive definite than rounding could explain."""
+
+    takes, work = {"A": "nn"}, ("nn",)
+    kernel, cost = staticmethod(indefinite), staticmethod(Cholesky.cost)
+
+    @staticmethod
+    def on_arrays(matrix: Any) -> Any:
+        factor = _factored_in_numpy(matrix * (1 + ROUNDING * np.eye(matrix.shape[-1])), LOPSIDED)
+        return np.where(np.isfinite(matrix).all((-1, -2)) & np.isnan(factor).any((-1, -2)), 1.0, 0.0)

@@ -1,0 +1,119 @@
+"""Tell a density of zero from arithmetic that failed.
+
+Both can leave NaN in the total. A negative sd, the log of a negative number and the factor of an indefinite
+matrix are outside a domain, and the model says zero. Any other NaN is a failure. Compiled code counts the
+values that are outside a domain only after it has met a NaN, so this costs nothing at other points.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+import sympy
+from sympy import Add, Expr, S, Symbol, oo
+
+from mhdsl.functions import InverseSoftplus, Log1mExp, Log1p, LogSubtractExp, Probit
+from mhdsl.functions.logic import Floor, Present
+from mhdsl.functions.primitive import Equal, Less, LessEqual, Weighted, Where
+from mhdsl.functions.root import Root
+from mhdsl.ir.indexed import MEMO_SIZE, Choose, Element, Operand, Reduction, Total, new_index
+from mhdsl.ir.operations import Operation
+from mhdsl.ir.steps import Loop, Rows, Step
+from mhdsl.passes.joint import Joint, Term
+
+# Positive for arguments at which a function has no value. A comparison with NaN is 0.
+_UNDEFINED: dict[type, Callable[..., Expr]] = {
+    sympy.log: lambda x: Less(x, 0),
+    sympy.Pow: lambda base, power: Less(base, 0) * Less(Floor(power), power),
+    **dict.fromkeys((sympy.asin, sympy.acos, sympy.atanh), lambda x: Less(x, -1) + Less(1, x)),
+    sympy.acosh: lambda x: Less(x, 1),
+    Log1p: lambda x: Less(x, -1),
+    Log1mExp: lambda x: Less(0, x),
+    LogSubtractExp: Less,
+    InverseSoftplus: lambda x: Less(x, 0),
+    Probit: lambda p: Less(p, 0) + Less(1, p),
+}
+
+
+def check_domains(joint: Joint) -> Joint:
+    """The same density, with steps that count in `outside` the reasons for it to be zero."""
+    needed = joint.ancestors(term.body for term in joint.terms)
+    tables = {table for summed in joint.summed for table in (summed.single, summed.pair) if table is not None}
+    outside, excused = (sympy.Dummy(name, integer=True) for name in ("outside", "excused"))
+    is_fixed = joint.evaluator.is_fixed
+
+    def counting(count: Symbol, parts: Iterable[Step | Term]) -> list[Step]:
+        found = ((part, _reasons(part, is_fixed)) for part in parts)
+        return [Step(count, (), part.rows, body, part.span, True) for part, body in found if body != 0]
+
+    steps = [step for step in joint.steps if step.array in needed]
+    counts = counting(outside, [*(step for step in steps if step.array not in tables), *joint.terms])
+    terms = list(joint.terms)
+    if tables:  # a state whose terms are NaN counts as impossible, and that needs a reason too
+        read = joint.ancestors(tables)
+        excuses = counting(excused, (step for step in steps if step.array in read))
+        terms += _unexcused(joint, excused if excuses else S.Zero)
+        counts += excuses
+    counted = {step.array for step in counts}
+    return replace(
+        joint,
+        steps=(*joint.steps, *counts),
+        terms=tuple(terms),
+        shapes=joint.shapes | dict.fromkeys(counted, ()),
+        outside=outside if outside in counted else None,
+    )
+
+
+def _unexcused(joint: Joint, excused: Expr) -> Iterator[Term]:
+    for summed in joint.summed:
+        for table in (table for table in (summed.single, summed.pair) if table is not None):
+            rows = Rows(tuple(Loop(new_index("k"), S.One, length) for length in joint.shapes[table]))
+            body = Where(Present(Element(table, *rows.indices)) + excused, S.Zero, oo)
+            yield Term("marginal", rows, body, summed.sites[0].span)
+
+
+def _reasons(part: Step | Term, is_fixed: Callable[[Expr], bool]) -> Expr:
+    @lru_cache(MEMO_SIZE)
+    def undefined(node: Expr) -> Expr:
+        """Positive if a function is outside its domain, in a branch that is used."""
+        if not node.args or is_fixed(node):
+            return S.Zero
+        if isinstance(node, Root):
+            return undefined(node.args[0])
+        inner = [undefined(argument) for argument in node.args]
+        if isinstance(node, Where | Choose):
+            return inner[0] + (node.func(node.args[0], *inner[1:]) if any(inner[1:]) else S.Zero)
+        if isinstance(node, Weighted):
+            return inner[0] + Where(node.args[0], inner[1], S.Zero)
+        if isinstance(node, Reduction):
+            return Total(inner[0], *node.args[1:])
+        if isinstance(node, Operand):
+            for index, length in zip(node.bound, node.shape, strict=True):
+                inner[0] = Total(inner[0], index, 1, length)
+            return inner[0]
+        if isinstance(node, Operation):
+            inner.append(node.outside())
+        elif type(node) in _UNDEFINED:
+            inner.append(_UNDEFINED[type(node)](*node.args))
+        return Add(*dict.fromkeys(inner))
+
+    is_term = isinstance(part, Term) or part.accumulates
+    walls = (term for term in Add.make_args(part.body) if is_term and isinstance(term, Where))
+    return Add(undefined(part.body), *(_false(wall.args[0]) for wall in walls if wall.args[2] == -oo))
+
+
+def _false(condition: Expr) -> Expr:
+    """Positive if the condition fails, but not if that is only because it compares with NaN."""
+    if condition.is_Mul:
+        return Add(*map(_false, condition.args))
+    if isinstance(condition, Where):
+        return Where(condition.args[0], *map(_false, condition.args[1:]))
+    if isinstance(condition, Less):
+        return LessEqual(*condition.args[::-1])
+    if isinstance(condition, LessEqual):
+        return Less(*condition.args[::-1])
+    if isinstance(condition, Equal):
+        return Less(*condition.args) + Less(*condition.args[::-1])
+    return Equal(condition, 0)

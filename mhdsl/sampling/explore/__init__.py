@@ -1,0 +1,1 @@
+"""Looking beyond the draws, for what the chains may have missed."""
