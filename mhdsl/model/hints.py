@@ -116,7 +116,7 @@ FUNCTIONS: Translations = {
         "cumulative_sum(a)": "cumsum(a)", "append_row(a, b)": "concat(a, b)", "diag_matrix(a)": "diag(a)",
         "rep_vector(x, n)": "[x for k in 1:n]", "identity_matrix(n)": "diag([1 for k in 1:n])",
         "cholesky_decompose(S)": "cholesky(S)", "quad_form_diag(S, a)": "diag(a) @ S @ diag(a)",
-        "diag_pre_multiply(a, L)": "diag(a) @ L",
+        "diag_pre_multiply(a, L)": "diag(a) @ L", "log_determinant(A)": "logdet(A)",
     },
     "BUGS": {
         "ilogit(x)": "inv_logit(x)", "phi(x)": "Phi(x)", "step(x)": "x >= 0", "equals(x, y)": "x == y",
@@ -199,7 +199,7 @@ def _translation(name: str, translations: Translations) -> str | None:
 
 
 def _meant(name: str, known: Iterable[str], abbreviated: bool = False) -> str | None:
-    """The known name that is one letter away. Two letters part `median` from `mean`."""
+    """The known name that is one letter away. Two letters part `std` from `sum`."""
     written = _folded(name)
 
     def slips(candidate: str) -> int:

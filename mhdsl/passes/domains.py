@@ -18,15 +18,20 @@ from mhdsl.functions import InverseSoftplus, Log1mExp, Log1p, LogSubtractExp, Pr
 from mhdsl.functions.logic import Floor, Present
 from mhdsl.functions.primitive import Equal, Less, LessEqual, Weighted, Where
 from mhdsl.functions.root import Root
-from mhdsl.ir.indexed import MEMO_SIZE, Choose, Element, Operand, Reduction, Total, new_index
+from mhdsl.ir.indexed import MEMO_SIZE, Choose, Element, Operand, Reduction, Total, new_index, symbols_of
 from mhdsl.ir.operations import Operation
 from mhdsl.ir.steps import Loop, Rows, Step
 from mhdsl.passes.joint import Joint, Term
 
+
+def _negative(x: Expr) -> Expr:
+    return Less(sympy.Mul(*(f for f in sympy.Mul.make_args(x) if not f.is_extended_positive)), 0)
+
+
 # Positive for arguments at which a function has no value. A comparison with NaN is 0.
 _UNDEFINED: dict[type, Callable[..., Expr]] = {
-    sympy.log: lambda x: Less(x, 0),
-    sympy.Pow: lambda base, power: Less(base, 0) * Less(Floor(power), power),
+    sympy.log: _negative,
+    sympy.Pow: lambda base, power: _negative(base) * Less(Floor(power), power),
     **dict.fromkeys((sympy.asin, sympy.acos, sympy.atanh), lambda x: Less(x, -1) + Less(1, x)),
     sympy.acosh: lambda x: Less(x, 1),
     Log1p: lambda x: Less(x, -1),
@@ -88,10 +93,10 @@ def _reasons(part: Step | Term, is_fixed: Callable[[Expr], bool]) -> Expr:
         if isinstance(node, Weighted):
             return inner[0] + Where(node.args[0], inner[1], S.Zero)
         if isinstance(node, Reduction):
-            return Total(inner[0], *node.args[1:])
+            return _anywhere(inner[0], Loop(*node.args[1:]))
         if isinstance(node, Operand):
             for index, length in zip(node.bound, node.shape, strict=True):
-                inner[0] = Total(inner[0], index, 1, length)
+                inner[0] = _anywhere(inner[0], Loop(index, S.One, length))
             return inner[0]
         if isinstance(node, Operation):
             inner.append(node.outside())
@@ -102,6 +107,11 @@ def _reasons(part: Step | Term, is_fixed: Callable[[Expr], bool]) -> Expr:
     is_term = isinstance(part, Term) or part.accumulates
     walls = (term for term in Add.make_args(part.body) if is_term and isinstance(term, Where))
     return Add(undefined(part.body), *(_false(wall.args[0]) for wall in walls if wall.args[2] == -oo))
+
+
+def _anywhere(reasons: Expr, loop: Loop) -> Expr:
+    parts = Add.make_args(reasons)
+    return Add(*(Total(part, *loop) if loop.symbol in symbols_of(part) else part for part in parts))
 
 
 def _false(condition: Expr) -> Expr:
