@@ -9,6 +9,7 @@ import hashlib
 import os
 import time
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,10 @@ class Checkpoint:
         """Keep the seed, and find out now if the file cannot be written."""
         self._header = {"format": FORMAT, "seed": str(seed)}
         if not self.saved:
-            self._write({})
+            try:
+                self._write({})
+            except OSError as error:
+                raise Error(f"cannot write the checkpoint {self.path}: {error.strerror}") from None
         elif seed != self.seed:
             raise Error(f"the checkpoint {self.path} was made with the seed {self.seed}, not {seed}")
 
@@ -86,21 +90,19 @@ class Checkpoint:
         if self._latest is not None:
             draws, done, snapshot = self._latest
             made = {"positions": draws.positions[:, :done], "statistics": draws.statistics[..., :done]}
-            self._write(snapshot | made | {"planned": draws.planned})
+            with suppress(OSError):  # a full disk must not end the run; the earlier checkpoint still holds
+                self._write(snapshot | made | {"planned": draws.planned})
             self._latest = None
 
     def _write(self, arrays: dict[str, Any]) -> None:
         began = time.monotonic()
         partial = self.path.parent / f".{self.path.name}.{os.getpid()}.partial"
         try:
-            try:
-                with partial.open("wb") as file:
-                    np.savez(file, **self._header, **arrays)
-                    file.flush()
-                    os.fsync(file.fileno())
-                partial.replace(self.path)
-            finally:
-                partial.unlink(missing_ok=True)
-        except OSError as error:
-            raise Error(f"cannot write the checkpoint {self.path}: {error.strerror}") from None
-        self._next_write = began + max(SHORTEST_INTERVAL, (time.monotonic() - began) / TIME_SHARE)
+            with partial.open("wb") as file:
+                np.savez(file, **self._header, **arrays)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self.path)
+        finally:
+            partial.unlink(missing_ok=True)
+            self._next_write = began + max(SHORTEST_INTERVAL, (time.monotonic() - began) / TIME_SHARE)

@@ -54,9 +54,10 @@ def test_a_full_disk_changes_no_file(mhdsl, folder, line):
     assert files_in(folder) == before
 
 
-def test_the_draws_outlast_a_full_disk(mhdsl, folder):
+@pytest.mark.parametrize("share", [0.5, 0.002], ids=["room for the checkpoint", "room for its seed alone"])
+def test_the_draws_outlast_a_full_disk(mhdsl, folder, share):
     whole = mhdsl(f"{SAMPLE} --out whole.nc")
-    with files_limited_to((folder / "whole.nc").stat().st_size // 2):
+    with files_limited_to(int(share * (folder / "whole.nc").stat().st_size)):
         failed = mhdsl(f"{SAMPLE} --out fit.nc")
     assert failed.out == whole.out
     assert "--resume" in failed.err
