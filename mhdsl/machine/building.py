@@ -29,7 +29,8 @@ DENSITY_SIGNATURE = types.float64(POINTER, POINTER, POINTER, POINTER, POINTER, t
 TYPES = {"None": types.void, "float": types.float64, "int": types.int64, "Doubles": POINTER}
 
 # Numba would optimise each helper again in every caller, which doubles the time. `linking` does it once.
-_SETTINGS = {"NUMBA_OPT": "0", "NUMBA_DISABLE_JIT": "0"}
+# The others are for debugging a user's own code, and must not reach the cache.
+_SETTINGS = {"NUMBA_OPT": "0", "NUMBA_DISABLE_JIT": "0", "NUMBA_BOUNDSCHECK": "0", "NUMBA_DEBUGINFO": "0"}
 _FORTRAN_INTEGER = ir.IntType(32)
 _registered: set[Callable[..., Any]] = set()
 _lock = threading.RLock()
@@ -47,7 +48,7 @@ def instruction(function: Callable[..., Any], result: Any, emit: Callable[..., A
         return (result or given[0])(*(operands or given))
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit(builder, *values) or context.get_constant_null(signature.return_type)
+        return emit(builder, *values)
 
     vars(typer)["__signature__"] = _parameters(function)  # Numba takes no `*arguments`
     type_callable(function)(lambda _: typer)

@@ -26,7 +26,8 @@ def compile_module(source: str, exported: Collection[str]) -> Code:
     tree = ast.parse(source)
     kernels = imported_kernels(tree)
     module = translate([node for node in tree.body if isinstance(node, ast.FunctionDef)], kernels)
-    return link(module, exported, map(_built, kernels.values()))
+    # Level 3 unrolls whole matrices, which can treble the wait and gains about 1%.
+    return link(module, exported, map(_built, kernels.values()), level=2)
 
 
 def imported_kernels(tree: ast.Module) -> dict[str, Kernel]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -14,14 +15,15 @@ Module = Any  # LLVM's
 
 def inlinable(module: Module, name: str) -> bytes:
     """Bitcode to be compiled into each caller, where it vectorises and its sizes are constants."""
-    for function in module.functions:
-        if not function.is_declaration:
-            function.add_function_attribute("alwaysinline")
+    # `add_function_attribute` would do, but llvmlite 0.45 puts the attribute on the result.
+    module = llvm.parse_assembly(re.sub(r"(?m)^(define .*) \{$", r"\1 alwaysinline {", str(module)))
     _optimise(module, [name], target_machine(), level=1)
     return bytes(module.as_bitcode())
 
 
-def link(module: Module, exported: Collection[str], parts: Iterable[bytes | Code] = ()) -> Code:
+def link(
+    module: Module, exported: Collection[str], parts: Iterable[bytes | Code] = (), level: int = 3
+) -> Code:
     """Object code for a module. The parts are what it calls: bitcode to inline, or finished code."""
     finished = []
     for part in parts:
@@ -30,7 +32,7 @@ def link(module: Module, exported: Collection[str], parts: Iterable[bytes | Code
         else:
             module.link_in(llvm.parse_bitcode(part))
     machine = target_machine()
-    _optimise(module, exported, machine, level=3)
+    _optimise(module, exported, machine, level)
     externals = [value.name for value in _symbols(module) if value.is_declaration]
     return Code(
         (machine.emit_object(module), *(file for code in finished for file in code.object_files)),

@@ -22,14 +22,26 @@ _CHECKSUM_LENGTH = 32
 _PACKAGE = Path(__file__).parents[1]
 
 
-def installation_folder() -> Path:
-    """For what every model shares."""
-    return platformdirs.user_cache_path("mhdsl") / "shared"
+def _user_folder() -> Path:
+    try:
+        return platformdirs.user_cache_path("mhdsl")
+    except RuntimeError:  # this user has no home, so nothing is kept
+        return Path(os.devnull)
 
 
 def model_folder() -> Path:
     chosen = os.environ.get("MHDSL_CACHE_DIR")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("mhdsl") / "models"
+    return Path(chosen).expanduser() if chosen else _user_folder() / "models"
+
+
+def installation_folder() -> Path:
+    """For what every model shares. Where the home cannot be written, that goes with the models."""
+    folder = _user_folder() / "shared"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError:
+        return model_folder()
+    return folder
 
 
 @functools.cache

@@ -139,3 +139,14 @@ def test_building_leaves_numbas_settings_as_they_were():
     c_module("square", square)
     numba.njit(square)(2.0)
     assert (dict(os.environ), numba.config.OPT) == (before, 3)
+
+
+def test_without_a_home_the_shared_code_goes_with_the_models(tmp_path, monkeypatch):
+    def no_home(_):
+        raise RuntimeError("could not determine the home directory")
+
+    monkeypatch.setattr(store.platformdirs, "user_cache_path", no_home)
+    monkeypatch.setenv("MHDSL_CACHE_DIR", str(tmp_path))
+    assert store.installation_folder() == tmp_path
+    monkeypatch.delenv("MHDSL_CACHE_DIR")
+    assert store.Entry(store.installation_folder(), "key").remembered(lambda: 1) == 1
