@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from mhdsl.analysis.convexity import is_log_concave
 from mhdsl.analysis.outline import Outline
 from mhdsl.codegen.build import build
 from mhdsl.codegen.compiled import CompiledModel, Module
@@ -20,12 +21,14 @@ from mhdsl.passes.inline import inline
 from mhdsl.passes.joint import Joint, reparameterise
 from mhdsl.passes.lower import lower
 from mhdsl.passes.marginalise import marginalise
+from mhdsl.passes.rearrange import rearrange
 from mhdsl.passes.recentre import recentre
 
 # What each stage leaves, by the stage's name on the command line.
 STAGES = {
     "check": "checked",
     "reparameterise": "reparameterised",
+    "rearrange": "rearranged",
     "recentre": "recentred",
     "inline": "inlined",
     "marginalise": "marginalised",
@@ -50,9 +53,14 @@ class Pipeline:
         return reparameterise(self.checked, self.jacobians)
 
     @cached_property
+    def rearranged(self) -> Joint:
+        """Probabilities and densities take forms that neither cancel nor underflow."""
+        return rearrange(self.reparameterised)
+
+    @cached_property
     def recentred(self) -> Joint:
         """Location-scale priors get coordinates that warm-up can move between centred and non-centred."""
-        return recentre(self.reparameterised) if self.jacobians else self.reparameterised
+        return recentre(self.rearranged) if self.jacobians else self.rearranged
 
     @cached_property
     def inlined(self) -> Joint:
@@ -92,13 +100,22 @@ class Pipeline:
     @cached_property
     def compiled(self) -> CompiledModel:
         """Machine code, and starting points."""
-        return build(self.differentiated, self.outline, self.marginalised.recentred)
+        recentred = self.marginalised.recentred
+        log_concave = not recentred and is_log_concave(self.textbook)
+        return build(self.differentiated, self.outline, recentred, log_concave)
 
     @cached_property
     def joint(self) -> Joint:
-        """The density that the analyses read: in the coordinates that `derive` prints, before recentring."""
-        if self.recentred is self.reparameterised:
+        """The density in the coordinates that `derive` prints, before recentring."""
+        if self.recentred is self.rearranged:
             return self.marginalised
+        return marginalise(inline(self.rearranged))
+
+    @cached_property
+    def textbook(self) -> Joint:
+        """The same density with its formulas as they are written, which the analyses read."""
+        if self.rearranged is self.reparameterised:
+            return self.joint
         return marginalise(inline(self.reparameterised))
 
     @cached_property

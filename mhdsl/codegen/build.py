@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 from sympy import Symbol
 
-from mhdsl.analysis.convexity import is_log_concave
 from mhdsl.analysis.outline import Outline, notes_on
 from mhdsl.analysis.samplable import is_samplable
 from mhdsl.analysis.tails.moments import missing_moments
@@ -24,7 +23,9 @@ from mhdsl.passes.joint import Joint, Recentred
 from mhdsl.sampling.target import Floats
 
 
-def build(module: Module, outline: Outline, recentred: Sequence[Recentred]) -> CompiledModel:
+def build(
+    module: Module, outline: Outline, recentred: Sequence[Recentred], log_concave: bool
+) -> CompiledModel:
     joint, coordinates = outline.joint, outline.coordinates
     integers = sum(len(places) for block, places in coordinates.places.items() if block.integer)
     compiled = CompiledModel(
@@ -37,7 +38,7 @@ def build(module: Module, outline: Outline, recentred: Sequence[Recentred]) -> C
         missing_moments=missing_moments(joint.model),
         has_mixture=outline.has_mixture,
         is_samplable=is_samplable(joint),
-        log_concave=not recentred and is_log_concave(joint),
+        log_concave=log_concave,
         starts=np.empty((0, coordinates.size)),
     )
     target = compiled.target()

@@ -284,6 +284,7 @@ _RULES: dict[str, Any] = {
     "Less": _less,
     "LessEqual": lambda left, right: S.Zero if _is_huge(-right) else None,
     "Choose": lambda index, *options: options[0] if len(set(options)) == 1 else None,
+    "Cancelling": lambda textbook, *_: textbook,
     "Weighted": lambda weight, value: weight * value,
     "Difference": lambda a, b: a - b,
     "Expm1": lambda x: exp(x) - 1,

@@ -6,15 +6,32 @@ from sympy import Expr, S, cos, log, pi
 
 from mhdsl.distributions.base import NON_NEGATIVE, Argument, Family, register
 from mhdsl.distributions.formulas import BETA_SHAPES, LOCATION, exact_log
+from mhdsl.distributions.saddle_point import log_beta_kernel
+from mhdsl.functions import LogGamma, LogRising
+from mhdsl.functions.cancelling import cancelling
 from mhdsl.functions.incomplete import LogBetaI, log_beta
 from mhdsl.functions.integrals import LogArc, LogBesselI0
 from mhdsl.functions.primitive import Weighted
+
+
+def _log_beta_density(x: Expr, a: Expr, b: Expr) -> Expr:
+    logs = exact_log(x), exact_log(1 - x)
+    # With only one huge shape, only the normaliser cancels.
+    small, large = (b, a) if S(b).is_number else (a, b)
+    normaliser = cancelling(log_beta(a, b), lambda: LogGamma(small) - LogRising(large, small), a + b)
+    return cancelling(
+        Weighted(a - 1, logs[0]) + Weighted(b - 1, logs[1]) - normaliser,
+        lambda: log_beta_kernel(a, b, *logs) - sum(logs),
+        a,
+        b,
+    )
+
 
 register(
     Family(
         "Beta",
         BETA_SHAPES,
-        lambda x, a, b: Weighted(a - 1, exact_log(x)) + Weighted(b - 1, exact_log(1 - x)) - log_beta(a, b),
+        _log_beta_density,
         lambda a, b: (S.Zero, S.One),
         log_cdf=lambda x, a, b: LogBetaI(a, b, x, 1 - x),
         log_ccdf=lambda x, a, b: LogBetaI(b, a, 1 - x, x),

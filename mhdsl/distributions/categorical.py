@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 from sympy import Expr, S, log
 
+from mhdsl.distributions import counts
 from mhdsl.distributions.base import COUNT, Argument, Domain, Family, register
+from mhdsl.distributions.saddle_point import log_poisson
 from mhdsl.functions import Log1mExp, LogGamma, Softplus
+from mhdsl.functions.cancelling import cancelling
 from mhdsl.functions.primitive import Less, Weighted, Where
 from mhdsl.ir.array import Array, over
 from mhdsl.ir.indexed import Total, new_index
@@ -40,7 +43,16 @@ def _ordered_logistic(x: Expr, eta: Expr, cuts: Array) -> Expr:
 
 def _multinomial(x: Array, n: Expr, p: Array) -> Expr:
     ways = LogGamma(n + 1) - over(x.shape[0], lambda k: LogGamma(x.at(k) + 1))
-    return ways + over(x.shape[0], lambda k: Weighted(x.at(k), log(p.at(k))))
+
+    def cell(k: Expr) -> Expr:
+        count = x.at(k)
+        return Where(Less(0, count), log_poisson(count, log(n) + log(p.at(k)) - log(count)), -n * p.at(k))
+
+    return cancelling(
+        ways + over(x.shape[0], lambda k: Weighted(x.at(k), log(p.at(k)))),
+        lambda: over(x.shape[0], cell) - log_poisson(n, S.Zero),
+        n,
+    )
 
 
 register(
@@ -76,9 +88,7 @@ register(
         log_density=_multinomial,
         support=lambda n, p: (0, S.Infinity),
         discrete=True,
-        simulate=lambda generator, size, n, p: generator.multinomial(
-            np.asarray(n, np.int64), p / p.sum(-1, keepdims=True), size[:-1]
-        ),
+        simulate=counts.multinomial,
         rank=1,
         structure="counts",
     )

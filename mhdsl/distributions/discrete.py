@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
 from sympy import Expr, S, log, oo
 
+from mhdsl.distributions import counts
 from mhdsl.distributions.base import (
     COUNT,
     INTEGER,
@@ -18,7 +16,9 @@ from mhdsl.distributions.base import (
     register,
 )
 from mhdsl.distributions.formulas import BETA_SHAPES, exact_log
-from mhdsl.functions import Log1mExp, Log1p, LogGamma, LogRising
+from mhdsl.distributions.saddle_point import log_beta_kernel, log_binomial, log_poisson
+from mhdsl.functions import Log1mExp, Log1p, LogGamma, LogRising, Softplus
+from mhdsl.functions.cancelling import cancelling
 from mhdsl.functions.incomplete import LogBetaI, LogGammaP, LogGammaQ
 from mhdsl.functions.integrals import LogBetaBinomialCdf, log_beta_binomial_mass, log_choose
 from mhdsl.functions.logic import Floor
@@ -41,14 +41,31 @@ def _log_sequence(successes: Expr, failures: Expr, p: Expr) -> Expr:
     return Weighted(successes, exact_log(p)) + Weighted(failures, exact_log(1 - p))
 
 
-def _whole(values: Any) -> Any:
-    return np.asarray(values).astype(np.int64)
+def _log_binomial_mass(x: Expr, n: Expr, log_p: Expr, log_q: Expr) -> Expr:
+    return cancelling(
+        log_choose(n, x) + Weighted(x, log_p) + Weighted(n - x, log_q),
+        lambda: log_binomial(x, n - x, log_p, log_q),
+        n * Less(0, x) * Less(x, n),
+    )
 
 
-def _simulate_poisson(generator: np.random.Generator, size: tuple[int, ...], rate: Any) -> Any:
-    huge = np.asarray(rate) > 1e18  # past NumPy's limit, where the normal limit is exact to rounding
-    counts = generator.poisson(np.where(huge, 0, rate), size)
-    return np.where(huge, generator.normal(rate, np.sqrt(rate), size), counts) if huge.any() else counts
+def _log_beta_binomial_mass(x: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
+    def by_bayes() -> Expr:
+        """Likelihood times prior over posterior, at the posterior mean."""
+        odds = log(a + x) - log(b + n - x)
+        logs = -Softplus(-odds), -Softplus(odds)
+        prior, posterior = log_beta_kernel(a, b, *logs), log_beta_kernel(a + x, b + n - x, *logs)
+        return _log_binomial_mass(x, n, *logs) + prior - posterior
+
+    return cancelling(log_beta_binomial_mass(x, n, a, b), by_bayes, n)
+
+
+def _log_poisson_mass(x: Expr, rate: Expr) -> Expr:
+    return cancelling(
+        Weighted(x, exact_log(rate)) - rate - LogGamma(x + 1),
+        lambda: log_poisson(x, exact_log(rate) - log(x)),
+        x,
+    )
 
 
 register(
@@ -69,7 +86,7 @@ register(
     Family(
         "Binomial",
         (_TRIALS, _P),
-        lambda x, n, p: log_choose(n, x) + _log_sequence(x, n - x, p),
+        lambda x, n, p: _log_binomial_mass(x, n, exact_log(p), exact_log(1 - p)),
         _up_to_trials,
         discrete=True,
         log_cdf=lambda x, n, p: (
@@ -78,7 +95,7 @@ register(
             else Where(Less(x, n), LogBetaI(n - x, x + 1, 1 - p, p), 0)
         ),
         log_ccdf=lambda x, n, p: Where(Less(x, n), LogBetaI(x + 1, n - x, p, 1 - p), -oo),
-        simulate=lambda generator, size, n, p: generator.binomial(_whole(n), p, size),
+        simulate=counts.binomial,
     )
 )
 
@@ -86,12 +103,14 @@ register(
     Family(
         "BetaBinomial",
         (_TRIALS, *BETA_SHAPES),
-        log_beta_binomial_mass,
+        _log_beta_binomial_mass,
         _up_to_trials,
         discrete=True,
         log_cdf=LogBetaBinomialCdf,
         log_ccdf=lambda x, n, a, b: LogBetaBinomialCdf(n - x - 1, n, b, a),
-        simulate=lambda generator, size, n, a, b: generator.binomial(_whole(n), generator.beta(a, b, size)),
+        simulate=lambda generator, size, n, a, b: counts.binomial(
+            generator, size, n, generator.beta(a, b, size)
+        ),
     )
 )
 
@@ -99,24 +118,25 @@ register(
     Family(
         "Poisson",
         (Argument("rate", NON_NEGATIVE),),
-        lambda x, rate: Weighted(x, exact_log(rate)) - rate - LogGamma(x + 1),
+        _log_poisson_mass,
         _counts,
         discrete=True,
         log_cdf=lambda x, rate: LogGammaQ(x + 1, rate),
         log_ccdf=lambda x, rate: LogGammaP(x + 1, rate),
-        simulate=_simulate_poisson,
+        simulate=counts.poisson,
     )
 )
 
 
 def _log_negative_binomial_mass(x: Expr, mean: Expr, dispersion: Expr) -> Expr:
     ways = LogRising(dispersion, x) - LogGamma(x + 1)
-    return (
-        ways
-        + Weighted(x, exact_log(mean))
-        - x * log(dispersion)
-        - (x + dispersion) * Log1p(mean / dispersion)
-    )
+    powers = Weighted(x, exact_log(mean)) - x * log(dispersion) - (x + dispersion) * Log1p(mean / dispersion)
+
+    def as_binomial() -> Expr:
+        odds = exact_log(mean) - log(dispersion)
+        return log_binomial(x, dispersion, -Softplus(-odds), -Softplus(odds)) - Log1p(x / dispersion)
+
+    return cancelling(ways + powers, as_binomial, x)
 
 
 # At 0 both tails are elementary, which makes zero-truncated and hurdle models several times faster.
@@ -137,7 +157,7 @@ register(
             if x == 0
             else LogBetaI(x + 1, dispersion, mean, dispersion)
         ),
-        simulate=lambda generator, size, mean, dispersion: _simulate_poisson(
+        simulate=lambda generator, size, mean, dispersion: counts.poisson(
             generator, size, generator.gamma(dispersion, mean / dispersion, size)
         ),
     )
@@ -153,7 +173,7 @@ register(
         log_cdf=lambda x, p: Log1mExp((x + 1) * exact_log(1 - p)),
         log_ccdf=lambda x, p: (x + 1) * exact_log(1 - p),
         quantile=lambda level, p: -Floor(-Log1p(-level) / Log1p(-p)) - 1,
-        simulate=lambda generator, size, p: generator.geometric(p, size) - 1,
+        simulate=counts.geometric,
     )
 )
 
@@ -167,6 +187,6 @@ register(
         log_cdf=lambda x, low, high: log(x - low + 1) - log(high - low + 1),
         log_ccdf=lambda x, low, high: exact_log(high - x) - log(high - low + 1),
         quantile=lambda level, low, high: low - Floor(-level * (high - low + 1)) - 1,
-        simulate=lambda generator, size, low, high: generator.integers(_whole(low), _whole(high) + 1, size),
+        simulate=counts.uniform,
     )
 )

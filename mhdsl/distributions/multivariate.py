@@ -8,7 +8,10 @@ import numpy as np
 from sympy import Expr, S, log, pi
 
 from mhdsl.distributions.base import POSITIVE, Argument, Domain, Family, register
-from mhdsl.functions import Log1p, LogGamma
+from mhdsl.distributions.saddle_point import log_gamma_kernel
+from mhdsl.functions import Log1p, LogGamma, LogRising
+from mhdsl.functions.cancelling import cancelling
+from mhdsl.functions.primitive import Less, Where
 from mhdsl.ir.array import Array, Gram, log_diagonal, over, sum_of_squares
 from mhdsl.ir.operations import Cholesky, Inverse, LowerSolve
 
@@ -40,7 +43,7 @@ def _normal(x: Array, mean: Array, covariance: Array) -> Expr:
 
 def _student(x: Array, df: Expr, location: Array, scale: Array) -> Expr:
     size = x.shape[0]
-    constant = LogGamma((df + size) / 2) - LogGamma(df / 2) - size * log(df * pi) / 2
+    constant = LogRising(df / 2, size / 2) - size * log(df * pi) / 2
     return (
         constant - _log_determinant(scale) / 2 - (df + size) / 2 * Log1p(_distance(x, location, scale) / df)
     )
@@ -48,8 +51,17 @@ def _student(x: Array, df: Expr, location: Array, scale: Array) -> Expr:
 
 def _dirichlet(x: Array, alpha: Array) -> Expr:
     size = x.shape[0]
-    constant = LogGamma(over(size, alpha.at)) - over(size, lambda k: LogGamma(alpha.at(k)))
-    return constant + over(size, lambda k: (alpha.at(k) - 1) * log(x.at(k)))
+    total = over(size, alpha.at)
+    constant = LogGamma(total) - over(size, lambda k: LogGamma(alpha.at(k)))
+
+    def share(k: Expr) -> Expr:
+        return log_gamma_kernel(alpha.at(k), log(total) + log(x.at(k))) - log(x.at(k))
+
+    return cancelling(
+        constant + over(size, lambda k: (alpha.at(k) - 1) * log(x.at(k))),
+        lambda: over(size, share) - log_gamma_kernel(total, log(total)),
+        total,
+    )
 
 
 def _lkj(x: Array, eta: Expr) -> Expr:
@@ -58,7 +70,7 @@ def _lkj(x: Array, eta: Expr) -> Expr:
     def log_volume(k: Expr) -> Expr:
         # Column k has size - k partial correlations, each a Beta(b, b) on (-1, 1).
         b = eta + (size - 1 - k) / 2
-        return (size - k) * (log(pi) / 2 + LogGamma(b) - LogGamma(b + S.Half))
+        return (size - k) * (log(pi) / 2 - LogRising(b, S.Half))
 
     return (eta - 1) * _log_determinant(x) - over(size - 1, log_volume)
 
@@ -66,9 +78,22 @@ def _lkj(x: Array, eta: Expr) -> Expr:
 def _wishart_kernel(df: Expr, top: Array, bottom: Array) -> Expr:
     """log of |B⁻¹T|^(df/2) exp(-tr(B⁻¹T)/2) / (2^(df K/2) Γ_K(df/2))."""
     size = top.shape[0]
-    log_gamma = size * (size - 1) * log(pi) / 4 + over(size, lambda k: LogGamma((df + 1 - k) / 2))
-    trace = sum_of_squares(LowerSolve.of(Cholesky.of(bottom), Cholesky.of(top)))
-    return df / 2 * (_log_determinant(top) - _log_determinant(bottom) - size * log(2)) - trace / 2 - log_gamma
+    constant = size * (size - 1) * log(pi) / 4
+    log_gamma = constant + over(size, lambda k: LogGamma((df + 1 - k) / 2))
+    ratio = LowerSolve.of(Cholesky.of(bottom), Cholesky.of(top))
+    log_ratio = _log_determinant(top) - _log_determinant(bottom) - size * log(2)
+
+    def bartlett_row(k: Expr) -> Expr:
+        """A chi-square on the diagonal, and normals before it."""
+        log_z = 2 * log(ratio.at(k, k)) - log(2)
+        before = over(size, lambda j: Where(Less(j, k), ratio.at(k, j) ** 2, 0))
+        return log_gamma_kernel((df + 1 - k) / 2, log_z) + ((k - 1) * log_z - before) / 2
+
+    return cancelling(
+        df / 2 * log_ratio - sum_of_squares(ratio) / 2 - log_gamma,
+        lambda: over(size, bartlett_row) - constant,
+        df,
+    )
 
 
 def _correlated(generator: Generator, size: tuple[int, ...], matrix: Any) -> Any:

@@ -7,7 +7,9 @@ from sympy import Expr, S, atan, exp, log, oo, pi, sqrt, tan
 
 from mhdsl.distributions.base import POSITIVE, Argument, Family, register
 from mhdsl.distributions.formulas import DF, RATE, SCALE, SD, SHAPE, exact_log, log_normal_density
+from mhdsl.distributions.saddle_point import log_gamma_kernel
 from mhdsl.functions import Erf, Log1mExp, Log1mExpExp, Log1p, Log1pSquare, LogGamma, LogPhi, Probit
+from mhdsl.functions.cancelling import cancelling
 from mhdsl.functions.incomplete import (
     LogBetaI,
     LogGammaP,
@@ -103,7 +105,19 @@ register(
 
 
 def _log_gamma_density(x: Expr, shape: Expr, rate: Expr) -> Expr:
-    return shape * log(rate) - LogGamma(shape) + Weighted(shape - 1, exact_log(x)) - rate * x
+    return cancelling(
+        shape * log(rate) - LogGamma(shape) + Weighted(shape - 1, exact_log(x)) - rate * x,
+        lambda: log_gamma_kernel(shape, log(rate) + exact_log(x)) - exact_log(x),
+        shape,
+    )
+
+
+def _log_inverse_gamma_density(x: Expr, shape: Expr, scale: Expr) -> Expr:
+    return cancelling(
+        shape * log(scale) - LogGamma(shape) - (shape + 1) * log(x) - scale / x,
+        lambda: log_gamma_kernel(shape, log(scale) - log(x)) - log(x),
+        shape,
+    )
 
 
 register(
@@ -135,7 +149,7 @@ register(
     Family(
         "InverseGamma",
         (SHAPE, SCALE),
-        lambda x, shape, scale: shape * log(scale) - LogGamma(shape) - (shape + 1) * log(x) - scale / x,
+        _log_inverse_gamma_density,
         _positive_reals,
         log_cdf=lambda x, shape, scale: LogGammaQ(shape, scale / x),
         log_ccdf=lambda x, shape, scale: LogGammaP(shape, scale / x),

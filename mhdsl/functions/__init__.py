@@ -3,6 +3,7 @@
 from mhdsl.functions.elementary import (
     Difference,
     Expm1,
+    ExpRemainder,
     InverseSoftplus,
     Log1mExp,
     Log1mExpExp,
@@ -16,14 +17,16 @@ from mhdsl.functions.elementary import (
     Sigmoid,
     Softplus,
 )
-from mhdsl.functions.gamma import Digamma, DigammaStep, LogGamma, LogRising, Polygamma
-from mhdsl.functions.normal import Erf, InverseMills, LogPhi, Phi, Probit
+from mhdsl.functions.gamma import Digamma, DigammaStep, LogGamma, LogRising, Polygamma, StirlingError
+from mhdsl.functions.normal import CauchyCdf, Erf, InverseMills, LogPhi, Phi, Probit
 
 __all__ = [
+    "CauchyCdf",
     "Difference",
     "Digamma",
     "DigammaStep",
     "Erf",
+    "ExpRemainder",
     "Expm1",
     "InverseMills",
     "InverseSoftplus",
@@ -44,4 +47,5 @@ __all__ = [
     "Probit",
     "Sigmoid",
     "Softplus",
+    "StirlingError",
 ]

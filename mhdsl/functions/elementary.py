@@ -88,6 +88,24 @@ class Expm1(SignPreserving):
         return exp(self.args[0])
 
 
+def _exp_remainder(x: Any) -> Any:
+    series = np.polyval([1 / math.factorial(k) for k in range(14, 1, -1)], x) * np.square(x)
+    return np.where(np.abs(x) < 0.3, series, np.expm1(x) - np.minimum(x, 710.0))
+
+
+class ExpRemainder(Unary):
+    """exp(x) - 1 - x."""
+
+    kernel, cost = "elementary.exp_remainder", 1.2
+    exact = ((-oo, oo), (0, 0), (oo, oo))
+    is_extended_nonnegative = True
+    definition = staticmethod(lambda x: exp(x) - 1 - x)
+    on_arrays = quietly(_exp_remainder)
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return Expm1(self.args[0])
+
+
 class Log1mExp(Unary):
     """log(1 - exp(x)), for x <= 0."""
 
@@ -115,6 +133,9 @@ class Log1mExpExp(Unary):
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return exp(self.args[0] - exp(self.args[0]) - self)
+
+    def log_complement(self) -> Expr:
+        return -exp(self.args[0])
 
 
 class Log1pSquare(Unary):

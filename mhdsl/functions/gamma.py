@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import sympy
-from sympy import Expr, S, oo
+from sympy import Expr, S, log, oo, pi
 
 from mhdsl.functions.evaluation import quietly, scipy_special
 from mhdsl.functions.primitive import Primitive
@@ -123,3 +123,37 @@ class DigammaStep(Primitive):
     def fdiff(self, argindex: int = 1) -> Expr:
         x, n = self.args
         return Polygamma(1, x + n) - (Polygamma(1, x) if argindex == 1 else 0)
+
+
+def _stirling_error(x: Any) -> Any:
+    series = np.polyval([1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12], np.power(x, -2.0)) / x
+    direct = LogGamma.on_arrays(np.minimum(x, 15.0)) - (x - 0.5) * np.log(x) + x - math.log(2 * math.pi) / 2
+    return np.where(x > 15, series, direct)
+
+
+def _stirling_error_slope(x: Any) -> Any:
+    series = np.polyval([-1 / 132, 1 / 240, -1 / 252, 1 / 120, -1 / 12, 0], np.power(x, -2.0))
+    return np.where(x > 15, series, Digamma.on_arrays(x) - np.log(x) + 0.5 / x)
+
+
+class StirlingError(Unary):
+    """log Γ(x) less Stirling's formula for it, for x >= 1."""
+
+    kernel, cost = "gamma.stirling_error", 1.0
+    exact = ((oo, 0),)
+    definition = staticmethod(lambda x: LogGamma.definition(x) - (x - S.Half) * log(x) + x - log(2 * pi) / 2)
+    on_arrays = quietly(_stirling_error)
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return StirlingErrorSlope(self.args[0])
+
+
+class StirlingErrorSlope(Unary):
+    kernel, cost = "gamma.stirling_error_slope", 1.0
+    exact = ((oo, 0),)
+    definition = staticmethod(lambda x: Digamma.definition(x) - log(x) + S.Half / x)
+    on_arrays = quietly(_stirling_error_slope)
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        (x,) = self.args
+        return Polygamma(1, x) - 1 / x - 1 / (2 * x**2)

@@ -70,6 +70,9 @@ class LogGammaP(Iterative):
     def fdiff(self, argindex: int = 1) -> Expr:
         return LogGammaPSlope(*self.args) if argindex == 1 else _gamma_density_over(self)
 
+    def log_complement(self) -> Expr:
+        return LogGammaQ(*self.args)
+
 
 class LogGammaQ(Iterative):
     """`LogGammaQ(shape, x)`: the log of the regularised upper incomplete gamma function."""
@@ -88,6 +91,9 @@ class LogGammaQ(Iterative):
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return LogGammaQSlope(*self.args) if argindex == 1 else -_gamma_density_over(self)
+
+    def log_complement(self) -> Expr:
+        return LogGammaP(*self.args)
 
 
 class LogGammaPSlope(Iterative):
@@ -145,6 +151,10 @@ class LogBetaI(Iterative):
         log_height = Weighted(power_u, -Log1p(v / u)) + Weighted(power_v, -Log1p(u / v)) - normaliser
         return sign * exp(log_height - self) / (u + v)
 
+    def log_complement(self) -> Expr:
+        a, b, u, v = self.args
+        return LogBetaI(b, a, v, u)
+
 
 def _beta_slope(a: Expr, b: Expr, x: Expr, in_a: bool) -> Expr:
     t = Dummy("t", positive=True)
@@ -194,6 +204,9 @@ class LogStudentCdf(Iterative):
         return (
             LogStudentCdfSlope(*self.args) if argindex == 1 else exp(log_student_density(*self.args) - self)
         )
+
+    def log_complement(self) -> Expr:
+        return LogStudentCdf(self.args[0], -self.args[1])
 
 
 class LogStudentCdfSlope(Iterative):

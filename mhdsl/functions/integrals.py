@@ -38,6 +38,10 @@ class LogBetaBinomialCdf(Iterative):
             return S.Zero
         return (LogBetaBinomialCdfSlopeA if argindex == 3 else LogBetaBinomialCdfSlopeB)(*self.args)
 
+    def log_complement(self) -> Expr:
+        k, n, a, b = self.args
+        return LogBetaBinomialCdf(n - k - 1, n, b, a)
+
 
 def _beta_binomial_slope(k: Expr, n: Expr, a: Expr, b: Expr, in_a: bool) -> Expr:
     weighted = _beta_binomial_sum(k, n, a, b, lambda j: Digamma(a + j if in_a else b + n - j))
@@ -89,6 +93,9 @@ class LogSkewNormalCdf(Iterative):
         if argindex == 1:
             return exp(log_skew_normal_density(z, shape) - self)
         return -exp(-(z**2) * (1 + shape**2) / 2 - self) / (pi * (1 + shape**2))
+
+    def log_complement(self) -> Expr:
+        return LogSkewNormalCdf(-self.args[0], -self.args[1])
 
 
 class LogBesselI0(Primitive):

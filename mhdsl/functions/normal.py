@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 import sympy
 from sympy import Expr, S, exp, log, oo, pi, sqrt
 
@@ -75,3 +76,16 @@ class Erf(SignPreserving):
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return 2 * exp(-(self.args[0] ** 2)) / sqrt(pi)
+
+
+class CauchyCdf(PositiveUnary):
+    """1/2 + atan(x) / π."""
+
+    kernel, cost = "normal.cauchy_cdf", 15.0
+    exact = ((-oo, 0), (0, S.Half), (oo, 1))
+    is_finite = True
+    definition = staticmethod(lambda x: S.Half + sympy.atan(x) / pi)
+    on_arrays = quietly(lambda x: np.arctan2(1.0, -x) / math.pi)
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return 1 / (pi * (1 + self.args[0] ** 2))

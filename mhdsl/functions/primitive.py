@@ -30,6 +30,10 @@ class Primitive(sympy.Function):  # type: ignore[misc]
         """The same function in NumPy, with broadcasting."""
         raise NotImplementedError
 
+    def log_complement(self) -> Expr | None:
+        """If this is the logarithm of a probability p, that of 1 - p."""
+        return None
+
     def _eval_evalf(self, precision: int) -> Expr | None:
         formula = self.definition(*self.args)
         value = formula._eval_evalf(precision)

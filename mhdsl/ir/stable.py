@@ -22,6 +22,7 @@ from mhdsl.functions import (
     Sigmoid,
     Softplus,
 )
+from mhdsl.functions.cancelling import Cancelling
 from mhdsl.functions.primitive import Comparison, Less, Weighted, Where
 from mhdsl.functions.unary import Unary
 
@@ -33,6 +34,8 @@ def stabilise(expression: Expr) -> Expr:
     """The same function, in a form that neither overflows nor cancels needlessly."""
     if not expression.args:
         return expression
+    if isinstance(expression, Cancelling):
+        return stabilise(expression.args[0])
     arguments = tuple(stabilise(argument) for argument in expression.args)
     if arguments != expression.args:
         expression = expression.func(*arguments)
@@ -190,6 +193,8 @@ def _sum(total: Expr) -> Expr:
                         return weight * exp(x)
                 elif total - term + weight == 0:
                     return (total - term) * factor.func(-x)
+                elif -weight in total.args and weight.could_extract_minus_sign():
+                    return _sum(total - term + weight - weight * factor.func(-x))
     return total
 
 

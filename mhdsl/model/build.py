@@ -24,6 +24,7 @@ from mhdsl.model.left_sides import Covered, cover, cover_reference, shape_coveri
 from mhdsl.model.names import USE_FACTOR, Giving, Names, Reference, name_of, nodes_in
 from mhdsl.model.scope import Scope, located
 from mhdsl.model.sites import SiteReader, parameter_symbol
+from mhdsl.model.weights import weighted
 from mhdsl.syntax import tree
 
 
@@ -260,7 +261,8 @@ class _Builder:
         self.scope.require_fixed(rows.condition, "the condition of a `for`", statement.span)
         terms = self.elaborator.value(statement.body, local)
         covered = cover(self.scope, rows, terms.shape, lambda *at: at)
-        self.model.factors.append(Factor(statement.span, covered.rows, terms.at(*covered.positions)))
+        rows, body = weighted(terms.at(*covered.positions), covered.rows, self.model.evaluator)
+        self.model.factors.append(Factor(statement.span, rows, body))
 
 
 def _needs_length(index: tree.Node) -> bool:

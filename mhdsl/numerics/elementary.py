@@ -70,6 +70,11 @@ def expm1(x: float) -> float:
     return select(abs(x) < 2.0**-54, x, 2.0 * (half_scale * excess + (half_scale - 0.5)))
 
 
+def exp_remainder(x: float) -> float:
+    """exp(x) - 1 - x."""
+    return select(abs(x) < LOG_2 / 2, x * x * polynomial(x, _EXP_SERIES), expm1(x) - _at_most(x, 710.0))
+
+
 def tanh(x: float) -> float:
     excess = expm1(2.0 * _at_most(x, 20.0))
     return excess / (excess + 2.0)

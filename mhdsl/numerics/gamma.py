@@ -17,6 +17,17 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 _LOG_GAMMA_SERIES = tuple(number / (2 * k * (2 * k - 1)) for k, number in enumerate(_BERNOULLI, 1))
 _DIGAMMA_SERIES = tuple(number / (2 * k) for k, number in enumerate(_BERNOULLI, 1))
 
+# fmt: off
+# A Chebyshev fit of x times the error of Stirling's formula over x >= 1, in powers of (3 - x) / (1 + x).
+_STIRLING_SERIES = (
+    0.08303377705499622, -0.0007762599042823606, -0.0007200595193843088, -0.0003282542828122575,
+    -0.00010823033458994842, -2.921135460736167e-05, -7.470292239021621e-06, -2.03920708845183e-06,
+    -5.690468568365645e-07, -1.5461601113749933e-07, -4.4016888184632186e-08, -1.2794046669270421e-08,
+    -3.3288141758467297e-09, -9.79756320771943e-10, -4.518921298776573e-10, -1.303980690416109e-10,
+)
+# fmt: on
+_STIRLING_SLOPE_SERIES = tuple(k * number for k, number in enumerate(_STIRLING_SERIES))[1:]
+
 
 def _shift(x: float) -> float:
     return select(x < _SHIFT, _SHIFT, 0.0)
@@ -78,6 +89,17 @@ def digamma_step(x: float, n: float) -> float:
     remainder = _digamma_remainder(z) - _digamma_remainder(z + span)
     skipped = _skipped_reciprocals(x) - _skipped_reciprocals(x + n)
     return select(x < 0.0, math.nan, select(n == 0.0, 0.0, log1p(span / z) + remainder + skipped))
+
+
+def stirling_error(x: float) -> float:
+    """log Γ(x) - (x - ½) log x + x - ½ log 2π, for x >= 1."""
+    return polynomial(4.0 / (1.0 + x) - 1.0, _STIRLING_SERIES) * (1.0 / x)
+
+
+def stirling_error_slope(x: float) -> float:
+    share = 4.0 / (1.0 + x)
+    along_series = 0.25 * share * share * polynomial(share - 1.0, _STIRLING_SLOPE_SERIES)
+    return -(along_series + stirling_error(x)) * (1.0 / x)
 
 
 def polygamma(order: float, x: float) -> float:

@@ -65,3 +65,7 @@ def probit(p: float) -> float:
     if tail > 0.25:  # a step on erf keeps the relative accuracy near 0
         x -= (0.5 * math.erf(x / math.sqrt(2)) + (0.5 - tail)) * math.exp(0.5 * x * x) / _DENSITY_AT_ZERO
     return 0.0 if p == 0.5 else x if p < 0.5 else -x
+
+
+def cauchy_cdf(x: float) -> float:
+    return math.atan2(1.0, -x) / math.pi

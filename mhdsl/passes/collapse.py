@@ -16,6 +16,7 @@ import numpy as np
 import sympy
 from sympy import Add, Expr, Mul, S
 
+from mhdsl.functions import ExpRemainder
 from mhdsl.functions.primitive import Weighted, Where
 from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Element, Node, Operand, Reduction, Total, symbols_of
@@ -87,7 +88,7 @@ class Collapser:
         by_keys: dict[tuple[Key, ...] | None, list[Part]] = {}
         found: list[Step] = []
         for part in map(self._part, Add.make_args(self.step.body)):
-            if (factored := self._factorised(part)) is not None:
+            if (factored := self._factorised(part) or self._averaged(part)) is not None:
                 found.append(factored)
             else:
                 by_keys.setdefault(self._keys(part.rest), []).append(part)
@@ -189,6 +190,34 @@ class Collapser:
             return part.weighted(column(sums))
 
         return self._at_rows(groups.first, lambda column: Add(*(total(part, column) for part in parts)))
+
+    def _averaged(self, part: Part) -> Step | None:
+        """With E(x) = exp(x) - 1 - x and c = log mean exp(d), mean E(d + s) = E(c + s) + mean E(d - c)."""
+        remainders = [factor for factor in Mul.make_args(part.rest) if isinstance(factor, ExpRemainder)]
+        if part.guarded or len(remainders) != 1 or self.count < FEWEST_ROWS:
+            return None
+        terms, factor = Add.make_args(remainders[0].args[0]), part.rest / remainders[0]
+        data = Add(*filter(self.workspace.is_fixed, terms))
+        shift = Add(*(term for term in terms if not self.workspace.is_fixed(term)))
+        groups = self._groups(self._keys(factor, shift))
+        if groups is None:
+            return None
+        grid = self.workspace.grid(self.step.rows.loops)
+        weights, values = (grid.flat(self.evaluator.at(e, grid)) for e in (part.weight, data))
+        if not (np.all(weights < 0) and np.isfinite(weights + values).all()):
+            return None
+        totals, centres = np.bincount(groups.member, weights), np.full(len(groups.first), -np.inf)
+        np.maximum.at(centres, groups.member, values)
+        for _ in range(2):  # the second pass takes up the rounding of the first
+            excess = np.bincount(groups.member, weights * np.expm1(values - centres[groups.member]))
+            centres += np.log1p(excess / totals)
+        spread = np.bincount(groups.member, weights * ExpRemainder.on_arrays(values - centres[groups.member]))
+        if len(groups.first) > 1:
+            self.methods.append(f"{len(groups.first):,} distinct rows")
+        return self._at_rows(
+            groups.first,
+            lambda column: factor * (column(totals) * ExpRemainder(column(centres) + shift) + column(spread)),
+        )
 
     def _factorised(self, part: Part) -> Step | None:
         if part.guarded or self.count < FEWEST_ROWS:

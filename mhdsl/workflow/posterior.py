@@ -86,7 +86,7 @@ class ModelPosterior:
             values = self._shown(run)[name].reshape(*run.positions.shape[:2], *quantity.shape)
         else:
             values = self._computed(name, run)
-        return values.astype(np.int64) if quantity.integer else values
+        return values.astype(np.int64) if quantity.integer and np.all(np.abs(values) < 2**53) else values
 
     def _computed(self, name: str, run: Run) -> NDArray[Any]:
         pipeline = self.model.pipeline
