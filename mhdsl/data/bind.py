@@ -5,16 +5,16 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from mhdsl.data.columns import Column, Floats, Origin, counted, quote, some
 from mhdsl.data.dataset import Dataset, element_name
+from mhdsl.data.dates import Calendar
 from mhdsl.data.groups import Grouping, declared_groups, size_key
 from mhdsl.data.join import join
-from mhdsl.data.lookup import Catalogue, Offer, headers_wanted
-from mhdsl.data.matrices import ColumnLabels, has_named_columns
+from mhdsl.data.lookup import Catalogue, Offer, wanted_by
+from mhdsl.data.matrices import ColumnLabels, has_named_columns, pair_by_index
 from mhdsl.data.numerals import numbers_of
 from mhdsl.data.places import Places, Stack
 from mhdsl.data.sizes import Sizes, names_in
@@ -53,8 +53,7 @@ class _Binding:
         written = [size for declaration in declarations for size in declaration.shape]
         written += [group.size for group in self.groups.values()]
         self.size_names = dict.fromkeys(name for size in written for name in names_in(size))
-        wanted = {header.casefold(): labelled for header, labelled in headers_wanted(declarations).items()}
-        supplies = open_all(data, wanted)
+        supplies = open_all(data, wanted_by(declarations))
         self.catalogue = Catalogue(supplies, declarations, self.size_names.keys())
         self.offers = {
             name: self.catalogue.offers(declaration) for name, declaration in self.declarations.items()
@@ -62,7 +61,8 @@ class _Binding:
         self.fitted, self.sizes, self.places = fitted, Sizes(), Places()
         self.values: dict[str, Floats] = {}
         self.notes: list[str] = []
-        self.grouping = Grouping(self.sizes, fitted, self.notes)
+        self.calendar = Calendar(fitted.day_first, self.notes)
+        self.grouping = Grouping(self.sizes, fitted, self.calendar, self.notes)
         self.column_labels = ColumnLabels(self.grouping.labels, fitted.labels)
 
     def run(self, optional: Collection[str]) -> Dataset:
@@ -79,10 +79,15 @@ class _Binding:
             if self.offers[name] and name not in self.values:
                 self._read(declaration)
         self.sizes.solve(self.fitted.sizes)
+        for name, values in self.values.items():
+            if values.ndim < len(self.declarations[name].shape):
+                self.values[name] = values.reshape(self.sizes.measure_empty(self.declarations[name]))
         self.sizes.assume(self.fitted.sizes)
         for name in absent:
             self.values[name] = self._stand_in(self.declarations[name], name in optional)
-        return self._dataset()
+        dataset = self._dataset()
+        pair_by_index(offered, dataset.values, dataset.labels)
+        return dataset
 
     def _is_size(self, name: str) -> bool:
         return name in self.size_names and not self.declarations[name].shape
@@ -112,11 +117,15 @@ class _Binding:
             for offer, array in zip(offers[1:], arrays[1:], strict=True):
                 self._check_same(declaration, (origin, offer.supply.origin), (arrays[0], array))
             self.values[name], self.places.stacks[name] = arrays[0], Stack([origin])
-        self.sizes.measure(declaration, self.values[name].shape, _source(origin))
+        if (
+            self.values[name].shape != (0,) or len(declaration.shape) == 1
+        ):  # `[]` does not show which size is 0
+            self.sizes.measure(declaration, self.values[name].shape, _source(origin))
 
     def _column(self, declaration: tree.Data, name: str, column: Column) -> Floats:
         if declaration.group is None:
-            return numbers_of(name, column, self.notes)
+            days = self.calendar.days(name, column)
+            return numbers_of(name, column, self.notes) if days is None else days
         return self.grouping.positions[size_key(declaration.group), column]
 
     def _array(self, declaration: tree.Data, offer: Offer) -> Floats:
@@ -131,10 +140,8 @@ class _Binding:
             distinct = np.unique(array[~np.isnan(array)])  # a constant, repeated down its column
             if len(distinct) <= 1:
                 return np.array(distinct[0] if len(distinct) else np.nan)
-        if array.size == 0 and 0 < array.ndim < rank:  # JSON cannot show the shape of an empty matrix
-            rest = self.sizes.shape(replace(declaration, shape=declaration.shape[array.ndim :]))
-            return array.reshape(array.shape + (rest or (0,) * (rank - array.ndim)))
-        if array.ndim != rank:
+        is_empty = array.size == 0 and 0 < array.ndim < rank  # JSON cannot show the shape of an empty matrix
+        if array.ndim != rank and not is_empty:
             raise self._wrong_rank(declaration, array.shape, offer)
         return array
 
@@ -200,7 +207,10 @@ class _Binding:
             one, other = (self._shown(declaration, array[index]) for array in arrays)
             detail = f"{element_name(name, index)} is {one} in one and {other} in the other"
         message = f"`{name}` has different values in {origins[0]} and {origins[1]}: {detail}"
-        raise DataError(message, declaration.span, "remove or rename one of them")
+        hint = (
+            f"name the one to read, as in `{origins[0].address}`" if all(o.address for o in origins) else None
+        )
+        raise DataError(message, declaration.span, hint or "remove or rename one of them")
 
     def _join(self, declaration: tree.Data, offers: list[Offer], arrays: list[Floats]) -> Floats:
         assert declaration.by is not None
@@ -283,6 +293,7 @@ class _Binding:
             sizes=sizes,
             labels=kept | self.column_labels.found() | self.grouping.labels,
             unordered=frozenset(self.grouping.unordered),
+            day_first=self.calendar.day_first,
             supplied=frozenset(column.header for supply in supplies for column in supply.columns),
             notes=tuple(dict.fromkeys(notes + self.notes)),
             locate=self.places,

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,28 @@ from mhdsl.data.dataset import element_name
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]
-# The case-folded headers that a model asks for, each with whether it holds labels.
-Wanted = Mapping[str, bool]
+Flags = NDArray[np.bool_]
 
 LARGEST_EXACT_INTEGER = 2**53
+
+
+class Wanted(NamedTuple):
+    """What a model asks of a table. Headers are case-folded."""
+
+    headers: Set[str]
+    labels: Set[str]  # the headers of columns that hold labels
+    stated: Set[str]  # the labels that the model lists
+
+    def states(self, cell: object) -> bool:
+        return str(cell).strip() in self.stated
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[Any]
+
+    def filled(self) -> list[Any]:
+        return [cell for cell in self.cells if not is_empty(cell)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,25 +49,41 @@ class Origin:
     line_word: str = "line"
     typed: bool = True  # false if numbers and missing values may be written as text
     decimal_mark: str | None = "."  # None if the file does not settle it
+    address: str = ""  # how to ask for this one of a file's several tables
 
     def __str__(self) -> str:
         return self.name or ("the data frame" if self.is_table else "the mapping")
 
+    def at(self, row: int) -> str:
+        return self.name if self.lines is None else f"{self.name}, {self.line_word} {self.lines[row]}"
+
     def cite(self, row: int) -> str:
         """` (survey.csv, line 6)`, to follow an element's name."""
-        if self.lines is not None:
-            return f" ({self.name}, {self.line_word} {self.lines[row]})"
-        return f" ({self.name})" if self.name else ""
+        return f" ({self.at(row)})" if self.name else ""
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """An array of numbers or, if `distinct` is given, of indices into it. None is missing."""
+    """An array of numbers or dates or, if `distinct` is given, of indices into it. None is missing."""
 
     array: NDArray[Any]
     distinct: Sequence[object] | None = None
     categorical: bool = False  # `distinct` is in the order of the categories
     ordered: bool = False
+
+    def tolist(self) -> list[Any]:
+        values: list[Any] = self.array.ravel().tolist()
+        return values if self.distinct is None else [self.distinct[code] for code in values]
+
+    def where(self, test: Callable[[str], object]) -> Flags:
+        """Which cells hold text that passes a test."""
+        passes = [isinstance(value, str) and bool(test(value)) for value in self.distinct or ()]
+        return np.array(passes)[self.array] if any(passes) else np.zeros(self.array.shape, dtype=bool)
+
+    def are_empty(self) -> Flags:
+        if self.distinct is None:
+            return np.asarray(np.isnan(self.array))
+        return np.take(list(map(is_empty, self.distinct)), self.array).astype(bool)
 
 
 @dataclass(eq=False)
@@ -57,10 +91,8 @@ class Column:
     header: str
     origin: Origin
     read: Callable[[], Cells]
-    # The same numbers as `read` would lead to, sooner; it returns None if there is any doubt.
-    shortcut: Callable[[], Floats | None] | None = None
     parts: Sequence[Column] | None = None  # the columns of a frame that was given as one value
-    key: Column | None = None  # the labels of a value that carries its own
+    keys: Sequence[Column] = ()  # the labels that a value carries; a mapping's have no header
 
     @cached_property
     def cells(self) -> Cells:
@@ -87,6 +119,10 @@ def encode(values: Iterable[object]) -> tuple[Integers, list[object]]:
     seen: dict[object, int] = {}
     codes = np.array([seen.setdefault(value, len(seen)) for value in values], dtype=np.intp)
     return codes, list(seen)
+
+
+def is_empty(cell: object) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
 def tidy(header: object) -> str:

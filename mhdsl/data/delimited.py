@@ -1,4 +1,7 @@
-"""CSV, TSV and their relatives, as spreadsheets, R and pandas write them."""
+"""CSV, TSV and their relatives, as spreadsheets, R and pandas write them.
+
+The first lines show the separator and the header. Arrow reads the rows below it.
+"""
 
 from __future__ import annotations
 
@@ -6,34 +9,40 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
 
 from mhdsl.data import layout
-from mhdsl.data.columns import Origin, Supply, Wanted
-from mhdsl.data.layout import Row
-from mhdsl.data.numerals import decimal_mark_of
+from mhdsl.data.columns import LARGEST_EXACT_INTEGER, Cells, Integers, Origin, Row, Supply, Wanted, counted
+from mhdsl.data.numerals import MISSING, decimal_mark_of
+from mhdsl.data.objects import arrow_cells
 from mhdsl.errors import DataError
 
 SEPARATORS = (",", ";", "\t", "|", " ")  # in order of preference
-LARGE = 300_000  # bytes, from which Arrow repays the time to import it
-HEAD_BYTES = 100_000
-MAX_CELL_CHARACTERS = 10_000_000
+MAX_ROW_BYTES = 2**24
+TEXT = pa.dictionary(pa.int32(), pa.string())
+NULLS = sorted({"NaN", *MISSING, *map(str.upper, MISSING), *map(str.title, MISSING)})
 
 
 def read_delimited(path: str, content: bytes, wanted: Wanted) -> Supply:
-    if re.search(rb"\r(?!\n)", content[:HEAD_BYTES].rstrip(b"\r")):
-        content = re.sub(rb"\r+\n|\r", b"\n", content)  # old Macs, and Python's csv on Windows
-    usual_limit = csv.field_size_limit(MAX_CELL_CHARACTERS)
+    if b"\r" in content:  # old Macs write one, and Python's csv on Windows may write two
+        content = content.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    usual_limit = csv.field_size_limit(MAX_ROW_BYTES)
     try:
         return _read(path, content, wanted)
-    except csv.Error as error:
+    except (csv.Error, pa.ArrowInvalid) as error:
         raise DataError(f"cannot read {path} as a table: {error}", hint='look for a `"` left open') from None
     finally:
         csv.field_size_limit(usual_limit)
 
 
 def _read(path: str, content: bytes, wanted: Wanted) -> Supply:
-    head = list(itertools.islice(_lines(content), layout.SAMPLE_ROWS))
+    head = [line.decode() for line in itertools.islice(io.BytesIO(content), layout.SAMPLE_ROWS)]
     separator, sample, position = _choose_separator(path, head, wanted)
     header, below = sample[position], [row for row in sample[position + 1 :] if row.filled()]
     headers = layout.headers_of(header)
@@ -43,33 +52,25 @@ def _read(path: str, content: bytes, wanted: Wanted) -> Supply:
         headers.insert(0, "")
     elif separator == "," and len(headers) == 1:
         separator = ";"  # one column, in which a comma can only be part of a value
-        below = [row for row in _rows(iter(head), separator) if row.line > header.line and row.cells]
-    origin = Origin(
-        path, is_table=True, typed=False, decimal_mark=_decimal_mark(separator, len(headers), below)
-    )
-    supply = None
-    if len(content) >= LARGE and any(row.filled() for row in below):
-        from mhdsl.data.large_csv import RegularCsv
-
-        first_line = next(row.line for row in sample[position + 1 :] if row.cells)
-        supply = RegularCsv(origin, headers, separator, content, first_line).supply(wanted, below)
-    if supply is None:
-        supply = _read_any(origin, headers, content, header.line, separator)
-    supply.notes[:0] = layout.title_notes(origin, sample[:position], header)
+        below = [row for row in _split(head, separator) if row.line > header.line and row.cells]
+    mark = _decimal_mark(separator, len(headers), below)
+    origin = Origin(path, is_table=True, typed=False, decimal_mark=mark)
+    first_line = header.line + 1 + "".join(header.cells).count("\n")
+    start = len("".join(head[: first_line - 1]).encode())
+    dialect = _Dialect(origin, separator, headers, wanted)
+    body = _Text(dialect, dialect.trimmed(content[start:]), first_line)
+    supply = layout.build_table(origin, headers, body, wanted)
+    supply.notes[:0] = [*layout.title_notes(origin, sample[:position], header), *body.joined_rows()]
     return supply
 
 
-def _lines(content: bytes) -> Iterator[str]:
-    return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8")
-
-
-def _rows(lines: Iterator[str], separator: str, first_line: int = 1) -> Iterator[Row]:
-    lines = (line.strip() + "\n" if separator == " " or line.isspace() else line for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    line = first_line
+def _split(lines: Sequence[str], separator: str) -> Iterator[Row]:
+    stripped = (line.strip() + "\n" if separator == " " or line.isspace() else line for line in lines)
+    reader = csv.reader(stripped, delimiter=separator, skipinitialspace=True)
+    line = 1
     for cells in reader:
         yield Row(line, cells)
-        line = first_line + reader.line_num
+        line = 1 + reader.line_num
 
 
 def _choose_separator(path: str, head: list[str], wanted: Wanted) -> tuple[str, list[Row], int]:
@@ -77,7 +78,7 @@ def _choose_separator(path: str, head: list[str], wanted: Wanted) -> tuple[str, 
     choices = []
     for separator in SEPARATORS:
         if separator == "," or any(separator in line for line in head):
-            sample = list(_rows(iter(head), separator))
+            sample = list(_split(head, separator))
             header = layout.find_header(sample, wanted)
             # Any heading of several words splits at spaces, so they need more evidence than the others.
             if header and (separator != " " or header.fits_rows_below or not header.is_not_comment):
@@ -106,24 +107,124 @@ def _decimal_mark(separator: str, width: int, rows: list[Row]) -> str | None:
     return decimal_mark_of((cell for row in rows for cell in row.cells), default)
 
 
-def _read_any(origin: Origin, headers: list[str], content: bytes, header_line: int, separator: str) -> Supply:
-    # An open quote swallows the rest of the file, and with it the blank line added here.
-    lines = itertools.islice(_lines(content + b"\n\n"), header_line - 1, None)
-    rows = list(_rows(lines, separator, header_line))
-    if rows[-1].cells:
-        raise DataError(
-            f'{origin}, line {rows[-1].line}, opens a `"` that is never closed', hint="close or remove it"
+@dataclass(frozen=True)
+class _Dialect:
+    origin: Origin
+    separator: str
+    headers: list[str]
+    wanted: Wanted
+
+    def trimmed(self, content: bytes) -> bytes:
+        """Without the spaces that would hide an opening quote, or pass for empty cells."""
+        padding = (b"  ", b"\n ", b" \n") if self.separator == " " else (self.separator.encode() + b' "',)
+        if content.startswith(b" ") or any(gap in content for gap in padding):
+            spaces = rf'("[^"]*")|(?<![^{self.separator}\n]) +| +(?=\n|\Z)'
+            content = re.sub(spaces.encode(), rb"\1", content)
+        return content if content.endswith(b"\n") else content + b"\n"
+
+    def read(self, content: bytes, as_text: Sequence[int] = ()) -> tuple[dict[int, Cells], list[int], int]:
+        """The columns of the rows that fit the header, the rows that do not, and the count of both."""
+        uneven: list[int] = []
+
+        def set_aside(row: Any) -> str:
+            uneven.append(row.number - 1)
+            return "skip"
+
+        labels = [at for at, header in enumerate(self.headers) if header.casefold() in self.wanted.labels]
+        positions = layout.columns_to_read(self.headers, self.wanted)
+        names = [str(position) for position in range(len(self.headers))]
+        table = arrow_csv.read_csv(
+            pa.BufferReader(content),
+            # Rows are numbered only on one thread.
+            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=MAX_ROW_BYTES),
+            arrow_csv.ParseOptions(
+                delimiter=self.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            arrow_csv.ConvertOptions(
+                include_columns=[names[position] for position in positions],
+                column_types={names[position]: TEXT for position in (*labels, *as_text)},
+                auto_dict_encode=True,
+                auto_dict_max_cardinality=2**31 - 1,
+                null_values=NULLS,
+                true_values=[],
+                decimal_point=self.origin.decimal_mark or "\1",  # with no mark settled, only whole numbers
+                check_utf8=False,
+            ),
         )
-    supply = layout.build_table(origin, headers, rows[1:])
-    for row, following in itertools.pairwise(rows[1:]):
-        if separator == " " and 0 < len(row.cells) < len(headers) and row.cells[0] != "#":
-            raise layout.uneven_row(origin, row, len(headers))  # spaces do not show which cell is empty
-        if following.line > row.line + 1 and _swallows_rows(row, separator, len(headers)):
-            supply.notes.append(
-                f"{origin}: quotes join lines {row.line} to {following.line - 1} into one row"
+        found = {at: arrow_cells(self.headers[at], table[names[at]], keep_order=True) for at in positions}
+        # Arrow rounds long integers and overflows without a word, so these are read as they are written.
+        if vast := [position for position, cells in found.items() if _is_vast(cells)]:
+            return self.read(content, [*as_text, *vast])
+        columns = {position: Cells(cells.array, cells.distinct) for position, cells in found.items()}
+        return columns, uneven, table.num_rows + len(uneven)
+
+    def evened(self, row: Row) -> bytes:
+        """A row with a cell for each header. It may lack unwanted cells at its end, or have empty ones."""
+        width, cells = len(self.headers), row.cells
+        needed = [header for header in self.headers[len(cells) :] if header.casefold() in self.wanted.headers]
+        is_unclear = self.separator == " " and len(cells) < width  # spaces do not show which cell is empty
+        if needed or is_unclear or "".join(cells[width:]).strip():
+            place = f"{self.origin}, line {row.line}"
+            raise DataError(
+                f"{place}, has {counted(len(cells), 'cell')}, but the header has {width}",
+                hint="quote any value that contains the separator, and keep the separators of empty cells",
             )
-    return supply
+        quoted = ('"' + cell.replace('"', '""') + '"' for cell in (cells + [""] * width)[:width])
+        return (self.separator.join(quoted) + "\n").encode()
 
 
-def _swallows_rows(row: Row, separator: str, width: int) -> bool:
-    return any("\n" in cell and cell.count(separator) >= width - 1 for cell in row.cells)
+def _is_vast(cells: Cells) -> bool:
+    return cells.array.dtype.kind == "f" and bool((np.abs(cells.array) >= LARGEST_EXACT_INTEGER).any())
+
+
+class _Text:
+    """The rows below a header, as a `layout.Body`."""
+
+    def __init__(self, dialect: _Dialect, content: bytes, first_line: int) -> None:
+        self.dialect, self.content = dialect, content
+        self.starts = np.append(0, np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n")) + 1)
+        self.lines: Integers = np.arange(len(self.starts) - 1) + first_line
+        self.columns, self.uneven, count = dialect.read(content)
+        if count != len(self.lines) or content[self.starts[-2] :].count(b'"') % 2:
+            self._join_quoted_lines()
+
+    def _join_quoted_lines(self) -> None:
+        starts_row = np.ones(len(self.starts), dtype=bool)
+        quoted = rf'(?<![^{self.dialect.separator}\n])"[^"]*+(?:""[^"]*+)*+("?)'
+        for cell in re.finditer(quoted.encode(), self.content):
+            if b"\n" in cell[0]:
+                first, last = np.searchsorted(self.starts, cell.span(), side="right")
+                if not cell[1]:
+                    place = f"{self.dialect.origin}, line {self.lines[first - 1]}"
+                    raise DataError(f'{place}, opens a `"` that is never closed', hint="close or remove it")
+                starts_row[first:last] = False
+        self.starts, self.lines = self.starts[starts_row], self.lines[starts_row[:-1]]
+
+    def joined_rows(self) -> Iterator[str]:
+        """Notes of cells that hold what look like whole rows, as two stray quotes would cause."""
+        separator, width = self.dialect.separator, len(self.dialect.headers)
+        for index in np.flatnonzero(np.diff(self.lines) > 1).tolist():
+            if any("\n" in cell and cell.count(separator) >= width - 1 for cell in self.row(index).cells):
+                first, following = self.lines[index : index + 2]
+                yield f"{self.dialect.origin}: quotes join lines {first} to {following - 1} into one row"
+
+    def row(self, index: int) -> Row:
+        text = self.content[self.starts[index] : self.starts[index + 1]].decode()
+        return Row(int(self.lines[index]), next(_split([text], self.dialect.separator)).cells)
+
+    def without(self, rows: Sequence[int]) -> _Text:
+        """The others are read again, as a column of numbers and a footnote is then a column of numbers."""
+        edits = dict.fromkeys(rows, b"")
+        edits |= {index: self.dialect.evened(self.row(index)) for index in self.uneven if index not in edits}
+        if not edits:
+            return self
+        pieces, start = [], 0
+        for index in sorted(edits):
+            pieces += [self.content[start : self.starts[index]], edits[index]]
+            start = self.starts[index + 1]
+        rest = _Text(self.dialect, b"".join([*pieces, self.content[start:]]), 1)
+        rest.lines = np.delete(self.lines, rows)
+        return rest

@@ -2,56 +2,66 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import io
 import json
+import math
 import os
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mhdsl.data import objects
+from mhdsl.data import objects, statistical
 from mhdsl.data.columns import Cells, Column, Origin, Supply, Wanted, tidy
 from mhdsl.errors import DataError
 
 MAX_BYTES = 2**30  # of a file, and of its content once decompressed
 MAX_ROWS = 100_000_000  # of a Parquet file, where a few bytes can stand for any number of rows
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-FORMATS = "the formats are CSV, TSV, JSON, xlsx, Parquet and npz, told apart by the file's suffix"
-# A few accents cannot tell one Windows code page from another: given the choice, "Café" is read as "Cafй".
-ENCODINGS = ["utf_16", "utf_32", "cp1252"]
+JSON_LINES = (".jsonl", ".ndjson")
+FORMATS = (
+    "the formats are CSV, TSV, JSON, JSON Lines, xlsx, Parquet, npz, dta, sav and rds, "
+    "told apart by the file's suffix"
+)
 
 
-def read_file(path: str, wanted: Wanted) -> list[Supply]:
-    supplies = _read(path, wanted)
+def split_sheet(address: str) -> tuple[str, str | None]:
+    """`survey.xlsx:Wave 2` is one sheet of a workbook, and `all.RData:homes` one object of a workspace."""
+    path, _, sheet = address.rpartition(":")
+    return (path, sheet) if path.lower().endswith((*WORKBOOKS, *statistical.R)) else (address, None)
+
+
+def read_file(address: str, wanted: Wanted) -> list[Supply]:
+    path, sheet = split_sheet(address)
+    supplies = _read(path, sheet, wanted)
     for supply in supplies:  # notes travel with a saved fit, so they leave out the file's folder
         supply.notes = [note.replace(path, os.path.basename(path), 1) for note in supply.notes]
     return supplies
 
 
-def _read(path: str, wanted: Wanted) -> list[Supply]:
+def _read(path: str, sheet: str | None, wanted: Wanted) -> list[Supply]:
     suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
     content = _read_bytes(path)
     if not content:
         raise DataError(f"{path} is empty")
     if suffix in WORKBOOKS:
-        return _read_workbook(path, content, wanted)
+        return _read_workbook(path, content, wanted, sheet)
     if suffix in (".parquet", ".pq"):
         return [_read_parquet(path, content)]
     if suffix == ".npz":
         return [_read_npz(path, content)]
-    content, notes = _as_utf8(path, content)
-    if suffix == ".json" or content[:100].lstrip().startswith((b"{", b"[{")):
-        supply = _read_json(path, content.decode())
-    else:
-        from mhdsl.data.delimited import read_delimited
-
-        supply = read_delimited(path, content, wanted)
-    supply.notes += notes
-    return [supply]
+    if suffix in statistical.R:
+        with _reading(path, "a file of R"):
+            return statistical.read_r(path, content, sheet)
+    if suffix in statistical.READSTAT:
+        with _reading(path, f"a {suffix} file"):
+            return [statistical.read_readstat(path, suffix, content, wanted)]
+    if suffix in (".json", *JSON_LINES) or re.match(rb"(\xef\xbb\xbf)?\s*\[?\s*\{", content):
+        return [_read_json(path, content, suffix in JSON_LINES)]
+    return [_read_text(path, content, wanted)]
 
 
 @contextlib.contextmanager
@@ -59,10 +69,13 @@ def _reading(path: str, kind: str) -> Iterator[None]:
     """The libraries raise many unrelated types for a damaged file."""
     try:
         yield
-    except (DataError, ImportError):
+    except DataError:
         raise
+    except ModuleNotFoundError as error:
+        raise DataError(f"reading {path} needs {error.name}", hint='pip install "mhdsl[formats]"') from None
     except Exception as error:
-        raise DataError(f"cannot read {path} as {kind}: {error}", hint=FORMATS) from None
+        cause = str(error) or "it holds something that is not data"
+        raise DataError(f"cannot read {path} as {kind}: {cause}", hint=FORMATS) from None
 
 
 def _check_size(path: str, size: int) -> None:
@@ -95,20 +108,20 @@ def _check_unzipped_size(path: str, content: bytes) -> None:
         _check_size(path, sum(member.file_size for member in archive.infolist()))
 
 
-def _as_utf8(path: str, content: bytes) -> tuple[bytes, list[str]]:
-    """The text as UTF-8 with no byte-order mark, and a note if its encoding was a guess."""
-    with contextlib.suppress(UnicodeDecodeError):
-        if b"\0" not in content and (content.isascii() or content.decode()):
-            return content.removeprefix(codecs.BOM_UTF8), []
+def _read_text(path: str, content: bytes, wanted: Wanted) -> Supply:
     from charset_normalizer import from_bytes
 
-    best = from_bytes(content, cp_isolation=ENCODINGS, threshold=1).best()
-    if best is None or "\0" in str(best):
+    from mhdsl.data.delimited import read_delimited
+
+    # The first encoding that fits. A few accents are too few to tell a language by: "Café" becomes "Cafй".
+    encodings = ["utf_8", "utf_16", "utf_32", "cp1252"]
+    text = from_bytes(content, 1, 1, math.inf, encodings, preemptive_behaviour=False).best()
+    if text is None or re.match(r"[^\r\n]*\0", str(text)):
         raise DataError(f"{path} is not text in a known encoding", hint=f"save it as UTF-8; {FORMATS}")
-    notes = (
-        [] if best.bom else [f"{path} was read as {best.encoding}; if its text looks wrong, save it as UTF-8"]
-    )
-    return str(best).removeprefix("\ufeff").encode(), notes
+    supply = read_delimited(path, text.output(), wanted)
+    if text.encoding == "cp1252":
+        supply.notes.append(f"{path} was read as cp1252; if its text looks wrong, save it as UTF-8")
+    return supply
 
 
 class _JsonObject(dict[str, Any]):
@@ -119,21 +132,38 @@ class _JsonObject(dict[str, Any]):
         self.pairs = pairs
 
 
-def _read_json(path: str, text: str) -> Supply:
+def _read_json(path: str, content: bytes, is_lines: bool) -> Supply:
     try:
-        content = json.loads(text, object_pairs_hook=_JsonObject)
-    except json.JSONDecodeError as error:
-        message = f"{path}, line {error.lineno}, column {error.colno}, is not valid JSON: {error.msg}"
-        raise DataError(message, hint='write {"n": 10, "y": [1.5, null, 2]}') from None
+        documents = _json_documents(path, content)
+    except UnicodeDecodeError:
+        raise DataError(f"{path} is not text in UTF-8, as JSON must be", hint="save it as UTF-8") from None
     except (ValueError, RecursionError):
         raise DataError(f"{path} has a number too long, or lists nested too deeply, to be read") from None
-    if isinstance(content, _JsonObject):
-        return objects.from_pairs(content.pairs, Origin(path))
-    if isinstance(content, list) and content and all(isinstance(row, _JsonObject) for row in content):
-        names = dict.fromkeys(name for row in content for name in row)
-        pairs = ((name, [row.get(name) for row in content]) for name in names)
-        return objects.from_pairs(pairs, Origin(path, is_table=True))
+    records, origin = documents.get(0), Origin(path, is_table=True)
+    if records is None:
+        records, origin = list(documents.values()), Origin(path, True, np.array(list(documents)))
+    if isinstance(records, _JsonObject):
+        if not is_lines:
+            return objects.from_pairs(records.pairs, Origin(path))
+        records = [records]
+    if isinstance(records, list) and records and all(isinstance(row, _JsonObject) for row in records):
+        names = dict.fromkeys(name for row in records for name in row)
+        return objects.from_pairs(((name, [row.get(name) for row in records]) for name in names), origin)
     raise DataError(f"{path} does not name its values", hint='write {"y": [1, 2]} or [{"y": 1}, {"y": 2}]')
+
+
+def _json_documents(path: str, content: bytes | str, line: int = 0) -> dict[int, Any]:
+    """The whole file under 0 or, if it has a document on each line, each under the number of its line."""
+    try:
+        return {line: json.loads(content, object_pairs_hook=_JsonObject)}
+    except json.JSONDecodeError as error:
+        if line or error.msg != "Extra data" or "\n" in error.doc[: error.pos].strip():
+            message = (
+                f"{path}, line {line or error.lineno}, column {error.colno}, is not valid JSON: {error.msg}"
+            )
+            raise DataError(message, hint='write {"n": 10, "y": [1.5, null, 2]}') from None
+        lines = enumerate(error.doc.split("\n"), 1)
+    return {number: _json_documents(path, text, number)[number] for number, text in lines if text.strip()}
 
 
 def _read_npz(path: str, content: bytes) -> Supply:
@@ -174,10 +204,10 @@ def _read_parquet(path: str, content: bytes) -> Supply:
     return Supply(origin, [Column(tidy(name), origin, partial(read, name)) for name in schema.names])
 
 
-def _read_workbook(path: str, content: bytes, wanted: Wanted) -> list[Supply]:
+def _read_workbook(path: str, content: bytes, wanted: Wanted, sheet: str | None) -> list[Supply]:
     from mhdsl.data.workbooks import read_workbook
 
     with _reading(path, "a workbook"):
         if content.startswith(b"PK"):
             _check_unzipped_size(path, content)
-        return read_workbook(path, content, wanted)
+        return read_workbook(path, content, wanted, sheet)

@@ -9,7 +9,8 @@ import numpy as np
 
 from mhdsl.data.columns import Column, Floats, counted, quote, some
 from mhdsl.data.dataset import Dataset, Label
-from mhdsl.data.labels import as_label, read_labels, unite
+from mhdsl.data.dates import Calendar, readings_of
+from mhdsl.data.labels import LabelSet, as_label, read_labels, unite
 from mhdsl.data.lookup import Offer
 from mhdsl.data.numerals import numbers_of
 from mhdsl.data.sizes import Sizes, names_in
@@ -75,8 +76,8 @@ def _state_labels(group: Group, declaration: tree.Data) -> None:
 class Grouping:
     """Labels for the sizes that have them, and positions for every grouping column."""
 
-    def __init__(self, sizes: Sizes, fitted: Dataset, notes: list[str]) -> None:
-        self.sizes, self.fitted, self.notes = sizes, fitted, notes
+    def __init__(self, sizes: Sizes, fitted: Dataset, calendar: Calendar, notes: list[str]) -> None:
+        self.sizes, self.fitted, self.calendar, self.notes = sizes, fitted, calendar, notes
         self.labels: dict[str, tuple[Label, ...]] = {}
         self.unordered: set[str] = set()
         self.positions: dict[tuple[str, Column], Floats] = {}
@@ -114,8 +115,12 @@ class Grouping:
         known = group.stated or self.fitted.labels.get(size, ())
         if not known and not group.columns:
             return
-        columns = [read_labels(name, column) for column, name in group.columns.items()]
-        found = unite(size, columns, known, closed=group.stated is not None, notes=self.notes)
+        # Labels that are listed in another spelling than that of dates are matched as they are written.
+        are_dates = all(label in [date.label for date in readings_of(label)] for label in known)
+        calendar = self.calendar if are_dates else None
+        columns = [read_labels(name, column, calendar) for column, name in group.columns.items()]
+        earlier = LabelSet(known, has_order=bool(known) and size not in self.fitted.unordered)
+        found = unite(size, columns, earlier, closed=group.stated is not None, notes=self.notes)
         self.positions.update({(size, column): array for column, array in found.positions.items()})
         count = len(found.labels)
         if isinstance(group.size, tree.Number) and count != group.size.value:
@@ -125,7 +130,7 @@ class Grouping:
         if isinstance(group.size, tree.Name):
             self.sizes.set(size, count, f"`{group.first_column}` has {counted(count, 'label')}", group.size)
             self.labels[size] = found.labels
-            if not found.has_order or size in self.fitted.unordered:
+            if not found.has_order:
                 self.unordered.add(size)
         used = np.zeros(count + 1, dtype=bool)
         if not known and any(column.cells.categorical for column in group.columns):

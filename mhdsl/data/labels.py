@@ -8,12 +8,15 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
 from mhdsl.data.columns import Column, Floats, Integers, counted, quote, some
 from mhdsl.data.dataset import Label
+from mhdsl.data.dates import Calendar, days_of
 from mhdsl.data.numerals import parse_all, parse_number
 from mhdsl.errors import DataError, did_you_mean
 
@@ -36,17 +39,21 @@ class LabelColumn:
 @dataclass(frozen=True)
 class LabelSet:
     labels: tuple[Label, ...]
-    has_order: bool
-    positions: dict[Column, Floats]
+    has_order: bool  # one that someone chose, or that of numbers or dates
+    positions: dict[Column, Floats] = field(default_factory=dict)
 
 
-def read_labels(name: str, column: Column) -> LabelColumn:
+def read_labels(name: str, column: Column, calendar: Calendar | None) -> LabelColumn:
+    """Without a calendar, dates keep their spelling."""
     cells = column.cells
     if cells.distinct is None:
         unique, codes = np.unique(cells.array, return_inverse=True)
         labels = [as_label(value) for value in unique.tolist()]
         return LabelColumn(name, column, codes.reshape(cells.array.shape), labels, _spell(labels))
     values = cells.distinct
+    if calendar and (dates := calendar.dates(name, column, values)):
+        labels = [date.label if date else None for date in dates]
+        return LabelColumn(name, column, cells.array, labels, _spell(labels))
     if not column.origin.typed:
         values = [value.strip() if isinstance(value, str) else value for value in values]
     labels = [as_label(value) for value in values]
@@ -92,9 +99,10 @@ def _as_numbers(name: str, column: Column, spellings: list[str]) -> list[Label |
 
 
 def unite(
-    size: str, columns: Sequence[LabelColumn], known: Sequence[Label], closed: bool, notes: list[str]
+    size: str, columns: Sequence[LabelColumn], earlier: LabelSet, closed: bool, notes: list[str]
 ) -> LabelSet:
-    """The labels of `size`: those `known` first, then any others unless the set is `closed`."""
+    """The labels of `size`: the `earlier` ones first, then any others unless the set is `closed`."""
+    known = earlier.labels
     known_texts = set(_spell(known))
     as_text = any(
         isinstance(label, str) for labels in (known, *(c.labels for c in columns)) for label in labels
@@ -104,7 +112,7 @@ def unite(
         for c in columns
     ]
     unseen = {key for column in keys for key in column if key is not None and str(key) not in known_texts}
-    categories, has_order = ([], True) if known else _category_order(size, columns, keys)
+    categories = [] if known else _category_order(size, columns, keys)
     others = _sorted(unseen - set(categories))
     labels = (*known, *categories, *others)
     allowed = known if closed else labels
@@ -120,7 +128,8 @@ def unite(
         _note_missing(column, column_keys, notes)
     if not closed:
         _note_surprises(size, labels, others if known else None, notes)
-    return LabelSet(tuple(allowed), not as_text or (has_order and not others), positions)
+    is_chosen = (earlier.has_order or bool(categories)) and not others
+    return LabelSet(tuple(allowed), is_chosen or _are_rising(allowed), positions)
 
 
 def _key(label: Label | None, spelling: str, known_texts: set[str], as_text: bool) -> Label | None:
@@ -131,25 +140,34 @@ def _key(label: Label | None, spelling: str, known_texts: set[str], as_text: boo
     return spelling
 
 
+def _magnitudes(labels: Sequence[Label]) -> Sequence[Any] | None:
+    """What numbers, text that is all digits, and dates sort by. Other text has no order."""
+    texts = [label for label in labels if isinstance(label, str)]
+    if len(texts) < len(labels):
+        return None if texts else labels
+    return list(map(Decimal, texts)) if all(map(str.isdecimal, texts)) else days_of(texts)
+
+
+def _are_rising(labels: Sequence[Label]) -> bool:
+    magnitudes = _magnitudes(labels)
+    return magnitudes is not None and all(low < high for low, high in itertools.pairwise(magnitudes))
+
+
 def _sorted(labels: set[Label]) -> list[Label]:
-    """Numbers, and text that is all digits, sort as numbers."""
-    if all(isinstance(label, str) and label.isdecimal() for label in labels):
-        return sorted(labels, key=lambda label: (len(str(label).lstrip("0")), str(label).lstrip("0"), label))
-    return sorted(labels)
+    listed = sorted(labels)
+    return [label for _, label in sorted(zip(_magnitudes(listed) or listed, listed, strict=True))]
 
 
-def _category_order(
-    size: str, columns: Sequence[LabelColumn], keys: list[list[Label | None]]
-) -> tuple[list[Label], bool]:
-    """The order that categorical columns agree on, and whether someone chose it."""
+def _category_order(size: str, columns: Sequence[LabelColumn], keys: list[list[Label | None]]) -> list[Label]:
+    """The order that categorical columns agree on, if someone chose it: libraries sort by default."""
     chosen: list[tuple[str, list[Label]]] = []
     for column, column_keys in zip(columns, keys, strict=True):
         order = list(dict.fromkeys(key for key in column_keys if key is not None))
         cells = column.column.cells
-        if cells.categorical and (cells.ordered or order != sorted(order)):
+        if cells.categorical and (cells.ordered or (order != sorted(order) and days_of(order) is None)):
             chosen.append((column.name, order))
     if not chosen:
-        return [], False
+        return []
     longest_name, longest = max(chosen, key=lambda item: len(item[1]))
     for name, order in chosen:
         members = set(order)
@@ -159,7 +177,7 @@ def _category_order(
                 f"disagree: {some(longest)} against {some(order)}",
                 hint=f"give both the same categories, or state the order: `in {size} = [...]`",
             )
-    return longest, True
+    return longest
 
 
 def _not_stated(size: str, column: LabelColumn, code: int, stated: Sequence[Label]) -> DataError:

@@ -1,31 +1,56 @@
-"""Where the table is in a grid of cells: its header, its rows, and the titles and notes around it."""
+"""Where the table is in a grid of cells: its header, its rows, and the titles and notes around them."""
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from mhdsl.data.columns import Cells, Column, Origin, Supply, Wanted, counted, encode, quote, some, tidy
-from mhdsl.data.numerals import parse_number
+from mhdsl.data.columns import (
+    Cells,
+    Column,
+    Integers,
+    Origin,
+    Row,
+    Supply,
+    Wanted,
+    counted,
+    is_empty,
+    quote,
+    some,
+    tidy,
+)
+from mhdsl.data.numerals import is_number
+from mhdsl.data.summaries import Summaries
 from mhdsl.errors import DataError
 
 MAX_TITLE_ROWS = 100
 ROWS_COMPARED = 20
 SAMPLE_ROWS = 200
 
+COMMENT = r"#(\s|#|$)"
+# The start of a row that is no observation; of one that is none if it has no other cell; and of a footnote.
+REMARK = re.compile(rf"\s*({COMMENT}|//|```|(sources?|(foot)?notes?|quelle|n\.?b\.?)[ \d]*:)", re.IGNORECASE)
+MARKED = re.compile(rf"\s*[#*†‡©]|{REMARK.pattern}", re.IGNORECASE)
+SENTENCE = re.compile(r"(\S+\s+){4}\S|.*: |.* .*[a-z]{4}\.$|[(\[]\w[)\]] ")
+HASH = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # not a spreadsheet's error
 
-class Row(NamedTuple):
-    line: int
-    cells: list[Any]
 
-    def filled(self) -> list[Any]:
-        return [cell for cell in self.cells if not _is_empty(cell)]
+class Body(Protocol):
+    """The rows below a header."""
+
+    lines: Integers  # each row's number in the file
+    uneven: list[int]  # the rows that have more or fewer cells than the header
+    columns: dict[int, Cells]  # of the other rows, at the positions in `columns_to_read`
+
+    def row(self, index: int) -> Row: ...
+
+    def without(self, rows: Sequence[int]) -> Body:
+        """The other rows, none of them uneven."""
 
 
 class Header(NamedTuple):
@@ -40,18 +65,6 @@ class Header(NamedTuple):
     @property
     def position(self) -> int:
         return -self.earliness
-
-
-def _is_empty(cell: object) -> bool:
-    return isinstance(cell, str) and not cell.strip()
-
-
-def _is_number(cell: object) -> bool:
-    return any((number := parse_number(cell, mark)) is not None and not math.isnan(number) for mark in ".,")
-
-
-def _is_comment(row: Row) -> bool:
-    return bool(row.cells) and re.match(r"\s*#(\s|#|$)", str(row.cells[0])) is not None
 
 
 def headers_of(row: Row) -> list[str]:
@@ -69,14 +82,15 @@ def find_header(rows: Sequence[Row], wanted: Wanted) -> Header | None:
     for rank, (position, row, filled) in enumerate(kept[:MAX_TITLE_ROWS]):
         # A number beneath a row that could be its header marks a row of data.
         above = len(kept[rank - 1][2]) if rank else 0
-        if above >= max(len(filled) - 1, min(len(filled), 2)) and any(map(_is_number, filled)):
+        if above >= max(len(filled) - 1, min(len(filled), 2)) and any(map(is_number, filled)):
             continue
         surplus = [
             len(below.cells) - len(row.cells) for _, below, _ in kept[rank + 1 : rank + 1 + ROWS_COMPARED]
         ]
         fits = 2 * sum(extra in (0, 1) for extra in surplus) > len(surplus)
-        named = len({header.casefold() for header in headers_of(row)} & wanted.keys())
-        candidates.append(Header(named, fits, not _is_comment(row), len(filled), -position))
+        named = len({header.casefold() for header in headers_of(row)} & wanted.headers)
+        is_comment = re.match(rf"\s*{COMMENT}", str(row.cells[0]))
+        candidates.append(Header(named, fits, not is_comment, len(filled), -position))
     return max(candidates, default=None)
 
 
@@ -86,76 +100,86 @@ def title_notes(origin: Origin, above: Sequence[Row], header: Row) -> list[str]:
     return [f"{origin}: skipped {counted(titles, 'title row')} {where}"] if titles else []
 
 
-def skipped_notes(origin: Origin, kind: str, lines: Sequence[int]) -> list[str]:
-    return (
-        [f"{origin}: skipped {counted(len(lines), kind)} ({origin.line_word} {some(lines)})"] if lines else []
-    )
+def columns_to_read(headers: Sequence[str], wanted: Wanted) -> list[int]:
+    """The wanted ones, and those at the edges, where a row says that it is a total."""
+    edges = (0, 1, 2, len(headers) - 1)
+    return [at for at, header in enumerate(headers) if at in edges or header.casefold() in wanted.headers]
 
 
-def build_table(origin: Origin, headers: list[str], rows: Sequence[Row]) -> Supply:
-    """The table whose rows, with any blank ones, comments and footnotes, are `rows`."""
-    body, notes = _table_rows(origin, len(headers), rows)
-    origin = replace(origin, lines=np.array([row.line for row in body], dtype=np.intp))
-    uneven = [row for row in body if len(row.cells) != len(headers)]
-
-    def read(position: int) -> Cells:
-        if not body:
+def build_table(
+    origin: Origin, headers: list[str], body: Body, wanted: Wanted, formulas: Collection[int] = ()
+) -> Supply:
+    """The observations among some rows. `formulas` are the lines known to compute over a column."""
+    notes: list[str] = []
+    if wanted.headers & {header.casefold() for header in headers}:
+        blanks, remarks = _blanks_and_remarks(replace(origin, lines=body.lines), len(headers), body, wanted)
+        if len(blanks) + len(remarks) == len(body.lines):
             raise DataError(f"{origin} has a header but no rows")
-        for row in uneven:
-            if len(row.cells) <= position or not all(map(_is_empty, row.cells[len(headers) :])):
-                raise uneven_row(origin, row, len(headers))
-        if is_total(body[-1]) and sum(map(is_total, body)) == 1:
-            raise DataError(
-                f"{origin}, {origin.line_word} {body[-1].line}, looks like a row of totals: "
-                f"it starts with {quote(body[-1].filled()[0])}",
-                hint="delete it or, if it is an observation, move it up a row",
-            )
-        return Cells(*encode(row.cells[position] for row in body))
-
+        skipped = {"blank row": body.lines[blanks].tolist(), "note": body.lines[remarks].tolist()}
+        body = body.without(blanks + remarks)
+        search = Summaries(replace(origin, lines=body.lines), headers, body.columns, wanted, notes)
+        summaries = search.find(skipped["blank row"], formulas)
+        skipped["summary row"] = body.lines[summaries].tolist()
+        body = body.without(summaries)
+        skipped["blank row"] = [
+            line for line in skipped["blank row"] if body.lines[0] < line < body.lines[-1]
+        ]
+        for kind, lines in skipped.items():
+            if lines:
+                notes.append(
+                    f"{origin}: skipped {counted(len(lines), kind)} ({origin.line_word} {some(lines)})"
+                )
+    origin = replace(origin, lines=body.lines)
     columns = [
-        Column(header, origin, partial(read, position)) for position, header in enumerate(headers) if header
+        Column(header, origin, partial(body.columns.__getitem__, position))
+        for position, header in enumerate(headers)
+        if header
     ]
     return Supply(origin, columns, notes)
 
 
-def uneven_row(origin: Origin, row: Row, width: int) -> DataError:
-    return DataError(
-        f"{origin}, line {row.line}, has {counted(len(row.cells), 'cell')}, but the header has {width}",
-        hint="quote any value that contains the separator, and keep the separators of empty cells",
-    )
+def _blanks_and_remarks(
+    origin: Origin, width: int, body: Body, wanted: Wanted
+) -> tuple[list[int], list[int]]:
+    """Only the rows that their columns give reason to suspect are looked at one by one."""
+    even, first = np.delete(np.arange(len(body.lines)), body.uneven), body.columns[0]
+    is_bare = np.logical_and.reduce([cells.are_empty() for cells in body.columns.values()])
+    is_marked = first.where(MARKED.match)
+    blanks, remarks, hashed = [], set(_footnotes(width, body)), []
+    for index in sorted([*body.uneven, *even[is_bare | is_marked].tolist()]):
+        row = body.row(index)
+        if not row.filled():
+            if width > 1 or row.cells != [""]:  # as pandas writes a missing value
+                blanks.append(index)
+        elif not wanted.states(start := str(row.cells[0])):
+            is_alone = len(row.filled()) == 1 < width or len(row.cells) != width
+            if REMARK.match(start) or (is_alone and MARKED.match(start)):
+                remarks.add(index)
+            elif HASH.match(start):
+                hashed.append(index)
+    # Where most rows start with a hash, as #1 and #ff0000 do, it is part of a label.
+    if hashed and 2 * len(hashed) < len(body.lines) - len(blanks) - len(remarks):
+        if first.where(lambda text: not (is_number(text) or is_empty(text)))[~is_marked].any():
+            raise DataError(
+                f"{origin.at(hashed[0])}, starts with {quote(body.row(hashed[0]).cells[0])}, "
+                "which may be a label or a row that is commented out",
+                hint="for a comment, put a space after the `#`; for a label, remove the `#`",
+            )
+        remarks.update(hashed)
+    return blanks, sorted(remarks)
 
 
-def is_total(row: Row) -> bool:
-    first = next(iter(row.filled()), "")
-    return (
-        re.fullmatch(r"((grand )?totals?|sum|summe|gesamt|mean|average):?", str(first).strip().lower())
-        is not None
-    )
-
-
-def _table_rows(origin: Origin, width: int, rows: Sequence[Row]) -> tuple[list[Row], list[str]]:
-    end = _end_of_table(width, rows)
-    body, blanks = [], []
-    comments = [row.line for row in rows[end:] if row.filled()]
-    for row in rows[:end]:
-        cells = row.cells
-        if len(cells) != width and _is_comment(row):
-            comments.append(row.line)
-        elif all(map(_is_empty, cells)) and not (width == 1 and cells == [""]):  # pandas' missing value
-            blanks.append(row.line)
-        else:
-            body.append(row)
-    blanks = [line for line in blanks if body and body[0].line < line < body[-1].line]
-    return body, skipped_notes(origin, "blank row", blanks) + skipped_notes(origin, "note", sorted(comments))
-
-
-def _end_of_table(width: int, rows: Sequence[Row]) -> int:
-    """Footnotes are lone cells of text at the very end, set off from the table by a blank row."""
-    end = len(rows)
-    for position in reversed(range(len(rows))):
-        filled = rows[position].filled()
-        if width == 1 or len(filled) > 1 or any(map(_is_number, filled)):
-            return end
-        if not filled:
-            end = position
-    return len(rows)
+def _footnotes(width: int, body: Body) -> list[int]:
+    """Lone cells of text at the very end, if they are set off by a blank row or are sentences."""
+    found: list[int] = []
+    waiting: list[int] = []
+    for index in reversed(range(len(body.lines) if width > 1 else 0)):
+        filled = body.row(index).filled()
+        if len(filled) > 1 or any(is_number(cell) or not isinstance(cell, str) for cell in filled):
+            break
+        if filled:
+            waiting.append(index)
+        if not filled or SENTENCE.match(filled[0]):
+            found += waiting
+            waiting = []
+    return found if len(found) < len(body.lines) else []

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
-from mhdsl.data.columns import Column, Supply, quote, some, tidy
+from mhdsl.data.columns import Column, Supply, Wanted, quote, some, tidy
+from mhdsl.data.join import labels_its_values
 from mhdsl.errors import DataError, did_you_mean
 from mhdsl.syntax import tree
 
@@ -18,6 +19,7 @@ class Offer:
     columns: Sequence[Column]
     is_matrix: bool  # the columns stand side by side
     key: Column | None = None  # the labels that `by` joins on
+    index: Column | None = None  # the labels that a series carries
 
 
 def headers_for(declaration: tree.Data) -> list[str]:
@@ -28,17 +30,22 @@ def headers_for(declaration: tree.Data) -> list[str]:
     return [tidy(item.value) for item in items if isinstance(item, tree.Text)]
 
 
-def headers_wanted(declarations: Sequence[tree.Data]) -> dict[str, bool]:
-    """Each header that is asked for, and whether it holds labels."""
-    wanted = {header: item.group is not None for item in declarations for header in headers_for(item)}
-    return wanted | {item.by.name: True for item in declarations if item.by}
+def wanted_by(declarations: Sequence[tree.Data]) -> Wanted:
+    keys = {item.by.name.casefold() for item in declarations if item.by}
+    headers = {header.casefold() for item in declarations for header in headers_for(item)}
+    # A column `in 5` holds positions.
+    grouping = [item for item in declarations if item.labels or isinstance(item.group, tree.Name)]
+    labels = {header.casefold() for item in grouping for header in headers_for(item)}
+    stated = {node.value for item in grouping for node in item.labels or () if isinstance(node, tree.Text)}
+    return Wanted(headers | keys, labels | keys, stated)
 
 
 class Catalogue:
     def __init__(self, supplies: list[Supply], declarations: Sequence[tree.Data], sizes: Set[str]) -> None:
         self.supplies, self.sizes = supplies, sizes
         self.declarations = {declaration.name.name: declaration for declaration in declarations}
-        self.wanted = headers_wanted(declarations)
+        self.wanted = {header for item in declarations for header in headers_for(item)}
+        self.wanted |= {item.by.name for item in declarations if item.by}
         self._folded: dict[Supply, dict[str, list[Column]]] = {supply: {} for supply in supplies}
         for supply in supplies:
             for column in supply.columns:
@@ -132,30 +139,32 @@ class Catalogue:
         first, key = columns[0], None
         if declaration.by:
             key = self._key(supply, declaration, declaration.by, first)
-        elif first.key and not first.key.header:
+        elif first.keys and not first.keys[0].header:
             raise DataError(
                 f"`{declaration.name.name}` is a mapping from labels to values, whose order means nothing",
                 declaration.span,
                 "give a list (from pandas, `orient='list'` or `'records'`), or join it to a group with `by`",
             )
-        if isinstance(declaration.columns, tree.List):
-            return Offer(supply, columns, True, key)
-        return (
-            Offer(supply, columns, False, key)
-            if first.parts is None
-            else Offer(supply, first.parts, True, key)
+        is_list, index = (
+            isinstance(declaration.columns, tree.List),
+            first.keys[0] if len(first.keys) == 1 else None,
         )
+        if is_list or first.parts is None:
+            return Offer(supply, columns, is_list, key, index)
+        return Offer(supply, first.parts, True, key, index)
 
     def _key(self, supply: Supply, declaration: tree.Data, by: tree.Name, values: Column) -> Column:
         headers = [
             by.name,
             *(headers_for(self.declarations[by.name]) if by.name in self.declarations else []),
         ]
-        if values.key and values.key.header.casefold() in ("", *map(str.casefold, headers)):
-            return values.key
-        for header in reversed(headers):
-            if self._matches(supply, header):
-                return self._one(supply, header, by)
+        for key in values.keys:
+            if key.header.casefold() in ("", *map(str.casefold, headers)):
+                return key
+        beside = next((self._one(supply, h, by) for h in reversed(headers) if self._matches(supply, h)), None)
+        own = (key for key in values.keys if labels_its_values(declaration.name.name, key, beside))
+        if found := next(own, beside):
+            return found
         raise DataError(
             f"{supply.origin} has `{declaration.name.name}`, but no `{by.name}` to join it on",
             by.span,

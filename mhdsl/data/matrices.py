@@ -1,10 +1,10 @@
-"""Columns side by side: their headers label the matrix's last size."""
+"""Labels that arrays carry: a matrix's headers label its last size, and a series is paired by its index."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from mhdsl.data.columns import Column, some
+from mhdsl.data.columns import Column, Floats, some
 from mhdsl.data.dataset import Label
 from mhdsl.data.lookup import Offer
 from mhdsl.errors import DataError
@@ -50,3 +50,27 @@ class ColumnLabels:
         if order != list(by_header):
             self._headers[size.name] = None
         return offer.columns
+
+
+def pair_by_index(
+    offered: Sequence[tuple[tree.Data, Offer]], values: dict[str, Floats], labels: Labels
+) -> None:
+    """Put series of one size in one order, where their indexes hold the same labels in different orders."""
+    by_size: dict[str, list[tuple[tree.Data, Column | None]]] = {}
+    for declaration, offer in offered:
+        if declaration.shape and not declaration.by:
+            by_size.setdefault(declaration.shape[0].span.text, []).append((declaration, offer.index))
+    for size, arrays in by_size.items():
+        indexes = {item.name.name: index.cells.tolist() for item, index in arrays if index}
+        first = next(iter(indexes), "")
+        order = list(labels.get(size, ())) or indexes.get(first, [])
+        for name, own in indexes.items():
+            if own == order or not len(own) == len(set(own)) == len(order) or set(own) != set(order):
+                continue
+            if size not in labels and (len(indexes) < len(arrays) or not isinstance(own[0], str)):
+                raise DataError(
+                    f"`{first}` and `{name}` have the same index in different orders",
+                    hint=f"to pair by it, give `{name}.loc[{first}.index]`; by position, `list({name})`",
+                )
+            position = {label: place for place, label in enumerate(own)}
+            values[name] = values[name][[position[label] for label in order]]

@@ -60,13 +60,17 @@ def _typed_number(value: object) -> float | None:
     return float(value) if isinstance(value, Real | Decimal) else None
 
 
+def is_number(value: object) -> bool:
+    return any((number := parse_number(value, mark)) is not None and not math.isnan(number) for mark in ".,")
+
+
 def _marks_shown(texts: Iterable[str]) -> set[str]:
-    """The decimal marks that some value can only be read with."""
+    """The decimal marks that some value can only be read with: 4.5 and 1,234,567 both show the point."""
     return {
         mark
         for text in texts
         for mark, other in OTHER_MARK.items()
-        if mark in text and parse_number(text, mark) is not None and parse_number(text, other) is None
+        if parse_number(text, mark) is not None and parse_number(text, other) is None
     }
 
 
@@ -83,7 +87,7 @@ def parse_all(name: str, column: Column, values: Sequence[object], notes: list[s
     marked = [value for value in values if isinstance(value, str) and ("," in value or "." in value)]
     has_commas = any("," in value for value in marked)
     mark = "."
-    if has_commas or column.origin.decimal_mark != ".":
+    if has_commas or column.origin.decimal_mark != "." or any(value.count(".") > 1 for value in marked):
         mark = _choose_mark(name, column, marked)
     numbers = []
     for code, value in enumerate(values):
@@ -126,7 +130,7 @@ def _not_a_number(name: str, place: str, value: object, mark: str, is_first: boo
     elif re.fullmatch(r"[+-]?([0-9]{309,}|[0-9.]+[eE]\+?[0-9]+)", str(value)):
         problem, hint = "which is too large", "rescale the column"
     elif re.match(r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]|[0-9]+:[0-9]", str(value)):
-        hint = "turn dates and times into numbers first, such as days since the start"
+        hint = "a column holds dates or numbers, not both; write a duration or a time of day as a number"
     elif re.search(r"^[<>$€£¥]|[0-9]\s*[%€]$|^[0-9.,]+ ?[a-z]+$", str(value)):
         hint = "remove units and signs such as %, $ and <"
     elif re.fullmatch(r"\([0-9.,]+\)|[0-9.,]+-", str(value)):
@@ -140,8 +144,6 @@ def _not_a_number(name: str, place: str, value: object, mark: str, is_first: boo
 
 def numbers_of(name: str, column: Column, notes: list[str]) -> Floats:
     """The column as a new float array, with NaN for missing values."""
-    if column.shortcut and (quick := column.shortcut()) is not None:
-        return quick
     cells = column.cells
     if cells.distinct is None:
         result = cells.array.astype(np.float64, order="C")

@@ -72,13 +72,23 @@ class Sizes:
 
     def measure(self, declaration: tree.Data, shape: tuple[int, ...], source: str) -> None:
         nouns = {1: ["value"], 2: ["row", "column"]}.get(len(shape))
-        for axis, (size, length) in enumerate(zip(declaration.shape, shape, strict=True)):
+        for axis, (size, length) in enumerate(zip(declaration.shape, shape, strict=False)):
             extent = counted(length, nouns[axis]) if nouns else f"length {length} along index {axis + 1}"
             reason = f"`{declaration.name.name}`{source} has {extent}"
             if isinstance(size, tree.Name):
                 self.set(size.name, length, reason, size)
             else:
                 self._formulas.append((size, length, reason))
+
+    def measure_empty(self, declaration: tree.Data) -> tuple[int, ...]:
+        """The shape of an array that is given as `[]`. A size that nothing else gives is 0."""
+        reason = f"`{declaration.name.name}` is empty"
+        for name in [name for size in declaration.shape for name in self._unknown(size)]:
+            self.set(name, 0, reason)
+        shape = self.shape(declaration) or ()
+        if all(shape):
+            raise DataError(f"{reason}, but is declared as {' × '.join(map(str, shape))}", declaration.span)
+        return shape
 
     def solve(self, fallback: Mapping[str, int]) -> None:
         """Check each formula such as `N + 1`, first solving it for a size that only it determines."""

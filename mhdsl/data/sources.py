@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Mapping
 
 from mhdsl.data import objects
 from mhdsl.data.columns import Origin, Supply, Wanted, quote
+from mhdsl.data.files import read_file
 from mhdsl.data.numerals import parse_number
 from mhdsl.errors import DataError
 
@@ -24,7 +26,7 @@ def _open(data: object, wanted: Wanted) -> list[Supply]:
     if isinstance(data, Mapping):
         return [objects.from_pairs(data.items(), Origin())]
     if objects.is_frame(data):
-        return [objects.from_frame(data)]
+        return [objects.from_frame(data, Origin(is_table=True))]
     if not isinstance(data, str | os.PathLike):
         raise DataError(
             f"data is a path, a mapping, a data frame or a list of these, not {type(data).__name__}",
@@ -33,15 +35,11 @@ def _open(data: object, wanted: Wanted) -> list[Supply]:
     assignment = re.fullmatch(r"\s*([^\W\d]\w*)\s*=(.*)", data, re.DOTALL) if isinstance(data, str) else None
     if assignment and not os.path.exists(data):
         return [_assigned(assignment[1], assignment[2].strip())]
-    from mhdsl.data.files import read_file
-
     return read_file(os.fspath(data), wanted)
 
 
 def _assigned(name: str, text: str) -> Supply:
     """`n=10` or `y=[1, 2]`, as given to `--data`."""
-    import json
-
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):

@@ -25,8 +25,9 @@ from mhdsl.model.distributions import Changed, Custom, JointPart
 from mhdsl.model.impossible import check_possible
 from mhdsl.model.indices import Ranges, check_index
 from mhdsl.model.names import USE_FACTOR
-from mhdsl.model.notes import note_site
+from mhdsl.model.notes import note_censoring, note_site
 from mhdsl.model.observations import check_observations
+from mhdsl.model.order import check_order
 from mhdsl.model.scope import located
 
 MOST_PARAMETERS = 10_000_000  # in one array
@@ -52,6 +53,9 @@ def audit(model: CheckedModel, predicting: bool) -> None:
         with _if_known(site.span):
             checks.site(site, predicting)
         note_site(model, site)
+        if not predicting:
+            with _if_known(site.span):
+                note_censoring(model, site)
     for factor in model.factors:
         with _if_known(factor.span):
             checks.reads(factor.body, factor.rows)
@@ -59,6 +63,7 @@ def audit(model: CheckedModel, predicting: bool) -> None:
         with _if_known(proposal.span):
             checks.reads(proposal.distribution.dependencies, proposal.rows)
             checks.blame.check_requirements(proposal.distribution, proposal.rows)
+    check_order(model)
 
 
 def as_step(site: SampleSite) -> Step:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import sympy
 from sympy import Expr, S
 
+from mhdsl.data.dates import days_of
 from mhdsl.errors import ModelError, Span
 from mhdsl.functions.logic import is_condition
 from mhdsl.functions.primitive import Equal, Less, LessEqual
@@ -175,6 +176,8 @@ class Elaborator:
                 return self._list(node, local)
             case tree.Call():
                 return self._call(self, node, local)
+            case tree.Text() if days := days_of([node.value]):
+                return scalar(sympy.Rational(days[0]))
             case tree.Text():
                 hint = "compare it with a grouping column, or use it as an index"
                 raise ModelError("text is not a number", node.span, hint)
@@ -256,6 +259,9 @@ class Elaborator:
         def position(side: Array | None, written: tree.Node, counts: str | None) -> Array | None:
             if side is None:
                 assert isinstance(written, tree.Text)
+                # Dates are ranked as numbers, so the one that is written need not be a label.
+                if days_of([written.value]) and (size is None or (ranks and not worded and not any(counted))):
+                    return None
                 return scalar(labels.position(size, written.value, written.span))
             sample = side.at(*(new_index("i") for _ in side.shape))
             if labels.of(size) and sample.is_Rational and not ranks:
@@ -265,7 +271,7 @@ class Elaborator:
             return side if worded and sample.is_integer and not sample.is_number else None
 
         positions = list(map(position, sides, nodes, counted))
-        if ranks and worded:
+        if ranks and (worded or None not in positions):
             labels.require_order(size, node.span)
         if None in positions:
             positions = [

@@ -7,6 +7,7 @@ import sympy
 from sympy import Expr, S, Symbol
 
 from mhdsl.data.dataset import Dataset, Label
+from mhdsl.data.dates import days_of, readings_of
 from mhdsl.errors import DataError, ModelError, Span, did_you_mean
 from mhdsl.ir.array import Array
 from mhdsl.ir.evaluator import Evaluator
@@ -22,12 +23,19 @@ class Labels:
         self.stated: dict[str, tuple[Label, ...]] = {}
         self.counters: dict[Expr, str] = {}  # loop indices and unknown classes that run up to a labelled size
         self._values: dict[str, Symbol] = {}
+        self._days: dict[str, list[float] | None] = {}
 
     def of(self, size: object) -> tuple[Label, ...] | None:
         return (self.dataset.labels if self.dataset else self.stated).get(str(size))
 
     def are_text(self, size: object) -> bool:
-        return any(isinstance(label, str) for label in self.of(size) or ())
+        return any(isinstance(label, str) for label in self.of(size) or ()) and not self.days(size)
+
+    def days(self, size: object) -> list[float] | None:
+        """The labels as numbers of days, if they are dates."""
+        if str(size) not in self._days:
+            self._days[str(size)] = days_of(self.of(size) or ())
+        return self._days[str(size)]
 
     def are_positions(self, size: object) -> bool:
         """Whether nothing could be confused: there are no labels, or they are 1, 2, 3, ..."""
@@ -51,7 +59,9 @@ class Labels:
         if labels is None:
             hint = "text can be compared with, or index by, a grouping column: `data arm[N] in J`"
             raise ModelError(f'there are no labels here to find "{label}" among', span, hint)
-        texts = list(map(str, labels))
+        texts, days = list(map(str, labels)), self.days(size) or []
+        if len(found := [date.days for date in readings_of(label) if date.days in days]) == 1:
+            return S(days.index(found[0]) + 1)
         if label not in labels and label not in texts:
             shown = ", ".join(texts[:MOST_SHOWN]) + (", ..." if len(labels) > MOST_SHOWN else "")
             close = did_you_mean(label, texts) if isinstance(label, str) else None
@@ -62,7 +72,8 @@ class Labels:
     def require_order(self, size: str | None, span: Span) -> None:
         if self.dataset and size in self.dataset.unordered:
             hint = f'state it in the `data` line: `in {size} = ["low", "mid", "high"]`'
-            raise DataError(f"`{span.text}` ranks text that has no stated order", span, hint)
+            what = "text that has no stated order" if self.are_text(size) else "labels that are out of order"
+            raise DataError(f"`{span.text}` ranks {what}", span, hint)
 
     def as_numbers(self, values: Array, span: Span) -> Array:
         """In arithmetic a label stands for itself, not for its position."""
@@ -74,5 +85,5 @@ class Labels:
             raise DataError(f"`{span.text}` holds text labels, which are not numbers", span, hint)
         if size not in self._values:
             self._values[size] = sympy.Dummy(f"label_{size}", real=True)
-            self.evaluator.values[self._values[size]] = np.array(labels, float)
+            self.evaluator.values[self._values[size]] = np.array(self.days(size) or labels, float)
         return values.map(lambda position: Element(self._values[size], position))

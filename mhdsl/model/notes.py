@@ -22,6 +22,16 @@ def note_site(model: CheckedModel, site: SampleSite) -> None:
     model.notes += [f"`{site.variable.name}` (line {site.span.line}): {note}." for note in notes]
 
 
+def note_censoring(model: CheckedModel, site: SampleSite) -> None:
+    for part in site.censored:
+        rows = site.element_rows
+        count, total = (model.evaluator.grid(some).size for some in (rows.where(part.condition), rows))
+        note = f"{count:,} of {total:,} rows {'is' if count == 1 else 'are'} {part.kind}-censored"
+        if count == 0:
+            note = f"no row is {part.kind}-censored, as the condition holds in none of the {total:,}"
+        model.notes.append(f"`{site.variable.name}` (line {site.span.line}): {note}.")
+
+
 def _arguments(model: CheckedModel, site: SampleSite) -> list[str]:
     """An argument outside its domain has density 0, which cuts the prior of a parameter that can go there."""
     found = []

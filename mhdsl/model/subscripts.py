@@ -11,7 +11,7 @@ from sympy import Expr, S
 from mhdsl.errors import DataError, ModelError, Span
 from mhdsl.functions.logic import is_condition
 from mhdsl.ir.array import Array, Shape, scalar
-from mhdsl.ir.indexed import new_index, symbols_of
+from mhdsl.ir.indexed import Element, new_index, symbols_of
 from mhdsl.model.scope import Locals, Scope
 from mhdsl.syntax import tree
 
@@ -112,12 +112,17 @@ def _require_same_labels(
         hint = f"a value for each label is `{name}[1:{size}] ~ ...`, or `data {name}[{size}] by ...`"
         raise DataError(mismatch, span, hint)
     if not own and not labels.are_positions(axis) and not labels.are_text(axis):
-        for column in (
-            scope.variables.get(symbol.name) for symbol in symbols_of(index) if not symbol.is_Dummy
-        ):
+        for column in map(scope.variables.get, _read_directly(index)):
             if column and column.shape and column.role == "data" and labels.of(column.labelled) != other:
                 message = f"`{column.name}` could hold labels of `{axis}`, or their positions"
                 raise DataError(message, span, f"if they are labels, declare it `in {axis}`")
+
+
+def _read_directly(index: Expr) -> list[str]:
+    """The arrays whose values go into an index: `truth`, but not `item`, in `truth[item]`."""
+    if isinstance(index, Element):
+        return [] if index.args[0].is_Dummy else [index.args[0].name]
+    return [name for part in index.args for name in _read_directly(part)]
 
 
 def _require_within(index: Expr, length: Expr | None, name: str, span: Span) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xarray as xr
 from numpy.testing import assert_array_equal
 
 from mhdsl.errors import ModelError
@@ -126,6 +127,51 @@ def test_categories_that_nobody_ordered_or_that_disagree(load, refusal):
 def test_by_joins_on_labels(load, data):
     values = load(JOINED, data).values
     assert (list(values["u"]), list(values["county"])) == ([10, 20], [2, 1, 2])
+
+
+@pytest.mark.parametrize("groups", [["c", "a", "b"], ["c", "a", "b", "a"], [3, 1, 2], [30, 10, 20]])
+@pytest.mark.parametrize(
+    "carrier",
+    [
+        pd.Series,
+        lambda u: pd.Series(u).rename_axis("site"),
+        lambda u: pd.Series(u).iloc[::-1],
+        lambda u: pd.Series(u.values(), pd.MultiIndex.from_product([["x"], u], names=["state", "g"])),
+        lambda u: xr.DataArray(list(u.values()), {"g": list(u)}),
+        lambda u: xr.DataArray(list(u.values()), {"site": list(u)}),
+        lambda u: xr.DataArray(list(u.values()), {"g": ("row", list(u))}, "row"),
+    ],
+)
+@pytest.mark.parametrize("column", [list, pd.Series])
+def test_series_are_joined_by_their_labels(load, groups, carrier, column):
+    u = carrier(dict(zip(sorted(set(groups)), [5, 6, 7], strict=True)))
+    for data in ({"g": column(groups), "u": u}, [{"g": column(groups)}, {"u": u}]):
+        assert load("g[N] in J, u[J] by g", data).values["u"].tolist() == [5, 6, 7]
+
+
+def test_labelled_matrices_are_joined_by_their_labels(load):
+    frame = pd.DataFrame({"p": [1, 2], "q": [3, 4]}, ["a", "b"])
+    for matrix in (frame, xr.DataArray(frame)):
+        data = load("g[N] in J, W[J, K] by g", {"g": ["b", "a"], "W": matrix})
+        assert (data.values["W"].tolist(), data.labels["K"]) == ([[1, 3], [2, 4]], ("p", "q"))
+
+
+def test_an_index_that_numbers_rows_is_not_taken_for_labels(load, refusal):
+    items, frame = "g[N] in J, u[J] by g", pd.DataFrame({"g": [2, 1, 2, 1], "u": [6, 5, 6, 5]})
+    for rows in (frame, frame[1:], frame[1:3], frame[::-1], frame.set_axis(list("wxyz"))):
+        assert load(items, dict(rows.items())).values["u"].tolist() == [5, 6]
+    for rows in (frame, frame[1:]):
+        assert load(items, {"g": list(rows.g), "u": rows.u}).values["u"].tolist() == [5, 6]
+    assert 'u.rename_axis("g")' in refusal(items, {"g": [2, 0, 1], "u": pd.Series({0: 5, 1: 6, 2: 7})})
+    assert 'no `u` for g "a"' in refusal(items, {"g": ["a", "b"], "u": pd.Series({"B": 6, "A": 5})})
+
+
+def test_series_of_one_size_are_paired_by_their_labels(load, refusal):
+    y, s = pd.Series({"a": 1, "b": 2, "c": 3}), pd.Series({"c": 30, "a": 10, "b": 20})
+    assert load("y[N], s[N]", {"y": y, "s": s}).values["s"].tolist() == [10, 20, 30]
+    assert load("s[K], X[N, K]", {"X": y.to_frame().T, "s": s}).values["s"].tolist() == [10, 20, 30]
+    assert "different orders" in refusal("y[N], s[N], x[N]", {"y": y, "s": s, "x": [1, 2, 3]})
+    assert "different orders" in refusal("y[N], s[N]", {"y": pd.Series([1, 2]), "s": pd.Series([1, 2])[::-1]})
 
 
 def test_a_second_table_adds_groups_matrices_and_nested_groups(load, write):

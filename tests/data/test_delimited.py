@@ -1,13 +1,11 @@
-"""Every test runs twice: as a small file is read, and as a large one is."""
-
+import csv
 import gzip
+import io
 from math import inf, nan
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-
-from mhdsl.data import delimited
 
 MODEL = "site[N] in J, y[N]"
 CLEAN = "site,y\nZürich,4.5\nBern,-2\nZürich,1500.25\n"
@@ -44,12 +42,6 @@ FORMS = {
 }
 
 
-@pytest.fixture(autouse=True, params=["small", "large"])
-def _reader(request, monkeypatch):
-    if request.param == "large":
-        monkeypatch.setattr(delimited, "LARGE", 0)
-
-
 @pytest.mark.parametrize("form", FORMS)
 def test_ordinary_forms_give_the_clean_result(load, write, form):
     data = load(MODEL, write(FORMS[form]))
@@ -71,6 +63,10 @@ def test_ordinary_forms_give_the_clean_result(load, write, form):
         ("y\n1.234\n", [1.234]),
         ("x;y\n0,5;1,234\n", [1.234]),
         ("x;y\n0.5;1.234\n", [1.234]),
+        ('y,g\n"12,500",a\n"1,234,567",b\n', [12500, 1234567]),
+        ('y,g\n"12,500",a\n"1,234.5",b\n', [12500, 1234.5]),
+        ("y;g\n12.500;a\n1.234.567;b\n", [12500, 1234567]),
+        ("y,g\n12.500,a\n1.234.567,b\n", [12500, 1234567]),
         ("# x y\n1 2\n3 4\n", [2, 4]),
     ],
 )
@@ -87,13 +83,15 @@ def test_numbers(load, write, content, expected):
         ("i;y\n1;1,5\n2;2.5\n", "other values have the decimal mark"),
         ("i,y\n" + "1,2\n" * 300 + "\n2,oops\n", 'y[301] (d.csv, line 303) is "oops"'),
         ("i,y\n1,12%\n", "units"),
-        ("i,y\n1,2026-01-02\n", "dates"),
+        ("i,y\n1,2\n2,2026-01-02\n", "dates or numbers"),
+        ("i,y\n1,10:30\n", "time of day"),
         ("i,y\n1,1e999\n", "too large"),
         ("i,y\n1,2,5\n2,3,5\n", "line 2, has 3 cells, but the header has 2"),
         ("i,y\n1,2\n3\n4,5\n", "line 3, has 1 cell"),
         ("y i j\n1 2 3\n4  6\n7 8 9\n", "line 3, has 2 cells"),
         ('y,note\n1,"open\n2,b\n', 'line 2, opens a `"`'),
-        ("i,y\na,1\nb,2\nTotal,3\n", "line 4, looks like a row of totals"),
+        ('y,note\n1,a\n2,"open\n', 'line 3, opens a `"`'),
+        ('y,g\n"1,234,567",a\n"4,5",b\n', "other values have the decimal mark"),
         ("y,y\n1,2\n", '2 columns named "y"'),
         ("1.5,2\n3,4\n", "first row of a table must name"),
         ("y (kg)\n1\n", 'data y[N] from "y (kg)"'),
@@ -162,3 +160,30 @@ def test_many_doubles_are_read_to_the_last_bit(load, write):
     values = np.random.default_rng(0).normal(size=2000) * np.logspace(-200, 10, 2000)
     path = write("i;y\n" + "".join(f"1;{value!r}\n" for value in values.tolist()).replace(".", ","))
     assert_array_equal(load("y[N]", path).values["y"], values)
+
+
+@pytest.mark.parametrize("label", ["£5", "°C", "±", "½", "é", "ÅÄÖ", "€"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_a_few_symbols_are_never_misread(load, write, label, encoding):
+    for text in (f"g\n{label}\n", f"{label},g\n" + f"1,{label}\n" * 40):
+        assert load("g[N] in J", write(text.encode(encoding))).labels["J"] == (label,)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_tables_read_as_the_csv_module_wrote_them(load, write, seed):
+    rng = np.random.default_rng(seed)
+    separator, labels = rng.choice(list(",;\t|")), ["a", 'b "c"', "d,e;f", "two\nlines", "é|"]
+    text, rows, lines = io.StringIO(), [], []
+    writer = csv.writer(text, delimiter=separator, quoting=int(rng.integers(3)), lineterminator="\n")
+    writer.writerow(["g", "y", "spare"])
+    for _ in range(300):
+        text.write(rng.choice(["", "\n", "# a note\n", 2 * separator + "\n"], p=[0.94, 0.02, 0.02, 0.02]))
+        rows.append([labels[rng.integers(5)], float(rng.normal())])
+        lines.append(text.getvalue().count("\n") + 1)
+        writer.writerow(rows[-1] + [[], ["x"], ["x", ""]][rng.choice(3, p=[0.02, 0.96, 0.02])])
+    data = load("g[N] in J, y[N]", write(text.getvalue()))
+    found = zip(data.values["g"].astype(int), data.values["y"], strict=True)
+    assert [[data.labels["J"][g - 1], y] for g, y in found] == rows
+    assert [data.locate("y", (i,)) for i in range(300)] == [
+        f"y[{i}] (d.csv, line {line})" for i, line in enumerate(lines, 1)
+    ]

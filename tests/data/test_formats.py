@@ -3,13 +3,17 @@ import pickle
 import subprocess
 import sys
 from math import inf, nan
+from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyreadstat
 import pytest
+import rdata
+import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from mhdsl.data import files
@@ -28,6 +32,10 @@ OBJECTS = {
     "pandas": FRAME,
     "nullable": FRAME.convert_dtypes(),
     "objects": FRAME.convert_dtypes().astype(object),
+    "arrow-backed": FRAME.convert_dtypes(dtype_backend="pyarrow"),
+    "sparse": FRAME.astype({"site": "Sparse[object]", "y": "Sparse[float]", "ok": "Sparse[bool]"}),
+    "sparse counts": FRAME.assign(ok=pd.arrays.SparseArray([1, 0, 1])),
+    "xarray": FRAME.to_xarray(),
     "index": FRAME.set_index("site"),
     "polars": pl.DataFrame(COLUMNS),
     "lazy": pl.LazyFrame(COLUMNS).with_columns(pl.col("site").cast(pl.Categorical)),
@@ -39,6 +47,13 @@ WRITERS = {
     "d.parquet": FRAME.to_parquet,
     "polars.parquet": OBJECTS["lazy"].collect().write_parquet,
     "records.json": lambda path: FRAME.to_json(path, orient="records"),
+    "d.jsonl": lambda path: FRAME.to_json(path, orient="records", lines=True),
+    "lines.json.gz": lambda path: FRAME.to_json(path, orient="records", lines=True),
+    "d.ndjson": OBJECTS["polars"].write_ndjson,
+    "d.dta": lambda path: FRAME.to_stata(path, write_index=False),
+    "d.sav": lambda path: pyreadstat.write_sav(FRAME, path),
+    "d.xpt": lambda path: pyreadstat.write_xport(FRAME, path),
+    "d.rds": lambda path: rdata.write_rds(path, FRAME.astype({"site": "category"})),
     "d.npz": lambda path: np.savez(path, site=COLUMNS["site"], y=FRAME.y, ok=FRAME.ok, spare=np.array([{}])),
 }
 
@@ -68,6 +83,95 @@ def test_json_as_stan_and_r_write_it(load, write):
 
 
 @pytest.mark.parametrize(
+    ("items", "data", "shape"),
+    [
+        ("X[N, K], y[N]", {"y": [1, 2], "K": 0}, (2, 0)),
+        ("X[N, K], y[N]", {"y": [1, 2]}, (2, 0)),
+        ("X[N, K], b[K]", {"b": [1, 2, 3]}, (0, 3)),
+        ("X[N, K, 2]", {"N": 4, "K": 0}, (4, 0, 2)),
+        ("X[N, K - 1]", {"N": 4, "K": 1}, (4, 0)),
+    ],
+)
+def test_an_empty_list_is_a_matrix_with_either_size_0(load, items, data, shape):
+    assert load(items, {"X": [], **data}).values["X"].shape == shape
+
+
+def test_an_empty_list_is_no_other_matrix(refusal):
+    assert "is empty, but is declared as 2 × 3" in refusal("X[N, K]", {"X": [], "N": 2, "K": 3})
+
+
+def test_one_line_of_json_is_one_row(load, write):
+    assert load("y[N]", write('{"y": 2}\n', "d.jsonl")).values["y"].tolist() == [2]
+
+
+def test_sparse_matrices(load):
+    dummies = pd.get_dummies(pd.Series(["a", "b", "a"]), sparse=True)
+    data = load("X[N, K], Z[N, 3]", {"X": dummies, "Z": scipy.sparse.eye_array(3)})
+    assert (data.values["X"].tolist(), data.values["Z"].tolist()) == (
+        [[1, 0], [0, 1], [1, 0]],
+        np.eye(3).tolist(),
+    )
+
+
+LEVELS = ["low", "mid", "high"]
+RATINGS = pd.DataFrame({"r": pd.Categorical(["high", "low", None, "mid"], LEVELS, ordered=True)})
+ENUM = pl.DataFrame({"r": ["high", "low", None, "mid"]}, {"r": pl.Enum(LEVELS)})
+ARROW_BACKED = pa.table(RATINGS).to_pandas(types_mapper=pd.ArrowDtype)
+CODES = pd.DataFrame({"r": [30, 10, None, 20]})
+ORDERED = {
+    "pandas.parquet": lambda path: RATINGS.to_parquet(path, row_group_size=1),
+    "backed.parquet": ARROW_BACKED.to_parquet,
+    "polars.parquet": lambda path: ENUM.write_parquet(path, row_group_size=1),
+    "lazy.parquet": lambda path: ENUM.lazy().sink_parquet(path, row_group_size=1),
+    "d.dta": lambda path: RATINGS.to_stata(path),
+    "d.sav": lambda path: pyreadstat.write_sav(
+        CODES, path, variable_value_labels={"r": {30: "high", 10: "low", 20: "mid", 99: "refused"}}
+    ),
+}
+
+
+def assert_is_the_ratings(data):
+    assert data.labels == {"K": tuple(LEVELS)} and not data.unordered
+    assert_array_equal(data.values["r"], [3, 1, nan, 2])
+
+
+@pytest.mark.parametrize("frame", [ARROW_BACKED, pa.table(RATINGS), ENUM.to_arrow(), ENUM.to_pandas()])
+def test_ordered_categories_in_frames(load, frame):
+    assert_is_the_ratings(load("r[N] in K", frame))
+
+
+@pytest.mark.parametrize("name", ORDERED)
+def test_ordered_categories_in_files(load, tmp_path, name):
+    ORDERED[name](tmp_path / name)
+    assert_is_the_ratings(load("r[N] in K", tmp_path / name))
+    if name == "d.sav":
+        assert_array_equal(load("r[N]", tmp_path / name).values["r"], CODES.r)
+    if name.endswith("parquet"):
+        assert_is_the_ratings(load("r[N] in K", pd.read_parquet(tmp_path / name, dtype_backend="pyarrow")))
+
+
+def test_a_workspace_that_r_saved(load, refusal):
+    """`workspace.R` wrote it."""
+    path = Path(__file__).with_name("workspace.RData")
+    data = load("r[N] in K, day[N] in T, at[N], n[N], X[N, P], u[K] by r, s", f"{path}")
+    assert data.labels == {"K": tuple(LEVELS), "T": ("2026-01-02", "2026-03-04"), "P": ("p", "q")}
+    assert not data.unordered
+    assert_array_equal(
+        [data.values[name] for name in ("r", "day", "at", "n", "u")],
+        [[3, 1, 2], [2, nan, 1], [1.5, 1.75, 2], [1, nan, 3], [10, 20, 30]],
+    )
+    assert (data.values["X"].tolist(), data.values["s"]) == ([[1, 4], [2, 5], [3, 6]], 2.5)
+    assert "workspace.RData:first" in refusal("y[N]", path)
+    assert load("y[N]", f"{path}:second").values["y"].tolist() == [7, 8]
+    assert 'no object "third"' in refusal("y[N]", f"{path}:third")
+
+
+def test_a_format_whose_library_is_absent_names_the_extra(refusal, write, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyreadstat", None)
+    assert "mhdsl[formats]" in refusal("y[N]", write("y", "d.dta"))
+
+
+@pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
         ("d.json", '{"y": [1,]}', "line 1, column"),
@@ -77,6 +181,12 @@ def test_json_as_stan_and_r_write_it(load, write):
         ("d.json", '{"y": [[1, 2], [3]]}', "not a rectangular"),
         ("d.json", '{"y": [1' + "0" * 400 + "]}", "too large"),
         pytest.param("d.json", "[" * 100_000, "nested too deeply", id="deep"),
+        ("d.jsonl", '{"y": 1}\n\n{"y": }\n', "line 3, column 7"),
+        ("d.jsonl", '{"y": 1}\n\n{"y": "a"}\n', "y[2] (d.jsonl, line 3)"),
+        ("d.jsonl", '{"y": 1}\n[2]\n', "does not name"),
+        ("d.json", '{"y": "é"}'.encode("cp1252"), "UTF-8"),
+        ("d.dta", "y\n1\n", "as a .dta file"),
+        ("d.rds", "y\n1\n", "as a file of R"),
         ("d.xlsx", "y\n1\n", "as a workbook"),
         ("d.parquet", "y\n1\n", "as Parquet"),
         ("d.npz", "y\n1\n", "as an npz"),
@@ -95,8 +205,6 @@ def test_bad_files(refusal, write, name, content, cause):
         ([1, 2], "not int"),
         ({"y": [1, "two"]}, 'y[2] is "two"'),
         ({"y": np.array([1j])}, "complex"),
-        ({"y": pd.to_datetime(["2026-01-01"])}, "dates"),
-        ({"y": np.array(["2026-01-01"], dtype="datetime64[ns]")}, "dates"),
         ({"y": pd.Series(pd.to_timedelta([1], unit="D"))}, "not a number"),
         ([{"y": [1, 2]}, "y=[1, 3]"], "in the mapping and --data y: y[2] is 2 in one and 3 in the other"),
     ],
@@ -171,14 +279,14 @@ def test_a_dataset_is_a_copy_and_can_be_pickled(load, write):
 
 
 def test_only_the_needed_libraries_are_imported(write):
-    write("g,y\na,1\n", "small.csv"), write("g,y\n" + "a,1\nb,\n" * 100_000, "large.csv")
+    write('{"g": ["a"], "y": [1]}', "d.json"), write("g,y\na,1\nb,\n\nTotal,\nc,2\n")
     script = """
 import sys
 from mhdsl.data.bind import bind
 from mhdsl.errors import Source
 from mhdsl.syntax.parser import parse
-for data in ({"g": ["a"], "y": [1]}, "small.csv", "large.csv"):
+for data in ({"g": ["a"], "y": [1]}, "d.json", "d.csv"):
     bind(parse(Source("data g[N] in J, y[N]")), data)
-    print(*{"sympy", "pandas", "pyarrow", "charset_normalizer"} & set(sys.modules), end="|")
+    print(*{"sympy", "pandas", "pyarrow", "pyarrow.compute"} & set(sys.modules), end="|")
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "||pyarrow|"
