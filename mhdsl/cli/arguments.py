@@ -32,7 +32,13 @@ full_option = click.option("--full", is_flag=True, help="Print every element of 
 
 
 def model_and_data(command: Command) -> Command:
-    data = click.option("--data", "-d", multiple=True, metavar="FILE", help="A data file. May be repeated.")
+    data = click.option(
+        "--data",
+        "-d",
+        multiple=True,
+        metavar="FILE",
+        help="A data file, or one sheet as FILE.xlsx:SHEET. May be repeated.",
+    )
     return click.argument("path", metavar="MODEL")(data(command))
 
 

@@ -83,7 +83,10 @@ def run_once_or_watch(
     """Only Ctrl-C ends a watch. `run` calls `require_unchanged` before it shows or saves anything."""
     if not watch:
         return run(Inputs())
-    inputs, is_warm, runs = Inputs([model, *data]), False, 0
+    from mhdsl.data.files import split_sheet
+
+    inputs = Inputs([model, *(split_sheet(address)[0] for address in data)])
+    is_warm, runs = False, 0
     while True:
         with suppress(Superseded):
             if _attempt(run, inputs) == Status.INTERRUPTED:

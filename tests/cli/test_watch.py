@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 
+import pandas
 import pytest
 
 from mhdsl.cli import watch
@@ -94,6 +95,19 @@ def test_derive_outlasts_a_missing_file(watcher, folder):
         (folder / "absent.mh").unlink()
         assert "error: cannot read" in deriving.run()
     deriving.ctrl_c()
+
+
+def test_a_named_sheet_is_watched(watcher, folder):
+    def save(*values):
+        pandas.DataFrame({"y": values}).to_excel(folder / "new.xlsx", sheet_name="Wave", index=False)
+        (folder / "new.xlsx").replace(folder / "book.xlsx")
+
+    save(1, 3)
+    sampling = watcher("sample m.mh --data book.xlsx:Wave --seed 1 --out fit.nc")
+    sampling.run()
+    save(5, 7)
+    sampling.run()
+    assert load_fit("fit.nc")["first"].mean() == pytest.approx(6, abs=0.01)
 
 
 def test_a_new_process_takes_over_so_that_memory_stays_bounded(watcher, folder):
