@@ -15,6 +15,7 @@ NUMBERS = {
     "p": 0.35, "psi": 0.8, "x": -2.3, "y": 1.4,
     "m": [0.5, -1], "w": [2, 3.5], "scores": [0.3, -0.9], "a": [0.7, -1.5], "b": [2, -4],
     "S": [[2, 0.6], [0.6, 1]], "P": [[1.5, -0.4], [-0.4, 3]], "L": [[1.2, 0], [0.5, 0.7]],
+    "A": [[1, 2], [3, 0.5]],
 }  # fmt: skip
 REAL, UNIT, COUNTS, BITS = [0.7, 2.9], [0.2, 0.7], [0, 3], [0, 1, 1]
 VECTOR, MATRIX = [0.3, 0.7], [[1, 0.3], [0.3, 1]]
@@ -122,6 +123,7 @@ OTHER_FUNCTIONS = {
     "step": lambda x: np.heaviside(x, 1), "equals": np.equal, "qlogis": special.logit, "pmax": np.maximum,
     "pmin": np.minimum, "t": np.transpose, "chol": lambda S: np.linalg.cholesky(S, upper=True),
     "pnorm": stats.norm.cdf, "qnorm": stats.norm.ppf, "cumulative_sum": np.cumsum,
+    "log_determinant": lambda A: np.linalg.slogdet(A)[1],
 }  # fmt: skip
 
 
