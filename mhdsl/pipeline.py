@@ -19,7 +19,7 @@ from mhdsl.passes.domains import check_domains
 from mhdsl.passes.flatten import Program, flatten
 from mhdsl.passes.inline import inline
 from mhdsl.passes.joint import Joint, reparameterise
-from mhdsl.passes.lower import lower
+from mhdsl.passes.lower import lower, order
 from mhdsl.passes.marginalise import marginalise
 from mhdsl.passes.rearrange import rearrange
 from mhdsl.passes.recentre import recentre
@@ -36,6 +36,7 @@ STAGES = {
     "flatten": "flattened",
     "collapse": "collapsed",
     "lower": "lowered",
+    "schedule": "scheduled",
     "differentiate": "differentiated",
 }
 
@@ -93,9 +94,14 @@ class Pipeline:
         return lower(self.collapsed)
 
     @cached_property
+    def scheduled(self) -> Program:
+        """Each step comes after those that it reads, and the steps of a recurrence form a scan."""
+        return order(self.lowered)
+
+    @cached_property
     def differentiated(self) -> Module:
         """Python loops for the density, and for its gradient in reverse."""
-        return generate(self.lowered, self.marginalised)
+        return generate(self.scheduled, self.marginalised)
 
     @cached_property
     def compiled(self) -> CompiledModel:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from sympy import Expr, S, Symbol
 
-from mhdsl.codegen.memory import Memory
+from mhdsl.codegen.memory import Memory, integer_text
 from mhdsl.codegen.printer import Printer
-from mhdsl.errors import ModelError
 from mhdsl.functions.root import Root
 from mhdsl.ir.indexed import Element, Total, array_and_indices, symbols_of
 from mhdsl.ir.operations import Operation
-from mhdsl.ir.schedule import Group
+from mhdsl.ir.scan import RESTS, Member, Scan
 from mhdsl.ir.steps import Loop, Step
 from mhdsl.numerics.choices import midway
 from mhdsl.numerics.matrices import nonzero
@@ -23,6 +23,7 @@ from mhdsl.passes.differentiate import Tape, local
 from mhdsl.passes.workspace import Loops, row_count
 
 Lines = list[str]
+TURN = Symbol("turn", integer=True)
 BISECTIONS = 66
 SERIAL_PACE, VECTOR_PACE = 1.5, 0.3  # nanoseconds for each unit of the printer's cost
 
@@ -47,7 +48,7 @@ class LoopWriter:
     def __init__(self, memory: Memory) -> None:
         self.memory, self.printer = memory, Printer()
         self.cost = 0.0
-        self._tapes: dict[Step, tuple[Tape, Expr]] = {}
+        self._tapes: dict[tuple[Expr, Expr], tuple[Tape, Expr]] = {}
 
     def term(self, step: Step, with_gradient: bool) -> Lines:
         """Add to `total`. A term's adjoint is 1, so its gradient is taken in the same pass."""
@@ -59,27 +60,64 @@ class LoopWriter:
             )
         return self._nest(step.rows.loops, self._row(step, tape, stores, frozenset()), False)
 
-    def group(self, group: Group, backwards: bool) -> Lines:
-        recurring = frozenset(step.array for step in group.steps if group.rows is not None)
-        write = self._backward if backwards else self._forward
-        step = group.steps[0]
-        if any(isinstance(member.body, Operation) for member in group.steps):
-            if recurring:
-                raise ModelError("`cholesky` and `solve` cannot be part of a recurrence", step.span)
-            return self._call(step, backwards)
-        if group.in_loop_order:
-            loops = step.rows.loops
-            return self._nest(loops, write(step, recurring), backwards and bool(recurring))
-        return self._interleaved(group, backwards, lambda member: write(member, recurring, True))
+    def write(self, part: Step | Scan, backwards: bool) -> Lines:
+        """The values, or `backwards` the adjoints."""
+        if isinstance(part, Scan):
+            return self._scan(part, backwards)
+        return self._step(part, part.rows.loops, frozenset(), backwards)
+
+    def _step(self, step: Step, loops: Loops, recurring: frozenset[Symbol], backwards: bool) -> Lines:
+        """Within the last of its `loops`. A scan sets the counters of the others."""
+        if isinstance(step.body, Operation):
+            calls = loops[: len(loops) - len(step.body.shape)]
+            return self._nest(calls, ([], self._call(step, backwards), []), False)
+        row = self._backward(step, recurring) if backwards else self._forward(step, recurring)
+        return self._nest(loops, row, backwards and bool(recurring))
+
+    def _scan(self, scan: Scan, backwards: bool) -> Lines:
+        recurring = frozenset(member.step.array for member in scan.members)
+        if len(scan.members) == 1 and np.all(np.diff(scan.members[0].rows) == 1):
+            step = _outermost_first(scan.members[0])
+            return self._step(step, step.rows.loops, recurring, backwards)
+        lines: Lines = []
+        for member in reversed(scan.members) if backwards else scan.members:
+            if body := self._step(_outermost_first(member), member.inner, recurring, backwards):
+                lines += self._in_its_turn(member, body)
+        return counted(TURN.name, scan.turns, lines, backwards) if lines else []
+
+    def _in_its_turn(self, member: Member, body: Lines) -> Lines:
+        """Set the outer counters: from the turn if they keep step with it, and otherwise from the data."""
+        workspace, turns = self.memory.workspace, np.flatnonzero(member.rows != RESTS)
+        first, last = turns[0], turns[-1]
+
+        def column(values: np.ndarray) -> str:
+            turn = Loop(TURN, S.One, S(len(values)))
+            return f"int({self.memory.value(Element(workspace.column(values), TURN), (turn,))})"
+
+        grid, counters = workspace.grid(member.outer.loops), []
+        for index in member.outer.indices:
+            values = grid.flat(grid.indices[index])[member.rows] - 1
+            pace = np.unique(np.diff(values[first : last + 1]))
+            if len(pace) <= 1:
+                linear = int(values[first]) + int(pace.sum()) * (TURN - first)
+                counters.append(f"{index.name} = {integer_text(linear)}")
+            else:
+                counters.append(f"{index.name} = {column(values)}")
+        if len(turns) == len(member.rows):
+            return counters + body
+        is_stretch = len(turns) == last - first + 1
+        runs = f"{first} <= {TURN.name} <= {last}" if is_stretch else f"{column(member.rows)} >= 0"
+        return [f"if {runs}:", *indented(counters + body)]
 
     def _tape(self, step: Step) -> tuple[Tape, Expr]:
-        if step not in self._tapes:
+        key = step.left, step.body
+        if key not in self._tapes:
             tape = Tape(self.memory.moves, self.memory.is_finite)
-            self._tapes[step] = (
+            self._tapes[key] = (
                 tape,
                 tape.value(step.body.args[0] if isinstance(step.body, Total) else step.body),
             )
-        return self._tapes[step]
+        return self._tapes[key]
 
     def _loops(self, step: Step) -> Loops:
         """With the loop of a Total, at its longest."""
@@ -88,25 +126,21 @@ class LoopWriter:
         longest = self.memory.evaluator.span(step.body, self.memory.workspace.grid(step.rows.loops))[2]
         return (*step.rows.loops, Loop(step.body.args[1], S.One, S(longest)))
 
-    def _forward(
-        self, step: Step, recurring: frozenset[Symbol], single: bool = False
-    ) -> tuple[Lines, Lines, Lines]:
+    def _forward(self, step: Step, recurring: frozenset[Symbol]) -> tuple[Lines, Lines, Lines]:
         tape, result = self._tape(step)
         loops, adds = self._loops(step), step.accumulates or isinstance(step.body, Total)
         summed = adds and bool(loops) and loops[-1].symbol not in symbols_of(step.left)
         store = Store(self.memory.value(step.left, loops), "+=" if step.accumulates else "=", result, summed)
-        return self._row(step, tape, [store], recurring, single=single)
+        return self._row(step, tape, [store], recurring)
 
-    def _backward(
-        self, step: Step, recurring: frozenset[Symbol], single: bool = False
-    ) -> tuple[Lines, Lines, Lines]:
+    def _backward(self, step: Step, recurring: frozenset[Symbol]) -> tuple[Lines, Lines, Lines]:
         tape, result = self._tape(step)
         loops, seed = self._loops(step), local("seed")
         tape.reads[seed] = step.left
         stores = self._adjoint_stores(tape.adjoints(result, seed, gated=True), loops, recurring)
         # The step's own value need not be computed again.
         stored = not step.accumulates and not isinstance(step.body, Total) and result in tape.assignments
-        return self._row(step, tape, stores, recurring, result if stored else None, single)
+        return self._row(step, tape, stores, recurring, result if stored else None)
 
     def _adjoint_stores(
         self, adjoints: dict[Expr, Expr], loops: Loops, recurring: frozenset[Symbol]
@@ -123,9 +157,8 @@ class LoopWriter:
         stores: Sequence[Store],
         recurring: frozenset[Symbol],
         stored: Symbol | None = None,
-        single: bool = False,
     ) -> tuple[Lines, Lines, Lines]:
-        """What comes before, within and after the innermost loop. `single`: the step runs a row at a time."""
+        """What comes before, within and after the innermost loop."""
         loops, memory = self._loops(step), self.memory
         is_total = isinstance(step.body, Total)
         reads, assignments = tape.needed((store.value for store in stores), [stored] if stored else [])
@@ -144,7 +177,7 @@ class LoopWriter:
         within += self._assignments(assignments)
         for number, store in enumerate(stores):
             value = self.printer.doprint(store.value)
-            if store.summed and (is_total or not single):
+            if store.summed:
                 before.append(f"sum{number} = 0.0")
                 within.append(f"sum{number} += {value}")
                 after.append(f"{store.target} {store.operator} sum{number}")
@@ -195,30 +228,6 @@ class LoopWriter:
             before, after = [], []
         return [*before, *lines, *after]
 
-    def _interleaved(
-        self, group: Group, backwards: bool, write: Callable[[Step], tuple[Lines, Lines, Lines]]
-    ) -> Lines:
-        """A table in the data says which step runs which row, in turn."""
-        assert group.which is not None and group.rows is not None
-        workspace = self.memory.workspace
-        (turn,) = workspace.loops(len(group.rows), depth=9)
-        counters = np.zeros((max(len(step.rows.loops) for step in group.steps), len(group.rows)))
-        for number, step in enumerate(group.steps):
-            if shape := [int(loop.high) for loop in step.rows.loops]:
-                counters[: len(shape), group.which == number] = np.unravel_index(
-                    group.rows[group.which == number], shape
-                )
-
-        def column(values: np.ndarray) -> str:
-            return self.memory.value(Element(workspace.column(values), turn.symbol), (turn,))
-
-        lines = [f"i{depth} = int({column(values)})" for depth, values in enumerate(counters)]
-        lines.append(f"which = {column(group.which)}")
-        for number, step in enumerate(group.steps):
-            body = [line for part in write(step) for line in part]
-            lines += [f"{'el' * bool(number)}if which == {float(number)}:", *indented(body or ["pass"])]
-        return counted(turn.symbol.name, turn.high, lines, backwards)
-
     def _call(self, step: Step, backwards: bool) -> Lines:
         """See `Operation` for the order of the arguments."""
         node, memory, call = step.body, self.memory, self.printer.call
@@ -243,7 +252,11 @@ class LoopWriter:
             used = call(nonzero, adjoints[-1], str(math.prod(node.shape)))
             lines = [f"if {used} > 0:", f"    {call(node.adjoint, *values, *adjoints, *map(str, lengths))}"]
         self.cost += row_count(batch) * node.cost(*lengths)
-        return self._nest(batch, ([], lines, []), False)
+        return lines
+
+
+def _outermost_first(member: Member) -> Step:
+    return replace(member.step, rows=member.outer.within(*member.inner))
 
 
 def _is_steady(read: Expr, loops: Loops, recurring: frozenset[Symbol]) -> bool:

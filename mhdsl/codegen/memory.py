@@ -87,12 +87,12 @@ class Memory:
                 text, self.clamps = f"clamp({text}, {float(shape[axis])})", True
             others.append(f"int({text})" if stride == 1 else f"{stride} * int({text})")
             linear -= stride
-        return " + ".join([_integer(linear), *others]).replace("+ -", "- ")
+        return " + ".join([integer_text(linear), *others]).replace("+ -", "- ")
 
     def number(self, index: Expr, loops: Loops) -> str:
         """An index, which is a read or is linear in the loops."""
         if self._is_affine(index, loops):
-            return _integer(index.xreplace({loop.symbol: loop.symbol + 1 for loop in loops}))
+            return integer_text(index.xreplace({loop.symbol: loop.symbol + 1 for loop in loops}))
         return self.value(index, loops)
 
     @staticmethod
@@ -127,7 +127,7 @@ class Memory:
         return packed
 
 
-def _integer(linear: Expr) -> str:
+def integer_text(linear: Expr) -> str:
     constant, terms = linear.as_coeff_Add()
     pairs = sorted((symbol.name, factor) for symbol, factor in terms.as_coefficients_dict().items() if factor)
     parts = [str(constant)] * bool(constant or not pairs) + [n if c == 1 else f"{c} * {n}" for n, c in pairs]

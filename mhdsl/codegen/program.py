@@ -1,4 +1,4 @@
-"""One function of a model: a lowered program's steps, ordered and written out."""
+"""One function of a model: a scheduled program, written out."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from mhdsl.codegen.loops import Lines, LoopWriter, counted, indented
 from mhdsl.codegen.memory import Memory, Place
 from mhdsl.ir.graphs import components
 from mhdsl.ir.indexed import symbols_of
-from mhdsl.ir.schedule import Group, schedule
+from mhdsl.ir.scan import Scan, steps_of
 from mhdsl.ir.steps import Step
 from mhdsl.model.scope import located
 from mhdsl.passes.flatten import Probe, Program
@@ -38,13 +38,13 @@ class FunctionWriter:
         probed = self._feeding(steps, [read for p in probes for read in (p.value, p.location, p.scale)])
         judged = self._feeding(steps, filter(None, [self.program.outside]))
         live = shown | differentiated | probed | judged
-        groups = schedule([step for step in steps if step.array in live], self.workspace.evaluator)
-        written = [step for group in groups for step in group.steps]
+        order = [part for part in self.program.order if steps_of(part)[0].array in live]
+        written = [step for part in order for step in steps_of(part)]
         cleared = self._allocate([*values, self.probed], written, bodies)
         definitions = Definitions(name)
 
         def forwards(arrays: set[Symbol]) -> Lines:
-            return definitions.run(self._groups([g for g in groups if g.steps[0].array in arrays], False))
+            return definitions.run(self._blocks([p for p in order if steps_of(p)[0].array in arrays], False))
 
         shared = shown & differentiated
         lines = ["total = 0.0", *forwards(shared)]
@@ -63,13 +63,12 @@ class FunctionWriter:
         self.writer.cost = cost
         if gradient:
             lines += [f"if mode == {DENSITY}:", "    return total"]
-            ordered = sorted(groups, key=lambda group: group.steps[0].array not in shared)
             moving = [
-                group
-                for group in ordered
-                if any(s.array in differentiated and self.memory.moves(s.left) for s in group.steps)
+                part
+                for part in sorted(order, key=lambda part: steps_of(part)[0].array not in shared)
+                if any(s.array in differentiated and self.memory.moves(s.left) for s in steps_of(part))
             ]
-            lines += definitions.run(self._groups(moving[::-1], backwards=True))
+            lines += definitions.run(self._blocks(moving[::-1], backwards=True))
         if probes:
             cost = self.writer.cost
             lines += [
@@ -137,12 +136,13 @@ class FunctionWriter:
         memory.used["scratch"] += memory.adjoint_shift
         return cleared
 
-    def _groups(self, groups: Sequence[Group], backwards: bool) -> list[Lines]:
+    def _blocks(self, parts: Sequence[Step | Scan], backwards: bool) -> list[Lines]:
         blocks = []
-        for group in groups:
-            with located(group.steps[0].span):
-                if body := self.writer.group(group, backwards):
-                    blocks.append([_comment(group.steps[0], "adjoints" if backwards else "values"), *body])
+        for part in parts:
+            first = steps_of(part)[0]
+            with located(first.span):
+                if body := self.writer.write(part, backwards):
+                    blocks.append([_comment(first, "adjoints" if backwards else "values"), *body])
         return blocks
 
 

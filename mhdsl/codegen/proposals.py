@@ -26,7 +26,7 @@ from mhdsl.passes.coordinates import Coordinates
 from mhdsl.passes.flatten import flatten
 from mhdsl.passes.inline import Inliner
 from mhdsl.passes.joint import Joint, Term, argument_guards
-from mhdsl.passes.lower import lower
+from mhdsl.passes.lower import lower, order
 from mhdsl.sampling.target import DENSITY, VALUES
 
 
@@ -73,7 +73,7 @@ class ProposalWriter:
             raise self._refusal()
         self.memory.begin_function()
         self.memory.places |= dict.fromkeys(others, Place("gradient", self.start))
-        self.writers.append(FunctionWriter(lower(program), self.memory))
+        self.writers.append(FunctionWriter(order(lower(program)), self.memory))
         return self.writers[-1].source(name, gradient=False)
 
     def _at_rows(self, expression: Expr) -> Expr:

@@ -30,8 +30,9 @@ from mhdsl.ir.indexed import (
     symbols_of,
 )
 from mhdsl.ir.operations import Operation
+from mhdsl.ir.scan import RESTS, Scan
 from mhdsl.ir.schedule import schedule
-from mhdsl.ir.steps import Rows, Step
+from mhdsl.ir.steps import Loop, Rows, Step
 
 CHUNK = 1 << 21  # elements of a sum that are held at once
 SHORT = 20  # nodes of a quotient that is divided exactly
@@ -130,6 +131,12 @@ class Evaluator:
             self._grids[rows] = grid if rows.condition == 1 else self._chosen(grid, rows.condition)
         return Grid(self._grids[rows].indices, self._grids[rows].shape)
 
+    def within(self, grid: Grid, loops: Iterable[Loop]) -> Grid:
+        """With a last axis for each of some plain loops."""
+        for index, low, high in loops:
+            grid = grid.inside(index, self.integer(low), self.integer(high))
+        return grid
+
     def _chosen(self, grid: Grid, condition: Expr) -> Grid:
         return grid.take(np.flatnonzero(grid.flat(self.at(condition, grid))))
 
@@ -157,20 +164,27 @@ class Evaluator:
 
     def _compute(self, arrays: list[Symbol]) -> None:
         steps = [step for array in arrays for step in self.steps[array]]
-        groups = schedule(steps, self)
+        order = schedule(steps, self)
         for array in arrays:
             leading = (self.draws or 0,) if array in self.varying else ()
             start = 0.0 if self.steps[array][0].accumulates else self.initial.get(array, np.nan)
             self.values[array] = np.full(leading + self.shape(array), start)
         try:
-            for group in groups:
-                for step, rows in group.batches():
-                    grid = self.grid(step.rows)
-                    self._store(step, grid if rows is None else grid.take(rows))
+            for part in order:
+                if isinstance(part, Scan):
+                    self._scan(part)
+                else:
+                    self._store(part, self.grid(part.rows))
         except NotSupplied:
             for array in arrays:
                 del self.values[array]
             raise
+
+    def _scan(self, scan: Scan) -> None:
+        for turn in range(scan.turns):
+            for step, outer, inner, rows in scan.members:
+                if rows[turn] != RESTS:
+                    self._store(step, self.within(self.grid(outer).take(rows[turn : turn + 1]), inner))
 
     def _store(self, step: Step, grid: Grid) -> None:
         grid = grid.for_draws(self.draws if step.array in self.varying else None)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Iterator, Set
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from sympy import Expr, Symbol
@@ -12,9 +12,20 @@ from mhdsl.functions.logic import Present
 from mhdsl.functions.primitive import Where
 from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Choose, Element, Operand, Reduction, symbols_of
+from mhdsl.ir.steps import Loop, Rows
 
-if TYPE_CHECKING:
-    from mhdsl.ir.evaluator import Evaluator
+
+class Evaluates(Protocol):
+    """What reads and schedules ask of the evaluator, which itself runs schedules."""
+
+    def is_fixed(self, expression: Expr) -> bool: ...
+    def integer(self, expression: Expr) -> int: ...
+    def shape(self, array: Symbol) -> tuple[int, ...]: ...
+    def grid(self, rows: Rows) -> Grid: ...
+    def within(self, grid: Grid, loops: Iterable[Loop]) -> Grid: ...
+    def at(self, expression: Expr, grid: Grid) -> Any: ...
+    def positions(self, array: Symbol, indices: Iterable[Expr], grid: Grid) -> Any: ...
+    def span(self, node: Reduction, grid: Grid) -> tuple[Any, Any, int]: ...
 
 
 class Read(NamedTuple):
@@ -27,7 +38,7 @@ class Read(NamedTuple):
 def reads(
     expression: Expr,
     grid: Grid,
-    evaluator: Evaluator,
+    evaluator: Evaluates,
     wanted: Set[Symbol],
     unknown: Set[Symbol] = frozenset(),
     active: Any = np.True_,
@@ -40,7 +51,7 @@ def reads(
 def visits(
     expression: Expr,
     grid: Grid,
-    evaluator: Evaluator,
+    evaluator: Evaluates,
     wanted: Set[Symbol],
     unknown: Set[Symbol] = frozenset(),
     active: Any = np.True_,
@@ -65,7 +76,9 @@ def visits(
             low, high, longest = evaluator.span(node, grid)
             values = low + grid.counting(longest)
             outer = symbols_of(parts[0]) | symbols_of(parts[2])
-            if unknown or not outer.isdisjoint(grid.indices):
+            if longest and np.all(high - low + 1 == longest):
+                within = active
+            elif unknown or not outer.isdisjoint(grid.indices):
                 within = active & (values <= high)
             else:  # every row reads the same terms, up to some point: they need not be paired with rows
                 within = values <= np.fmax.reduce(np.ravel(np.where(active, high, -np.inf)), initial=-np.inf)

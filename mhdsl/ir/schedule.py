@@ -1,11 +1,10 @@
-"""An order for steps, and for the rows of recurrences, in which everything is written before it is read."""
+"""An order for steps in which all is written before it is read. Steps that need each other form a scan."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,36 +12,17 @@ from sympy import Symbol
 
 from mhdsl.errors import ModelError
 from mhdsl.ir.graphs import components
-from mhdsl.ir.indexed import Choose, array_and_indices, symbols_of
-from mhdsl.ir.reads import reads
+from mhdsl.ir.indexed import Choose, Element, array_and_indices, parts_of, symbols_of
+from mhdsl.ir.operations import Operation
+from mhdsl.ir.reads import Evaluates, reads
+from mhdsl.ir.scan import RESTS, Member, Scan
 from mhdsl.ir.steps import Step
 
-if TYPE_CHECKING:
-    from mhdsl.ir.evaluator import Evaluator
-
 Integers = NDArray[np.intp]
+Carried = Collection[tuple[Step, Symbol]]  # loops whose rows a scan takes one at a time
 
 
-@dataclass(frozen=True)
-class Group:
-    """One step whose rows are independent, or a recurrence: `steps[which[n]]` runs its row `rows[n]`."""
-
-    steps: tuple[Step, ...]
-    which: Integers | None = None
-    rows: Integers | None = None
-
-    @property
-    def in_loop_order(self) -> bool:
-        return self.rows is None or (len(self.steps) == 1 and bool(np.all(np.diff(self.rows) == 1)))
-
-    def batches(self) -> Iterator[tuple[Step, Integers | None]]:
-        if self.which is None or self.rows is None:
-            yield self.steps[0], None
-        else:
-            yield from ((self.steps[w], self.rows[n : n + 1]) for n, w in enumerate(self.which))
-
-
-def schedule(steps: Sequence[Step], evaluator: Evaluator) -> list[Group]:
+def schedule(steps: Sequence[Step], evaluator: Evaluates) -> list[Step | Scan]:
     writers: dict[Symbol, list[Step]] = defaultdict(list)
     for step in steps:
         writers[step.array].append(step)
@@ -53,85 +33,154 @@ def schedule(steps: Sequence[Step], evaluator: Evaluator) -> list[Group]:
             (w for array in symbols_of(step.body) for w in writers.get(array, ())), key=place.__getitem__
         )
 
-    groups = []
+    order: list[Step | Scan] = []
     for members in components(steps, needs):
         if len(members) == 1 and members[0].array not in symbols_of(members[0].body):
-            groups.append(Group((members[0],)))
+            order += members
         else:
-            groups += _Recurrence(sorted(members, key=place.__getitem__), evaluator).groups()
-    return groups
+            members.sort(key=place.__getitem__)
+            order += _recurrence(members, _candidates(members, evaluator), evaluator)
+    return order
 
 
-class _Recurrence:
-    """Steps that read each other's arrays, as a graph with one node for each row."""
+def _candidates(steps: list[Step], evaluator: Evaluates) -> list[Carried]:
+    """What time might be: each set of loops along the same axes, the longest first; and then all loops."""
+    arrays = {step.array for step in steps}
+    links: dict[Hashable, list[Hashable]] = {}
+    lengths: dict[Any, int] = {}
+    for step in steps:
+        is_whole_call = isinstance(step.body, Operation) and not step.body.indices
+        own = step.rows.indices[: len(step.rows.loops) - (len(step.body.shape) if is_whole_call else 0)]
+        links |= {(step, index): [] for index in own}
+        lengths |= {(step, index): 0 for index in own}
+        for read in (step.left, *parts_of(step.body)):
+            if isinstance(read, Element) and read.args[0] in arrays:
+                for axis, index in enumerate(read.args[1:]):
+                    for loop in ((step, symbol) for symbol in own if symbol in symbols_of(index)):
+                        links[loop].append((read.args[0], axis))
+                        links.setdefault((read.args[0], axis), []).append(loop)
+                        lengths[loop] = evaluator.shape(read.args[0])[axis]
+    alike: list[Any] = [lengths.keys() & group for group in components(links, links.__getitem__)]
+    alike.sort(key=lambda loops: -max(map(lengths.__getitem__, loops)))
+    return [*alike, lengths.keys()] if len(alike) > 1 else [lengths.keys()]
 
-    def __init__(self, steps: list[Step], evaluator: Evaluator) -> None:
+
+def _recurrence(steps: list[Step], candidates: list[Carried], evaluator: Evaluates) -> Iterator[Step | Scan]:
+    graph = _Graph(steps, candidates[0], evaluator)
+    for members in _in_order(len(steps), graph.step_of[graph.edges]):
+        inside = np.isin(np.arange(len(steps)), members)[graph.step_of]
+        edges = graph.edges[:, inside[graph.edges].all(axis=0)]
+        if not edges.size:
+            yield steps[members[0]]
+        elif scan := graph.in_step(members, edges) or graph.in_any_order(np.flatnonzero(inside), edges):
+            yield scan
+        elif candidates[1:]:
+            yield from _recurrence([steps[k] for k in sorted(members)], candidates[1:], evaluator)
+        else:
+            cycle = [steps[k] for k in np.unique(graph.step_of[graph.cycle])]
+            names = ", ".join(dict.fromkeys(f"`{step.array.name}`" for step in cycle))
+            message = f"an element depends on itself, in a cycle through {names}"
+            raise ModelError(
+                message, cycle[0].span, "an element may refer only to others that do not need it"
+            )
+
+
+def _in_order(count: int, edges: Integers) -> list[list[int]]:
+    """The strongly connected components of a small graph, whose edges may repeat."""
+    needs: list[list[int]] = [[] for _ in range(count)]
+    for code in np.unique(edges[0] * count + edges[1]).tolist():
+        needs[code % count].append(code // count)
+    return components(range(count), needs.__getitem__)
+
+
+class _Graph:
+    """A node for each outer row of each step, and an edge from it to each that reads what it writes."""
+
+    def __init__(self, steps: list[Step], carried: Carried, evaluator: Evaluates) -> None:
         self.steps = steps
-        grids = [evaluator.grid(step.rows) for step in steps]
-        self.starts = np.cumsum([0] + [grid.size for grid in grids])
+        self.splits = [s.rows.split([i for i in s.rows.indices if (s, i) in carried]) for s in steps]
+        outer = [evaluator.grid(rows) for rows, _ in self.splits]
+        self.starts = np.cumsum([0] + [grid.size for grid in outer])
         self.step_of = np.repeat(np.arange(len(steps)), np.diff(self.starts))
-        nodes = [
-            np.arange(g.size).reshape(g.shape) + start for g, start in zip(grids, self.starts, strict=False)
-        ]
-        written = [
-            g.flat(evaluator.positions(s.array, s.indices, g)) for s, g in zip(steps, grids, strict=True)
-        ]
-        self.element = np.concatenate(written)
+        self.cycle: list[int] = []  # the last that was found
         # One slot more than the array has, for position -1.
         writer = {s.array: np.full(np.prod(evaluator.shape(s.array), dtype=int) + 1, -1) for s in steps}
-        for step, positions, numbers in zip(steps, written, nodes, strict=True):
-            writer[step.array][positions] = numbers.ravel()
+        grids, nodes = [], []
+        for step, (_, inner), grid, start in zip(steps, self.splits, outer, self.starts, strict=False):
+            nodes.append(start + np.arange(grid.size).reshape(grid.shape + (1,) * len(inner)))
+            grids.append(evaluator.within(grid, inner))
+            written = np.broadcast_to(
+                evaluator.positions(step.array, step.indices, grids[-1]), grids[-1].shape
+            )
+            writer[step.array][written] = nodes[-1]
         edges = [np.empty((2, 0), np.intp)]
-        for step, grid, numbers in zip(steps, grids, nodes, strict=True):
-            for node, inner, active, _ in reads(step.body, grid, evaluator, writer.keys(), writer.keys()):
+        for step, grid, readers in zip(steps, grids, nodes, strict=True):
+            for node, at, active, _ in reads(step.body, grid, evaluator, writer.keys(), writer.keys()):
                 array, indices = array_and_indices(node)
-                if isinstance(node, Choose) or array not in writer:
+                if isinstance(node, Choose) or array not in writer or not at.size:
                     continue
                 if not all(evaluator.is_fixed(i) and symbols_of(i).isdisjoint(writer) for i in indices):
                     raise ModelError(
                         f"`{array.name}` is in a recurrence, so its indices must be data", step.span
                     )
-                first = writer[array][evaluator.positions(array, indices, inner)]
-                first, then, real = np.broadcast_arrays(first, numbers, active & (first >= 0))
-                edges.append(np.stack([first[real], then[real]]))
+                sources = np.where(active, writer[array][evaluator.positions(array, indices, at)], -1)
+                first, then = np.broadcast_arrays(_thinned(sources), readers)
+                edges.append(np.stack([first[first >= 0], then[first >= 0]]))
         self.edges = np.concatenate(edges, axis=1)
 
-    def _step_components(self, edges: Integers) -> list[list[int]]:
-        count = len(self.steps)
-        needs: list[list[int]] = [[] for _ in self.steps]
-        for code in np.unique(self.step_of[edges[0]] * count + self.step_of[edges[1]]).tolist():
-            needs[code % count].append(code // count)
-        return components(range(count), needs.__getitem__)
+    def in_step(self, members: list[int], edges: Integers) -> Scan | None:
+        """Each step runs its rows in order, forwards or backwards, after a delay of its own."""
+        count, steps = len(self.steps), self.step_of[edges]
+        pairs, which = np.unique(steps[0] * count + steps[1], return_inverse=True)
+        first, then = np.divmod(pairs, count)
+        rows = edges - self.starts[steps]
+        for direction in (1, -1):
+            lags = np.full(len(pairs), np.iinfo(np.intp).min)
+            np.maximum.at(lags, which, direction * (rows[0] - rows[1]))
+            delays = np.zeros(count, np.intp)
+            for _ in members:  # Bellman and Ford's longest paths
+                np.maximum.at(delays, then, delays[first] + lags)
+            slack = delays[then] - delays[first] - lags
+            same_turn = np.stack([first, then])[:, slack == 0]
+            order = _in_order(count, same_turn)
+            if slack.min() >= 0 and len(order) == count and np.all(same_turn[0] != same_turn[1]):
+                lengths = np.diff(self.starts)
+                return self._scan(
+                    {k: delays[k] + direction * np.arange(lengths[k]) for (k,) in order if k in members}
+                )
+        return None
 
-    def groups(self) -> Iterator[Group]:
-        for members in map(sorted, self._step_components(self.edges)):
-            edges = self.edges[:, np.isin(self.step_of[self.edges], members).all(axis=0)]
-            steps = tuple(self.steps[member] for member in members)
-            if not edges.size:
-                yield Group(steps)
-                continue
-            order = self._order(np.flatnonzero(np.isin(self.step_of, members)), edges)
-            yield Group(
-                steps, np.searchsorted(members, self.step_of[order]), order - self.starts[self.step_of[order]]
-            )
-
-    def _order(self, nodes: Integers, edges: Integers) -> Any:
-        # Most recurrences run in the order of the elements that they write.
-        ties = self._step_components(edges[:, self.element[edges[0]] == self.element[edges[1]]])
-        rank = np.argsort([step for members in ties for step in members])
-        time = self.element * len(self.steps) + rank[self.step_of]
-        if np.all(time[edges[0]] < time[edges[1]]):
-            return nodes[np.argsort(time[nodes])]
+    def in_any_order(self, nodes: Integers, edges: Integers) -> Scan | None:
+        """The rows are sorted one by one, and a turn ends whenever the order goes back to an earlier step."""
+        self.cycle = edges[0, edges[0] == edges[1]][:1].tolist()
+        if self.cycle:
+            return None
         first, then = edges[:, np.argsort(edges[1], kind="stable")]
-        ends = np.searchsorted(then, np.arange(len(self.step_of) + 1)).tolist()
-        earlier = first.tolist()
+        earlier, ends = first.tolist(), np.searchsorted(then, np.arange(len(self.step_of) + 1)).tolist()
         found = components(nodes.tolist(), lambda node: earlier[ends[node] : ends[node + 1]])
-        cycle = next((members for members in found if len(members) > 1), first[first == then][:1].tolist())
-        if cycle:
-            steps = [self.steps[step] for step in np.unique(self.step_of[cycle])]
-            names = ", ".join(dict.fromkeys(f"`{step.array.name}`" for step in steps))
-            message = f"an element depends on itself, in a cycle through {names}"
-            raise ModelError(
-                message, steps[0].span, "an element may refer only to others that do not need it"
-            )
-        return np.array(found).ravel()
+        if len(found) < len(nodes):
+            self.cycle = next(members for members in found if len(members) > 1)
+            return None
+        order = np.ravel(found)
+        members, debuts, which = np.unique(self.step_of[order], return_index=True, return_inverse=True)
+        turns = np.empty(len(self.step_of), np.intp)
+        turns[order] = np.cumsum(np.diff(debuts[which], prepend=0) <= 0)
+        return self._scan({k: turns[self.starts[k] : self.starts[k + 1]] for k in members[debuts.argsort()]})
+
+    def _scan(self, turns: dict[Any, Integers]) -> Scan:
+        """Given each member's number, in order, and the turn of each of its rows."""
+        every, members = np.concatenate(list(turns.values())), []
+        for k, own in turns.items():
+            rows = np.full(np.ptp(every) + 1, RESTS)
+            rows[own - every.min()] = np.arange(len(own))
+            outer, inner = self.splits[k]
+            members.append(Member(self.steps[k], outer, inner, rows))
+        return Scan(tuple(members))
+
+
+def _thinned(sources: Any) -> Any:
+    """Without the axes along which it is constant, such as those of a matrix that one node writes."""
+    for axis in range(np.ndim(sources)):
+        if np.all(sources == (one := sources.take([0], axis))):
+            sources = one
+    return sources

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -32,6 +33,15 @@ class Rows:
     def rectangular(self) -> bool:
         ends = (end for loop in self.loops for end in (loop.low, loop.high))
         return self.condition == 1 and all(symbols_of(end).isdisjoint(self.indices) for end in ends)
+
+    def split(self, chosen: Iterable[Symbol]) -> tuple[Rows, tuple[Loop, ...]]:
+        """The rows of the chosen loops and of all that are not plain; and the plain loops that are left."""
+        tied = {*chosen, *symbols_of(self.condition)}
+        for loop in self.loops:
+            if ends := (symbols_of(loop.low) | symbols_of(loop.high)) & set(self.indices):
+                tied |= {loop.symbol, *ends}
+        outer = Rows(tuple(loop for loop in self.loops if loop.symbol in tied), self.condition)
+        return outer, tuple(loop for loop in self.loops if loop.symbol not in tied)
 
     def within(self, *loops: Loop) -> Rows:
         return Rows(self.loops + loops, self.condition)

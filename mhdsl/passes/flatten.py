@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from sympy import Expr, S, Symbol
 
 from mhdsl.ir.indexed import Element
+from mhdsl.ir.scan import Scan
 from mhdsl.ir.steps import Rows, Step
 from mhdsl.model.scope import located
 from mhdsl.passes.blocks import Block
@@ -49,6 +50,7 @@ class Program:
     probes: tuple[Probe, ...]
     outside: Symbol | None  # as in Joint
     collapses: tuple[str, ...] = ()  # a sentence for each statement that was collapsed
+    order: tuple[Step | Scan, ...] = ()  # the steps as they run, once they are scheduled
 
 
 def flatten(joint: Joint, shown: Mapping[str, Shown], workspace: Workspace | None = None) -> Program:

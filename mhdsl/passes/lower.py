@@ -28,6 +28,7 @@ from mhdsl.ir.indexed import (
     symbols_of,
 )
 from mhdsl.ir.operations import MatrixProduct, Operation
+from mhdsl.ir.schedule import schedule
 from mhdsl.ir.stable import log_of
 from mhdsl.ir.steps import Rows, Step
 from mhdsl.machine.threads import one_blas_thread
@@ -62,6 +63,10 @@ def lower(program: Program) -> Program:
                 lowering.add(step)
     steps = tuple(step for step in lowering.steps if step.array != TOTAL)
     return replace(program, steps=steps, terms=tuple(step for step in lowering.steps if step.array == TOTAL))
+
+
+def order(program: Program) -> Program:
+    return replace(program, order=tuple(schedule(program.steps, program.workspace.evaluator)))
 
 
 def _fused(terms: Sequence[Step]) -> Iterator[Step]:

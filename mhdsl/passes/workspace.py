@@ -90,16 +90,20 @@ class Workspace:
         grid = self.evaluator.grid(step.rows)
         if not grid.size:
             return None
+        loops: Loops = ()
+        values: dict[Symbol, Expr] = {}
+        plain = step.rows.loops
         if not step.rows.rectangular:
-            return substituted(step, *self.listing(grid))
-        longer = iter(self.loops(*(length for length in grid.shape if length > 1)))
-        loops, values = [], {}
-        for loop, length in zip(step.rows.loops, grid.shape, strict=True):
-            loops += [next(longer)] if length > 1 else []
-            values[loop.symbol] = (
-                (loops[-1].symbol if length > 1 else S.One) + self.evaluator.integer(loop.low) - 1
-            )
-        return substituted(step, tuple(loops), values)
+            chosen, plain = step.rows.split(())
+            # A vector or matrix at each chosen row stays whole, if that keeps the rows in order.
+            if step.accumulates or chosen.loops + plain != step.rows.loops:
+                return substituted(step, *self.listing(grid))
+            loops, values = self.listing(self.evaluator.grid(chosen))
+        for index, low, high in plain:
+            first, length = self.evaluator.integer(low), self.evaluator.integer(high - low + 1)
+            loops += self.loops(length, depth=len(loops)) if length > 1 else ()
+            values[index] = (loops[-1].symbol if length > 1 else S.One) + first - 1
+        return substituted(step, loops, values)
 
     def listing(self, grid: Grid) -> tuple[Loops, dict[Symbol, Expr]]:
         """One loop over the rows of a grid, and each of the grid's indices in terms of it."""

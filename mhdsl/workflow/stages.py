@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from sympy import Expr, Symbol
 from sympy.printing.str import StrPrinter
 
 from mhdsl.errors import Error, Span, did_you_mean
 from mhdsl.ir.indexed import Element, Operand, Reduction
+from mhdsl.ir.scan import Scan
 from mhdsl.ir.steps import Loop, Rows, Step
 from mhdsl.model.checked import CheckedModel
 from mhdsl.passes.flatten import TOTAL, Program
@@ -68,7 +70,14 @@ class _Listing(StrPrinter):  # type: ignore[misc]
             yield f"output {self._print(array)}  # {name}"
         yield from (f"# {sentence}" for sentence in program.collapses)
         yield ""
-        yield from map(self._step, (*program.steps, *program.terms))
+        for part in (*(program.order or program.steps), *program.terms):
+            if isinstance(part, Scan):
+                yield f"scan of {part.turns} turns"
+                for step, outer, inner, _ in part.members:
+                    turned = self._loops(outer.loops).removeprefix(" for") or " one turn"
+                    yield f"    at{turned}: {self._step(replace(step, rows=Rows(inner)))}"
+            else:
+                yield self._step(part)
 
     def _step(self, step: Step) -> str:
         assignment = f"{self._print(step.left)} {'+=' if step.accumulates else '='} {self._print(step.body)}"
