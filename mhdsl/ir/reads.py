@@ -76,10 +76,9 @@ def visits(
             low, high, longest = evaluator.span(node, grid)
             values = low + grid.counting(longest)
             outer = symbols_of(parts[0]) | symbols_of(parts[2])
-            if longest and np.all(high - low + 1 == longest):
-                within = active
-            elif unknown or not outer.isdisjoint(grid.indices):
-                within = active & (values <= high)
+            if unknown or not outer.isdisjoint(grid.indices):
+                is_ragged = not longest or np.any(high - low + 1 != longest)
+                within = active & (values <= high) if is_ragged else active
             else:  # every row reads the same terms, up to some point: they need not be paired with rows
                 within = values <= np.fmax.reduce(np.ravel(np.where(active, high, -np.inf)), initial=-np.inf)
             yield from visit(parts[0], grid.around(parts[1], values), within, certain, set())

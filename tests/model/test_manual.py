@@ -18,6 +18,7 @@ PAGES = {name: (DOCS / f"{name}.md").read_text(encoding="utf-8") for name in ("l
 MODELS = [text for page in PAGES.values() for text in re.findall(r"```mh\n(.*?)```", page, re.S)]
 DATA = dict.fromkeys(("y", "x", "w", "sigma", "time", "age", "r", "n"), (1, 2, 3)) | {
     "K": 2,
+    "X": [[1, 2], [0, 1], [3, 1]],
     "event": [1, 0, 1],
 }
 DATA |= dict.fromkeys(("county", "group", "arm"), ("low", "high", "placebo"))
