@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from mhdsl.derivation.acceptance import Acceptance
     from mhdsl.derivation.page import Derivation
+    from mhdsl.derivation.points import Values
     from mhdsl.results.fit import Fit
     from mhdsl.results.predictions import Predictions
     from mhdsl.sampling.morph import Morph
@@ -64,7 +65,7 @@ class Model(BoundModel):
             values.size > 1 for values in self.dataset.values.values()
         )
         collapses = (lambda: self.pipeline.collapsed.collapses) if has_rows else None
-        return Derivation(self.checked, morph, collapses=collapses)
+        return Derivation(self.pipeline, collapses, morph=morph)
 
     def after_stage(self, stage: str) -> str:
         """The model as a stage of the compiler leaves it. `mhdsl.pipeline` lists the stages."""
@@ -72,11 +73,11 @@ class Model(BoundModel):
 
         return after_stage(self, stage)
 
-    def acceptance(self, current: Mapping[str, Any], proposed: Mapping[str, Any]) -> Acceptance:
+    def acceptance(self, current: Values, proposed: Values) -> Acceptance:
         """The exact probability of accepting one move."""
-        from mhdsl.derivation.acceptance import acceptance
+        from mhdsl.derivation.acceptance import Acceptance
 
-        return acceptance(self.checked, current, proposed)
+        return Acceptance(self.pipeline.reparameterised, current, proposed)
 
     def morphed(self, morph: Morph) -> Morphed:
         return Morphed(self, morph)

@@ -36,8 +36,8 @@ def test_the_stages_are_listed_in_the_order_of_the_page():
     ("stage", "present", "absent"),
     [
         ("check", "tau ~ HalfNormal(1) in (0, oo)  # line 2", "u_tau"),
-        ("reparameterise", "total += u_tau  # line 2, jacobian", "raw_a"),
-        ("recentre", "coordinate raw_a[j] for j in 1:J", "exp(2*u_tau)"),
+        ("reparameterise", "total += u_tau  # line 2, jacobian", "v_a"),
+        ("recentre", "coordinate v_a[j] for j in 1:J", "exp(2*u_tau)"),
         ("inline", "-exp(2*u_tau)/2", "marginal"),
         ("marginalise", "marginal", "coordinate z"),
         ("flatten", "for i0 in 1:60", "1:N"),

@@ -8,36 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from mhdsl.codegen.morph_data import INVERT, PLACE, Wrapping
 from mhdsl.errors import Error
 from mhdsl.machine.loading import Code, Function
 from mhdsl.sampling import evaluate
 from mhdsl.sampling.morph import Morph, MorphedTarget
 from mhdsl.sampling.native.entries import installed
-from mhdsl.sampling.native.layout import Doubles, Struct, pointer, struct
+from mhdsl.sampling.native.layout import pointer
 from mhdsl.sampling.target import Floats, Target
-
-# Further modes of the morphed density.
-PLACE = 3  # leave β in `gradient`, and return the log Jacobian
-INVERT = 4  # return the s for which f(s) is the first coordinate
-
-
-@struct
-class Wrapping(Struct):
-    """The morphed target's data."""
-
-    density: int  # of the original target
-    data: Doubles
-    scratch_size: int
-    size: int
-    dimension: int
-    b: float  # 0 for no exponential map
-    r: float
-    p: float  # 0 for no polynomial map
-    center: Doubles
-    dense: int
-    rows: Doubles  # of the scale, or its diagonal if it is not dense
-    columns: Doubles
-    log_volume: float
 
 
 @functools.cache
@@ -48,7 +26,7 @@ def _density() -> Function:
         return build()
 
     return installed(
-        "morphed", build, "codegen/morph.py", "codegen/morphed_density.py", "transforms/radial.py"
+        "morphed", build, "codegen/morph_data.py", "codegen/morphed_density.py", "transforms/radial.py"
     )
 
 
@@ -56,8 +34,8 @@ class _Maps:
     """The morphed density's code and data, and the maps between γ and β."""
 
     def __init__(self, target: Target, morph: Morph) -> None:
-        scale = morph.scale_in(target.dimension)
         self._original, self._center = target, morph.center_in(target.dimension)
+        scale = morph.scale_in(target.dimension)
         self._scale, self._transposed = np.array(scale, order="C"), np.array(scale.T, order="C")
         wrapping = Wrapping(
             density=target.density.address,
@@ -72,7 +50,7 @@ class _Maps:
             dense=scale.ndim == 2,
             rows=pointer(self._scale),
             columns=pointer(self._transposed),
-            log_volume=np.linalg.slogdet(scale)[1] if scale.ndim == 2 else np.log(scale).sum(),
+            log_volume=morph.log_volume(target.dimension),
         )
         data = np.frombuffer(bytes(wrapping)).copy()
         scratch_size = target.scratch_size + 2 * target.size
@@ -96,8 +74,6 @@ class _Maps:
 
 def morphed(target: Target, morph: Morph) -> MorphedTarget:
     """The density of γ, which the morph takes to the target's position β. Its `maps` go both ways."""
-    if not target.dimension:
-        raise Error("a morph acts on continuous parameters, and the model has none")
     if target.proposals:
         raise Error("a morph mixes all the coordinates, so it cannot be combined with `propose`")
     maps = _Maps(target, morph)

@@ -1,11 +1,11 @@
-"""The compiled side of `compile.morph`, imported only to be built."""
+"""The compiled side of `codegen.morph`, imported only to be built."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from mhdsl.codegen.morph import INVERT, PLACE, Wrapping
+from mhdsl.codegen.morph_data import INVERT, PLACE, Wrapping
 from mhdsl.machine.inlining import compiled
 from mhdsl.machine.loading import Code
 from mhdsl.sampling.native.layout import Doubles

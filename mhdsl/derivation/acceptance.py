@@ -12,19 +12,14 @@ from mhdsl.derivation.layout import Document, Line, Phrase, Section, listed, say
 from mhdsl.derivation.moves import Move, State, antilogarithm, numeric, reduced
 from mhdsl.derivation.nodes import Prime
 from mhdsl.derivation.phrases import derivative
-from mhdsl.derivation.points import Point
+from mhdsl.derivation.points import Point, Values
 from mhdsl.derivation.tidy import tidy
 from mhdsl.errors import ModelError
 from mhdsl.ir.indexed import Element, size_of
-from mhdsl.model.checked import CheckedModel
+from mhdsl.passes.joint import Joint
 
 LONGEST_SHOWN = 60  # characters of an exact value; a longer one is printed as a decimal
 MOST_SHOWN = 12  # elements of a point
-
-
-def acceptance(model: CheckedModel, current: Mapping[str, Any], proposed: Mapping[str, Any]) -> Acceptance:
-    """Parameters that `proposed` leaves out stay where they are."""
-    return Acceptance(Move(model, current, proposed))
 
 
 def _at_most_one(log_ratio: Expr) -> Expr:
@@ -66,8 +61,10 @@ class Acceptance(Document):
     The target ratio is of the model's own density, and the proposal ratio is in the printed coordinates.
     """
 
-    def __init__(self, move: Move) -> None:
-        self._move, before, after = move, move.before, move.after
+    def __init__(self, joint: Joint, current: Values, proposed: Values) -> None:
+        """Parameters that `proposed` leaves out stay where they are."""
+        self._move = move = Move(joint, current, proposed)
+        before, after = move.before, move.after
         self._outside = move.outside(after)
         if self._outside:  # no coordinates, and nothing to weigh
             self._logs = (-oo, S.Zero, S.Zero)

@@ -11,10 +11,9 @@ import sympy
 from sympy import Expr, Mul, S, Symbol, log, oo
 
 from mhdsl.derivation.gradient import Shares, gathered
-from mhdsl.derivation.plain import wall_condition
 from mhdsl.derivation.tidy import tidy
 from mhdsl.functions import Magnitude
-from mhdsl.functions.logic import Floor, Larger, Smaller
+from mhdsl.functions.logic import Floor, Larger, Smaller, wall_condition
 from mhdsl.functions.primitive import Comparison, Equal, Where
 from mhdsl.ir.indexed import (
     Element,

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from functools import cached_property, reduce
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
 
 import sympy
 from sympy import Expr, Integer, S, Symbol
 
-from mhdsl.derivation.plain import coordinate_symbol, plain_sympy, walled_sum
+from mhdsl.derivation.plain import coordinate_symbol
 from mhdsl.errors import DataError, ModelError
 from mhdsl.functions.logic import Present
 from mhdsl.functions.primitive import Equal, Where
@@ -23,13 +24,13 @@ from mhdsl.ir.indexed import (
     Reduction,
     Total,
     array_and_indices,
+    depth_of,
     size_of,
     symbols_of,
 )
 from mhdsl.ir.operations import Forward, Operation
 from mhdsl.ir.stable import log_of
 from mhdsl.ir.steps import Rows, Step
-from mhdsl.passes.blocks import Block
 from mhdsl.passes.joint import Joint, Term
 
 MOST_OPERATIONS = 30_000  # a few seconds of SymPy
@@ -55,11 +56,6 @@ class _Postponed(Exception):
     """An element of a long recurrence, to be computed before the one that asked for it."""
 
 
-class TermRow(NamedTuple):
-    term: Term
-    expression: Expr
-
-
 def exact_decimal(value: float) -> Expr:
     """The shortest decimal that reads back as this double."""
     if not math.isfinite(value):
@@ -72,56 +68,40 @@ def place_name(place: Place) -> str:
     return f"{array.name}[{', '.join(map(str, at))}]" if at else str(array.name)
 
 
-class Exact:
-    """`known` gives elements their values; the coordinates that it leaves out are symbols.
+def checked(expression: Expr) -> Expr:
+    if size_of(expression) > MOST_NODES or depth_of(expression) > DEEPEST:
+        raise TooLarge(f"{MOST_NODES:,} symbols, nested {DEEPEST} deep")
+    return expression
 
-    Expressions keep their primitives, except for those called `plain`.
-    """
+
+@contextmanager
+def _needing_data() -> Iterator[None]:
+    try:
+        yield
+    except NotSupplied as lacking:
+        raise DataError(f"this needs data: `{lacking.args[0].name}` has no value") from None
+
+
+class Exact:
+    """`known` gives elements their values; the coordinates that it leaves out are symbols."""
 
     def __init__(self, joint: Joint, known: Mapping[Place, Expr] | None = None) -> None:
         self.joint, self._evaluator = joint, joint.evaluator
         self._writers: dict[Symbol, dict[tuple[int, ...], list[tuple[Step, Row]]]] = {}
         self._shared: dict[tuple[Expr, frozenset[Any]], Any] = {}
-        self._measures: dict[Expr, tuple[int, int]] = {}
         self._operations = self._chain = 0
         self._elements: dict[Place, Expr] = {}
-        self.coordinates: list[Symbol] = []
-        self.blocks: list[Block] = []  # of each coordinate
+        self.coordinates: dict[Place, Symbol] = {}
         for block in joint.blocks:
-            for row in self.rows(block.rows):
-                place = self.place(block.element, row)
-                self._elements[place] = coordinate_symbol(place_name(place), block.integer)
-                self.coordinates.append(self._elements[place])
-                self.blocks.append(block)
-        self._elements.update(known or {})
+            for place in (self.place(block.element, row) for row in self.rows(block.rows)):
+                self.coordinates[place] = coordinate_symbol(place_name(place), block.integer)
+        self._elements = {**self.coordinates, **(known or {})}
 
-    @cached_property
-    def terms(self) -> list[TermRow]:
-        self.require_affordable()
-        found, nodes = [], 0
-        for term in self.joint.terms:
-            for row in self.rows(term.rows):
-                found.append(TermRow(term, self.value(term.body, row)))
-                nodes += self._measure(found[-1].expression)[0]
-                if nodes > MOST_NODES:
-                    raise TooLarge(f"{MOST_NODES:,} symbols")
+    def each_row(self, terms: Sequence[Term]) -> list[Expr]:
+        self.require_affordable(terms)
+        found = [self.value(term.body, row) for term in terms for row in self.rows(term.rows)]
+        checked(sympy.Tuple(*found))
         return found
-
-    @cached_property
-    def log_density(self) -> Expr:
-        return sympy.Add(*(row.expression for row in self.terms))
-
-    @cached_property
-    def log_jacobian(self) -> Expr:
-        return sympy.Add(*(row.expression for row in self.terms if row.term.kind == "jacobian"))
-
-    @cached_property
-    def plain_log_density(self) -> Expr:
-        return walled_sum(row.expression for row in self.terms)
-
-    @cached_property
-    def plain_log_jacobian(self) -> Expr:
-        return plain_sympy(self.log_jacobian)
 
     def value(self, expression: Expr, row: Row | None = None) -> Expr:
         """Any expression of the model. `row` gives its free indices, if it has any."""
@@ -135,11 +115,12 @@ class Exact:
                 continue
             waiting.pop()
             if not waiting:
-                return self._checked(result)
+                return checked(result)
 
     def rows(self, rows: Rows) -> Iterator[Row]:
         """In loop order."""
-        grid = self._supplied(self._evaluator.grid, rows)
+        with _needing_data():
+            grid = self._evaluator.grid(rows)
         self._spend(grid.size)
         columns = [grid.flat(grid.indices[index]).tolist() for index in rows.indices]
         for n in range(grid.size):
@@ -152,40 +133,19 @@ class Exact:
         return array, tuple(int(self._value(index, row)) for index in indices)
 
     def shape(self, array: Symbol) -> tuple[int, ...]:
-        shape: tuple[int, ...] = self._supplied(self._evaluator.shape, array)
-        return shape
+        with _needing_data():
+            return self._evaluator.shape(array)
 
-    @staticmethod
-    def _supplied(function: Any, argument: Any) -> Any:
-        try:
-            return function(argument)
-        except NotSupplied as lacking:
-            raise DataError(f"this needs data: `{lacking.args[0].name}` has no value") from None
-
-    def require_affordable(self) -> None:
-        sizes = (
-            self._supplied(self._evaluator.grid, t.rows).size * size_of(t.body) for t in self.joint.terms
-        )
-        if sum(sizes) > 2 * MOST_OPERATIONS:  # about half of the nodes are leaves
+    def require_affordable(self, terms: Sequence[Term]) -> None:
+        with _needing_data():
+            nodes = sum(self._evaluator.grid(term.rows).size * size_of(term.body) for term in terms)
+        if nodes > 2 * MOST_OPERATIONS:  # about half of them are leaves
             raise TooLarge(f"{MOST_OPERATIONS:,} operations")
 
     def _spend(self, operations: int) -> None:
         self._operations += operations
         if self._operations > MOST_OPERATIONS:
             raise TooLarge(f"{MOST_OPERATIONS:,} operations")
-
-    def _measure(self, expression: Expr) -> tuple[int, int]:
-        """Nodes and depth."""
-        if expression not in self._measures:
-            sizes, depths = zip((1, 0), *map(self._measure, expression.args), strict=True)
-            self._measures[expression] = sum(sizes), 1 + max(depths)
-        return self._measures[expression]
-
-    def _checked(self, expression: Expr) -> Expr:
-        size, depth = self._measure(expression)
-        if size > MOST_NODES or depth > DEEPEST:
-            raise TooLarge(f"{MOST_NODES:,} symbols, nested {DEEPEST} deep")
-        return expression
 
     def _value(self, node: Expr, row: Row) -> Expr:
         if node in row:
@@ -221,7 +181,7 @@ class Exact:
         if isinstance(node, sympy.log):
             return log_of(arguments[0])
         if node.is_Mul:  # multiplied out, a linear recurrence stays shallow
-            deep = [a for a in arguments if a.is_Add and self._measure(a)[1] > _SHALLOW]
+            deep = [a for a in arguments if a.is_Add and depth_of(a) > _SHALLOW]
             if len(deep) == 1 and isinstance(node.args[arguments.index(deep[0])], Element):
                 self._spend(len(deep[0].args))
                 weight = sympy.Mul(*(a for a in arguments if a is not deep[0]))
@@ -300,7 +260,7 @@ class Exact:
         self._chain += 1
         parts = [self._value(step.body, row) for step, row in self._writers[array].get(at, ())]
         self._chain -= 1
-        return self._checked(sympy.Add(*parts)) if parts or steps[0].accumulates else S.NaN
+        return checked(sympy.Add(*parts)) if parts or steps[0].accumulates else S.NaN
 
 
 def _pick(indices: list[Expr], shape: Any, entry: Any, chosen: tuple[int, ...] = ()) -> Expr:

@@ -9,13 +9,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-import sympy
-from sympy import Add, Expr, Mul, S, Symbol, exp, log
+from sympy import Add, Expr, Mul, S, Symbol, exp
 
 from mhdsl.derivation.tidy import FEW, summed, tidy
-from mhdsl.functions import LogAddExp, LogSubtractExp, Magnitude
 from mhdsl.functions.primitive import Equal, LessEqual, Where
-from mhdsl.functions.root import Root
 from mhdsl.ir.array import Shape
 from mhdsl.ir.indexed import (
     MEMO_SIZE,
@@ -31,6 +28,7 @@ from mhdsl.ir.indexed import (
 )
 from mhdsl.ir.operations import Operation
 from mhdsl.ir.steps import Loop, Rows, Step
+from mhdsl.passes.derivatives import partials
 
 
 class Share(NamedTuple):
@@ -70,29 +68,14 @@ class Shares:
         elif isinstance(node, Choose):
             for k, option in enumerate(node.args[1:], 1):
                 self.add(option, rows.where(Equal(node.args[0], k)), weight)
-        elif isinstance(node, LogAddExp):
-            total = Add(*map(exp, _blended(node)))
-            for part in _blended(node):
-                self.add(part, rows, Mul(weight, exp(part), 1 / total))
         elif isinstance(node, Reduction):
             self._reduction(node, rows, weight)
         elif isinstance(node, Operation):
             for element, own, slope in node.partials():
                 self.add(element, rows.within(*own.loops).where(own.condition), weight * slope)
-        elif isinstance(node, Root):
-            level, increasing, unknown = node.args[:3]
-            slope = increasing.diff(unknown).xreplace({unknown: node})
-            drift = Shares(self.active)
-            drift.add(level - increasing, rows)
-            for array, shares in drift.of.items():
-                self.of[array] += [
-                    share._replace(weight=weight * share.weight.xreplace({unknown: node}) / slope)
-                    for share in shares
-                ]
         else:
-            for k, argument in enumerate(node.args):
-                if self._varies(argument):
-                    self.add(argument, rows, Mul(weight, *_partial(node, k)))
+            for operand, factors in partials(node, self._varies):
+                self.add(operand, rows, Mul(weight, *factors))
 
     def _reduction(self, node: Reduction, rows: Rows, weight: Expr) -> None:
         body, index, low, high = node.args
@@ -103,25 +86,6 @@ class Shares:
         elif not isinstance(node, Total):
             rows = rows.where(Equal(body, node))
         self.add(body, rows, weight)
-
-
-def _blended(node: Expr) -> list[Expr]:
-    return [part for side in node.args for part in _blended(side)] if isinstance(node, LogAddExp) else [node]
-
-
-def _partial(node: Expr, k: int) -> tuple[Expr, ...]:
-    """The derivative in argument k (from 0), as factors, so that no number is multiplied into a sum."""
-    if node.is_Add:
-        return ()
-    if node.is_Mul:
-        return (*node.args[:k], *node.args[k + 1 :])
-    if node.is_Pow:
-        return (node, log(node.base)) if k else (node.exp, node.base ** (node.exp - 1))
-    if isinstance(node, LogSubtractExp):
-        return S(-1) ** k, exp(node.args[k]), (exp(node.args[0]) - exp(node.args[1])) ** -1
-    if isinstance(node, sympy.Abs | Magnitude | sympy.sign):
-        return (S.Zero if isinstance(node, sympy.sign) else sympy.sign(node.args[0]),)
-    return (node.fdiff(k + 1),)
 
 
 def _solved(share: Share, target: Sequence[Expr], shape: Shape) -> tuple[Rows, Expr]:

@@ -38,8 +38,12 @@ def say(template: str, *items: Any) -> Phrase:
     return Phrase(template, items)
 
 
-def listed(items: Iterable[Any], separator: str = ", ") -> Phrase:
-    found = tuple(items)
+def listed(items: Iterable[Any], separator: str = ", ", most: int | None = None) -> Phrase:
+    """Past the most items, an ellipsis."""
+    remaining = iter(items)
+    found = tuple(itertools.islice(remaining, most))
+    if next(remaining, None) is not None:
+        found += (say("…"),)
     return Phrase(separator.join(["{}"] * len(found)), found)
 
 

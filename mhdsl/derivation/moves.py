@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import sympy
 from sympy import Add, Expr, Mul, S, exp, log, oo
@@ -13,20 +12,19 @@ from sympy.core.evalf import PrecisionExhausted
 
 from mhdsl.derivation.conjugate import on_original_scale
 from mhdsl.derivation.exact import Exact, Place, Row, place_name
-from mhdsl.derivation.plain import plain_sympy
-from mhdsl.derivation.points import Point, read_point, require_complete
+from mhdsl.derivation.plain import DIGITS, plain_sympy
+from mhdsl.derivation.points import Point, Values, read_point, require_complete
 from mhdsl.errors import DataError, ModelError
 from mhdsl.functions.logic import between
 from mhdsl.functions.primitive import Comparison
 from mhdsl.ir.bounded import GaveUp, bounded
 from mhdsl.ir.indexed import Element, rewrite, size_of, symbols_of
 from mhdsl.ir.stable import log_of
-from mhdsl.model.checked import CheckedModel, Proposal
+from mhdsl.model.checked import Proposal
 from mhdsl.passes.blocks import Block
-from mhdsl.passes.joint import Joint, reparameterise
+from mhdsl.passes.joint import Joint
 from mhdsl.passes.marginalise import marginalise
 
-DIGITS = 30
 LONGEST_POWER = 4000  # bits of a fraction that is written out
 LARGEST_FACTORED = 10**12
 _FREE = sympy.Dummy(real=True)
@@ -121,18 +119,14 @@ class State:
 
 
 class Move:
-    def __init__(self, model: CheckedModel, current: Mapping[str, Any], proposed: Mapping[str, Any]) -> None:
-        self.model, self.whole = model, reparameterise(model)
-        reader = Exact(self.whole)
-        reader.require_affordable()
+    def __init__(self, whole: Joint, current: Values, proposed: Values) -> None:
+        """`whole` is in the user's own variables."""
+        self.model, self.whole, reader = whole.model, whole, Exact(whole)
+        reader.require_affordable(whole.terms)
         start = read_point(reader, current, "current")
         end = start | read_point(reader, proposed, "proposed")
-        joint = replace(on_original_scale(self.whole), blocks=self.whole.blocks)
-        given = {array for array, _ in end}
-        if any(block.integer and block.coordinate not in given for block in joint.blocks):
-            kept = tuple(block for block in joint.blocks if block.integer and block.coordinate in given)
-            joint = marginalise(replace(joint, blocks=tuple(b for b in joint.blocks if b not in kept)))
-            joint = replace(joint, blocks=joint.blocks + kept)
+        original = replace(on_original_scale(whole), blocks=whole.blocks)
+        joint = marginalise(original, kept={array for array, _ in end})
         self.blocks = joint.blocks
         sites = (block.site for block in self.blocks)
         self.places = [

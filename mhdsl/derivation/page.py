@@ -4,77 +4,91 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import sympy
 from sympy import Add, Expr, S, Symbol
 
 from mhdsl.derivation.layout import Document, Section, listed, say
 from mhdsl.derivation.nodes import Holds, Signed
-from mhdsl.derivation.phrases import derivative, equation, over_rows, qualified
+from mhdsl.derivation.phrases import equation, qualified
+from mhdsl.derivation.sampled import morph_section, recentred_section
 from mhdsl.derivation.statements import Statements
-from mhdsl.derivation.tidy import collected, neat, tidy
+from mhdsl.derivation.tidy import collected, tidy
 from mhdsl.derivation.worked import Worked
-from mhdsl.functions.primitive import LessEqual, Where
-from mhdsl.ir.indexed import Element, size_of, symbols_of
-from mhdsl.model.checked import CheckedModel
-from mhdsl.passes.inline import inline
-from mhdsl.passes.joint import Joint, reparameterise
-from mhdsl.passes.marginalise import marginalise
-from mhdsl.sampling.target import shift_and_spread
-
-if TYPE_CHECKING:
-    from mhdsl.derivation.exact import Exact
-    from mhdsl.passes.joint import Recentred
-    from mhdsl.sampling.morph import Morph
+from mhdsl.derivation.written import WrittenOut
+from mhdsl.ir.indexed import size_of
+from mhdsl.passes.joint import Joint
+from mhdsl.passes.recentre import Recentring, jacobian_term
+from mhdsl.sampling.morph import Morph
 
 ONE_LINE = 40  # nodes in a log density that needs no line for each statement
 MOST_LABELS = 8
 
 
+class Stages(Protocol):
+    """The densities that a page reads. `mhdsl.pipeline` describes them."""
+
+    @property
+    def reparameterised(self) -> Joint: ...
+    @property
+    def joint(self) -> Joint: ...
+    @property
+    def marginalised(self) -> Joint: ...
+
+
 class Derivation(Document):
-    """`str` gives the page as text. `coordinates`, `log_density` and `log_jacobian` are plain SymPy."""
+    """`str` gives the page as text. The properties are plain SymPy, with the data written in.
+
+    They describe what the page ends with: the density after any recentring and morph.
+    """
 
     def __init__(
         self,
-        model: CheckedModel,
-        morph: Morph | None = None,
-        *,
+        stages: Stages,
         collapses: Callable[[], Sequence[str]] | None = None,
-        sampled: Sequence[tuple[str, Sequence[str]]] = (),
-        priors: Sequence[Recentred] = (),
+        recentring: Recentring | None = None,
+        morph: Morph | None = None,
+        notes: Sequence[str] = (),
     ) -> None:
-        self._model, self._morph = model, morph
-        self._collapses, self._sampled, self._sites = collapses, sampled, priors
-
-    @cached_property
-    def _joint(self) -> Joint:
-        return reparameterise(self._model)
+        self._stages, self._collapses, self._notes = stages, collapses, notes
+        self._recentring, self._morph = recentring or (), morph
 
     @cached_property
     def _worked(self) -> Worked:
-        return Worked(self._joint)
+        joint = self._stages.reparameterised
+        has_integers = any(block.integer for block in joint.blocks)
+        sampled = self._stages.joint.blocks if has_integers else ()
+        return Worked(joint, {block.coordinate for block in sampled})
 
     @cached_property
-    def _exact(self) -> Exact:
-        from mhdsl.derivation.exact import Exact
-
-        return Exact(marginalise(inline(self._joint)))
+    def _written(self) -> WrittenOut:
+        printed, recentring = self._stages.joint, self._recentring
+        jacobians = [term for term in printed.terms if term.kind == "jacobian"]
+        jacobians += [jacobian_term(fitted.prior) for fitted in recentring]
+        return WrittenOut(
+            self._stages.marginalised if recentring else printed, jacobians, recentring, self._morph
+        )
 
     @property
     def coordinates(self) -> tuple[Symbol, ...]:
-        """One symbol for each coordinate, in the order that the model's density methods take them."""
-        return tuple(self._exact.coordinates)
+        """One symbol for each coordinate, in the order of a position."""
+        return self._written.coordinates
 
     @property
     def log_density(self) -> Expr:
-        """In the coordinates, with the data written in, all constants and the Jacobian. Before any morph."""
-        return self._exact.plain_log_density
+        """Of the coordinates, with all constants and Jacobians."""
+        return self._written.log_density
 
     @property
     def log_jacobian(self) -> Expr:
-        """The part of `log_density` that comes from the change to coordinates."""
-        return self._exact.plain_log_jacobian
+        """The part of `log_density` that comes from the changes of variable."""
+        return self._written.log_jacobian
+
+    @property
+    def gradient(self) -> tuple[Expr, ...]:
+        """The derivative of `log_density` in each coordinate, and 0 for a whole number."""
+        return self._written.gradient
 
     def json(self) -> dict[str, Any]:
         page = super().json()
@@ -91,14 +105,12 @@ class Derivation(Document):
     def _sections(self) -> list[Section]:
         sections = [
             self._data(),
-            *Statements(self._joint, self._worked).sections(),
+            *Statements(self._stages.reparameterised, self._worked).sections(),
             *self._summed_out(),
             self._log_density(),
             self._gradient(),
             self._sentences("How the data is collapsed", self._collapses() if self._collapses else ()),
-            *self._recentred(),
-            self._morphed(),
-            *(self._sentences(heading, sentences) for heading, sentences in self._sampled),
+            *self._sampled(),
         ]
         return [section for section in sections if section.lines]
 
@@ -110,7 +122,7 @@ class Derivation(Document):
         return section
 
     def _data(self) -> Section:
-        model, section = self._model, Section("Data")
+        model, section = self._worked.joint.model, Section("Data")
         declared = [variable for variable in model.variables.values() if variable.role in ("data", "size")]
         arrays = (
             f"{v.name}[{', '.join(map(str, v.shape))}]" + f" in {v.labelled}" * bool(v.labelled)
@@ -184,54 +196,10 @@ class Derivation(Document):
                 section.add("" if k else "gradient", "{} = {}", step.left, step.body)
         return section
 
-    def _recentred(self) -> Iterator[Section]:
-        for prior in self._sites:
-            block, name = prior.block, prior.printed.name
-            section = Section(f"{name} is recentred for sampling", aside=over_rows(block.rows))
-            x = Element(prior.printed, *block.indices)
-            m, s, *arrays = map(self._worked.unused, "msvwc")
-            moved, precision, centre = (Element(array, *block.indices) for array in arrays)
-            shift, spread = shift_and_spread(m, s, precision, centre, S.Half)
-            section.add("given", "{} = {},  {} = {}", m, neat(prior.location), s, neat(prior.scale))
-            for z in (
-                read for read in symbols_of(prior.location) if read.is_Dummy and read.name == f"z_{name}"
-            ):
-                section.add("", "{} = {}", Element(z, *block.indices), (x - m) / s)
-            section.add("transform", "{} = {}", x, m + s * shift + s * spread * moved)
-            section.add("Jacobian", "{} = {}", derivative(x, moved), s * spread)
-            section.add("", "the sampler moves {}, and warm-up fits {} and {}", moved, precision, centre)
-            section.add("", "{} = 0 is plain non-centring; any values give the same posterior", precision)
-            yield section
-
-    def _morphed(self) -> Section:
-        section, morph = Section(f"Morph: {self._morph}"), self._morph
-        if morph is None or not (morph.is_polynomial or morph.is_exponential):
-            return section
-        from mhdsl.transforms import radial
-
-        maps = radial.radial_maps(morph)
-        centre = morph.center if isinstance(morph.center, tuple) else (morph.center,)
-        at = listed(map(sympy.Float, centre[:12]))
-        section.add(
-            "transform",
-            "β = c + f(s) γ/s,  s = |γ|,  c = "
-            + ("{}" if len(centre) == 1 else "({})" if len(centre) <= 12 else "({}, …)"),
-            at,
-        )
-        section.add("", "β holds the k continuous coordinates above, and the sampler moves γ")
-        marks = ["₁", "₂"] if len(maps) == 2 else [""]
-        if len(maps) == 2:
-            section.add("", "f(s) = f₂(f₁(s))")
-        for mark, piece in zip(marks, maps, strict=True):
-            section.add(piece.name, f"f{mark}(s) = {{}}", _cases(piece, piece.inner.f, piece.outer.f))
-            slopes = _cases(piece, piece.inner.log_jacobian, piece.outer.log_jacobian)
-            section.add("Jacobian", f"log J{mark}(s) = {{}}", slopes)
-        total = "log J₁(s) + log J₂(f₁(s))" if len(maps) == 2 else "log J(s)"
-        section.add("morphed", f"ℓ(β) + {total}")
-        return section
-
-
-def _cases(radial: Any, inner: Expr, outer: Expr) -> Expr:
-    from mhdsl.transforms.radial import s
-
-    return outer if radial.knot == 0 else Where(LessEqual(s, radial.knot), inner, outer)
+    def _sampled(self) -> Iterator[Section]:
+        location, scale = map(self._worked.unused, "ms")
+        for fitted in self._recentring:
+            yield recentred_section(fitted, location, scale)
+        if self._morph is not None:
+            yield morph_section(self._morph)
+        yield self._sentences("Sampler", self._notes)

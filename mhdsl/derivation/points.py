@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import sympy
+from numpy.typing import ArrayLike
 from sympy import Expr, S
 
 from mhdsl.derivation.exact import Exact, Place, exact_decimal, place_name
@@ -25,10 +26,11 @@ from mhdsl.syntax import tree
 from mhdsl.syntax.parser import parse_expression
 
 Point = dict[Place, Expr]
+Values = Mapping[str, ArrayLike | Expr | Fraction | Decimal]  # by the name of a parameter or an element
 EXAMPLE = 'write a number, text such as "3/4" or "exp(1)", or a list of these for an array'
 
 
-def read_point(exact: Exact, values: Mapping[str, Any], what: str) -> Point:
+def read_point(exact: Exact, values: Values, what: str) -> Point:
     """A key is a parameter's name, or one element of it such as `a[2]`."""
     if not isinstance(values, Mapping):
         raise Error(f"the {what} point must map names to values", hint='as in {"theta": 2}')

@@ -16,11 +16,11 @@ from mhdsl.derivation.densities import add_density, add_proposal, head
 from mhdsl.derivation.headings import heading
 from mhdsl.derivation.layout import Line, Phrase, Section, listed, say
 from mhdsl.derivation.phrases import derivative, equation, interval
-from mhdsl.derivation.plain import wall_condition
 from mhdsl.derivation.products import exponential
 from mhdsl.derivation.tidy import neat, summed, tidy
 from mhdsl.derivation.worked import Worked
 from mhdsl.errors import Span
+from mhdsl.functions.logic import wall_condition
 from mhdsl.functions.primitive import Equal
 from mhdsl.ir.evaluator import NotSupplied
 from mhdsl.ir.grid import Grid

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -16,11 +16,10 @@ from sympy import Add, Expr, S, Symbol
 
 from mhdsl.derivation.gradient import Share, Shares, gathered_steps
 from mhdsl.derivation.nodes import Slope, is_index
-from mhdsl.derivation.plain import wall_condition
 from mhdsl.derivation.tidy import collected, summed, tidy
 from mhdsl.errors import Span
 from mhdsl.functions import LogAddExp, LogSubtractExp
-from mhdsl.functions.logic import Floor
+from mhdsl.functions.logic import Floor, wall_condition
 from mhdsl.functions.primitive import Comparison, Where
 from mhdsl.functions.root import Root
 from mhdsl.ir.array import over
@@ -71,9 +70,9 @@ def _kept_by_name(joint: Joint) -> set[Symbol]:
 
 
 class Worked:
-    def __init__(self, joint: Joint) -> None:
-        """`joint` is in the user's own variables."""
-        self.joint = marginalise(inline(replace(joint, stored=joint.stored | _kept_by_name(joint))))
+    def __init__(self, joint: Joint, sampled: Collection[Symbol]) -> None:
+        """`joint` is in the user's own variables. Whole numbers that are not `sampled` are summed out."""
+        self.joint = marginalise(inline(replace(joint, stored=joint.stored | _kept_by_name(joint))), sampled)
         self.shapes = dict(self.joint.evaluator.shapes)
         self.varying = set(self.joint.evaluator.varying)
         self.names = {*joint.model.variables, *(symbol.name for symbol in self.shapes)}

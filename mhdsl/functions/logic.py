@@ -98,3 +98,8 @@ def between(value: Expr, low: Expr, high: Expr, closed: bool) -> Expr:
 def wall(condition: Expr) -> Expr:
     """The log density that forbids everything outside a condition."""
     return Where(condition, S.Zero, S.NegativeInfinity)
+
+
+def wall_condition(term: Expr) -> Expr | None:
+    """The condition of a wall, and None for any other term."""
+    return term.args[0] if isinstance(term, Where) and term.args[1:] == (0, S.NegativeInfinity) else None

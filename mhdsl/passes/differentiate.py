@@ -13,6 +13,7 @@ from mhdsl.functions.logic import Larger, Smaller
 from mhdsl.functions.primitive import Weighted, Where
 from mhdsl.functions.root import Root
 from mhdsl.ir.indexed import Element, symbols_of
+from mhdsl.passes.derivatives import derivative
 
 # Each can pass an adjoint of exactly 0 to an argument whose own derivatives are not finite.
 GATES = (Where, Weighted, LogAddExp, LogSubtractExp, Larger, Smaller)
@@ -97,7 +98,7 @@ class Tape:
             base = self.value(base)
             if power.q == 2:
                 base, power = self._assign(sympy.sqrt(base)), 2 * power
-            factors.append(self._assign(1 / base) ** -power if power < 0 else base**power)
+            factors.append(self._assign(1 / base) ** -power if power.p < 0 else base**power)
         return Mul(*factors)
 
     def adjoints(self, result: Expr, seed: Expr, gated: bool) -> dict[Expr, Expr]:
@@ -125,7 +126,7 @@ class Tape:
     def _partials(self, node: Expr) -> Iterator[tuple[Symbol, Expr]]:
         for term in Add.make_args(node):
             for argument in sorted(symbols_of(term) & self._moving, key=str):
-                partial = _derivative(term, argument)
+                partial = derivative(term, argument)
                 if partial != 0:
                     yield argument, partial
 
@@ -141,15 +142,3 @@ class Tape:
                 live |= symbols_of(node)
         reads = {symbol: read for symbol, read in self.reads.items() if symbol in live}
         return reads, dict(reversed(assignments.items()))
-
-
-@cache
-def _derivative(term: Expr, argument: Symbol) -> Expr:
-    if term.is_Pow and not term.exp.is_Integer:
-        # SymPy's are NaN at a base of 0. A base that is exactly 0 is held there by data, as in √(k · dose).
-        base, power = term.args
-        along_base = Where(base, power * base ** (power - 1), 0) * base.diff(argument)
-        return along_base + Weighted(term, sympy.log(base)) * power.diff(argument)
-    if isinstance(term, sympy.sign):
-        return S.Zero
-    return term.diff(argument)

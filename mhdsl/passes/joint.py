@@ -15,12 +15,13 @@ from mhdsl.functions.logic import between, wall
 from mhdsl.ir.array import Shape
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.graphs import components
-from mhdsl.ir.indexed import symbols_of
+from mhdsl.ir.indexed import Element, symbols_of
 from mhdsl.ir.steps import Rows, Step
 from mhdsl.model.checked import CheckedModel, SampleSite
 from mhdsl.model.distributions import Distribution
 from mhdsl.model.scope import located
 from mhdsl.passes.blocks import Block, blocks_of
+from mhdsl.sampling.target import shift_and_spread
 
 # A support term and an argument term are 0 or -inf: the value, or an argument, is valid or it is not.
 Kind = Literal["density", "censored", "normaliser", "jacobian", "factor", "support", "argument", "marginal"]
@@ -60,6 +61,12 @@ class Recentred:
     scale: Expr
     precision: Symbol
     centre: Symbol
+    standardised: Symbol | None  # the array of z, if the locations of later elements read it
+
+    def shift_and_spread(self, location: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        """An element is location + scale × z, where z is shift + spread × its coordinate."""
+        precision, centre = (Element(array, *self.block.indices) for array in (self.precision, self.centre))
+        return shift_and_spread(location, scale, precision, centre, sympy.S.Half)
 
 
 @dataclass(frozen=True)

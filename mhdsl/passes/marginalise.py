@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -33,11 +34,11 @@ from mhdsl.passes.joint import Joint, Summed, Term
 MOST_ENTRIES = 20_000_000  # terms times states, for each evaluation
 
 
-def marginalise(joint: Joint) -> Joint:
-    """`joint` has been inlined. Unknowns that cannot be summed keep their whole-number coordinates."""
+def marginalise(joint: Joint, kept: Collection[Symbol] = ()) -> Joint:
+    """`joint` has been inlined. Unknowns that are `kept`, or cannot be summed, keep their coordinates."""
     proposed = {proposal.variable.symbol for proposal in joint.model.proposals}
     for variable in dict.fromkeys(block.site.variable for block in joint.blocks if block.integer):
-        if variable.symbol not in proposed:
+        if variable.symbol not in proposed and variable.symbol not in kept:
             joint = _without(joint, variable) or joint
     return joint
 

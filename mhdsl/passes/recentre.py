@@ -2,19 +2,22 @@
 
 Let x have location m and scale s, and let the rest of the model act on it like a Normal likelihood
 with some centre and precision. Given m and s, z = (x - m) / s then has standard deviation
-r = 1 / sqrt(1 + precision s²) and mean r² s precision (centre - m). The sampler moves u = (z - mean) / r.
+r = 1 / sqrt(1 + precision s²) and mean r² s precision (centre - m). The sampler moves v = (z - mean) / r.
 Precision 0 is the usual non-centring, and a large one is nearly centred. Any values give the same
 posterior, so warm-up is free to fit them.
 """
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import sympy
 from sympy import Expr, S, Symbol, exp, log, oo, pi
 
+from mhdsl.functions import Log1p
 from mhdsl.functions.primitive import Where
 from mhdsl.ir.indexed import Element, Total, new_index, symbols_of
 from mhdsl.ir.operations import Cholesky
@@ -23,7 +26,7 @@ from mhdsl.ir.steps import Step
 from mhdsl.model.distributions import REAL_LINE, Changed, Distribution, Mixture, Named, Truncated
 from mhdsl.passes.blocks import Block
 from mhdsl.passes.joint import Joint, Recentred, Term
-from mhdsl.sampling.target import shift_and_spread
+from mhdsl.sampling.target import Floats
 
 # A setting: at 0 the coordinates are those that `derive` prints.
 ENABLED = sympy.Dummy("recentred", real=True)
@@ -43,57 +46,104 @@ _Z = sympy.Dummy("z", real=True)
 _STANDARD_NORMAL = -(_Z**2) / 2 - log(2 * pi) / 2
 
 
+class Fitted(NamedTuple):
+    """A recentred block, with the settings of each of its coordinates."""
+
+    prior: Recentred
+    precisions: Floats
+    centres: Floats
+
+
+Recentring = tuple[Fitted, ...]
+
+
+def with_settings(joint: Joint, precisions: Floats, centres: Floats) -> Recentring:
+    """The arrays have an entry for each recentred coordinate of the joint, in order."""
+    ends = np.cumsum([joint.evaluator.grid(prior.block.rows).size for prior in joint.recentred])[:-1]
+    return tuple(map(Fitted, joint.recentred, np.split(precisions, ends), np.split(centres, ends)))
+
+
 def recentre(joint: Joint) -> Joint:
     """`joint` has not been inlined."""
-    fixed_points = {block.coordinate for block in joint.blocks if block.integer}
-    proposed = {proposal.variable.symbol for proposal in joint.model.proposals}
-    arrays: dict[Symbol, list[Symbol]] = {}
+    taken = {*joint.model.variables, *(array.name for array in joint.shapes)}
+    arrays: dict[Symbol, list[Symbol]] = {}  # the blocks of one variable share theirs
     blocks, steps, terms, priors = [], list(joint.steps), list(joint.terms), []
     for block in joint.blocks:
         site, printed = block.site, block.coordinate
-        names = ("raw", "precision", "centre", "z")
-        raw, precision, centre, z = arrays.get(printed) or [
-            sympy.Dummy(f"{n}_{printed.name}", real=True) for n in names
+        own = arrays.get(printed) or [
+            _new_array(f"{letter}_{site.variable.name}", taken) for letter in "vwcz"
         ]
-        form = None if site.via or site.variable.symbol in proposed else _form(block, z, joint)
-        inputs = [] if form is None else [form.location.xreplace({z: sympy.Dummy()}), form.scale]
-        if (
-            form is None
-            or all(map(joint.evaluator.is_fixed, inputs))
-            or (fixed_points and fixed_points & joint.ancestors(inputs))
-        ):
+        moved, precision, centre, z = own
+        form = _form(block, z, joint)
+        if form is None or not _has_funnel(form, z, joint):
             blocks.append(block)
             continue
-        arrays[printed] = [raw, precision, centre, z]
-        u, weight, target = (Element(array, *block.indices) for array in (raw, precision, centre))
-        shift, spread = shift_and_spread(form.location, form.scale, weight, target, S.Half)
-        standard = Where(ENABLED, shift + spread * u, (u - form.location) / form.scale)
-        if form.keeps_z:
-            steps.append(Step(z, block.indices, block.rows, standard, site.span))
-            standard = Element(z, *block.indices)
-        value = Where(
-            ENABLED, form.location + form.scale * (standard if form.keeps_z else shift + spread * u), u
-        )
-        steps.append(Step(printed, block.indices, block.rows, value, site.span))
-        log_slope = Where(ENABLED, -log(1 + weight * form.scale**2, evaluate=False) / 2, -log(form.scale))
+        arrays[printed] = own
+        blocks.append(replace(block, coordinate=moved))
+        kept = z if form.keeps_z else None
+        priors.append(Recentred(blocks[-1], printed, form.location, form.scale, precision, centre, kept))
+        new_steps, density = _rewritten(priors[-1], form)
+        steps += new_steps
         terms = [term for term in terms if not (term.site is site and term.kind in form.replaces)]
-        terms.append(
-            Term("density", block.rows, form.log_density.xreplace({_Z: standard}) + log_slope, site.span)
-        )
-        blocks.append(replace(block, coordinate=raw))
-        priors.append(Recentred(blocks[-1], printed, form.location, form.scale, precision, centre))
+        terms.append(density)
     if not priors:
         return joint
-    shapes = {own: joint.shapes[printed] for printed, group in arrays.items() for own in group} | {
-        ENABLED: ()
-    }
-    stored = joint.stored | set(arrays) | set(shapes)
-    changed = replace(joint, blocks=tuple(blocks), steps=tuple(steps), terms=tuple(terms))
-    return replace(changed, shapes=joint.shapes | shapes, stored=stored, recentred=tuple(priors))
+    shapes = {array: joint.shapes[printed] for printed, own in arrays.items() for array in own}
+    shapes[ENABLED] = ()
+    return replace(
+        joint,
+        blocks=tuple(blocks),
+        steps=tuple(steps),
+        terms=tuple(terms),
+        shapes=joint.shapes | shapes,
+        stored=joint.stored | set(arrays) | set(shapes),
+        recentred=tuple(priors),
+    )
+
+
+def _new_array(name: str, taken: Set[str]) -> Symbol:
+    while name in taken:
+        name += "_"
+    return sympy.Dummy(name, real=True)
+
+
+def _has_funnel(form: _Form, z: Symbol, joint: Joint) -> bool:
+    """Whether the location or scale varies, and smoothly."""
+    inputs = [form.location.xreplace({z: sympy.Dummy()}), form.scale]
+    integers = {block.coordinate for block in joint.blocks if block.integer}
+    if all(map(joint.evaluator.is_fixed, inputs)):
+        return False
+    return not (integers and integers & joint.ancestors(inputs))
+
+
+def _rewritten(prior: Recentred, form: _Form) -> tuple[list[Step], Term]:
+    """The steps that give the printed coordinates, and the density of the recentred ones."""
+    block, location, scale = prior.block, prior.location, prior.scale
+    shift, spread = prior.shift_and_spread(location, scale)
+    moved, span, steps = block.element, block.site.span, []
+    z = shift + spread * moved
+    either_z = Where(ENABLED, z, (moved - location) / scale)
+    if prior.standardised is not None:
+        steps.append(Step(prior.standardised, block.indices, block.rows, either_z, span))
+        z = either_z = steps[-1].left
+    value = Where(ENABLED, location + scale * z, moved)
+    steps.append(Step(prior.printed, block.indices, block.rows, value, span))
+    log_slope = Where(ENABLED, -Log1p(spread**-2 - 1) / 2, -log(scale))
+    return steps, Term("density", block.rows, form.log_density.xreplace({_Z: either_z}) + log_slope, span)
+
+
+def jacobian_term(prior: Recentred) -> Term:
+    """From the printed coordinates to the recentred ones. The recentred density includes it."""
+    _, spread = prior.shift_and_spread(prior.location, prior.scale)
+    return Term("jacobian", prior.block.rows, log(prior.scale) + log(spread), prior.block.site.span)
 
 
 def _form(block: Block, z: Symbol, joint: Joint) -> _Form | None:
     site, distribution = block.site, block.site.distribution
+    if site.via or any(
+        proposal.variable.symbol == site.variable.symbol for proposal in joint.model.proposals
+    ):
+        return None  # the user chose these coordinates
     if isinstance(distribution, Named) and distribution.name == "MvNormal" and site.structure is None:
         # Element k, given those before it.
         mean, factor = distribution.arguments[0], Cholesky.of(distribution.arguments[1])

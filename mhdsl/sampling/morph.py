@@ -54,11 +54,18 @@ class Morph:
         return self.r is not None or self.p is not None
 
     def center_in(self, dimension: int) -> Floats:
+        if not dimension:
+            raise Error("a morph acts on continuous parameters, and the model has none")
         return _fitted_to(dimension, "center", self.center)
 
     def scale_in(self, dimension: int) -> Floats:
         """A matrix, or a vector for a diagonal one."""
         return _fitted_to(dimension, "scale", self.scale)
+
+    def log_volume(self, dimension: int) -> float:
+        """The log Jacobian of the scale."""
+        scale = self.scale_in(dimension)
+        return float(np.linalg.slogdet(scale)[1] if scale.ndim == 2 else np.log(scale).sum())
 
     def __str__(self) -> str:
         constants = {"b": self.b, "r": self.r, "p": self.p}

@@ -6,10 +6,13 @@ of the other k - 1 directions by f(s) / s.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import sympy
 
+from mhdsl.functions.primitive import LessEqual, Where
 from mhdsl.sampling.morph import Morph
 
 s, b, p, w = sympy.symbols("s b p w", positive=True)
@@ -45,7 +48,7 @@ class RadialMap:
     outer: Piece
 
     def _joined(self, inner: sympy.Expr, outer: sympy.Expr) -> sympy.Expr:
-        return sympy.Piecewise((inner, s <= self.knot), (outer, True))
+        return outer if self.knot == 0 else Where(LessEqual(s, self.knot), inner, outer)
 
     @property
     def f(self) -> sympy.Expr:
@@ -72,20 +75,37 @@ EXPONENTIAL = RadialMap(
 def radial_maps(morph: Morph) -> list[RadialMap]:
     """The morph's maps with its constants, in the order in which they apply. Their log Jacobians add."""
     constants = {b: morph.b, r: morph.r, p: morph.p}
-    values = {symbol: sympy.Rational(str(value)) for symbol, value in constants.items() if value is not None}
+    values = {symbol: _exactly(value) for symbol, value in constants.items() if value is not None}
     wanted = ((POLYNOMIAL, morph.is_polynomial), (EXPONENTIAL, morph.is_exponential))
     return [radial.substituted(values) for radial, is_wanted in wanted if is_wanted]
 
 
-def describe(morph: Morph, dimension: int | None = None) -> list[tuple[str, sympy.Basic]]:
-    """The morph's derivation, as labelled equations for a page to print."""
-    lines = []
-    for number, radial in enumerate(radial_maps(morph), 1):
-        log_jacobian = radial.log_jacobian if dimension is None else radial.log_jacobian.subs(k, dimension)
-        f, jacobian = (sympy.Function(f"{letter}_{number}")(s) for letter in "fJ")
-        lines.append((f"{radial.name} map", sympy.Eq(f, radial.f, evaluate=False)))
-        lines.append(("log Jacobian", sympy.Eq(sympy.log(jacobian), log_jacobian, evaluate=False)))
-    return lines
+def morphed_position(morph: Morph, gammas: Sequence[sympy.Symbol]) -> tuple[list[sympy.Expr], sympy.Expr]:
+    """β from γ, and the log Jacobian."""
+    dimension, gamma = len(gammas), sympy.Matrix(gammas)
+    center, scale = morph.center_in(dimension), morph.scale_in(dimension)
+    matrix = sympy.Matrix(np.diag(scale) if scale.ndim == 1 else scale).applyfunc(_exactly)
+    ratio, log_jacobian = _composed(radial_maps(morph), sympy.sqrt(gamma.dot(gamma)), dimension)
+    betas = [_exactly(c) + ratio * offset for c, offset in zip(center, matrix * gamma, strict=True)]
+    return betas, log_jacobian + _exactly(morph.log_volume(dimension))
+
+
+def _composed(maps: Sequence[RadialMap], radius: sympy.Expr, dimension: int) -> tuple[sympy.Expr, sympy.Expr]:
+    """f(s) / s and the log Jacobian. Each case is composed apart, so that the origin has no 0 / 0."""
+    if not maps:
+        return sympy.S.One, sympy.S.Zero
+    first, at = maps[0], {s: radius, k: sympy.S(dimension)}
+    ratios, logs = [], []
+    for piece in (first.inner, first.outer):
+        ratio, log_jacobian = _composed(maps[1:], piece.f.xreplace(at), dimension)
+        ratios.append(piece.ratio.xreplace(at) * ratio)
+        logs.append(piece.log_jacobian.xreplace(at) + log_jacobian)
+    is_inner = LessEqual(radius, first.knot)
+    return Where(is_inner, *ratios), Where(is_inner, *logs)
+
+
+def _exactly(value: float) -> sympy.Expr:
+    return sympy.Rational(repr(float(value)))
 
 
 def numeric_source() -> str:

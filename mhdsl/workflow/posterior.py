@@ -162,10 +162,11 @@ class ModelPosterior:
 
     def derivation(self, run: Run) -> Page:
         from mhdsl.derivation.page import Derivation
+        from mhdsl.passes.recentre import with_settings
 
-        pipeline, collapses = self.model.pipeline, self._compiled.module.collapses
-        sampled = [("Sampler", run.notes)] if run.notes else []
-        priors = pipeline.recentred.recentred
-        return Derivation(
-            pipeline.checked, run.morph, collapses=lambda: collapses, sampled=sampled, priors=priors
-        )
+        pipeline, module = self.model.pipeline, self._compiled.module
+        refit, recentring = module.refit, None
+        if refit is not None and run.settings.any():
+            precisions, centres = run.settings[refit.precisions], run.settings[refit.centres]
+            recentring = with_settings(pipeline.recentred, precisions, centres)
+        return Derivation(pipeline, lambda: module.collapses, recentring, run.morph, run.notes)

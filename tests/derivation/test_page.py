@@ -5,14 +5,14 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import sympy
 
 import mhdsl
 from mhdsl.derivation.layout import WIDTH
 from mhdsl.derivation.page import Derivation
-from mhdsl.passes.joint import reparameterise
-from mhdsl.passes.recentre import recentre
+from mhdsl.passes.recentre import with_settings
 from mhdsl.results.mathml import typeset
 
 
@@ -23,7 +23,7 @@ def page(text, data=None, morph=None):
 
 @pytest.mark.parametrize("with_data", [False, True])
 def test_every_format(case, with_data):
-    derivation = Derivation(mhdsl.parse(case["model"], data=case.get("data") if with_data else None).checked)
+    derivation = Derivation(mhdsl.parse(case["model"], data=case.get("data") if with_data else None).pipeline)
     text, latex = str(derivation), derivation.latex()
     assert max(map(len, text.splitlines())) <= WIDTH
     assert not re.search(
@@ -130,7 +130,7 @@ def test_names_stay_text_in_latex():
     text = (
         'data my_y[N], g[N] in J = ["50% & $x_{1}", "b"]\nmy_mean ~ Normal(0, 1)\nmy_y ~ Normal(my_mean, 1)'
     )
-    latex = Derivation(mhdsl.parse(text, data={"my_y": [1], "g": ["b"]}).checked).latex()
+    latex = Derivation(mhdsl.parse(text, data={"my_y": [1], "g": ["b"]}).pipeline).latex()
     assert r"\mathrm{my\_mean}" in latex
     assert r"50}{\%}" in latex
     assert not re.search(r"(?<!\\)[%$#]|my_", latex)
@@ -141,19 +141,17 @@ def test_alike_names_stay_apart():
 
 
 def test_morph_recentring_and_notes():
-    model = mhdsl.parse("s ~ HalfNormal(1)\nx[1:3] ~ Normal(2, s)").checked
-    derivation = Derivation(
-        model,
-        mhdsl.Morph(b=1),
-        collapses=lambda: ["Nothing to collapse."],
-        sampled=[("Metric", ["100% diagonal."])],
-        priors=recentre(reparameterise(model)).recentred,
-    )
+    pipeline = mhdsl.parse("s ~ HalfNormal(1)\nx[1:3] ~ Normal(2, s)").pipeline
+    recentring = with_settings(pipeline.recentred, np.array([0, 0.5, 4]), np.array([1, 2, -3.25]))
+    morph = mhdsl.Morph(b=1, scale=np.diag([1, 2, 3, 4.5]))
+    derivation = Derivation(pipeline, lambda: ["Nothing to collapse."], recentring, morph, ["100% diagonal."])
     text = " ".join(str(derivation).split())
     assert "exp(s) - e/3" in text
-    assert "|dx[i]/dv[i]| = s_0 / √(1 + s_0² w[i])" in text
+    assert "(0, 0, 0, 4.5))" in text
+    assert "|dx[i]/dv_x[i]| = s_0 / √(1 + s_0² w_x[i])" in text
+    assert "w_x = (0, 0.5, 4) c_x = (1, 2, -3.25)" in text
     assert "Nothing to collapse." in text
-    assert "Metric 100% diagonal." in text
+    assert "Sampler 100% diagonal." in text
     assert "<pre>" not in typeset(derivation)
     assert derivation._repr_latex_().startswith("$")
 

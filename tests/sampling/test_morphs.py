@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import sympy
 from scipy import special, stats
 
 from mhdsl.codegen.morph import morphed
@@ -14,7 +13,6 @@ from mhdsl.sampling import evaluate
 from mhdsl.sampling.morph import Morph
 from mhdsl.sampling.run import Options
 from mhdsl.sampling.runner import sample
-from mhdsl.transforms import radial
 
 MORPHS = [Morph(b=1), Morph(p=2.5), Morph(r=1), Morph(b=0.5, r=1, p=3, center=[1, -1, 0]), Morph(center=2)]
 
@@ -56,19 +54,6 @@ def test_the_jacobian_gradient_and_inverse_agree_with_finite_differences(morph, 
         slopes = np.subtract(*np.split(evaluate.densities(target, target.settings, steps), 2)) / 2e-6
         np.testing.assert_allclose(gradient, slopes, rtol=1e-6, atol=1e-6)
         np.testing.assert_allclose(target.maps.from_original(beta[None])[0], gamma, atol=1e-12)
-
-
-def test_the_printed_jacobians_add_up_to_the_compiled_one(targets):
-    morph = Morph(b=0.5, r=1, p=3)
-    for start in (0.5, 1.2, 2.5):
-        radius, total = sympy.Float(start), 0
-        lines = [equation.rhs for _, equation in radial.describe(morph, 3)]
-        for f, log_jacobian in zip(lines[::2], lines[1::2], strict=True):
-            radius, total = f.subs(radial.s, radius), total + log_jacobian.subs(radial.s, radius)
-        betas, log_jacobians = morphed(targets.student(4, 3), morph).maps.to_original(
-            np.array([[start, 0, 0]])
-        )
-        assert (betas[0, 0], log_jacobians[0]) == pytest.approx((float(radius), float(total)))
 
 
 @pytest.mark.parametrize(

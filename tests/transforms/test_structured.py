@@ -104,9 +104,11 @@ def test_the_log_determinant_is_that_of_the_map(name, bounds, size):
     (block,) = exact.joint.blocks
     free = Element(block.site.variable.symbol, *block.indices)  # the elements that fix the rest
     values = sympy.Matrix([plain_sympy(exact.value(free, row)) for row in exact.rows(block.rows)])
-    point = {u: Rational((-1) ** k * (k + 2), 7).evalf(40) for k, u in enumerate(exact.coordinates)}
-    determinant = values.jacobian(exact.coordinates).xreplace(point).evalf(40).det(method="lu")
-    assert abs((sympy.log(abs(determinant)) - exact.plain_log_jacobian.xreplace(point)).evalf(40)) < 1e-30
+    symbols = list(exact.coordinates.values())
+    point = {u: Rational((-1) ** k * (k + 2), 7).evalf(40) for k, u in enumerate(symbols)}
+    determinant = values.jacobian(symbols).xreplace(point).evalf(40).det(method="lu")
+    declared = sum(exact.each_row([term for term in exact.joint.terms if term.kind == "jacobian"]))
+    assert abs((sympy.log(abs(determinant)) - plain_sympy(declared).xreplace(point)).evalf(40)) < 1e-30
 
 
 @pytest.mark.parametrize("name", VECTORS)

@@ -101,7 +101,8 @@ def _by_sympy(structure: Structure, sign: int) -> End:
 
 def _limits(structure: Structure, sign: int) -> End:
     exact, t = Exact(structure.joint), sympy.Dummy("t", positive=True)
-    slope = plain_sympy(exact.log_density.xreplace({exact.coordinates[0]: sign * t})).diff(t)
+    (x,), log_density = exact.coordinates.values(), sympy.Add(*exact.each_row(structure.joint.terms))
+    slope = plain_sympy(log_density.xreplace({x: sign * t})).diff(t)
 
     def upper_limit(value: Expr) -> float:
         found = sympy.limit(value, t, oo)

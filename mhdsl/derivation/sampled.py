@@ -1,0 +1,61 @@
+"""The sections for what the sampler adds to the coordinates: recentring, and then a morph."""
+
+from __future__ import annotations
+
+import numpy as np
+import sympy
+from sympy import Symbol
+
+from mhdsl.derivation.layout import Phrase, Section, listed, say
+from mhdsl.derivation.phrases import derivative, over_rows
+from mhdsl.derivation.tidy import neat
+from mhdsl.ir.indexed import Element
+from mhdsl.passes.recentre import Fitted
+from mhdsl.sampling.morph import Morph
+from mhdsl.sampling.target import Floats
+from mhdsl.transforms import radial
+
+MOST_NUMBERS, SHOWN_DIGITS = 12, 6
+
+
+def _numbers(values: Floats) -> Phrase:
+    """A number, a vector, or a matrix by its rows."""
+    if values.size == 1:
+        return say("{}", sympy.Float(values.item(), SHOWN_DIGITS))
+    return say("({})", listed(map(_numbers, values), most=MOST_NUMBERS))
+
+
+def recentred_section(fitted: Fitted, m: Symbol, s: Symbol) -> Section:
+    """`m` and `s` stand for the location and the scale."""
+    prior, block = fitted.prior, fitted.prior.block
+    section = Section(f"{prior.printed.name} is recentred for sampling", aside=over_rows(block.rows))
+    x, moved = Element(prior.printed, *block.indices), block.element
+    shift, spread = prior.shift_and_spread(m, s)
+    section.add("given", "{} = {},  {} = {}", m, neat(prior.location), s, neat(prior.scale))
+    if prior.standardised is not None:
+        section.add("", "{} = {}", Element(prior.standardised, *block.indices), (x - m) / s)
+    section.add("transform", "{} = {}", x, m + s * shift + s * spread * moved)
+    section.add("Jacobian", "{} = {}", derivative(x, moved), s * spread)
+    section.add("warm-up", "{} = {}", prior.precision, _numbers(fitted.precisions))
+    section.add("", "{} = {}", prior.centre, _numbers(fitted.centres))
+    section.add("", "{} = 0 is plain non-centring; any values give the same posterior", prior.precision)
+    section.add("sampled", "the sampler moves {}, and ℓ gains the log of each Jacobian", moved)
+    return section
+
+
+def morph_section(morph: Morph) -> Section:
+    section, maps = Section(f"Morph: {str(morph) or 'shifted'}"), radial.radial_maps(morph)
+    scale = np.array(morph.scale)
+    section.add("transform", "β = c + A f(s) γ/s,  s = |γ|" if maps else "β = c + A γ")
+    section.add("", "β holds the k continuous coordinates above, and the sampler moves γ")
+    section.add("centre", "c = {}", _numbers(np.array(morph.center)))
+    section.add("scale", "A = diag{}" if scale.ndim == 1 < scale.size else "A = {}", _numbers(scale))
+    is_composed = len(maps) == 2
+    if is_composed:
+        section.add("", "f(s) = f₂(f₁(s))")
+    for mark, one in zip(["₁", "₂"] if is_composed else [""], maps, strict=False):
+        section.add(one.name, f"f{mark}(s) = {{}}", one.f)
+        section.add("Jacobian", f"log J{mark}(s) = {{}}", one.log_jacobian)
+    radial_part = ("", " + log J(s)", " + log J₁(s) + log J₂(f₁(s))")[len(maps)]
+    section.add("morphed", f"ℓ(β){radial_part} + " + ("log |det A|" if scale.ndim else "k log A"))
+    return section
