@@ -83,9 +83,9 @@ def _needing_data() -> Iterator[None]:
 
 
 class Exact:
-    """`known` gives elements their values; the coordinates that it leaves out are symbols."""
+    """The coordinates are symbols, and other elements that no step gives must be made known."""
 
-    def __init__(self, joint: Joint, known: Mapping[Place, Expr] | None = None) -> None:
+    def __init__(self, joint: Joint) -> None:
         self.joint, self._evaluator = joint, joint.evaluator
         self._writers: dict[Symbol, dict[tuple[int, ...], list[tuple[Step, Row]]]] = {}
         self._shared: dict[tuple[Expr, frozenset[Any]], Any] = {}
@@ -95,7 +95,10 @@ class Exact:
         for block in joint.blocks:
             for place in (self.place(block.element, row) for row in self.rows(block.rows)):
                 self.coordinates[place] = coordinate_symbol(place_name(place), block.integer)
-        self._elements = {**self.coordinates, **(known or {})}
+        self._elements = dict(self.coordinates)
+
+    def know(self, values: Mapping[Place, Expr]) -> None:
+        self._elements.update(values)
 
     def each_row(self, terms: Sequence[Term]) -> list[Expr]:
         self.require_affordable(terms)

@@ -90,7 +90,8 @@ class State:
     """The model at one point of the user's own variables."""
 
     def __init__(self, joint: Joint, point: Point) -> None:
-        self.exact, self.point = Exact(joint, point), point
+        self.exact, self.point = Exact(joint), point
+        self.exact.know(point)
 
     def value(self, expression: Expr, row: Row) -> Expr:
         def decided(node: Expr) -> Expr:

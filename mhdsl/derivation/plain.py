@@ -52,10 +52,11 @@ def plain_sympy(expression: Expr) -> Expr:
 
 
 def for_lambdify(expression: Expr) -> Expr:
-    """Plain SymPy, with decimals in place of whole numbers and fractions that are too long for NumPy."""
+    """Plain SymPy, without what NumPy cannot take: very long numbers, and conditions that have cases."""
 
-    def shortened(node: Expr) -> Expr:
-        is_long = node.is_Rational and max(abs(node.p), node.q).bit_length() > LONGEST_INTEGER
-        return node.evalf(DIGITS) if is_long else node
+    def usable(node: Expr) -> Expr:
+        if node.is_Rational and max(abs(node.p), node.q).bit_length() > LONGEST_INTEGER:
+            return node.evalf(DIGITS)
+        return node.to_nnf(simplify=False) if isinstance(node, sympy.ITE) else node
 
-    return rewrite(plain_sympy(expression), shortened)
+    return rewrite(plain_sympy(expression), usable)

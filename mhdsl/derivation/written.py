@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 from functools import cache, cached_property
 
 import sympy
@@ -25,21 +25,20 @@ class WrittenOut:
         self, joint: Joint, jacobians: list[Term], recentring: Recentring, morph: Morph | None
     ) -> None:
         """`joint` has the settings of `recentring` among its arrays, and the morph comes after that."""
-        exact = Exact(joint)
-        known = exact.coordinates | _settings(exact, recentring)
-        symbols, self._morph_jacobian = dict(exact.coordinates), S.Zero
+        self._exact, self._jacobians = Exact(joint), jacobians
+        self._exact.know(_settings(self._exact, recentring))
+        unmorphed: list[Symbol] = list(self._exact.coordinates.values())
+        continuous = [x for x in unmorphed if not x.is_integer]  # they come first
+        self._gammas, betas, self._morph_jacobian = continuous, continuous, S.Zero
         if morph is not None:
-            places = [place for place, symbol in symbols.items() if not symbol.is_integer]
-            gammas = [Symbol(f"γ[{k}]", real=True) for k in range(1, len(places) + 1)]
-            betas, self._morph_jacobian = morphed_position(morph, gammas)
-            known.update(zip(places, betas, strict=True))
-            symbols.update(zip(places, gammas, strict=True))
-        self.coordinates = tuple(symbols.values())
-        self._exact, self._jacobians = Exact(joint, known), jacobians
+            self._gammas = [Symbol(f"γ[{k}]", real=True) for k in range(1, len(continuous) + 1)]
+            betas, self._morph_jacobian = morphed_position(morph, self._gammas)
+        self._betas = dict(zip(continuous, betas, strict=True))
+        self.coordinates = (*self._gammas, *unmorphed[len(continuous) :])
 
     @cached_property
     def _terms(self) -> list[Expr]:
-        return [*self._exact.each_row(self._exact.joint.terms), self._morph_jacobian]
+        return self._exact.each_row(self._exact.joint.terms)
 
     @cached_property
     def _smooth(self) -> Expr:
@@ -49,16 +48,23 @@ class WrittenOut:
     def log_density(self) -> Expr:
         # Outside a wall the other terms, which may not be real there, are not evaluated.
         walls = (wall for wall in map(wall_condition, self._terms) if wall is not None)
-        return for_lambdify(Where(Mul(*dict.fromkeys(walls)), self._smooth, -oo))
+        walled = Where(Mul(*dict.fromkeys(walls)), self._smooth, -oo)
+        return for_lambdify(walled.xreplace(self._betas) + self._morph_jacobian)
 
     @cached_property
     def log_jacobian(self) -> Expr:
-        return for_lambdify(Add(*self._exact.each_row(self._jacobians), self._morph_jacobian))
+        total = Add(*self._exact.each_row(self._jacobians))
+        return for_lambdify(total.xreplace(self._betas) + self._morph_jacobian)
 
     @cached_property
     def gradient(self) -> tuple[Expr, ...]:
-        slopes = _slopes(self._smooth, (symbol for symbol in self.coordinates if not symbol.is_integer))
-        return tuple(for_lambdify(checked(slopes.get(x, S.Zero))) for x in self.coordinates)
+        gammas = set(self._gammas)
+        totals = defaultdict(lambda: S.Zero, _slopes(self._morph_jacobian, gammas))
+        for beta, slope in _slopes(self._smooth, self._betas).items():
+            morphed = checked(slope).xreplace(self._betas)
+            for gamma, stretch in _slopes(self._betas[beta], gammas).items():
+                totals[gamma] += morphed * stretch
+        return tuple(for_lambdify(totals[x]) for x in self.coordinates)
 
 
 def _settings(exact: Exact, recentring: Recentring) -> dict[Place, Expr]:
@@ -71,14 +77,13 @@ def _settings(exact: Exact, recentring: Recentring) -> dict[Place, Expr]:
     return known
 
 
-def _slopes(expression: Expr, symbols: Iterable[Symbol]) -> dict[Symbol, Expr]:
+def _slopes(expression: Expr, symbols: Collection[Symbol]) -> dict[Symbol, Expr]:
     """The derivative in each of the symbols that the expression depends on."""
-    wanted = set(symbols)
 
     @cache
     def slopes(node: Expr) -> dict[Symbol, Expr]:
         if not node.args:
-            return {node: S.One} if node in wanted else {}
+            return {node: S.One} if node in symbols else {}
         if isinstance(node, Where):
             chosen, otherwise = map(slopes, node.args[1:])
             return {x: Where(node.args[0], chosen.get(x, 0), otherwise.get(x, 0)) for x in chosen | otherwise}

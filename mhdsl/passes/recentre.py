@@ -70,9 +70,7 @@ def recentre(joint: Joint) -> Joint:
     blocks, steps, terms, priors = [], list(joint.steps), list(joint.terms), []
     for block in joint.blocks:
         site, printed = block.site, block.coordinate
-        own = arrays.get(printed) or [
-            _new_array(f"{letter}_{site.variable.name}", taken) for letter in "vwcz"
-        ]
+        own = arrays.get(printed) or _new_arrays(site.variable.name, taken)
         moved, precision, centre, z = own
         form = _form(block, z, joint)
         if form is None or not _has_funnel(form, z, joint):
@@ -101,10 +99,12 @@ def recentre(joint: Joint) -> Joint:
     )
 
 
-def _new_array(name: str, taken: Set[str]) -> Symbol:
-    while name in taken:
-        name += "_"
-    return sympy.Dummy(name, real=True)
+def _new_arrays(variable: str, taken: Set[str]) -> list[Symbol]:
+    """The coordinates v, the precisions w, the centres c, and z."""
+    while any(f"{letter}_{variable}" in taken for letter in "vwcz"):
+        variable += "_"
+    v, c, z = (sympy.Dummy(f"{letter}_{variable}", real=True) for letter in "vcz")
+    return [v, sympy.Dummy(f"w_{variable}", nonnegative=True), c, z]
 
 
 def _has_funnel(form: _Form, z: Symbol, joint: Joint) -> bool:

@@ -22,7 +22,8 @@ from mhdsl.sampling import evaluate
 
 from .random_models import random_model
 
-SEEDS = range(*map(int, os.environ.get("RANDOM_MODELS", "0:12").split(":")))
+FOUND_FAULTS = {161}
+SEEDS = sorted({*range(*map(int, os.environ.get("RANDOM_MODELS", "0:10").split(":"))), *FOUND_FAULTS})
 MAPS = [{"b": 0.5}, {"r": 0.5, "p": 3}, {"b": 0.4, "r": 1, "p": 2.5}, {"p": 3}, {}]
 
 
