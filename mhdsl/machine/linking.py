@@ -51,4 +51,9 @@ def _optimise(module: Module, exported: Collection[str], machine: Any, level: in
     tuning = llvm.create_pipeline_tuning_options(speed_level=level)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = level > 1
     passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
+    manager = passes.getModulePassManager()
+    # Only now may it show that a function cannot raise. Its error path would need Numba at every run.
+    manager.add_ipsccp_pass()
+    manager.add_simplify_cfg_pass()
+    manager.add_strip_dead_prototype_pass()
+    manager.run(module, passes)

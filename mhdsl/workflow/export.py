@@ -71,6 +71,7 @@ def _call(position, mode):
 
 DATA = {data}
 '''
+_OWN_NAMES = DENSITY_FUNCTION, *re.findall(r"(?m)^(?:def )?(\w+)(?:\(| = )", TEMPLATE)
 
 
 def export(model: BoundModel) -> str:
@@ -119,7 +120,7 @@ class _Bundle:
 
     def __init__(self, kernels: dict[str, Any]) -> None:
         self.texts: list[str] = []
-        self._values = dict(kernels)  # by their names here
+        self._values = dict.fromkeys(_OWN_NAMES) | kernels  # by their names here
         for name, kernel in kernels.items():
             self._write(name, kernel)
 
@@ -135,13 +136,14 @@ class _Bundle:
     def _write(self, name: str, value: Any) -> None:
         if inspect.isfunction(value):
             text = re.sub(r"^(@.*\n)*def \w+", f"def {name}", inspect.getsource(value))
-            renamed = {own: self._add(own, other) for own, other in references(value).items()}
+            used = {own: other for own, other in references(value).items() if not inspect.ismodule(other)}
+            renamed = {own: self._add(own, other) for own, other in used.items()}
             heading, _, rest = text.partition("(")
             text = heading + "(" + re.sub(r"(?<![\w.])\w+", lambda word: renamed.get(word[0], word[0]), rest)
             self.texts.append(text.strip())
         elif inspect.isclass(value):
             self.texts.append(inspect.getsource(value).strip())
-        elif not inspect.ismodule(value):
+        else:
             if isinstance(value, Fortran):
                 self._add(Fortran.__name__, Fortran)
             self.texts.append(f"{name} = {_literal(value)}")

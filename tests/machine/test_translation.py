@@ -2,7 +2,10 @@
 
 import ast
 import ctypes
+import importlib
+import inspect
 import math
+import pkgutil
 import re
 from pathlib import Path
 
@@ -11,6 +14,7 @@ import numpy as np
 import pytest
 
 import mhdsl
+from mhdsl import numerics
 from mhdsl.machine import linking
 from mhdsl.machine.kernels import compile_module
 from mhdsl.machine.loading import Library
@@ -127,3 +131,18 @@ def test_only_the_public_parts_of_numba_and_llvmlite_are_imported():
                     if module.startswith(("numba", "llvmlite")):
                         assert module in public, path
                         assert not any(name.startswith("_") or name == "core" for name in names), path
+
+
+@pytest.mark.parametrize("module", [found.name for found in pkgutil.iter_modules(numerics.__path__)])
+def test_no_kernel_needs_numba_to_run(module):
+    """One that could raise or allocate would make every run of its models import Numba."""
+    module = importlib.import_module(f"mhdsl.numerics.{module}")
+    imports, body = [], ["def main(x):", "    pass"]
+    for name, kernel in inspect.getmembers(module, inspect.isfunction):
+        is_own = kernel.__module__ == module.__name__ and not name.startswith("_")
+        if is_own and set(kernel.__annotations__.values()) == {"float"}:
+            arguments = ", ".join(f"x[{k}]" for k in range(len(kernel.__annotations__) - 1))
+            imports.append(f"from {module.__name__} import {name}")
+            body.append(f"    x[{len(body)}] = {name}({arguments})")
+    source = "\n".join(imports + body)
+    assert not [name for name in compile_module(source, ["main"]).externals if re.match("NRT|numba|Py", name)]

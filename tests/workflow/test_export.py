@@ -11,7 +11,12 @@ from scipy import stats
 
 import mhdsl
 
-DATA = {"y": [0.4, 1.3, 2.2, 0.9, 3.1], "k": [0, 2, 1, 4, 3], "g": ["a", 'b"\n', "a", "c", "c"]}
+DATA = {
+    "y": [0.4, 1.3, 2.2, 0.9, 3.1],
+    "k": [0, 2, 1, 4, 3],
+    "g": ["a", 'b"\n', "a", "c", "c"],
+}
+DATA["at"] = np.arange(41.0)
 MODELS = {
     "groups": """data y[N], g[N] in J  # ends with a backslash \\
         m ~ StudentT(3, 0, 1)
@@ -28,6 +33,10 @@ MODELS = {
         z[1] ~ Bernoulli(0.5)
         z[t] ~ Bernoulli(where(z[t-1], p, 1 - p)) for t in 2:T
         k ~ NegativeBinomial(rate[z + 1], 3 * p) in (0, 6)""",
+    "large matrices": """data at[M]
+        w ~ Gamma(2, 1)
+        K[i, j] = exp(-w * abs(at[i] - at[j])) for i in 1:M, j in 1:M
+        f ~ MvNormal(solve(K @ K, at), K)""",
     "roots": """x ~ Normal(0, 1) via x + x^3 + exp(x)
         w ~ VonMises(x, exp(x))
         v ~ SkewNormal(x, 1, w) positive""",
