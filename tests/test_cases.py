@@ -39,10 +39,14 @@ def build(tmp_path):
     return build
 
 
+def evaluate(expression, draws):
+    code = compile(expression, "<case>", "eval")
+    return np.asarray(eval(code, {n: FUNCTIONS.get(n) or draws[n] for n in code.co_names}), float)
+
+
 def errors_off(fit, expression, expected):
     """How many Monte Carlo errors an expectation is from its exact value."""
-    code = compile(expression, "<case>", "eval")
-    values = np.asarray(eval(code, {n: FUNCTIONS.get(n) or fit[n] for n in code.co_names}), float)
+    values = evaluate(expression, fit)
     ess = float(array_stats.ess(values, method="mean"))
     assert ess >= SMALLEST_ESS
     return abs(values.mean() - expected) / (values.std() / np.sqrt(ess))
@@ -93,6 +97,18 @@ def test_acceptance(case, build):
         probability = build(case).acceptance(move["current"], move["proposed"]).probability
         assert not probability.has(sympy.Float)
         assert abs((probability - sympy.S(move["probability"])).evalf(50)) < 1e-40
+
+
+@having("predict")
+def test_predictions(case, build):
+    fit, count = build(case).sample(seed=1, draws=10_000, progress=False), 4000
+    for request in case["predict"]:
+        new = build(case).predict(fit, request["data"], count, seed=1)
+        for moment, estimate in ("mean", np.mean), ("sd", np.std):
+            for expression, expected in request.get(moment, {}).items():
+                values = evaluate(expression, new)
+                error = values.std() / np.sqrt(array_stats.ess(values[None], method=moment))
+                assert abs(estimate(values) - expected) <= Z_LIMIT * error, expression
 
 
 @having("error")

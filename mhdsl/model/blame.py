@@ -115,9 +115,6 @@ class Blame:
         name, variable = source.name, self.model.variables.get(source.name)
         distribution = "Categorical(p)" if variable and variable.labelled else "Normal(m, s)"
         hint = f"remove those rows, or give it a distribution to be imputed from: `{name} ~ {distribution}`"
-        if source.is_Dummy and name.startswith("fitted_"):
-            name = name.removeprefix("fitted_")
-            hint = "prediction reuses reductions of the fitted rows; put a number in place of this one"
         return DataError(f"`{name}` is needed here, but is missing at {listed}{more}", hint=hint)
 
     def check_requirements(self, distribution: Distribution, rows: Rows) -> None:

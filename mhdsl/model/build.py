@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -29,24 +29,24 @@ from mhdsl.syntax import tree
 
 
 def check_model(
-    source: Source,
-    statements: Sequence[tree.Statement],
-    dataset: Dataset | None,
-    predicting: bool = False,
-    reduction: Callable[[CheckedModel, Expr], Expr] | None = None,
+    source: Source, statements: Sequence[tree.Statement], dataset: Dataset | None, predicting: bool = False
 ) -> CheckedModel:
-    """When `predicting`, missing responses stay observations, and `reduction` may replace each `mean(x)`."""
+    """When `predicting`, missing responses stay observations."""
+    model = elaborate(source, statements, dataset, predicting)
+    audit(model.without_responses() if predicting else model, predicting)
+    return model if predicting else with_implied_bounds(model)
+
+
+def elaborate(
+    source: Source, statements: Sequence[tree.Statement], dataset: Dataset | None, predicting: bool
+) -> CheckedModel:
+    """Names, shapes and supports are settled, but the values of the data are not yet audited."""
     if not any(isinstance(statement, tree.Sampling) for statement in statements):
         span = statements[-1].span if statements else Span(source, 0, 0)
         raise ModelError(
             "the model has no `~` statement", span, "a model is as short as `theta ~ Gamma(3, 2)`"
         )
-    builder = _Builder(source, statements, dataset)
-    builder.scope.reduction = reduction or builder.scope.reduction
-    model = builder.build(predicting)
-    unknown = {site.variable.symbol for site in model.likelihoods if predicting}
-    audit(replace(model, evaluator=model.evaluator.forgetting(unknown)) if unknown else model, predicting)
-    return model if predicting else with_implied_bounds(model)
+    return _Builder(source, statements, dataset).build(predicting)
 
 
 class _Builder:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from sympy import Expr, S, Symbol
@@ -130,6 +130,8 @@ class CheckedModel:
     factors: list[Factor] = field(default_factory=list)
     proposals: list[Proposal] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # Each piece of text with its value, inner ones first, so that a message can quote the model.
+    phrases: list[tuple[Span, Array]] = field(default_factory=list)
 
     @property
     def priors(self) -> list[SampleSite]:
@@ -138,3 +140,8 @@ class CheckedModel:
     @property
     def likelihoods(self) -> list[SampleSite]:
         return [site for site in self.sites if site.observed]
+
+    def without_responses(self) -> CheckedModel:
+        """The observed values, and all that is computed from them, are unknown."""
+        responses = {site.variable.symbol for site in self.likelihoods}
+        return replace(self, evaluator=self.evaluator.forgetting(responses))

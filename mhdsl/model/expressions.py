@@ -145,6 +145,7 @@ class Elaborator:
             raise _too_deep(node.span)
         found = self._array(node, local)
         self._depth -= 1
+        self.scope.model.phrases.append((node.span, found))
         return found
 
     def _array(self, node: tree.Node, local: Locals) -> Array:

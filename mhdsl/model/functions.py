@@ -143,7 +143,7 @@ def _call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
     reduced = _reducer(elaborator, node, local)
     statistic: Callable[[Reduce], Expr] = STATISTICS.get(name, lambda r: r(REDUCTIONS[name], lambda x: x))
     shape, at = reduced
-    return Array(shape, lambda *indices: scope.reduction(scope.model, statistic(at(indices))))
+    return Array(shape, lambda *indices: statistic(at(indices)))
 
 
 def _where(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:

@@ -67,7 +67,7 @@ def apply_operation(elaborator: Elaborator, node: tree.Call, local: Locals) -> A
     for corner in (result.at(*(S.One for _ in result.shape)), result.at(*result.shape)):
         if isinstance(corner, Operation) and corner.outside().is_positive:
             raise ModelError(f"`{name}` takes {corner.domain}", node.span)
-    return result.map(lambda element: scope.reduction(scope.model, element)) if is_summary else result
+    return result
 
 
 def _terms(elaborator: Elaborator, node: tree.Comprehension, local: Locals) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from sympy import Expr, Symbol
@@ -41,7 +41,6 @@ class Scope:
         self.labels = Labels(dataset, self.evaluator)
         self.written: dict[str, tree.Node] = {}  # the right side of each `name = ...`
         self.diagonal: set[str] = set()  # those that are diagonal matrices
-        self.reduction: Callable[[CheckedModel, Expr], Expr] = lambda _, same: same
 
     def declare(self, variable: Variable, varies: bool = False) -> Variable:
         self.variables[variable.name] = variable

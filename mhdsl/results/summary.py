@@ -70,6 +70,10 @@ class Summary(Rows):
                 f"The mean and sd of {listed(angles)} are circular, and the quantiles lie within half a turn "
                 "of that mean."
             )
+        if texts := [
+            s.quantity.name for s in self._sections if s.quantity.role == "observed" and s.quantity.is_text
+        ]:
+            notes.append(f"For {listed(texts)}, the last index is a label, and the mean is its probability.")
         return tuple(notes)
 
     def table(self) -> Table:

@@ -75,7 +75,7 @@ def write_text(path: Path, text: str) -> None:
 def write_csv(
     path: Path, draws: Mapping[Quantity, NDArray[Any]], statistics: Mapping[str, NDArray[Any]] | None = None
 ) -> None:
-    """A row for each draw. Labels occur only inside `name[...]`, so no cell can be read as a formula."""
+    """A row for each draw. No cell can be read as a formula."""
     import pyarrow as pa
     from pyarrow import csv
 
@@ -101,9 +101,18 @@ def _quoted(name: str) -> str:
     return name if name.isidentifier() else '"' + name.replace('"', '""') + '"'
 
 
+def _inert(label: str) -> str:
+    """A spreadsheet would run text that begins as a formula does, quoted or not."""
+    return f"'{label}" if label.lstrip().startswith(("=", "+", "-", "@")) else label
+
+
 def _arrow(column: NDArray[Any]) -> Any:
     import pyarrow as pa
 
+    if column.dtype.kind in "UO":
+        return pa.array(
+            [None if label is None else _inert(str(label)) for label in column.tolist()], pa.string()
+        )
     numbers = np.ascontiguousarray(column, float if column.dtype.kind == "f" else np.int64)
     # `pa.array` would import pandas.
     return pa.Array.from_buffers(

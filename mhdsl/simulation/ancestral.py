@@ -114,11 +114,10 @@ def _fill_events(sampler: Sampler, site: SampleSite, elements: Grid) -> None:
     if elements.size < along_event(sampler, site, rows).size:  # one element of a recurrence
         rows = Grid({index: elements.indices[index] for index in rows.indices}, elements.shape)
     elements = along_event(sampler, site, rows)
-    values = sample_event(sampler, site, rows)
     known = sampler.at(site.element, elements).reshape(rows.size, -1)
     gaps = np.isnan(known)
+    values = sample_event(sampler, site, rows).reshape(known.shape) if gaps.all(-1).any() else known.copy()
     if (partly := np.flatnonzero(gaps.any(-1) & ~gaps.all(-1))).size:
-        values = values.reshape(known.shape)
         values[partly] = completed(sampler, site, rows.take(partly), known[partly])
     _fill(evaluator, site.element, elements, values.reshape(elements.shape))
 

@@ -33,6 +33,10 @@ def _widths(model: CheckedModel) -> Iterator[int]:
                 yield copies * math.prod(map(evaluator.integer, part.shape))
 
 
+def widest(model: CheckedModel) -> int:
+    return max([1, *_widths(model)])
+
+
 def in_blocks(
     function: Callable[[int, dict[Symbol, Floats]], Mapping[Key, Floats]],
     model: CheckedModel,
@@ -42,7 +46,7 @@ def in_blocks(
 ) -> dict[Key, Floats]:
     """Join the results of `function(count, parameters)`, which may hold `copies` of each array."""
     count = len(next(iter(parameters.values()), [0])) if count is None else count
-    stride = max(1, BLOCK // max(1, copies * max(_widths(model))))
+    stride = max(1, BLOCK // max(1, copies * widest(model)))
     joined: dict[Key, Floats] = {}
     for start in range(0, max(count, 1), stride):
         end = min(start + stride, count)

@@ -12,9 +12,9 @@ from mhdsl.errors import ModelError
 from mhdsl.ir.array import Array
 from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Choose, symbols_of
-from mhdsl.ir.operations import Solve
 from mhdsl.model.checked import SampleSite
 from mhdsl.model.distributions import Distribution, JointPart, Named, Truncated
+from mhdsl.simulation.conditional import conditioned
 from mhdsl.simulation.distributions import Floats, Sampler, X, rejection, with_values
 
 SWEEPS = 200  # Metropolis updates of each element, where no exact method applies
@@ -150,19 +150,13 @@ def completed(sampler: Sampler, site: SampleSite, grid: Grid, known: Floats) -> 
     distribution = site.distribution
     if _is_plane(site) and not distribution.shape:  # a new group comes from the population
         return sampler.sample(distribution, along_event(sampler, site, grid))
-    if not (isinstance(distribution, Named) and distribution.name == "MvNormal" and site.structure is None):
+    if site.structure:
         raise ModelError(
             f"only part of `{site.variable.name}` is known, and the rest cannot be drawn given that part",
             site.span,
             "its size must be the same as in the fit",
         )
-    # x + Σ[:, given] Σ[given, given]⁻¹ (known - x) has the conditional distribution.
-    values, given = sampler.sample(distribution, grid), ~np.isnan(known)
-    covariance = sampler.arguments(distribution, grid)[1]
-    block = np.where(given[:, None] & given[..., None], covariance, np.eye(known.shape[-1]))
-    weights = Solve.on_arrays(block, np.where(given, known - values, 0)[..., None])
-    result: Floats = values + (covariance @ weights)[..., 0]
-    return result
+    return conditioned(sampler, distribution, grid, known)
 
 
 def sample_joint(sampler: Sampler, distribution: JointPart, grid: Grid) -> Floats:

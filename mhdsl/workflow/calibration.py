@@ -73,7 +73,7 @@ def _require_calibratable(model: CheckedModel) -> None:
             reason = "the model does not say which rows would be censored"
         elif site.observed and site.variable.role != "data":
             reason = f"`{site.variable.name}` is computed from the data, which cannot be worked back from it"
-        elif responses & generative.ancestors(model, [generative.layout(site)]):
+        elif responses & generative.ancestors(model, [generative.coverage(site)]):
             reason = "the rows of this statement depend on the response"
         if reason:
             raise ModelError(f"calibration cannot simulate this statement: {reason}", site.span)

@@ -49,7 +49,7 @@ def _range(rows: Rows) -> list[Expr]:
     return [rows.condition, *(end for loop in rows.loops for end in loop[1:])]
 
 
-def layout(site: SampleSite) -> Expr:
+def coverage(site: SampleSite) -> Expr:
     """What decides which elements a statement covers."""
     return sympy.Tuple(*site.indices, *_range(site.element_rows))
 
@@ -62,7 +62,7 @@ def bind_inputs(model: BoundModel, data: object) -> Dataset:
         return data or model.dataset or Dataset()
     outline = check_model(model.source, model.statements, None, predicting=True)
     read = ancestors(
-        outline, (part for d in outline.sites for part in (d.distribution.dependencies, layout(d)))
+        outline, (part for d in outline.sites for part in (d.distribution.dependencies, coverage(d)))
     )
     responses = {site.variable.symbol for site in outline.likelihoods}
     censoring = (end for d in outline.likelihoods for c in d.censored for end in (c.condition, *c.interval))

@@ -133,6 +133,16 @@ def test_the_readme(mhdsl, folder):
     assert names["fit"].ok
 
 
+def test_a_labelled_response_is_predicted_as_its_labels(mhdsl, folder):
+    (folder / "sites.mh").write_text("data site[N] in J\np[1:J] ~ Dirichlet(1)\nsite ~ Categorical(p)\n")
+    rows = parsed(mhdsl("predict sites.mh --data d.csv --seed 1 --json --var site --out p.csv").out)[
+        "summary"
+    ]
+    assert rows["site[1,north]"]["mean"] == pytest.approx(1 / 3, abs=5 * (2 / 9 / 1000) ** 0.5)
+    cells = {line.split(",")[2] for line in (folder / "p.csv").read_text().splitlines()[1:]}
+    assert cells == {'"north"', '"south"', '"\'=west"'}
+
+
 def test_prior_predictions(mhdsl):
     row = parsed(mhdsl("predict pooled.mh --data d.csv --seed 1 --json").out)["summary"]["y[1]"]
     assert row["sd"] == pytest.approx(29**0.5, abs=5 * (29 / 2000) ** 0.5)

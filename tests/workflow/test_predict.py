@@ -1,7 +1,9 @@
 """Predictions against conjugate answers, and against the fit's own draws."""
 
 import numpy as np
+import pandas
 import pytest
+import xarray
 from scipy import stats
 
 import mhdsl
@@ -52,9 +54,9 @@ def test_new_rows_and_groups(groups):
     assert np.array_equal(a[:, :2], flat(fit, "a"))
     assert_standard_normal((a[:, 2] - flat(fit, "m")) / flat(fit, "tau"))
     assert np.allclose(new["mu"], a[:, [1, 2, 2]] + b * (x - 4) / np.std(DATA["x"], ddof=1))
-    assert np.allclose(new["centred"], b * (x - [6, 25, 25]) + 4)
+    assert np.allclose(new["centred"], b * (x - [10, 25, 25]) + 20)
     assert np.allclose(new["row"], 3 * b * x)
-    assert np.allclose(new["gap"], a - a[:, :2].mean(1, keepdims=True))
+    assert np.allclose(new["gap"], a - a.mean(1, keepdims=True))
     assert_standard_normal((new["y"] - new["mu"]) / np.hypot(0.5, 0.1))
 
 
@@ -171,3 +173,67 @@ def test_summed_out_classes_and_imputed_predictors():
     assert np.allclose(same.mean(0), [101, 2, 1], atol=0.05)
     new = model.predict(fit, {"x": [0.0]}, seed=1)["y"]
     assert stats.binomtest(int((new > 50).sum()), len(new)).pvalue > RARE
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], [2.5, -1, 10], ["low", "=1+1", 'a, "b"']])
+def test_a_labelled_response_is_predicted_as_its_labels(labels, tmp_path):
+    y = [labels[k] for k in (0, 1, 1, 2, 2, 2, 2)]
+    model, fit = sampled("data y[N] in K\nw[1:K] ~ Dirichlet(1)\ny ~ Categorical(w)", {"y": y})
+    fit.save(tmp_path / "fit.nc")
+    new = model.predict(mhdsl.load_fit(tmp_path / "fit.nc"), {"N": 2}, draws=2000, seed=1)
+    new.save(tmp_path / "new.csv")
+    saved = pandas.read_csv(tmp_path / "new.csv")["y[1]"]
+    for label, probability in zip(labels, [0.2, 0.3, 0.5], strict=True):
+        count = int(np.sum(new["y"][:, 0] == label))
+        assert stats.binomtest(count, 2000, probability).pvalue > RARE
+        assert np.sum(saved == {"=1+1": "'=1+1"}.get(label, label)) == count
+        if isinstance(label, str):
+            assert new.summary()[f"y[1,{label}]"]["mean"] == count / 2000
+    if not isinstance(labels[0], str):
+        assert new.summary()["y[1]"]["mean"] == pytest.approx(new["y"][:, 0].mean())
+        with xarray.open_datatree(tmp_path / "fit.nc", engine="h5netcdf") as tree:
+            assert tree.observed_data["y"].values.tolist() == y
+            assert set(np.unique(tree.posterior_predictive["y"])) == set(labels)
+
+
+def test_a_response_that_cannot_be_simulated_is_left_out_with_what_reads_it():
+    text = """data y[N], w[N], v[N], x[N]
+    b ~ Normal(0, 1)
+    w ~ LogDensity(-(w - b)^2)
+    v ~ Normal(w, 1)
+    y ~ Normal(b * x, 1)
+    residual = w - b"""
+    model, fit = sampled(text, dict.fromkeys("ywvx", (1, 2)))
+    new = model.predict(fit, {"x": [3]})
+    assert list(new) == ["y"]
+    assert [note.partition(":")[0] for note in new.notes] == ["`w` is left out", "`v` is left out"]
+    assert list(model.predict(fit)) == ["v", "y", "residual"]
+
+
+def test_draws_with_an_invalid_argument_are_counted():
+    model, fit = sampled("data y[N], x[N]\nb ~ Normal(0, 1)\ny ~ Normal(0, 9 + b * x)", {"y": [1], "x": [0]})
+    new = model.predict(fit, {"x": [9]}, draws=2000)
+    assert new.notes == [f"`y` is missing in {np.sum(fit['b'] <= -1)} draws, which have an invalid argument."]
+
+
+@pytest.mark.parametrize("stated", ["", ' = ["placebo", "drug"]'])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_reference_level_in_any_order_of_declarations(stated, step):
+    declarations = ", ".join(["y[N]", "study[N] in S", f"arm[N] in T{stated}"][::step])
+    text = f"""data {declarations}
+    d["placebo"] = 0
+    d[k] ~ Normal(3, 1) for k in 1:T if k != "placebo"
+    m[1:S] ~ Normal(0, 1)
+    effect = d[arm]
+    y ~ Normal(m[study] + effect, 1)"""
+    assert "placebo" in str(mhdsl.parse(text).derive())
+    effect = mhdsl.parse(text).predict(data={"study": ["a", "a"], "arm": ["drug", "placebo"]}, seed=1)[
+        "effect"
+    ]
+    assert_standard_normal(effect[:, 0] - 3)
+    assert not effect[:, 1].any()
+
+
+def test_predicted_angles_get_circular_statistics():
+    new = mhdsl.parse("data y[N]\nm ~ VonMises(3.1, 50)\ny ~ VonMises(m, 20)").predict(data={"N": 1}, seed=1)
+    assert new.summary()["y[1]"]["sd"] == pytest.approx(stats.circstd(new["y"]))
