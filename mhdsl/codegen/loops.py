@@ -172,7 +172,7 @@ class LoopWriter:
         for symbol, read in reads.items():
             source = memory.adjoint(read, loops) if symbol.name == "seed" else memory.value(read, loops)
             steady = _is_steady(read, loops, frozenset() if is_total else recurring)
-            (before if steady else within).append(f"{symbol} = {source}")
+            (before if steady else within).append(f"{symbol.name} = {source}")
         cost = self.printer.cost
         within += self._assignments(assignments)
         for number, store in enumerate(stores):

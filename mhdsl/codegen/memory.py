@@ -130,5 +130,7 @@ class Memory:
 def integer_text(linear: Expr) -> str:
     constant, terms = linear.as_coeff_Add()
     pairs = sorted((symbol.name, factor) for symbol, factor in terms.as_coefficients_dict().items() if factor)
-    parts = [str(constant)] * bool(constant or not pairs) + [n if c == 1 else f"{c} * {n}" for n, c in pairs]
+    parts = [name if factor == 1 else f"{int(factor)} * {name}" for name, factor in pairs]
+    if constant or not pairs:
+        parts.insert(0, str(int(constant)))
     return " + ".join(parts).replace("+ -", "- ")

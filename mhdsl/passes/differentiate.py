@@ -125,7 +125,7 @@ class Tape:
 
     def _partials(self, node: Expr) -> Iterator[tuple[Symbol, Expr]]:
         for term in Add.make_args(node):
-            for argument in sorted(symbols_of(term) & self._moving, key=str):
+            for argument in sorted(symbols_of(term) & self._moving, key=lambda symbol: symbol.name):
                 partial = derivative(term, argument)
                 if partial != 0:
                     yield argument, partial
