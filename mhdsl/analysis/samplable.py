@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mhdsl.analysis.reach import require_reach
 from mhdsl.errors import DataError, Error
 from mhdsl.model.propriety import require_posterior
 from mhdsl.passes.coordinates import Coordinates
@@ -13,10 +14,7 @@ def require_samplable(joint: Joint) -> None:
     require_posterior(model)
     if model.dataset is not None and not (joint.summed or Coordinates(joint).size):
         raise DataError("with this data the parameters have no elements, so there is nothing to sample")
-    if model.proposals:
-        from mhdsl.derivation.reach import require_reach
-
-        require_reach(model)
+    require_reach(model)
 
 
 def is_samplable(joint: Joint) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import sympy
 from sympy import Add, Expr, oo
 
+from mhdsl.derivation.headings import heading
 from mhdsl.derivation.layout import Phrase, Section, listed, say
 from mhdsl.derivation.nodes import Prime
 from mhdsl.derivation.phrases import interval, over_rows
@@ -51,10 +52,8 @@ def add_density(section: Section, worked: Worked, sites: list[SampleSite], terms
     site = sites[0]
     subjects = [site.subject.operand()] if site.distribution.shape else [each.element for each in sites]
     _add_left_side(section, site, subjects)
-    kernel, normaliser = (
-        Add(*(term.body for term in terms if term.kind == "density")),
-        site.distribution.log_normaliser,
-    )
+    kernel = Add(*(term.body for term in terms if term.kind == "density"))
+    normaliser = site.distribution.log_normaliser
     left = head(worked, subjects, kernel + normaliser)
     # Within its support, a variable has a sign that its symbol may not declare.
     signed = (d.variable.symbol for d in sites if d.support[0].is_nonnegative and not d.observed)
@@ -88,9 +87,8 @@ def _add_left_side(section: Section, site: SampleSite, subjects: list[Expr]) -> 
         section.add("left side", "g = {},  |∂g/∂{}| = {}", tidy(distribution.mapped(x)), x, slope)
     elif isinstance(distribution, JointPart):
         actual = dict(zip(distribution.variables, distribution.elements, strict=True))
-        section.add(
-            "left side", "g = ({})", listed(tidy(e.xreplace(actual)) for e in distribution.expressions)
-        )
+        sides = (tidy(expression.xreplace(actual)) for expression in distribution.expressions)
+        section.add("left side", "g = ({})", listed(sides))
         determinant = exponential(neat(distribution.change.log_determinant.xreplace(actual)))
         section.add("determinant", "|det ∂g/∂({})| = {}", listed(subjects), determinant)
 
@@ -101,14 +99,12 @@ def _add_constraint(section: Section, site: SampleSite) -> None:
         section.add("normaliser", "the constraint multiplies the density by {}", factor)
     if site.drops_constant:
         section.tell("normaliser", "a constant factor has no closed form, and is dropped")
-    distributions = site.distribution.nested()
-    if not site.structure and any(
-        isinstance(distribution, Truncated) and distribution.restricted for distribution in distributions
-    ):
+    truncations = (part for part in site.distribution.nested() if isinstance(part, Truncated))
+    if not site.structure and any(truncation.restricted for truncation in truncations):
         section.tell("normaliser", "left out, since the statement says `restricted`")
 
 
-def add_proposal(section: Section, worked: Worked, proposal: Proposal) -> None:
+def proposal_section(worked: Worked, proposal: Proposal) -> Section:
     distribution, symbol = proposal.distribution, proposal.variable.symbol
     here = Element(symbol, *proposal.indices)
     there = sympy.Dummy(**here.assumptions0)
@@ -125,8 +121,10 @@ def add_proposal(section: Section, worked: Worked, proposal: Proposal) -> None:
         ratio = min(ratio, neat(sympy.expand_mul(ratio.xreplace(squares))), key=size_of)
     prime = Prime(here)
     density, hastings = (exponential(logs.xreplace({there: prime})) for logs in (forward, ratio))
-    section.aside = interval(*distribution.support, distribution.discrete)
+    support = interval(*distribution.support, distribution.discrete)
+    section = Section(f"propose {heading(proposal.span)}", aside=support)
     section.add("density", "q({} | {}) = {}", prime, here, density)
     section.add("Hastings", "q({} | {}) / q({} | {}) = {}", here, prime, prime, here, hastings)
     if symbols_of(sympy.Tuple(*distribution.support)) & (moved | {symbol}):
         section.tell("", "or 0 if the reverse move is outside the proposal's support, which rejects the move")
+    return section

@@ -41,6 +41,7 @@ _LONGEST_CHAIN = 4  # of elements that wait for each other on Python's stack
 _SHALLOW = 12
 
 Place = tuple[Symbol, tuple[int, ...]]  # an element of an array, indexed from 1
+Point = dict[Place, Expr]
 Row = Mapping[Symbol, Expr]  # the values of loop indices
 
 
@@ -97,7 +98,7 @@ class Exact:
                 self.coordinates[place] = coordinate_symbol(place_name(place), block.integer)
         self._elements = dict(self.coordinates)
 
-    def know(self, values: Mapping[Place, Expr]) -> None:
+    def know(self, values: Point) -> None:
         self._elements.update(values)
 
     def each_row(self, terms: Sequence[Term]) -> list[Expr]:

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from sympy import Expr, S, Symbol
 
@@ -19,6 +19,9 @@ from mhdsl.ir.indexed import parts_of, size_of, symbols_of
 
 WIDTH, MARGIN = 110, 16
 LONGEST_FORMULA = 6000  # nodes
+_DEPTHS = {"(": 1, ")": -1, "[": 1, "]": -1, "{": 3, "}": -3}  # braces hold the range of a sum
+
+Json: TypeAlias = "str | Sequence[Json] | Mapping[str, Json]"
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Phrase:
     """Fixed signs and words, with a `{}` for each item: an expression, a phrase, or anyone's text."""
 
     template: str
-    items: tuple[Any, ...] = ()
+    items: tuple[Expr | Phrase | str, ...] = ()
 
     def expressions(self) -> Iterator[Expr]:
         for item in self.items:
@@ -34,11 +37,11 @@ class Phrase:
                 yield from item.expressions() if isinstance(item, Phrase) else [S(item)]
 
 
-def say(template: str, *items: Any) -> Phrase:
+def say(template: str, *items: Expr | Phrase | str) -> Phrase:
     return Phrase(template, items)
 
 
-def listed(items: Iterable[Any], separator: str = ", ", most: int | None = None) -> Phrase:
+def listed(items: Iterable[Expr | Phrase | str], separator: str = ", ", most: int | None = None) -> Phrase:
     """Past the most items, an ellipsis."""
     remaining = iter(items)
     found = tuple(itertools.islice(remaining, most))
@@ -56,17 +59,22 @@ class Line(NamedTuple):
 class Section:
     heading: str  # in plain text. Without one, the labels stand at the margin
     lines: list[Line] = field(default_factory=list)
-    aside: Phrase | None = None  # beside the heading
+    aside: Phrase | str = ""  # beside the heading
     title: str = ""  # for formats in which every section needs a heading
 
-    def add(self, label: str, template: str, *items: Any) -> None:
+    @property
+    def name(self) -> str:
+        return self.heading or self.title
+
+    def add(self, label: str, template: str, *items: Expr | Phrase | str) -> None:
         self.lines.append(Line(label, Phrase(template, items)))
 
-    def tell(self, label: str, sentence: str) -> None:
-        self.lines.append(Line(label, sentence))
+    def tell(self, label: str, *contents: Phrase | str) -> None:
+        """Lines that share one label."""
+        self.lines += [Line("" if k else label, content) for k, content in enumerate(contents)]
 
 
-def _written(item: Any, printer: Printer, before: str = "") -> str:
+def _written(item: Expr | Phrase | str, printer: Printer, before: str = "") -> str:
     if isinstance(item, str):
         return printer.notation.words(item)
     if isinstance(item, Phrase):
@@ -110,20 +118,13 @@ def _filled(latex: str) -> list[str]:
 def _wrapped(text: str, width: int, hang: int) -> Iterator[str]:
     """Lines of text, broken late, outside brackets and before a sign, as far as those go together."""
     text = text.replace(BREAK, " ")
-    depths = list(
-        itertools.accumulate((c in "([") - (c in ")]") + 3 * ((c == "{") - (c == "}")) for c in text)
-    )
+    depths = list(itertools.accumulate(_DEPTHS.get(character, 0) for character in text))
 
     def merit(at: int) -> float:
-        sign = text[at + 1 : at + 3]
-        kind = (
-            5
-            if sign in ("+ ", "- ") or text.startswith("   ", at)
-            else 3.5
-            if sign in ("/ ", "= ") or text[at - 1] == ","
-            else 0
-        )
-        return kind - 2 * depths[at] + 5 * at / width
+        lateness = 5 * at / width - 2 * depths[at]
+        if text.startswith((" + ", " - ", "   "), at):
+            return lateness + 5
+        return lateness + 3.5 if text.startswith((" / ", " = "), at) or text[at - 1] == "," else lateness
 
     start, indent = 0, 0
     while len(text) - start > width - indent:
@@ -135,10 +136,49 @@ def _wrapped(text: str, width: int, hang: int) -> Iterator[str]:
     yield " " * indent + text[start:]
 
 
+class _Set(NamedTuple):
+    """A section with its aside and the content of each line written out."""
+
+    section: Section
+    aside: str
+    contents: list[str]
+
+
+def _text_lines(section: Section, aside: str, contents: list[str]) -> Iterator[str]:
+    if section.heading:
+        yield from _wrapped(f"{section.heading:<34}    {aside.strip()}".rstrip(), WIDTH, 6)
+    margin = MARGIN if any(line.label for line in section.lines) else 2
+    for (label, original), content in zip(section.lines, contents, strict=True):
+        if isinstance(original, str):
+            first, *rest = textwrap.wrap(content, WIDTH - margin) or [""]
+        else:
+            first, *rest = _wrapped(content, WIDTH - margin, 6)
+        start = f"  {label}" if section.heading and label else label
+        yield from (f"{start:<{margin - 1}} {first}", *(" " * margin + line for line in rest))
+
+
+def _latex_rows(part: _Set, labelled: str, bare: str) -> list[str]:
+    """The templates are for rows with a label and without one."""
+    words, rows = Latex().words, [bare.format(part.aside)] if part.aside else []
+    for (label, original), content in zip(part.section.lines, part.contents, strict=True):
+        is_sentence = isinstance(original, str)
+        first, *rest = map(words, textwrap.wrap(content, 80) or [""]) if is_sentence else _filled(content)
+        is_labelled = label not in ("", part.section.title.lower())
+        rows.append(labelled.format(words(label), first) if is_labelled else bare.format(first))
+        rows += map(bare.format, rest)
+    return rows
+
+
+def _json_lines(text: _Set, latex: _Set) -> Iterator[Json]:
+    for line, plain, typeset in zip(text.section.lines, text.contents, latex.contents, strict=True):
+        typeset = Latex().words(plain) if isinstance(line.content, str) else typeset.replace(BREAK, " ")
+        yield {"label": line.label, "text": plain.replace(BREAK, " "), "latex": typeset}
+
+
 class Document:
     """Subclasses give the sections, and the shape of each name that is taken."""
 
-    def _sections(self) -> list[Section]:
+    def _sections(self) -> Iterable[Section]:
         raise NotImplementedError
 
     def _shapes(self) -> Mapping[str, Sequence[Expr]]:
@@ -146,113 +186,70 @@ class Document:
 
     @cached_property
     def _content(self) -> list[Section]:
-        return self._sections()
+        return [section for section in self._sections() if section.lines]
 
-    def _set(self, notation: Text) -> list[tuple[Section, str, list[str]]]:
-        """Each section with its aside and its lines written out, and then the glossary."""
+    def _set(self, notation: Text) -> list[_Set]:
+        """Each section, and then a glossary of the notation that they used."""
         printer = Printer(notation, self._shapes())
 
-        def written(content: Phrase | str | None) -> str:
-            if not isinstance(content, Phrase):
-                return content or ""
+        def written(content: Phrase | str) -> str:
+            if isinstance(content, str):
+                return content
             with printer.naming(_free_indices(content)):
                 return _written(content, printer)
 
-        def section(part: Section) -> tuple[Section, str, list[str]]:
-            return (
-                part,
-                written(part.aside).replace(BREAK, " "),
-                [written(line.content) for line in part.lines],
-            )
+        def set_out(section: Section) -> _Set:
+            aside = written(section.aside).replace(BREAK, " ")
+            return _Set(section, aside, [written(line.content) for line in section.lines])
 
-        found = [section(part) for part in self._content]
-        glossary = Section("Notation")
+        found, glossary = list(map(set_out, self._content)), Section("Notation")
         for name in printer.used:
-            sign = say(name) if name in ("[…]", "∂₁") else named(name)
-            glossary.add("", "{}  {}", sign, GLOSSARY[name])
-        return found + ([section(glossary)] if glossary.lines else [])
+            glossary.add("", "{}  {}", say(name) if name in ("[…]", "∂₁") else named(name), GLOSSARY[name])
+        return [*found, set_out(glossary)] if glossary.lines else found
 
     @cached_property
-    def _as_text(self) -> list[tuple[Section, str, list[str]]]:
+    def _as_text(self) -> list[_Set]:
         return self._set(Text())
 
     @cached_property
-    def _as_latex(self) -> list[tuple[Section, str, list[str]]]:
+    def _as_latex(self) -> list[_Set]:
         return self._set(Latex())
 
-    def __str__(self) -> str:
-        out: list[str] = []
-        joined = False  # one-line results stand together
-        for section, aside, contents in self._as_text:
-            brief = not section.heading and len(contents) == 1
-            out += [""] * (bool(out) and not (joined and brief))
-            joined = brief
-            if section.heading:
-                out += _wrapped(f"{section.heading:<34}    {aside.strip()}".rstrip(), WIDTH, 6)
-            margin = MARGIN if any(line.label for line in section.lines) else 2
-            for (label, original), content in zip(section.lines, contents, strict=True):
-                start = ("  " * bool(section.heading) + label).rstrip().ljust(margin - 1) + " "
-                if isinstance(original, str):
-                    first, *rest = textwrap.wrap(content, WIDTH - margin) or [""]
-                else:
-                    first, *rest = _wrapped(content, WIDTH - margin, 6)
-                out += [start + first, *(" " * margin + line for line in rest)]
-        return "\n".join(out)
-
     def __repr__(self) -> str:
-        return str(self)
-
-    def _latex_rows(self) -> Iterator[tuple[str, list[tuple[str, str]]]]:
-        """Each heading, with the label and the mathematics of each row that is set under it."""
-        write = Latex()
-        for section, aside, contents in self._as_latex:
-            rows = [("", aside)] if aside else []
-            for (label, original), content in zip(section.lines, contents, strict=True):
-                if isinstance(original, str):
-                    first, *rest = map(write.words, textwrap.wrap(content, 80) or [""])
-                else:
-                    first, *rest = _filled(content)
-                label = "" if label == section.title.lower() else label
-                rows += [(write.words(label), first), *(("", row) for row in rest)]
-            yield section.heading or section.title, rows
+        lines: list[str] = []
+        follows_brief = False  # one-line results stand together
+        for part in self._as_text:
+            is_brief = not part.section.heading and len(part.contents) == 1
+            if lines and not (follows_brief and is_brief):
+                lines.append("")
+            lines += _text_lines(*part)
+            follows_brief = is_brief
+        return "\n".join(lines)
 
     def latex_blocks(self) -> list[tuple[str, list[str]]]:
         """Headings in plain text, each with its lines of display mathematics."""
-        return [
-            (heading, [f"{label} \\qquad {row}" if label else row for label, row in rows])
-            for heading, rows in self._latex_rows()
-        ]
+        return [(part.section.name, _latex_rows(part, r"{} \qquad {}", "{}")) for part in self._as_latex]
 
     def _aligned(self) -> Iterator[str]:
-        for heading, rows in self._latex_rows():
-            top = [f"& {Latex().words(line)}" for line in textwrap.wrap(heading, 90)]
-            labels = (f"\\quad {label} \\quad " if label else "\\qquad " for label, _ in rows)
-            yield " \\\\\n".join(
-                [*top, *(f"& {label}{row}" for label, (_, row) in zip(labels, rows, strict=True))]
-            )
+        for part in self._as_latex:
+            heading = map(Latex().words, textwrap.wrap(part.section.name, 90))
+            rows = _latex_rows(part, r"\quad {} \quad {}", r"\qquad {}")
+            yield " \\\\\n".join(f"& {row}" for row in (*heading, *rows))
 
     def latex(self) -> str:
         """One `align*` for each section. It needs only amsmath."""
         return "\n".join(f"\\begin{{align*}}\n{body}\n\\end{{align*}}" for body in self._aligned())
 
     def _repr_latex_(self) -> str:
-        return "\n\n".join(
-            f"$\\displaystyle \\begin{{aligned}}\n{body}\n\\end{{aligned}}$" for body in self._aligned()
-        )
+        blocks = (f"\\begin{{aligned}}\n{body}\n\\end{{aligned}}" for body in self._aligned())
+        return "\n\n".join(f"$\\displaystyle {block}$" for block in blocks)
 
-    def json(self) -> dict[str, Any]:
+    def _json_sections(self) -> list[dict[str, Json]]:
+        return [
+            {"heading": text.section.name, "aside": text.aside, "lines": list(_json_lines(text, latex))}
+            for text, latex in zip(self._as_text, self._as_latex, strict=True)
+        ]
+
+    def json(self) -> dict[str, Json]:
         """Every line in text and in LaTeX."""
-        sections = []
-        for (section, aside, texts), (_, _, formulas) in zip(self._as_text, self._as_latex, strict=True):
-            lines = [
-                {
-                    "label": line.label,
-                    "text": text.replace(BREAK, " "),
-                    "latex": Latex().words(text)
-                    if isinstance(line.content, str)
-                    else latex.replace(BREAK, " "),
-                }
-                for line, text, latex in zip(section.lines, texts, formulas, strict=True)
-            ]
-            sections.append({"heading": section.heading or section.title, "aside": aside, "lines": lines})
-        return {"sections": sections}
+        return {"sections": self._json_sections()}

@@ -26,9 +26,9 @@ def _rank(factor: Expr) -> tuple[int, int]:
     """Numbers, sizes, variables, brackets and functions, and last whatever takes in the factor after it."""
     base = factor.base if factor.is_Pow else factor
     if isinstance(factor, Reduction) or antilog(factor) is not None:
-        return 7 + isinstance(factor, Reduction), 0
+        return 8 if isinstance(factor, Reduction) else 7, 0
     if all(symbol.is_integer and not is_index(symbol) for symbol in symbols_of(factor)):
-        return int(not base.is_number), 0
+        return 0 if base.is_number else 1, 0
     if base.is_Symbol or isinstance(base, Element | Prime):
         return 6 if isinstance((base.args or [base])[0], Slope) else 2, len(symbols_of(base))
     return 3 if base.is_Add else 4, 0
@@ -37,11 +37,8 @@ def _rank(factor: Expr) -> tuple[int, int]:
 def in_order(terms: Sequence[Expr]) -> list[Expr]:
     """Short terms first and numbers last, but for `1 + f(x)`; and a positive term in front."""
     ordered = sorted(terms, key=lambda term: (term.is_number, size_of(term.as_coeff_Mul()[1])))
-    if (
-        len(ordered) == 2
-        and ordered[1] == 1
-        and not (ordered[0].is_Symbol or isinstance(ordered[0], Element) or ordered[0].is_integer)
-    ):
+    is_plain = ordered[0].is_Symbol or isinstance(ordered[0], Element) or ordered[0].is_integer
+    if ordered[1:] == [1] and not is_plain:
         ordered.reverse()
     first = next((k for k, term in enumerate(ordered) if not is_negative(term)), 0)
     if not ordered[first].is_number or ordered[first].is_Atom or ordered[0].is_number:
@@ -65,10 +62,10 @@ def as_fraction(product: Expr) -> tuple[str, list[Expr], list[Expr], Expr | None
     top, bottom = abs(coefficient), S.One
     if top.is_Rational and not (_is_decimal(top) and (top.q > 10**4 or (top.p > 1 and top.q % 10 == 0))):
         top, bottom = S(top.p), S(top.q)
-    above, below = [top] * (top != 1) + above, [bottom] * (bottom != 1) + below
+    above, below = ([factor for factor in side if factor != 1] for side in ([top, *above], [bottom, *below]))
     trails = above and (isinstance(above[-1], Reduction) or (antilog(above[-1]) is not None and not inverted))
     last = above.pop() if below and trails else None
-    return "-" * is_negative(coefficient), above, below, last
+    return "-" if is_negative(coefficient) else "", above, below, last
 
 
 def _is_decimal(number: Expr) -> bool:
@@ -91,10 +88,8 @@ def numeral(number: Expr, write: Text) -> str:
         return write.fraction(str(number.p), str(number.q))
     mantissa, _, exponent = text.partition("e")  # the exponent may be more than a Decimal can hold
     value = Decimal(mantissa)
-    digits, power = (
-        "".join(map(str, value.as_tuple().digits)).rstrip("0"),
-        value.adjusted() + int(exponent or 0),
-    )
+    digits = "".join(map(str, value.as_tuple().digits)).rstrip("0")
+    power = value.adjusted() + int(exponent or 0)
     if -5 < power < len(digits) + 5 or not value:
         return re.sub(r"(\.\d*[1-9])0+$|\.0*$", r"\1", f"{Decimal(text):f}")
     return write.scientific(f"{digits[0]}.{digits[1:]}".rstrip("."), power)

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import sympy
-from sympy import Add, Expr, S, Symbol
+from sympy import Add, Expr, Symbol
 
-from mhdsl.derivation.layout import Document, Section, listed, say
+from mhdsl.derivation.layout import Document, Json, Line, Section, listed, say
 from mhdsl.derivation.nodes import Holds, Signed
-from mhdsl.derivation.phrases import equation, qualified
+from mhdsl.derivation.phrases import definition, qualified
 from mhdsl.derivation.sampled import morph_section, recentred_section
 from mhdsl.derivation.statements import Statements
 from mhdsl.derivation.tidy import collected, tidy
 from mhdsl.derivation.worked import Worked
 from mhdsl.derivation.written import WrittenOut
 from mhdsl.ir.indexed import size_of
-from mhdsl.passes.joint import Joint
+from mhdsl.model.checked import CheckedModel, Variable
+from mhdsl.passes.joint import Joint, Summed
 from mhdsl.passes.recentre import Recentring, jacobian_term
 from mhdsl.sampling.morph import Morph
 
@@ -63,12 +65,10 @@ class Derivation(Document):
 
     @cached_property
     def _written(self) -> WrittenOut:
-        printed, recentring = self._stages.joint, self._recentring
-        jacobians = [term for term in printed.terms if term.kind == "jacobian"]
-        jacobians += [jacobian_term(fitted.prior) for fitted in recentring]
-        return WrittenOut(
-            self._stages.marginalised if recentring else printed, jacobians, recentring, self._morph
-        )
+        jacobians = [term for term in self._stages.joint.terms if term.kind == "jacobian"]
+        jacobians += [jacobian_term(fitted.prior) for fitted in self._recentring]
+        sampled = self._stages.marginalised if self._recentring else self._stages.joint
+        return WrittenOut(sampled, jacobians, self._recentring, self._morph)
 
     @property
     def coordinates(self) -> tuple[Symbol, ...]:
@@ -90,116 +90,83 @@ class Derivation(Document):
         """The derivative of `log_density` in each coordinate, and 0 for a whole number."""
         return self._written.gradient
 
-    def json(self) -> dict[str, Any]:
-        page = super().json()
-        for key, label in (("log_density", "log density"), ("gradient", "gradient")):
-            section = next(s for s in page["sections"] if s["lines"] and s["lines"][0]["label"] == label)
-            page[key] = section["lines"]
-        blocks = self._worked.joint.blocks
-        page["coordinates"] = list(dict.fromkeys(block.coordinate.name for block in blocks))
-        return page
+    def json(self) -> dict[str, Json]:
+        lines = {section["heading"]: section["lines"] for section in self._json_sections()}
+        coordinates = list(dict.fromkeys(block.coordinate.name for block in self._worked.joint.blocks))
+        results: dict[str, Json] = {"log_density": lines["Log density"], "gradient": lines["Gradient"]}
+        return super().json() | results | {"coordinates": coordinates}
 
     def _shapes(self) -> Mapping[str, Sequence[Expr]]:
         return {array.name: shape for array, shape in self._worked.shapes.items()}
 
-    def _sections(self) -> list[Section]:
-        sections = [
-            self._data(),
-            *Statements(self._stages.reparameterised, self._worked).sections(),
-            *self._summed_out(),
-            self._log_density(),
-            self._gradient(),
-            self._sentences("How the data is collapsed", self._collapses() if self._collapses else ()),
-            *self._sampled(),
-        ]
-        return [section for section in sections if section.lines]
-
-    @staticmethod
-    def _sentences(heading: str, sentences: Iterable[str]) -> Section:
-        section = Section(heading)
-        for sentence in sentences:
-            section.tell("", sentence)
-        return section
-
-    def _data(self) -> Section:
-        model, section = self._worked.joint.model, Section("Data")
-        declared = [variable for variable in model.variables.values() if variable.role in ("data", "size")]
-        arrays = (
-            f"{v.name}[{', '.join(map(str, v.shape))}]" + f" in {v.labelled}" * bool(v.labelled)
-            for v in declared
-            if v.shape
-        )
-        if shapes := ", ".join(arrays):
-            section.tell("", shapes)
-        scalars = [v.symbol for v in declared if not v.shape]
-        if scalars and model.dataset is None:
-            section.add("", "{}: not given, so left symbolic", listed(scalars))
-        elif scalars:
-            values = (sympy.Float(float(model.evaluator.values[symbol])) for symbol in scalars)
-            section.add("", "{}", listed(map(say, ["{} = {}"] * len(scalars), scalars, values)))
-        for size, labels in model.dataset.labels.items() if model.dataset else ():
-            if labels != tuple(range(1, len(labels) + 1)):
-                shown = ", ".join(f"{k} is {label}" for k, label in enumerate(labels[:MOST_LABELS], 1))
-                section.tell("", f"Along {size}, {shown}" + (", ..." if labels[MOST_LABELS:] else "."))
-        for note in model.notes:
-            if "normaliser" not in note:  # those are shown with their statements
-                section.tell("", note)
-        return section
-
-    def _summed_out(self) -> Iterator[Section]:
-        for summed in self._worked.joint.summed:
-            unknown = summed.sites[0].variable.symbol
-            section = Section(f"{unknown.name} is summed out")
-            value = say("state 1 is the value {}", summed.low)
-            section.aside = value if summed.low != 1 else None
-            labels = iter(
-                ("each state", "each move", "forward") if summed.pair is not None else ("each state",)
-            )
-            previous = None
-            for step in self._worked.tables[unknown]:
-                section.add(
-                    next(labels) if step.array != previous else "",
-                    "{}",
-                    equation(step.left, step.body, step.rows),
-                )
-                previous = step.array
-            yield section
-
-    def _log_density(self) -> Section:
-        worked, section = self._worked, Section("", title="Log density")
-        totals = worked.totals or [S.Zero]
-        if sum(map(size_of, totals)) <= ONE_LINE:
-            totals = [collected(tidy(Add(*totals)), worked.varying)]
-        single = len(totals) == len(worked.slopes) == 1 and not worked.slopes[0].indices
-        section.add("log density", "{}" if single else "ℓ = {}", totals[0])
-        for total in totals[1:]:
-            section.add("", "    {}", Signed(total))
-        for k, step in enumerate(worked.parts):
-            section.add("" if k else "  where", "{}", equation(step.left, step.body, step.rows))
-        for k, (condition, rows) in enumerate(worked.walls):
-            section.add("" if k else "  provided", "{}", qualified(Holds(condition), rows))
-        if worked.walls:
-            section.add("", "and -∞ elsewhere")
-        return section
-
-    def _gradient(self) -> Section:
-        section = Section("", title="Gradient")
-        slopes = [
-            step for step in self._worked.slopes if step.body != 0 or step.rows.loops or not step.indices
-        ]
-        if len(slopes) == 1 and not slopes[0].indices:
-            section.add("gradient", "{}", slopes[0].body)
-        elif not slopes:
-            section.tell("gradient", "none: no coordinate is continuous")
-        else:
-            for k, step in enumerate(slopes):
-                section.add("" if k else "gradient", "{} = {}", step.left, step.body)
-        return section
-
-    def _sampled(self) -> Iterator[Section]:
-        location, scale = map(self._worked.unused, "ms")
-        for fitted in self._recentring:
-            yield recentred_section(fitted, location, scale)
+    def _sections(self) -> Iterator[Section]:
+        worked = self._worked
+        yield _data(worked.joint.model)
+        yield from Statements(self._stages.reparameterised, worked).sections()
+        yield from (_summed_out(worked, summed) for summed in worked.joint.summed)
+        yield _log_density(worked)
+        yield _gradient(worked)
+        collapses = self._collapses() if self._collapses else ()
+        yield Section("How the data is collapsed", [Line("", sentence) for sentence in collapses])
+        yield from (recentred_section(fitted, *map(worked.unused, "ms")) for fitted in self._recentring)
         if self._morph is not None:
             yield morph_section(self._morph)
-        yield self._sentences("Sampler", self._notes)
+        yield Section("Sampler", [Line("", note) for note in self._notes])
+
+
+def _data(model: CheckedModel) -> Section:
+    def declaration(array: Variable) -> str:
+        shaped = f"{array.name}[{', '.join(map(str, array.shape))}]"
+        return f"{shaped} in {array.labelled}" if array.labelled else shaped
+
+    section = Section("Data")
+    declared = [variable for variable in model.variables.values() if variable.role in ("data", "size")]
+    if arrays := [declaration(variable) for variable in declared if variable.shape]:
+        section.tell("", ", ".join(arrays))
+    scalars = [variable.symbol for variable in declared if not variable.shape]
+    if scalars and model.dataset is None:
+        section.add("", "{}: not given, so left symbolic", listed(scalars))
+    elif scalars:
+        values = model.evaluator.values
+        section.tell("", listed(say("{} = {}", name, sympy.Float(float(values[name]))) for name in scalars))
+    for size, labels in model.dataset.labels.items() if model.dataset else ():
+        if labels != tuple(range(1, len(labels) + 1)):
+            shown = ", ".join(f"{k} is {label}" for k, label in enumerate(labels[:MOST_LABELS], 1))
+            section.tell("", f"Along {size}, {shown}" + (", ..." if labels[MOST_LABELS:] else "."))
+    section.tell("", *(note for note in model.notes if "normaliser" not in note))  # statements show those
+    return section
+
+
+def _summed_out(worked: Worked, summed: Summed) -> Section:
+    unknown = summed.sites[0].variable.symbol
+    aside = "" if summed.low == 1 else say("state 1 is the value {}", summed.low)
+    section = Section(f"{unknown.name} is summed out", aside=aside)
+    tables = itertools.groupby(worked.tables[unknown], lambda step: step.array)
+    for label, (_, steps) in zip(("each state", "each move", "forward"), tables, strict=False):
+        section.tell(label, *map(definition, steps))
+    return section
+
+
+def _log_density(worked: Worked) -> Section:
+    section, totals = Section("", title="Log density"), worked.totals
+    if sum(map(size_of, totals)) <= ONE_LINE:
+        totals = [collected(tidy(Add(*totals)), worked.varying)]
+    is_brief = len(totals) == len(worked.slopes) == 1 and not worked.slopes[0].indices
+    section.add("log density", "{}" if is_brief else "ℓ = {}", totals[0])
+    section.tell("", *(say("    {}", Signed(total)) for total in totals[1:]))
+    section.tell("  where", *map(definition, worked.parts))
+    if walls := [qualified(Holds(condition), rows) for condition, rows in worked.walls]:
+        section.tell("  provided", *walls, say("and -∞ elsewhere"))
+    return section
+
+
+def _gradient(worked: Worked) -> Section:
+    section = Section("", title="Gradient")
+    slopes = [step for step in worked.slopes if step.body != 0 or step.rows.loops or not step.indices]
+    if not slopes:
+        section.tell("gradient", "none: no coordinate is continuous")
+    elif len(slopes) == 1 and not slopes[0].indices:
+        section.add("gradient", "{}", slopes[0].body)
+    else:
+        section.tell("gradient", *(say("{} = {}", step.left, step.body) for step in slopes))
+    return section

@@ -10,7 +10,7 @@ from mhdsl.derivation.nodes import Holds
 from mhdsl.derivation.notation import GREEK
 from mhdsl.derivation.tidy import tidy
 from mhdsl.ir.indexed import parts_of
-from mhdsl.ir.steps import Loop, Rows
+from mhdsl.ir.steps import Loop, Rows, Step
 
 
 def over_rows(rows: Rows) -> Phrase:
@@ -38,6 +38,10 @@ def qualified(statement: Expr, rows: Rows) -> Phrase:
 
 def equation(left: Expr, right: Expr, rows: Rows) -> Phrase:
     return qualified(sympy.Tuple(left, right), rows)
+
+
+def definition(step: Step) -> Phrase:
+    return equation(step.left, step.body, step.rows)
 
 
 def derivative(top: Expr, bottom: Expr) -> Phrase:

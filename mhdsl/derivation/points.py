@@ -14,7 +14,7 @@ import sympy
 from numpy.typing import ArrayLike
 from sympy import Expr, S
 
-from mhdsl.derivation.exact import Exact, Place, exact_decimal, place_name
+from mhdsl.derivation.exact import Exact, Point, exact_decimal
 from mhdsl.derivation.plain import plain_sympy
 from mhdsl.errors import Error, ModelError, did_you_mean
 from mhdsl.ir.indexed import Node, rewrite
@@ -25,7 +25,6 @@ from mhdsl.model.scope import Scope
 from mhdsl.syntax import tree
 from mhdsl.syntax.parser import parse_expression
 
-Point = dict[Place, Expr]
 Values = Mapping[str, ArrayLike | Expr | Fraction | Decimal]  # by the name of a parameter or an element
 EXAMPLE = 'write a number, text such as "3/4" or "exp(1)", or a list of these for an array'
 
@@ -95,11 +94,3 @@ def _finite(value: Expr, what: str) -> Expr:
     if not (number.is_Number and number.is_finite):
         raise ModelError(f"{what} must be a finite number, not {value}", hint=EXAMPLE)
     return value
-
-
-def require_complete(point: Point, places: list[Place]) -> None:
-    if lacking := [place for place in places if place not in point]:
-        arrays = {array for array, _ in point}
-        names = dict.fromkeys(place_name(place) if place[0] in arrays else place[0].name for place in lacking)
-        shown = ", ".join(f"`{name}`" for name in list(names)[:6]) + ", ..." * (len(names) > 6)
-        raise ModelError(f"the current point has no value for {shown}", hint="give every parameter a value")

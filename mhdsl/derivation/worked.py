@@ -49,11 +49,10 @@ LONG_PART = 24  # nodes; a longer sum inside a function would be repeated in eve
 
 def _kept_by_name(joint: Joint) -> set[Symbol]:
     """Arrays that read better by name. Those that hide a discrete unknown must be inlined to sum it out."""
-    steps, evaluator = joint.evaluator.steps, joint.evaluator
     discrete = {block.coordinate for block in joint.blocks if block.integer}
 
     def inputs(array: Symbol) -> list[Symbol]:
-        return [symbol for step in steps.get(array, ()) for symbol in symbols_of(step.body)]
+        return [symbol for step in joint.evaluator.steps.get(array, ()) for symbol in symbols_of(step.body)]
 
     for group in components([step.array for step in joint.steps] if discrete else [], inputs):
         if any(symbol in discrete for array in group for symbol in inputs(array)):
@@ -62,9 +61,8 @@ def _kept_by_name(joint: Joint) -> set[Symbol]:
     for block in joint.blocks:
         site = block.site
         is_tied = site.structure and site.structure.helper not in (LOG, CHOLESKY)  # those cancel if inlined
-        if is_tied or any(step.body.has(Root) for step in block.steps):
-            kept.add(site.variable.symbol)
-        if not evaluator.is_fixed(sympy.Tuple(*site.support)):
+        has_moving_ends = not joint.evaluator.is_fixed(sympy.Tuple(*site.support))
+        if is_tied or has_moving_ends or any(step.body.has(Root) for step in block.steps):
             kept.add(site.variable.symbol)
     return kept - discrete
 
@@ -78,22 +76,22 @@ class Worked:
         self.names = {*joint.model.variables, *(symbol.name for symbol in self.shapes)}
         self.order = {variable.symbol: variable.span.start for variable in joint.model.variables.values()}
         self._numbers = itertools.count(1)
-        self._roots = {
-            step.body: step.left for step in (*joint.steps, *self.joint.steps) if step.body.has(Root)
-        }
+        steps = (*joint.steps, *self.joint.steps)
+        self._roots = {step.body: step.left for step in steps if step.body.has(Root)}
         self.parts: list[Step] = []  # long parts of the terms, under new names
         self.tables: dict[Symbol, list[Step]] = defaultdict(list)  # for each unknown that is summed out
         self._renamed: dict[Symbol, Symbol] = {}
-        for summed_unknown in self.joint.summed:
-            self._tabulate(
-                summed_unknown.sites[0].variable.symbol, summed_unknown.single, summed_unknown.pair
-            )
+        for unknown in self.joint.summed:
+            self._tabulate(unknown.sites[0].variable.symbol, unknown.single, unknown.pair)
         self.terms = self._merged([term for term in self.joint.terms if wall_condition(term.body) is None])
 
     def unused(self, name: str) -> Symbol:
         """A symbol for the page's own use."""
         choices = itertools.chain([name], (f"{name}_{k}" for k in itertools.count()))
         return Symbol(next(choice for choice in choices if choice not in self.names), real=True)
+
+    def _is_fixed(self, node: Expr) -> bool:
+        return symbols_of(node).isdisjoint(self.varying)
 
     def _new_array(self, name: str, shape: tuple[Expr, ...]) -> Symbol:
         array = self.unused(name)
@@ -107,9 +105,7 @@ class Worked:
             if table is not None:
                 self._renamed[table] = self._new_array(f"{letter}_{unknown.name}", self.shapes[table])
                 steps = (step for step in self.joint.steps if step.array == table)
-                shares = [
-                    Share(step.rows, step.indices, self._readable(step.body, step.rows)) for step in steps
-                ]
+                shares = [Share(s.rows, s.indices, self._readable(s.body, s.rows)) for s in steps]
                 self.tables[unknown] += gathered_steps(self._renamed[table], shares, self.shapes[table])
 
     def _forward(self, term: Term) -> Expr:
@@ -153,9 +149,7 @@ class Worked:
         grid, known = model.evaluator.grid(term.rows), {}
         for test in (part for part in parts_of(body) if isinstance(part, Comparison)):
             simple = all(isinstance(p, Comparison | Floor | Element) for p in parts_of(test) if p.is_Function)
-            if simple and all(
-                s in term.rows.indices or s in model.evaluator.values for s in symbols_of(test)
-            ):
+            if simple and all(s in grid.indices or s in model.evaluator.values for s in symbols_of(test)):
                 verdicts = model.evaluator.at(test, grid)
                 if grid.size and verdicts.min() == verdicts.max():
                     known[test] = S(int(verdicts.min()))
@@ -172,11 +166,8 @@ class Worked:
             if not (isinstance(node, Operand) and len(node.shape) == 2 and node.shape[1] != 1):
                 return node
             entry, free = node.args[0], set(filter(is_index, symbols_of(node)))
-            if (
-                entry.is_Atom
-                or isinstance(entry, Element | Choose | Cholesky | Where)
-                or free - set(rows.indices)
-            ):
+            is_short = entry.is_Atom or isinstance(entry, Element | Choose | Cholesky | Where)
+            if is_short or not free <= set(rows.indices):
                 return node
             loops = (Loop(index, S.One, length) for index, length in zip(node.bound, node.shape, strict=True))
             return Operand(self._name(entry, (rows if free else Rows()).within(*loops), "M"), *node.args[1:])
@@ -195,7 +186,7 @@ class Worked:
             return max(len(reads), len(symbols_of(node) & self.varying)) > 2
 
         def visit(node: Expr, parent: Expr) -> Expr:
-            if size_of(node) <= LONG_PART // 2 or symbols_of(node).isdisjoint(self.varying):
+            if size_of(node) <= LONG_PART // 2 or self._is_fixed(node):
                 return node
             if node not in done:
                 closed = isinstance(node, Node | Where | Root)
@@ -216,18 +207,15 @@ class Worked:
         found: dict[tuple[Expr, Rows], None] = {}
         for term in self.joint.terms:
             if (condition := wall_condition(tidy(term.body))) is not None:
-                used = symbols_of(
-                    sympy.Tuple(condition, term.rows.condition, *(loop[1:] for loop in term.rows.loops))
-                )
+                ends = (end for loop in term.rows.loops for end in (loop.low, loop.high))
+                used = symbols_of(sympy.Tuple(condition, term.rows.condition, *ends))
                 loops = tuple(loop for loop in term.rows.loops if loop.symbol in used)
                 found[condition, Rows(loops, term.rows.condition)] = None
         return list(found)
 
     @cached_property
     def steps(self) -> list[Step]:
-        own = [
-            step.with_body(tidy(step.body)) for step in self.joint.steps if step.array not in self._renamed
-        ]
+        own = (s.with_body(tidy(s.body)) for s in self.joint.steps if s.array not in self._renamed)
         return [*own, *self.parts, *(step for steps in self.tables.values() for step in steps)]
 
     @cached_property
@@ -236,10 +224,8 @@ class Worked:
         by_statement: dict[Span, list[Expr]] = defaultdict(list)
         constants = []
         for term in self.terms:
-            for part in Add.make_args(term.body):
-                if symbols_of(part).isdisjoint(self.varying):
-                    constants.append(summed(part, term.rows))
-            varying = (p for p in Add.make_args(term.body) if not symbols_of(p).isdisjoint(self.varying))
+            fixed, varying = sympy.sift(Add.make_args(term.body), self._is_fixed, binary=True)
+            constants += [summed(part, term.rows) for part in fixed]
             by_statement[term.span].append(summed(Add(*varying), term.rows))
         totals = (tidy(Add(*parts)) for parts in (*by_statement.values(), constants))
         return [collected(total, self.varying) for total in totals if total != 0]

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 import sympy
 from sympy import Add, Expr, Mul, S, Symbol, oo
 
-from mhdsl.derivation.exact import Exact, Place, checked
+from mhdsl.derivation.exact import Exact, Point, checked
 from mhdsl.derivation.plain import DIGITS, for_lambdify
 from mhdsl.functions.logic import wall_condition
 from mhdsl.functions.primitive import Where
@@ -67,8 +67,8 @@ class WrittenOut:
         return tuple(for_lambdify(totals[x]) for x in self.coordinates)
 
 
-def _settings(exact: Exact, recentring: Recentring) -> dict[Place, Expr]:
-    known: dict[Place, Expr] = {(ENABLED, ()): S.One}
+def _settings(exact: Exact, recentring: Recentring) -> Point:
+    known: Point = {(ENABLED, ()): S.One}
     for prior, precisions, centres in recentring:
         for row, precision, centre in zip(exact.rows(prior.block.rows), precisions, centres, strict=True):
             _, at = exact.place(prior.block.element, row)

@@ -15,7 +15,9 @@ import mhdsl
 from mhdsl.codegen.morph import morphed
 from mhdsl.derivation.nodes import Slope
 from mhdsl.derivation.page import Derivation
+from mhdsl.functions.root import Root
 from mhdsl.ir.grid import Grid
+from mhdsl.ir.indexed import parts_of, size_of
 from mhdsl.passes.coordinates import Coordinates
 from mhdsl.passes.recentre import with_settings
 from mhdsl.sampling import evaluate
@@ -46,8 +48,12 @@ def page_values(derivation, position):
 
 
 def at(derivation, expression, position, modules=None):
+    whole = sympy.Tuple(expression)
+    binds = any(isinstance(part, Root | sympy.Integral) for part in parts_of(whole))  # `cse` breaks these
+    cse = size_of(whole) > 20_000 and not binds
     with np.errstate(all="ignore"):  # NumPy evaluates the cases that it does not select
-        return sympy.lambdify(derivation.coordinates, expression, modules, docstring_limit=0)(*position)
+        function = sympy.lambdify(derivation.coordinates, expression, modules, cse=cse, docstring_limit=0)
+        return function(*position)
 
 
 def plain_values(derivation, position):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mhdsl.derivation.reach import require_reach
+from mhdsl.analysis.reach import require_reach
 from mhdsl.errors import ModelError, Source
 from mhdsl.model.build import check_model
 from mhdsl.syntax.parser import parse
