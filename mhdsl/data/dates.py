@@ -42,23 +42,28 @@ PERIODS = [
 ]
 SPELLINGS = [*(WEEKDAY + day + TIME for day in DAYS), *PERIODS]
 
+Parts = dict[str, str]  # the groups of a spelling
+
 
 class Date(NamedTuple):
     days: float
     label: str  # a month, quarter or week stands for its first day, and keeps its spelling
 
 
-def _parts(value: object) -> dict[str, str] | None:
-    """The dates of Python, NumPy and pandas all print in one of the spellings."""
+Reading = dict[int, Date | None]  # of a column's distinct values, by their codes
+
+
+def _parts(value: object) -> Parts:
+    """Empty if it is no date. The dates of Python, NumPy and pandas all print in one of the spellings."""
     text = " ".join(str(value).lower().split())
-    if len(text) < 6 or not re.search(r"\d\d", text):
-        return None
+    if not re.search(r"\d{4}|\d\D+\d\d", text):  # spares most columns the time to compile the spellings
+        return {}
     found = next(filter(None, (re.fullmatch(spelling, text) for spelling in SPELLINGS)), None)
-    return None if found is None else {name: part for name, part in found.groupdict().items() if part}
+    return {} if found is None else {name: part for name, part in found.groupdict().items() if part}
 
 
-def _date(value: object, parts: dict[str, str] | None, day_first: bool) -> Date | None:
-    if parts is None:
+def _date(value: object, parts: Parts, day_first: bool) -> Date | None:
+    if not parts:
         return None
     day, month = parts.get("day"), parts.get("month", "1")
     if "first" in parts:
@@ -85,7 +90,8 @@ def _date(value: object, parts: dict[str, str] | None, day_first: bool) -> Date 
 def readings_of(value: object) -> set[Date]:
     """None, one, or two if the day and the month could be either way round."""
     parts = _parts(value)
-    return {date for day_first in (True, False) if (date := _date(value, parts, day_first))}
+    orders = (True, False) if "first" in parts else (True,)
+    return {date for day_first in orders if (date := _date(value, parts, day_first))}
 
 
 def days_of(labels: Sequence[object]) -> list[float] | None:
@@ -97,6 +103,11 @@ def days_of(labels: Sequence[object]) -> list[float] | None:
             return None
         days.append(readings.pop().days)
     return days
+
+
+def is_value(cell: object) -> bool:
+    """Whether a cell could be in a column of numbers."""
+    return any(parse_number(cell, mark) is not None for mark in ".,") or bool(readings_of(cell))
 
 
 def _is_missing(value: object) -> bool:
@@ -126,49 +137,63 @@ class Calendar:
         self, name: str, column: Column, values: Sequence[object], required: bool = False
     ) -> list[Date | None] | None:
         """A date for each distinct value, if all are dates. If `required`, the first commits the others."""
-        parts: dict[int, dict[str, str] | None] = {}
+        spelt: dict[int, Parts] = {}
         for code, value in enumerate(values):
             if not _is_missing(value):
-                parts[code] = _parts(value)
-                if parts[code] is None and (len(parts) == 1 or not required):
+                spelt[code] = _parts(value)
+                if not spelt[code] and (len(spelt) == 1 or not required):
                     return None
-        orders = (True, False) if any(part and "first" in part for part in parts.values()) else (True,)
-        readings = {
-            order: {code: _date(values[code], parts[code], order) for code in parts} for order in orders
-        }
-        whole = {order: dates for order, dates in readings.items() if all(dates.values())}
-
-        def cited(code: int) -> str:
-            return f"{column.first_place(name, code)} is {quote(values[code])}"
-
-        if not whole:
-            wrong = sorted({next(code for code in parts if not dates[code]) for dates in readings.values()})
-            if all(readings_of(values[code]) for code in wrong):
-                message = f"{cited(wrong[0])} and {cited(wrong[1])}: one has the day first, and one the month"
-                raise DataError(message, hint="write every date as year-month-day")
-            if required:
-                code = next(code for code in wrong if not readings_of(values[code]))
-                raise DataError(f"{cited(code)}, which is not a date", hint="write it as year-month-day")
-        if not (whole and parts):
+        orders = (True, False) if any("first" in parts for parts in spelt.values()) else (True,)
+        readings = {first: {at: _date(values[at], spelt[at], first) for at in spelt} for first in orders}
+        wrong = [code for code in spelt if not any(dates[code] for dates in readings.values())]
+        if not spelt or (wrong and not required):
             return None
-        order = next(iter(whole))
-        if len(whole) == 2 and whole[True] != whole[False]:
-            if name not in self.day_first:
-                code = next(code for code in parts if whole[True][code] != whole[False][code])
-                either = " or ".join(sorted(date.label for date in readings_of(values[code])))
-                raise DataError(
-                    f"{cited(code)}, which may be {either}: no date in the column shows "
-                    "whether the day or the month comes first",
-                    hint="write the dates as year-month-day, or with the month's name",
-                )
-            order = self.day_first[name]
-            self.notes.append(
-                f"the dates of `{name}` are read {'day' if order else 'month'} first, as before"
-            )
-        elif len(whole) < len(orders):
-            self.day_first[name] = order
-        if any(part and len(part["year"]) == 2 for part in parts.values()):
-            self.notes.append(
-                f"the last two digits of each date of `{name}` are read as a year in 1969 to 2068"
-            )
-        return [whole[order].get(code) for code in range(len(values))]
+        try:
+            if wrong:
+                raise _Doubt(wrong[0], "which is not a date")
+            dates = readings[self._is_day_first(name, readings, values)]
+            _check_plain(spelt, values)
+        except _Doubt as doubt:
+            code, problem = doubt.args
+            message = f"{column.first_place(name, code)} is {quote(values[code])}, {problem}"
+            raise DataError(message, hint="write each date in full as year-month-day: 2026-01-31") from None
+        if any(len(parts["year"]) == 2 for parts in spelt.values()):
+            self.notes.append(f"the years of two digits in `{name}` are read as 1969 to 2068")
+        return [dates.get(code) for code in range(len(values))]
+
+    def _is_day_first(self, name: str, readings: dict[bool, Reading], values: Sequence[object]) -> bool:
+        if readings[True] == readings.get(False, readings[True]):
+            return True
+        misfits = {first: [at for at in dates if not dates[at]] for first, dates in readings.items()}
+        if all(misfits.values()):
+            earlier, later = sorted(codes[0] for codes in misfits.values())
+            raise _Doubt(later, f"but {quote(values[earlier])} has the day and the month the other way round")
+        if any(misfits.values()):
+            self.day_first[name] = not misfits[True]
+        elif name in self.day_first:
+            first = "day" if self.day_first[name] else "month"
+            self.notes.append(f"the dates of `{name}` are read {first} first, as before")
+        else:
+            code = next(code for code, date in readings[True].items() if date != readings[False][code])
+            raise _Doubt(code, "and no date in the column shows whether the day or the month is first")
+        return self.day_first[name]
+
+
+class _Doubt(Exception):
+    """The code of a value that cannot be read with confidence, and the reason."""
+
+
+def _check_plain(spelt: dict[int, Parts], values: Sequence[object]) -> None:
+    """A column of valid dates may still be misread."""
+    numeric = [code for code, parts in spelt.items() if "first" in parts]
+    typed = [parts for code, parts in spelt.items() if not isinstance(values[code], str)]
+    if numeric and typed and all(int(parts.get("day", 1)) <= 12 for parts in typed):
+        raise _Doubt(numeric[0], "which is text among dates whose days and months may have been swapped")
+    short = [spelt[code] for code in numeric if len(spelt[code]["year"]) == 2]
+    if short and all(int(parts["second"]) <= 12 and 1 <= int(parts["year"]) <= 31 for parts in short):
+        firsts, lasts = ([int(parts[end]) for parts in short] for end in ("first", "year"))
+        if np.ptp(firsts) < np.ptp(lasts):
+            raise _Doubt(numeric[0], "which may start with its year")
+    timed = [code for code, parts in spelt.items() if "hour" in parts]
+    if 0 < len(local := [code for code in timed if "zone" not in spelt[code]]) < len(timed):
+        raise _Doubt(local[0], "which has no time zone, though other times have")

@@ -24,7 +24,8 @@ from mhdsl.data.objects import arrow_cells
 from mhdsl.errors import DataError
 
 SEPARATORS = (",", ";", "\t", "|", " ")  # in order of preference
-MAX_ROW_BYTES = 2**24
+MAX_CELL_CHARACTERS = 10_000_000
+BLOCK_BYTES = 2**20  # that Arrow takes at a time; larger ones are slower
 TEXT = pa.dictionary(pa.int32(), pa.string())
 NULLS = sorted({"NaN", *MISSING, *map(str.upper, MISSING), *map(str.title, MISSING)})
 
@@ -32,7 +33,7 @@ NULLS = sorted({"NaN", *MISSING, *map(str.upper, MISSING), *map(str.title, MISSI
 def read_delimited(path: str, content: bytes, wanted: Wanted) -> Supply:
     if b"\r" in content:  # old Macs write one, and Python's csv on Windows may write two
         content = content.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    usual_limit = csv.field_size_limit(MAX_ROW_BYTES)
+    usual_limit = csv.field_size_limit(MAX_CELL_CHARACTERS)
     try:
         return _read(path, content, wanted)
     except (csv.Error, pa.ArrowInvalid) as error:
@@ -58,7 +59,10 @@ def _read(path: str, content: bytes, wanted: Wanted) -> Supply:
     first_line = header.line + 1 + "".join(header.cells).count("\n")
     start = len("".join(head[: first_line - 1]).encode())
     dialect = _Dialect(origin, separator, headers, wanted)
-    body = _Text(dialect, dialect.trimmed(content[start:]), first_line)
+    content = dialect.trimmed(content[start:])
+    if below and all(row.cells[len(headers) :] == [""] for row in below):  # a separator ends each row
+        content = content.replace(f"{separator}\n".encode(), b"\n")
+    body = _Text(dialect, content, first_line)
     supply = layout.build_table(origin, headers, body, wanted)
     supply.notes[:0] = [*layout.title_notes(origin, sample[:position], header), *body.joined_rows()]
     return supply
@@ -122,7 +126,9 @@ class _Dialect:
             content = re.sub(spaces.encode(), rb"\1", content)
         return content if content.endswith(b"\n") else content + b"\n"
 
-    def read(self, content: bytes, as_text: Sequence[int] = ()) -> tuple[dict[int, Cells], list[int], int]:
+    def read(
+        self, content: bytes, block: int, as_text: Sequence[int] = ()
+    ) -> tuple[dict[int, Cells], list[int], int]:
         """The columns of the rows that fit the header, the rows that do not, and the count of both."""
         uneven: list[int] = []
 
@@ -136,7 +142,7 @@ class _Dialect:
         table = arrow_csv.read_csv(
             pa.BufferReader(content),
             # Rows are numbered only on one thread.
-            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=MAX_ROW_BYTES),
+            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=block),
             arrow_csv.ParseOptions(
                 delimiter=self.separator,
                 newlines_in_values=True,
@@ -157,7 +163,7 @@ class _Dialect:
         found = {at: arrow_cells(self.headers[at], table[names[at]], keep_order=True) for at in positions}
         # Arrow rounds long integers and overflows without a word, so these are read as they are written.
         if vast := [position for position, cells in found.items() if _is_vast(cells)]:
-            return self.read(content, [*as_text, *vast])
+            return self.read(content, block, [*as_text, *vast])
         columns = {position: Cells(cells.array, cells.distinct) for position, cells in found.items()}
         return columns, uneven, table.num_rows + len(uneven)
 
@@ -187,7 +193,10 @@ class _Text:
         self.dialect, self.content = dialect, content
         self.starts = np.append(0, np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n")) + 1)
         self.lines: Integers = np.arange(len(self.starts) - 1) + first_line
-        self.columns, self.uneven, count = dialect.read(content)
+        try:
+            self.columns, self.uneven, count = dialect.read(content, BLOCK_BYTES)
+        except pa.ArrowInvalid:  # a row is longer than a block, or a quote is left open
+            self.columns, self.uneven, count = dialect.read(content, len(content) + 1)
         if count != len(self.lines) or content[self.starts[-2] :].count(b'"') % 2:
             self._join_quoted_lines()
 

@@ -162,7 +162,7 @@ def _json_documents(path: str, content: bytes | str, line: int = 0) -> dict[int,
                 f"{path}, line {line or error.lineno}, column {error.colno}, is not valid JSON: {error.msg}"
             )
             raise DataError(message, hint='write {"n": 10, "y": [1.5, null, 2]}') from None
-        lines = enumerate(error.doc.split("\n"), 1)
+        lines = enumerate(re.split(r"\r\n?|\n", error.doc), 1)
     return {number: _json_documents(path, text, number)[number] for number, text in lines if text.strip()}
 
 

@@ -159,12 +159,12 @@ def _sorted(labels: set[Label]) -> list[Label]:
 
 
 def _category_order(size: str, columns: Sequence[LabelColumn], keys: list[list[Label | None]]) -> list[Label]:
-    """The order that categorical columns agree on, if someone chose it: libraries sort by default."""
+    """The order that categorical columns agree on, if someone chose it."""
     chosen: list[tuple[str, list[Label]]] = []
     for column, column_keys in zip(columns, keys, strict=True):
         order = list(dict.fromkeys(key for key in column_keys if key is not None))
         cells = column.column.cells
-        if cells.categorical and (cells.ordered or (order != sorted(order) and days_of(order) is None)):
+        if cells.categorical and (cells.ordered or not _is_default(order)):
             chosen.append((column.name, order))
     if not chosen:
         return []
@@ -178,6 +178,12 @@ def _category_order(size: str, columns: Sequence[LabelColumn], keys: list[list[L
                 hint=f"give both the same categories, or state the order: `in {size} = [...]`",
             )
     return longest
+
+
+def _is_default(order: list[Label]) -> bool:
+    """pandas sorts categories by code point and R whatever their case, even those that spell dates."""
+    caseless = sorted(order, key=lambda label: label.casefold() if isinstance(label, str) else label)
+    return order in (sorted(order), caseless) or days_of(order) is not None
 
 
 def _not_stated(size: str, column: LabelColumn, code: int, stated: Sequence[Label]) -> DataError:

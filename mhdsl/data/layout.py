@@ -112,23 +112,7 @@ def build_table(
     """The observations among some rows. `formulas` are the lines known to compute over a column."""
     notes: list[str] = []
     if wanted.headers & {header.casefold() for header in headers}:
-        blanks, remarks = _blanks_and_remarks(replace(origin, lines=body.lines), len(headers), body, wanted)
-        if len(blanks) + len(remarks) == len(body.lines):
-            raise DataError(f"{origin} has a header but no rows")
-        skipped = {"blank row": body.lines[blanks].tolist(), "note": body.lines[remarks].tolist()}
-        body = body.without(blanks + remarks)
-        search = Summaries(replace(origin, lines=body.lines), headers, body.columns, wanted, notes)
-        summaries = search.find(skipped["blank row"], formulas)
-        skipped["summary row"] = body.lines[summaries].tolist()
-        body = body.without(summaries)
-        skipped["blank row"] = [
-            line for line in skipped["blank row"] if body.lines[0] < line < body.lines[-1]
-        ]
-        for kind, lines in skipped.items():
-            if lines:
-                notes.append(
-                    f"{origin}: skipped {counted(len(lines), kind)} ({origin.line_word} {some(lines)})"
-                )
+        body = _observations(origin, headers, body, wanted, formulas, notes)
     origin = replace(origin, lines=body.lines)
     columns = [
         Column(header, origin, partial(body.columns.__getitem__, position))
@@ -136,6 +120,32 @@ def build_table(
         if header
     ]
     return Supply(origin, columns, notes)
+
+
+def _observations(
+    origin: Origin,
+    headers: list[str],
+    body: Body,
+    wanted: Wanted,
+    formulas: Collection[int],
+    notes: list[str],
+) -> Body:
+    lines = body.lines
+    blanks, remarks = _blanks_and_remarks(replace(origin, lines=lines), len(headers), body, wanted)
+    if len(blanks) + len(remarks) == len(lines):
+        raise DataError(f"{origin} has a header but no rows")
+    body = body.without(blanks + remarks)
+    search = Summaries(replace(origin, lines=body.lines), headers, body.columns, wanted)
+    summaries = search.find(np.isin(body.lines - 1, lines[blanks]), np.isin(body.lines, list(formulas)))
+    notes += search.notes
+    kept = body.without(summaries)
+    within = [row for row in blanks if kept.lines[0] < lines[row] < kept.lines[-1]]
+    skipped = {"blank row": lines[within], "note": lines[remarks], "summary row": body.lines[summaries]}
+    for kind, found in skipped.items():
+        if len(found):
+            where = f"{origin.line_word} {some(found.tolist())}"
+            notes.append(f"{origin}: skipped {counted(len(found), kind)} ({where})")
+    return kept
 
 
 def _blanks_and_remarks(
@@ -176,10 +186,10 @@ def _footnotes(width: int, body: Body) -> list[int]:
     for index in reversed(range(len(body.lines) if width > 1 else 0)):
         filled = body.row(index).filled()
         if len(filled) > 1 or any(is_number(cell) or not isinstance(cell, str) for cell in filled):
-            break
+            return found
         if filled:
             waiting.append(index)
         if not filled or SENTENCE.match(filled[0]):
             found += waiting
             waiting = []
-    return found if len(found) < len(body.lines) else []
+    return []

@@ -21,7 +21,7 @@ WORDS: dict[str, float] = {
     "true": 1,
     "false": 0,
 }
-PLAIN_CHARACTERS = str.maketrans("−－＋０１２３４５６７８９", "--+0123456789")
+PLAIN_CHARACTERS = str.maketrans("−－＋．，０１２３４５６７８９", "--+.,0123456789")
 MAX_DIGITS = 308
 OTHER_MARK = {".": ",", ",": "."}
 NUMERALS = {
@@ -66,12 +66,8 @@ def is_number(value: object) -> bool:
 
 def _marks_shown(texts: Iterable[str]) -> set[str]:
     """The decimal marks that some value can only be read with: 4.5 and 1,234,567 both show the point."""
-    return {
-        mark
-        for text in texts
-        for mark, other in OTHER_MARK.items()
-        if parse_number(text, mark) is not None and parse_number(text, other) is None
-    }
+    possible = ([mark for mark in ".," if parse_number(text, mark) is not None] for text in set(texts))
+    return {marks[0] for marks in possible if len(marks) == 1}
 
 
 def decimal_mark_of(texts: Iterable[str], default: str | None) -> str | None:

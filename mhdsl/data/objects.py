@@ -60,7 +60,7 @@ def _column(header: str, value: Any, origin: Origin) -> Column:
         keys = [(name or "index", value.index.get_level_values(level)) for level, name in levels]
     elif _is_from(value, "xarray") and hasattr(value, "coords") and value.ndim:
         along = [coordinate for coordinate in value.coords.values() if coordinate.dims == value.dims[:1]]
-        keys = [(key.name, key.values) for key in sorted(along, key=lambda key: key.name not in key.dims)]
+        keys = [(key.name, key.to_index()) for key in sorted(along, key=lambda key: key.name not in key.dims)]
         if value.ndim == 2 and value.dims[1] in value.coords:
             column.parts = from_pairs(value.to_pandas().reset_index(drop=True).items(), origin).columns
     column.keys = from_pairs(keys, origin).columns

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 
 from mhdsl.data import objects
 from mhdsl.data.columns import Origin, Supply, Wanted, quote
+from mhdsl.data.dates import is_value
 from mhdsl.data.files import read_file
-from mhdsl.data.numerals import parse_number
 from mhdsl.errors import DataError
 
 
@@ -45,7 +45,7 @@ def _assigned(name: str, text: str) -> Supply:
     except (ValueError, RecursionError):
         listed = text.startswith("[") and text.endswith("]")
         items = text[1:-1].split(",") if listed else [text]
-        if not text or "," in items[0] or any(parse_number(item) is None for item in items):
+        if not text or "," in items[0] or not all(map(is_value, items)):
             hint = f'write {name}=10, {name}=[1,2] or, for labels, \'{name}=["a","b"]\'; a file must exist'
             raise DataError(f"cannot read {quote(text)} as the value of `{name}`", hint=hint) from None
         value = items if listed else text

@@ -6,20 +6,21 @@ numbers or its place bear the word out. One that is doubtful at the end of a tab
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mhdsl.data.columns import Cells, Flags, Floats, Integers, Origin, Wanted, quote
+from mhdsl.data.columns import Cells, Flags, Floats, Integers, Origin, Wanted, is_empty, quote
 from mhdsl.data.numerals import is_number, parse_number
 from mhdsl.errors import DataError
 
-ROWS_TRIED = 12  # of those that share a word, or that end the table
+ROWS_TRIED = 12  # of those that share a word
 # Among fewer rows than this, one may be the sum of the others by chance, as in 1, 2, 3, 6.
 FEWEST_SUMMED = 5
 
@@ -34,9 +35,7 @@ class Kind(NamedTuple):
 
 
 KINDS = [
-    Kind(
-        r"(?:grand |sub-? ?)?total[se]?|sum(?:me)?|(?:ins)?gesamt|somme|totaal|合[计計]|итого", [np.sum], True
-    ),
+    Kind(r"(?:grand |sub-? ?)?total[se]?|sum(?:me)?|gesamt|somme|totaal|合[计計]|итого", [np.sum], True),
     Kind(r"mean|avg|mittelwert|moyenne|promedio", [np.mean], True),
     Kind(r"st(?:andar)?d?[. ]*dev(?:iation)?", [_sd, np.std], True),
     Kind(r"(?:total|sum|mean|average) .+|.+ (?:(?:sub)?total|mean|average)|all|overall", [np.sum, np.mean]),
@@ -50,6 +49,7 @@ KINDS = [
     Kind(r"max(?:imum)?", [np.max]),
     Kind(r"range|iqr|cv|[257][05]%", []),
 ]
+UNNAMED = Kind("", [np.sum, np.mean, _sd])  # what people put below a column with no word beside it
 WORD = re.compile(rf"\s*(?:{'|'.join(f'({kind.words})' for kind in KINDS)})[\s.:]*", re.IGNORECASE)
 
 
@@ -63,92 +63,82 @@ class Fit(IntEnum):
 
 class Summaries:
     def __init__(
-        self,
-        origin: Origin,
-        headers: list[str],
-        columns: Mapping[int, Cells],
-        wanted: Wanted,
-        notes: list[str],
+        self, origin: Origin, headers: list[str], columns: Mapping[int, Cells], wanted: Wanted
     ) -> None:
-        self.origin, self.columns, self.wanted, self.notes = origin, columns, wanted, notes
+        self.origin, self.columns, self.wanted = origin, list(columns.values()), wanted
         numeric = wanted.headers - wanted.labels
         self.measured = [columns[at] for at, header in enumerate(headers) if header.casefold() in numeric]
         self.is_data: Flags = np.ones(len(columns[0].array), dtype=bool)
-        self.kinds = np.zeros(len(self.is_data), dtype=np.intp)  # each row's place in KINDS, from 1
-        for cells in reversed(list(columns.values())):
-            kinds = [self._kind(value) for value in cells.distinct or ()]
+        self.kinds = np.zeros(len(self.is_data), dtype=np.intp)  # a place in KINDS, from 1; -1 if unnamed
+        self.notes: list[str] = []
+
+    def find(self, below_blank: Flags, has_formula: Flags) -> list[int]:
+        """The summary rows, given which rows follow a blank one and which have a formula over a column."""
+        self._mark(below_blank, has_formula)
+        if self.kinds.all():  # a table of statistics
+            return []
+        end = len(self.kinds)  # from here on, each row is of a kind of its own
+        while (kind := self.kinds[end - 1]) and not (kind in self.kinds[end:] and _kind(kind).statistics):
+            end -= 1
+        for kind in dict.fromkeys(self.kinds[:end][self.kinds[:end] != 0].tolist()):
+            self._judge_within(_kind(kind), np.flatnonzero(self.kinds == kind))
+        ordinary = self.kinds[:end][self.is_data[:end]]
+        for row in range(end, len(self.kinds)):
+            if self.kinds[row] > 0 and (below_blank[end : row + 1].any() or not self.is_data[end:row].all()):
+                self.is_data[row] = False
+            elif self.is_data[row]:
+                self._judge_last(_kind(self.kinds[row]), row, self.kinds[row] in ordinary)
+        rows = np.flatnonzero(self.is_data)
+        if len(rows) > FEWEST_SUMMED and self._fit(rows[-1], rows[:-1], [np.sum]) == Fit.PROVES:
+            raise self._doubt(rows[-1], "it is the sum of the rows above", "move it up a row")
+        return np.flatnonzero(~self.is_data).tolist()
+
+    def _mark(self, below_blank: Flags, has_formula: Flags) -> None:
+        """A row with no word is suspect if it differs from most: by a formula, a gap or a blank row above."""
+        label = next(filter(_holds_labels, self.columns), None)
+        last_block = np.cumsum(below_blank) == below_blank.sum()
+        for sign in has_formula, last_block if label is None else label.are_empty():
+            if sign.mean() < 0.5:
+                self.kinds[sign] = -1
+        for cells in reversed(self.columns):
+            kinds = [self._place(value) for value in cells.distinct or ()]
             if any(kinds):
                 found = np.array(kinds)[cells.array]
                 self.kinds = np.where(found, found, self.kinds)
 
-    def find(self, blanks: Collection[int], formulas: Collection[int]) -> list[int]:
-        """The summary rows, given the lines that are blank and those that hold a formula over a column."""
-        assert self.origin.lines is not None
-        below_blank = np.isin(self.origin.lines - 1, list(blanks))
-        end = int(np.max(np.flatnonzero(self.kinds == 0), initial=-1)) + 1  # from here, every row has a word
-        for kind in dict.fromkeys(self.kinds[:end][self.kinds[:end] > 0].tolist()):
-            self._judge_within(KINDS[kind - 1], np.flatnonzero(self.kinds == kind))
-        ordinary = set(self.kinds[:end][self.is_data[:end]].tolist())
-        for row in range(max(end, len(self.kinds) - ROWS_TRIED), len(self.kinds)) if end else ():
-            is_apart = below_blank[end : row + 1].any() or not self.is_data[end : row + 1].all()
-            if is_apart:
-                self.is_data[row] = False
-            else:
-                self._judge_last(KINDS[self.kinds[row] - 1], row, self.kinds[row] in ordinary)
-        self._judge_unnamed(below_blank, np.isin(self.origin.lines, list(formulas)))
-        return np.flatnonzero(~self.is_data).tolist()
-
-    def _kind(self, cell: object) -> int:
+    def _place(self, cell: object) -> int:
         word = WORD.fullmatch(cell) if isinstance(cell, str) else None
         return word.lastindex or 0 if word and not self.wanted.states(cell) else 0
 
     def _judge_within(self, kind: Kind, rows: Integers) -> None:
-        """The rows that share a word, some of them above other rows: subtotals, or observations all."""
+        """The rows of one kind, some of them above other rows: subtotals, or observations all."""
         fits = [self._best_fit(row, kind, shortest=1 if len(rows) > 1 else 2) for row in rows[:ROWS_TRIED]]
-        is_placed = len(rows) > 1 or not self.is_data[rows[0] - 1]
-        if _most(fits) and (kind.is_plain or (is_placed and Fit.PROVES in fits)):
+        follows_summaries = not self.is_data[rows - 1].any()
+        if _most(fits) and (Fit.PROVES in fits or follows_summaries or (kind.is_plain and len(rows) == 1)):
             self.is_data[rows] = False
-        elif kind.is_plain:
-            self.notes.append(
-                f"{self.origin.at(rows[0])}, has {self._word(rows[0])}, but is read as an observation: "
-                "its numbers do not summarise other rows"
-            )
+        elif len(rows) > 1 and all(fits):
+            raise self._doubt(rows[0], f"it has {self._word(rows[0])}, and fits the rows beside it")
+        elif kind.is_plain or _most(fits):
+            place = self.origin.at(rows[0])
+            self.notes.append(f"{place}, has {self._word(rows[0])}, but is read as an observation")
 
     def _judge_last(self, kind: Kind, row: int, is_also_a_label: bool) -> None:
         fit, is_plain = self._best_fit(row, kind, shortest=2), kind.is_plain and not is_also_a_label
         if (fit == Fit.PROVES and not is_also_a_label) or (fit and is_plain):
             self.is_data[row] = False
         elif is_plain or fit == Fit.PROVES or (fit and not is_also_a_label):
-            raise self._doubt(row, f"it has {self._word(row)}, but its numbers do not settle it", "reword it")
+            raise self._doubt(row, f"it has {self._word(row)}, and its numbers do not settle it")
 
     def _best_fit(self, row: int, kind: Kind, shortest: int) -> Fit:
         blocks = (block for block in self._blocks(row) if len(block) >= shortest)
         return max((self._fit(row, block, kind.statistics) for block in blocks), default=Fit.DIFFERS)
-
-    def _judge_unnamed(self, below_blank: Flags, has_formula: Flags) -> None:
-        """The last rows, if they lack a label that the others have, or are set apart among bare numbers."""
-        rows = np.flatnonzero(self.is_data)
-        labels = [cells for cells in self.columns.values() if _holds_labels(cells, rows[0])]
-        lacks = (cells.are_empty()[rows] for cells in labels)
-        signs = [has_formula[rows], *(empty for empty in lacks if (empty[:-1] <= empty[1:]).all())]
-        start = min(int(np.max(np.flatnonzero(~sign), initial=0)) + 1 for sign in signs)
-        if not labels:
-            start = min([start, *np.flatnonzero(below_blank[rows])[-1:].clip(3)])
-        above, last = rows[:start], rows[start:]
-        fits = [self._fit(row, above, [np.sum, np.mean, _sd]) for row in last[:ROWS_TRIED]]
-        if len(above) > 1 and _most(fits):
-            if Fit.PROVES not in fits and not has_formula[last].all():
-                raise self._doubt(last[0], "it has no label, and fits the rows above", "move it up a row")
-            self.is_data[last] = False
-        elif len(rows) > FEWEST_SUMMED and self._fit(rows[-1], rows[:-1], [np.sum]) == Fit.PROVES:
-            raise self._doubt(rows[-1], "it is the sum of the rows above", "move it up a row")
 
     def _blocks(self, row: int) -> Iterator[Integers]:
         """What a row might summarise: all the rows to one side of it, or those up to the next word."""
         rows = np.flatnonzero(self.is_data)
         for side in rows[rows < row][::-1], rows[rows > row]:
             yield side
-            has_word = self.kinds[side] > 0
+            has_word = self.kinds[side] != 0
             words_passed = np.cumsum(has_word)[~has_word]
             yield side[~has_word][words_passed == words_passed[:1]]
 
@@ -165,41 +155,61 @@ class Summaries:
         ]
 
     def _fit(self, row: int, block: Integers, statistics: Sequence[Statistic]) -> Fit:
-        """At least half of the row's numbers must agree: totals may stand beside a year or a rate."""
-        fits = [_compare(float(column[row]), column[block], statistics) for column in self._numbers]
-        known = [fit for fit in fits if fit is not None]
-        return max(known) if known and 2 * np.count_nonzero(known) >= len(known) else Fit.DIFFERS
+        """Most of the row's numbers must agree, as a total may stand beside a rate."""
+        verdicts = [_agrees(float(column[row]), column[block], statistics) for column in self._numbers]
+        if not _most([agrees for agrees in verdicts if agrees is not None]):
+            return Fit.DIFFERS
+        others = self.is_data & (self.kinds == 0)
+        others[row] = False
+        agreeing = itertools.compress(self._numbers, verdicts)
+        is_telling = any(
+            _stands_out(float(column[row]), column[block], column[others]) for column in agreeing
+        )
+        # A count tells nothing, as a row's own number is one.
+        return Fit.PROVES if is_telling and len not in statistics else Fit.AGREES
 
     def _word(self, row: int) -> str:
-        cells = (cells.distinct[cells.array[row]] for cells in self.columns.values() if cells.distinct)
-        return quote(next(filter(self._kind, cells)))
+        cells = (cells.distinct[cells.array[row]] for cells in self.columns if cells.distinct)
+        return next(map(quote, filter(self._place, cells)), "no label")
 
-    def _doubt(self, row: int, cause: str, cure: str) -> DataError:
+    def _doubt(self, row: int, cause: str, cure: str = "give it another label") -> DataError:
         message = f"{self.origin.at(row)}, looks like a row of totals or another summary: {cause}"
         return DataError(message, hint=f"delete it or, if it is an observation, {cure}")
 
 
-def _most(fits: Sequence[Fit]) -> bool:
-    return 2 * sum(fit > Fit.DIFFERS for fit in fits) > len(fits)
+def _kind(place: int) -> Kind:
+    return KINDS[place - 1] if place > 0 else UNNAMED
 
 
-def _holds_labels(cells: Cells, first_row: int) -> bool:
+def _most(fits: Sequence[Fit | bool]) -> bool:
+    return 2 * sum(map(bool, fits)) > len(fits)
+
+
+def _holds_labels(cells: Cells) -> bool:
     if cells.distinct is None:
         return cells.array.dtype.kind == "M"
-    return not is_number(cells.distinct[cells.array[first_row]])
+    first = cells.distinct[cells.array[0]]
+    return not (is_number(first) or is_empty(first))
 
 
-def _compare(value: float, block: Floats, statistics: Sequence[Statistic]) -> Fit | None:
-    """None if there is nothing to compare."""
+def _decimals(value: float) -> int:
+    return len(np.format_float_positional(value).partition(".")[2])
+
+
+def _agrees(value: float, block: Floats, statistics: Sequence[Statistic]) -> bool | None:
+    """To the digits that the value shows. None if there is no telling, as with the year beside a subtotal."""
     block = block[np.isfinite(block)]
-    if not math.isfinite(value) or len(block) == 0:
+    if not math.isfinite(value) or len(block) == 0 or (len(block) > 1 and (block == value).all()):
         return None
     if len(block) == 1:
-        return Fit.AGREES if value == block[0] else Fit.DIFFERS
-    decimals = len(np.format_float_positional(value).partition(".")[2])
-    rounding = 0.5 * 10.0**-decimals if decimals else 0
+        return bool(value == block[0])
+    rounding = 0.501 * 10.0 ** -_decimals(value) if _decimals(value) else 0
     with np.errstate(all="ignore"):
-        if not any(math.isclose(value, statistic(block), abs_tol=rounding) for statistic in statistics):
-            return Fit.DIFFERS
-        is_finer = decimals > 0 and np.array_equal(block.round(decimals - 1), block)
-    return Fit.PROVES if is_finer or not block.min() <= value <= block.max() else Fit.AGREES
+        return any(math.isclose(value, statistic(block), abs_tol=rounding) for statistic in statistics)
+
+
+def _stands_out(value: float, block: Floats, observed: Floats) -> bool:
+    """Whether a value exceeds all that it summarises, or has more decimals than any observation."""
+    observed = observed[np.isfinite(observed)]
+    is_finer = _decimals(value) > 0 and np.array_equal(observed.round(_decimals(value) - 1), observed)
+    return is_finer or not (np.abs(block) >= abs(value)).any()

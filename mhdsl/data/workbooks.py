@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import itertools
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -14,8 +13,8 @@ from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetVis
 
 from mhdsl.data import layout
 from mhdsl.data.columns import Cells, Origin, Row, Supply, Wanted, counted, encode, is_empty, quote, some
-from mhdsl.data.dates import readings_of
-from mhdsl.data.numerals import decimal_mark_of, parse_number
+from mhdsl.data.dates import is_value
+from mhdsl.data.numerals import decimal_mark_of
 from mhdsl.errors import DataError, did_you_mean
 
 MAX_CELLS = 50_000_000
@@ -94,11 +93,7 @@ class _Sheet:
         if header not in self.wanted.headers or header in self.wanted.labels:
             return header in self.wanted.labels
         below = [row.cells[position] for row in self.rows[self.top + 1 : layout.SAMPLE_ROWS]]
-        filled = list(itertools.filterfalse(is_empty, below))
-        values = (
-            cell for cell in filled if not isinstance(cell, str) or readings_of(cell) or _is_numeral(cell)
-        )
-        return next(values, None) is not None or (bool(below) and not filled)
+        return any(is_value(cell) for cell in below if not is_empty(cell)) or set(below) == {""}
 
     def supply(self, path: str, is_one_of_several: bool, formulas: set[int]) -> Supply:
         texts = (
@@ -128,10 +123,6 @@ class _Sheet:
         supply = layout.build_table(origin, self.headers[margin:], body, self.wanted, formulas)
         supply.notes[:0] = notes
         return supply
-
-
-def _is_numeral(text: str) -> bool:
-    return any(parse_number(text, mark) is not None for mark in ".,")
 
 
 class _Rows:

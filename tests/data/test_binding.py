@@ -109,6 +109,7 @@ def test_a_stated_order_is_kept_with_its_unused_labels(load, items, column):
 
 def test_categories_that_nobody_ordered_or_that_disagree(load, refusal):
     assert load("r[N] in K", {"r": pd.Categorical(["b", "a"])}).unordered == {"K"}
+    assert load("r[N] in K", {"r": pd.Categorical(["B", "a"], ["a", "B"])}).unordered == {"K"}
     up, down = (pd.Categorical(["a"], order, ordered=True) for order in (["a", "b"], ["b", "a"]))
     assert "disagree" in refusal("r[N] in K, s[N] in K", {"r": up, "s": down})
 

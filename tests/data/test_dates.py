@@ -107,9 +107,15 @@ def test_months_quarters_and_weeks(load, later, earlier, first_day):
 @pytest.mark.parametrize(
     ("items", "cells", "cause"),
     [
-        ("day[N]", "01/02/2026 03/02/2026", 'line 2) is "01/02/2026", which may be 2026-01-02 or 2026-02-01'),
-        ("day[N] in T", "1.1.2026 1.2.2026", "whether the day or the month comes first"),
-        ("day[N] in T", "13/01/2026 01/13/2026", "one has the day first, and one the month"),
+        ("day[N]", "01/02/2026 03/02/2026", 'line 2) is "01/02/2026", and no date in the column shows'),
+        ("day[N] in T", "1.1.2026 1.2.2026", "whether the day or the month is first"),
+        ("day[N] in T", "13/01/2026 01/13/2026", 'line 3) is "01/13/2026", but "13/01/2026" has the day'),
+        ("day[N]", "26/09/29 26/09/30 26/10/01", "may start with its year"),
+        (
+            "day[N]",
+            "2026-01-01T10:00+02:00 2026-01-01T11:00",
+            'line 3) is "2026-01-01T11:00", which has no time zone',
+        ),
         ("day[N]", "2026-02-27 2026-02-30", 'line 3) is "2026-02-30", which is not a date'),
         ("day[N]", "13/01/2026 1/2/2026 soon", 'line 4) is "soon", which is not a date'),
     ],
@@ -134,3 +140,11 @@ def test_tables_share_dates_however_each_spells_them(load, write):
     rain = pd.DataFrame({"day": pd.to_datetime(["2026-10-01", "2026-09-30"]), "rain": [7, 5]})
     data = load("y[N], day[N] in T, rain[T] by day", [write("day,y\n9/30/2026,1\n10/1/2026,2\n"), rain])
     assert data.values["rain"].tolist() == [5, 7]
+
+
+def test_dates_that_a_spreadsheet_half_converted_are_refused(refusal):
+    assert "swapped" in refusal("day[N]", {"day": [datetime(2026, 12, 1), "13/01/2026"]})
+
+
+def test_a_date_on_the_command_line(load):
+    assert load("start", "start=1970-01-03").values["start"] == 2

@@ -187,3 +187,9 @@ def test_random_tables_read_as_the_csv_module_wrote_them(load, write, seed):
     assert [data.locate("y", (i,)) for i in range(300)] == [
         f"y[{i}] (d.csv, line {line})" for i, line in enumerate(lines, 1)
     ]
+
+
+def test_a_long_cell_and_a_quote_left_open_in_a_long_file(load, refusal, write):
+    rows = "y,note\n" + "1,a\n" * 300
+    assert load("y[N]", write(rows + '2,"' + "text\n" * 10**6 + '"\n3,b\n')).values["y"].sum() == 305
+    assert "line 302, opens" in refusal("y[N]", write(rows + '2,"open\n' + "3,b\n" * 10**6))

@@ -268,7 +268,7 @@ def test_one_accent_in_a_windows_file(load, write, label):
 
 
 def test_full_width_digits(load, write):
-    assert load("y[N]", write("y\n１２.５\n－３\n")).values["y"].tolist() == [12.5, -3]
+    assert load("y[N]", write("y\n１２．５\n－３\n")).values["y"].tolist() == [12.5, -3]
 
 
 def test_a_dataset_is_a_copy_and_can_be_pickled(load, write):

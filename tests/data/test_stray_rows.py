@@ -55,6 +55,8 @@ def table(request, write, workbook):
         (f"Total,9,2.75 / {ROWS}", "2"),
         ("a,1,0.5 / b,2,0.25 / Total,3,0.75 / c,6,2", "4"),
         ("a,1,0.5 / b,2,0.25 / North Total,3,0.75 / c,6,2 / South Total,6,2 / Grand Total,9,2.75", "4, 6, 7"),
+        ("a,1,0.5 / b,2,0.25 / ,3,0.75 / c,6,2", "4"),
+        ("a,1,0.5 / b,2,0.25 / Average,1.5,0.375 / c,6,2", "4"),
         ("a,1,0.5 / # b,99,0 / b,2,0.25 / c,6,2", "3"),
         ("a,1,0.5 / #b / b,2,0.25 / // b,99,0 / c,6,2", "3, 5"),
         ("a,1,0.5 / Note: moved,2020, / b,2,0.25 / * estimated,, / c,6,2", "3, 5"),
@@ -84,8 +86,8 @@ def test_wherever_the_label_is(load, table, rows):
 
 
 def test_each_group_may_have_its_own_summaries(load, table):
-    rows = "a,1 / a,2 / Mean,1.5 / SD,0.71 / b,4 / b,9 / Mean,6.5 / SD,3.54 / c,3 / c,4 / Mean,3.5 / SD,0.71"
-    assert load("y[N]", table(f"g,y / {rows}")).values["y"].tolist() == [1, 2, 4, 9, 3, 4]
+    rows = "a,1 / a,2 / Mean,1.5 / SD,0.71 / N,2 / b,4 / b,9 / Mean,6.5 / SD,3.54 / N,2"
+    assert load("y[N]", table(f"g,y / {rows}")).values["y"].tolist() == [1, 2, 4, 9]
 
 
 @pytest.mark.parametrize(
@@ -108,6 +110,22 @@ def test_each_group_may_have_its_own_summaries(load, table):
 def test_rows_that_only_look_stray_are_kept(load, table, rows):
     expected = [float(row.split(",")[1] or "nan") for row in rows.split(" / ") if row]
     assert_array_equal(load("g[N] in J, y[N]", table(f"g,y / {rows}")).values["y"], expected)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "g,y / N,0 / Y,1 / N,2 / N,3 / Y,4 / N,5",
+        "g,y / NY,1 / NY,2 /  / SD,1 / SD,2 / SD,7",
+        "g,y / Ann,1 / Ann,2 / Max,2 / Max,1 / Max,2",
+        "note,y / new,0 / new,0 / ,0 / ,0 / ,0 / ,0 / ,1",
+        "x,y / 1,0 / 1,0 / 1,0 /  / 2,0 / 2,0 / 2,0 / 2,1",
+    ],
+)
+def test_groups_that_only_look_stray_are_kept(load, table, rows):
+    assert load("y[N]", table(rows)).values["y"].tolist() == [
+        int(row[-1]) for row in rows.split(" / ")[1:] if row
+    ]
 
 
 def test_a_real_row_with_a_summary_word_counts_in_the_total(load, table):
