@@ -21,6 +21,7 @@ from mhdsl.errors import DataError
 MAX_BYTES = 2**30  # of a file, and of its content once decompressed
 MAX_ROWS = 100_000_000  # of a Parquet file, where a few bytes can stand for any number of rows
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 JSON_LINES = (".jsonl", ".ndjson")
 FORMATS = (
     "the formats are CSV, TSV, JSON, JSON Lines, xlsx, Parquet, npz, dta, sav and rds, "
@@ -61,7 +62,13 @@ def _read(path: str, sheet: str | None, wanted: Wanted) -> list[Supply]:
             return [statistical.read_readstat(path, suffix, content, wanted)]
     if suffix in (".json", *JSON_LINES) or re.match(rb"(\xef\xbb\xbf)?\s*\[?\s*\{", content):
         return [_read_json(path, content, suffix in JSON_LINES)]
-    return [_read_text(path, content, wanted)]
+    from mhdsl.data.delimited import read_delimited
+
+    content, encoding = _as_utf8(path, content)
+    supply = read_delimited(path, content, wanted)
+    if encoding == "cp1252":
+        supply.notes.append(f"{path} was read as cp1252; if its text looks wrong, save it as UTF-8")
+    return [supply]
 
 
 @contextlib.contextmanager
@@ -108,20 +115,17 @@ def _check_unzipped_size(path: str, content: bytes) -> None:
         _check_size(path, sum(member.file_size for member in archive.infolist()))
 
 
-def _read_text(path: str, content: bytes, wanted: Wanted) -> Supply:
+def _as_utf8(path: str, content: bytes) -> tuple[bytes, str]:
+    """The text, and the encoding that it was in."""
     from charset_normalizer import from_bytes
 
-    from mhdsl.data.delimited import read_delimited
-
-    # The first encoding that fits. A few accents are too few to tell a language by: "Café" becomes "Cafй".
-    encodings = ["utf_8", "utf_16", "utf_32", "cp1252"]
-    text = from_bytes(content, 1, 1, math.inf, encodings, preemptive_behaviour=False).best()
+    # The first encoding that fits, with no sample scored: from a few accents, "£5" would become "Â£5".
+    text = from_bytes(
+        content, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    ).best()
     if text is None or re.match(r"[^\r\n]*\0", str(text)):
         raise DataError(f"{path} is not text in a known encoding", hint=f"save it as UTF-8; {FORMATS}")
-    supply = read_delimited(path, text.output(), wanted)
-    if text.encoding == "cp1252":
-        supply.notes.append(f"{path} was read as cp1252; if its text looks wrong, save it as UTF-8")
-    return supply
+    return text.output(), text.encoding
 
 
 class _JsonObject(dict[str, Any]):
