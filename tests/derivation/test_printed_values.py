@@ -48,7 +48,7 @@ def page_values(derivation, position):
 
 
 def at(derivation, expression, position, modules=None):
-    whole = sympy.Tuple(expression)
+    whole = sympy.Tuple(*sympy.flatten([expression]))
     binds = any(isinstance(part, Root | sympy.Integral) for part in parts_of(whole))  # `cse` breaks these
     cse = size_of(whole) > 20_000 and not binds
     with np.errstate(all="ignore"):  # NumPy evaluates the cases that it does not select
