@@ -10,24 +10,23 @@ import numpy as np
 from mhdsl.errors import Error, ModelError
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.grid import Grid
-from mhdsl.ir.indexed import symbols_of
 from mhdsl.ir.operations import Operation
+from mhdsl.ir.operations.record import Trouble
 from mhdsl.ir.reads import visits
 from mhdsl.ir.steps import Step
 from mhdsl.model.blame import MOST_LISTED, Blame, first_row
 from mhdsl.model.scope import located
+from mhdsl.passes.domains import out_of_range
 from mhdsl.passes.joint import Joint, Term
 
 HINT = "check the constraints of the parameters that it reads, or give `initial` values"
-AGAINST_OVERFLOW = "rescale it, or work in logs, as `logsumexp`, `softplus` and `inv_logit` do"
-SINGULAR = "a matrix is singular to rounding"
-NEARLY_SINGULAR = 1e12  # a condition number
+OVERFLOW = Trouble("a value overflows or underflows", "rescale it, or work in logs, as `logsumexp` does")
 
 
 def explain_start(joint: Joint, evaluator: Evaluator) -> Error:
     opening, blame = "no start with a finite density was found", Blame(joint.model, evaluator)
-    for part, node in _nearly_singular(joint, evaluator):
-        return ModelError(f"{opening}: {SINGULAR}", part.span, node.cure)
+    if found := next(_rounding(joint, evaluator), None):
+        return ModelError(f"{opening}: {found[1].cause}", found[0].span, found[1].cure)
     for term in joint.terms:
         if (row := _first_not_finite(term, evaluator)) is not None:
             value = blame.value(term.body, row).replace("nan", "undefined")
@@ -40,9 +39,9 @@ def explain_start(joint: Joint, evaluator: Evaluator) -> Error:
 
 def explain_failure(joint: Joint, evaluator: Evaluator) -> str:
     """A problem for the verdict, which names the statement and the cure."""
-    singular = ((part, SINGULAR, node.cure) for part, node in _nearly_singular(joint, evaluator))
-    overflowing = (part for part in _parts(joint) if _first_not_finite(part, evaluator) is not None)
-    part, cause, cure = next(singular, None) or (next(overflowing, None), "it overflows", AGAINST_OVERFLOW)
+    parts = [*_parts(joint), *out_of_range(joint)]
+    overflowing = (part for part in parts if _first_not_finite(part, evaluator) is not None)
+    part, (cause, cure) = next(_rounding(joint, evaluator), None) or (next(overflowing, None), OVERFLOW)
     place = ""
     if part is not None and part.span is not None:
         place = f" in line {part.span.line}, `{textwrap.shorten(part.span.text, 80, placeholder=' ...')}`"
@@ -70,16 +69,16 @@ def _first_not_finite(part: Step | Term, evaluator: Evaluator) -> Grid | None:
     return first_row(grid, wrong) if grid.size and np.any(wrong) else None
 
 
-def _nearly_singular(joint: Joint, evaluator: Evaluator) -> Iterator[tuple[Step | Term, Operation]]:
+def _rounding(joint: Joint, evaluator: Evaluator) -> Iterator[tuple[Step | Term, Trouble]]:
     """NumPy rounds otherwise than the compiled code does, so it may get past the matrix that failed there."""
     for part in _parts(joint):
         grid = evaluator.grid(part.rows).for_draws(1)
-        for node, inner, *_ in visits(part.body, grid, evaluator, symbols_of(part.body)):
-            if isinstance(node, Operation) and node.cure and not np.any(evaluator.at(node.outside(), inner)):
-                matrices = evaluator.operand(node.operands[0], inner)
-                finite = matrices[np.isfinite(matrices).all((-1, -2))]
-                if finite.size and np.linalg.cond(finite).max() > NEARLY_SINGULAR:
-                    yield part, node
+        for node, inner, *_ in visits(part.body, grid, evaluator, evaluator.varying):
+            if isinstance(node, Operation) and not np.any(evaluator.at(node.outside(), inner)):
+                first, rank = evaluator.operand(node.operands[0], inner), len(node.operands[0].shape)
+                finite = first[np.isfinite(first).all(tuple(range(-rank, 0)))]
+                if finite.size and (trouble := node.rounding(finite)):
+                    yield part, trouble
 
 
 def _broken_requirement(blame: Blame, term: Term) -> str | None:

@@ -3,25 +3,42 @@
 Both can leave NaN in the total. A negative sd, the log of a negative number and the factor of an indefinite
 matrix are outside a domain, and the model says zero. Any other NaN is a failure. Compiled code counts the
 values that are outside a domain only after it has met a NaN, so this costs nothing at other points.
+
+Two failures leave no NaN, and get terms that make one: a summed-out state that is dropped for no reason, and
+the log of a long sum or product that is about to underflow, or has overflowed.
 """
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, reduce
+from itertools import repeat
 
 import sympy
 from sympy import Add, Expr, S, Symbol, oo
 
-from mhdsl.functions import InverseSoftplus, Log1mExp, Log1p, LogSubtractExp, Probit
-from mhdsl.functions.logic import Floor, Present
+from mhdsl.functions import InverseSoftplus, Log1mExp, Log1p, LogAddExp, LogSubtractExp, Probit
+from mhdsl.functions.logic import Floor, Larger, Present
 from mhdsl.functions.primitive import Equal, Less, LessEqual, Weighted, Where
 from mhdsl.functions.root import Root
-from mhdsl.ir.indexed import MEMO_SIZE, Choose, Element, Operand, Reduction, Total, new_index, symbols_of
+from mhdsl.ir.indexed import (
+    Choose,
+    Element,
+    Largest,
+    LogSumExp,
+    Operand,
+    Reduction,
+    Total,
+    new_index,
+    symbols_of,
+)
 from mhdsl.ir.operations import Operation
 from mhdsl.ir.steps import Loop, Rows, Step
 from mhdsl.passes.joint import Joint, Term
+
+Test = Callable[[Expr], Expr]  # gives an expression that is positive where something holds, and otherwise 0
 
 
 def _negative(x: Expr) -> Expr:
@@ -47,16 +64,16 @@ def check_domains(joint: Joint) -> Joint:
     needed = joint.ancestors(term.body for term in joint.terms)
     tables = {table for summed in joint.summed for table in (summed.single, summed.pair) if table is not None}
     outside, excused = (sympy.Dummy(name, integer=True) for name in ("outside", "excused"))
-    is_fixed = joint.evaluator.is_fixed
+    undefined = _wherever_used(_undefined, joint)
 
     def counting(count: Symbol, parts: Iterable[Step | Term]) -> list[Step]:
-        found = ((part, _reasons(part, is_fixed)) for part in parts)
+        found = ((part, undefined(part.body) + _breached(part)) for part in parts)
         return [Step(count, (), part.rows, body, part.span, True) for part, body in found if body != 0]
 
     steps = [step for step in joint.steps if step.array in needed]
     counts = counting(outside, [*(step for step in steps if step.array not in tables), *joint.terms])
-    terms = list(joint.terms)
-    if tables:  # a state whose terms are NaN counts as impossible, and that needs a reason too
+    terms = [*joint.terms, *out_of_range(joint)]
+    if tables:
         read = joint.ancestors(tables)
         excuses = counting(excused, (step for step in steps if step.array in read))
         terms += _unexcused(joint, excused if excuses else S.Zero)
@@ -71,6 +88,24 @@ def check_domains(joint: Joint) -> Joint:
     )
 
 
+def out_of_range(joint: Joint) -> Iterator[Term]:
+    named = {step.array for step in joint.model.definitions}
+
+    def at_the_limit(node: Expr) -> Expr:
+        if not isinstance(node, sympy.log):
+            return S.Zero
+        (x,) = node.args
+        if not x.has(Reduction) and named.isdisjoint(symbols_of(x) & joint.evaluator.varying):
+            return S.Zero
+        is_subnormal = Less(0, x, evaluate=False) * Less(x, sys.float_info.min)
+        return is_subnormal + Less(sys.float_info.max, x)
+
+    # Beside another alternative, one that underflows does no harm.
+    failing = _wherever_used(at_the_limit, joint, opaque=(LogAddExp, LogSumExp, Larger, Largest))
+    found = (replace(term, body=Where(failing(term.body), oo, S.Zero)) for term in joint.terms)
+    return (term for term in found if term.body != 0)
+
+
 def _unexcused(joint: Joint, excused: Expr) -> Iterator[Term]:
     for summed in joint.summed:
         for table in (table for table in (summed.single, summed.pair) if table is not None):
@@ -79,37 +114,43 @@ def _unexcused(joint: Joint, excused: Expr) -> Iterator[Term]:
             yield Term("marginal", rows, body, summed.sites[0].span)
 
 
-def _reasons(part: Step | Term, is_fixed: Callable[[Expr], bool]) -> Expr:
-    @lru_cache(MEMO_SIZE)
-    def undefined(node: Expr) -> Expr:
-        """Positive if a function is outside its domain, in a branch that is used."""
-        if not node.args or is_fixed(node):
+def _undefined(node: Expr) -> Expr:
+    if isinstance(node, Operation):
+        return node.outside()
+    return _UNDEFINED[type(node)](*node.args) if type(node) in _UNDEFINED else S.Zero
+
+
+def _wherever_used(test: Test, joint: Joint, opaque: tuple[type, ...] = ()) -> Test:
+    """Extend a test of one node to all the parts of an expression, in the branches that are used."""
+
+    @cache
+    def anywhere(node: Expr) -> Expr:
+        if not node.args or isinstance(node, opaque) or joint.evaluator.is_fixed(node):
             return S.Zero
         if isinstance(node, Root):
-            return undefined(node.args[0])
-        inner = [undefined(argument) for argument in node.args]
+            return anywhere(node.args[0])
+        inner = [anywhere(argument) for argument in node.args]
         if isinstance(node, Where | Choose):
             return inner[0] + (node.func(node.args[0], *inner[1:]) if any(inner[1:]) else S.Zero)
         if isinstance(node, Weighted):
             return inner[0] + Where(node.args[0], inner[1], S.Zero)
         if isinstance(node, Reduction):
-            return _anywhere(inner[0], Loop(*node.args[1:]))
+            return _along(inner[0], Loop(*node.args[1:]))
         if isinstance(node, Operand):
-            for index, length in zip(node.bound, node.shape, strict=True):
-                inner[0] = _anywhere(inner[0], Loop(index, S.One, length))
-            return inner[0]
-        if isinstance(node, Operation):
-            inner.append(node.outside())
-        elif type(node) in _UNDEFINED:
-            inner.append(_UNDEFINED[type(node)](*node.args))
-        return Add(*dict.fromkeys(inner))
+            return reduce(_along, map(Loop, node.bound, repeat(S.One), node.shape), inner[0])
+        return Add(*dict.fromkeys([*inner, test(node)]))
 
+    return anywhere
+
+
+def _breached(part: Step | Term) -> Expr:
+    """Positive if a part of a log density is -inf because its condition fails."""
     is_term = isinstance(part, Term) or part.accumulates
     walls = (term for term in Add.make_args(part.body) if is_term and isinstance(term, Where))
-    return Add(undefined(part.body), *(_false(wall.args[0]) for wall in walls if wall.args[2] == -oo))
+    return Add(*(_false(wall.args[0]) for wall in walls if wall.args[2] == -oo))
 
 
-def _anywhere(reasons: Expr, loop: Loop) -> Expr:
+def _along(reasons: Expr, loop: Loop) -> Expr:
     parts = Add.make_args(reasons)
     return Add(*(Total(part, *loop) if loop.symbol in symbols_of(part) else part for part in parts))
 

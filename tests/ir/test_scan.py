@@ -90,10 +90,10 @@ def series(name, steps=STEPS, states=STATES):
     return {"y": y, "A": moves, "H": generator.normal(size=(SERIES, states)), "seen": seen.astype(int)}
 
 
-def kalman(position, y, A, H, seen):
+def kalman(position, y, A, H, seen, vague=1.0):
     """Each step's log likelihood."""
     a, q, r = position
-    mean, variance, terms = np.zeros(len(A)), np.eye(len(A)), []
+    mean, variance, terms = np.zeros(len(A)), vague * np.eye(len(A)), []
     for value, is_seen in zip(y, seen, strict=True):
         if is_seen:
             spread = H @ variance @ H.T + [[np.exp(r), 0.1], [0.1, 1]]
@@ -137,6 +137,14 @@ def test_a_filter_takes_one_turn_for_each_step_and_no_table():
     pipeline = mhdsl.parse(HEADER + FILTERS["textbook"], series("textbook")).pipeline
     assert {part.turns for part in pipeline.scheduled.order if isinstance(part, Scan)} == {STEPS}
     assert "int(data[" not in pipeline.differentiated.source
+
+
+def test_a_filter_may_start_from_a_vague_prior():
+    model = mhdsl.parse(
+        HEADER + FILTERS["textbook"].replace("] = Id\n", "] = 1e10 * Id\n"), series("textbook")
+    )
+    expected = kalman([0.8, -0.5, 0.3], **series("textbook"), vague=1e10).sum()
+    assert model.log_density([0.8, -0.5, 0.3]) == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_fit_of_a_filter_has_its_states_and_likelihoods():

@@ -68,6 +68,11 @@ FAILING = {
         "jitter",
     ),
     "overflow": ("u ~ Normal(690, 10)\nm = sinh(u) / cosh(u)\ny ~ Normal(m, 1)", "line 3", "overflows"),
+    "underflow": (
+        "m ~ Normal(-700, 10)\np[1] = exp(m)\np[t] = p[t - 1] * smooth[t] for t in 2:N\nfactor log(p[N]) - m",
+        "line 5",
+        "underflows",
+    ),
     "integer": ("n ~ Poisson(690)\ny ~ Normal(sinh(n) / cosh(n), 1)", "line 3", "overflows"),
 }
 HEALTHY = {
@@ -101,6 +106,12 @@ def test_the_problem_is_saved_with_the_fit(tmp_path):
     fit.save(tmp_path / "fit.nc")
     assert "arithmetic" in fit.problems[0]
     assert mhdsl.load_fit(tmp_path / "fit.nc").problems == fit.problems
+
+
+def test_a_matrix_that_is_slightly_asymmetric_is_named_at_the_start():
+    text = "s ~ Exponential(1)\ny[1:2] ~ MvNormal(0, [[s, s / 2], [0.501 * s, s]])"
+    with pytest.raises(mhdsl.Error, match=r"(?s)3:1: no start.*transpose"):
+        mhdsl.parse(HEADER + text, DATA).sample(seed=1, progress=False)
 
 
 def test_a_matrix_that_is_always_singular_is_named_at_the_start():

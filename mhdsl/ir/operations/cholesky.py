@@ -11,13 +11,21 @@ import sympy
 from sympy import Expr
 
 from mhdsl.ir.array import Array, Diagonal, Gram
-from mhdsl.ir.operations.record import Operation, Partial, each_element, or_nan, register
+from mhdsl.ir.operations.record import (
+    Operation,
+    Partial,
+    Trouble,
+    each_element,
+    near_singularity,
+    or_nan,
+    register,
+)
 from mhdsl.machine.instructions import Doubles, Fortran, reordered
 from mhdsl.numerics.matrices import BLAS_SIZE, UPPER, fill, substitute, transpose
 
-# Each is relative to the diagonal. A matrix is factored if it is symmetric to within ROUNDING. It is
-# indefinite if that much jitter does not help, or if it is as far from symmetric as LOPSIDED.
-ROUNDING, LOPSIDED = 1e-8, 1e-4
+# Each is relative to the diagonal. Cancellation leaves a Kalman filter's matrices a little asymmetric, so the
+# symmetric part is factored. Beyond the last two, it is the matrix that is at fault and not its rounding.
+ASYMMETRY, CLEAR_ASYMMETRY, JITTER = 1e-4, 1e-2, 1e-8
 
 _dpotrf = Fortran("lapack", "dpotrf")
 
@@ -30,7 +38,7 @@ def _factored(matrix: Doubles, lower: Doubles, size: int, asymmetry: float, jitt
             gap = matrix[i * size + j] - matrix[j * size + i]
             valid &= gap * gap <= asymmetry * asymmetry * matrix[i * size + i] * matrix[j * size + j]
             lower[j * size + i] = 0.0
-            lower[i * size + j] = matrix[i * size + j]
+            lower[i * size + j] = matrix[i * size + j] - 0.5 * gap
         lower[i * size + i] *= 1.0 + jitter
     if size >= BLAS_SIZE:
         return valid and _dpotrf(UPPER, size, lower, size, 0) == 0
@@ -48,15 +56,19 @@ def _factored(matrix: Doubles, lower: Doubles, size: int, asymmetry: float, jitt
     return valid
 
 
-def _factored_in_numpy(matrix: Any, asymmetry: float = ROUNDING) -> Any:
+def _is_symmetric(matrix: Any, asymmetry: float) -> Any:
     diagonal = np.sqrt(np.abs(np.diagonal(matrix, axis1=-2, axis2=-1)))
     slack = asymmetry * diagonal[..., None] * diagonal[..., None, :]
-    symmetric = (np.abs(matrix - np.swapaxes(matrix, -1, -2)) <= slack).all((-1, -2), keepdims=True)
-    return np.where(symmetric, or_nan(np.linalg.cholesky, matrix), np.nan)
+    return (np.abs(matrix - np.swapaxes(matrix, -1, -2)) <= slack).all((-1, -2), keepdims=True)
+
+
+def _factored_in_numpy(matrix: Any, asymmetry: float = ASYMMETRY) -> Any:
+    factor = or_nan(np.linalg.cholesky, (matrix + np.swapaxes(matrix, -1, -2)) / 2)
+    return np.where(_is_symmetric(matrix, asymmetry), factor, np.nan)
 
 
 def cholesky(matrix: Doubles, lower: Doubles, size: int) -> None:
-    if not _factored(matrix, lower, size, ROUNDING, 0.0):
+    if not _factored(matrix, lower, size, ASYMMETRY, 0.0):
         fill(lower, math.nan, size * size)
 
 
@@ -90,7 +102,6 @@ class Cholesky(Operation):
     cost = staticmethod(lambda n: 5 * n**2 + 0.15 * n**3)
     notation, meaning = "chol", "the lower-triangular Cholesky factor"
     domain = "a symmetric, positive definite matrix"
-    cure = "add jitter to its diagonal, as in `K + diag([1e-6 for i in 1:N])`"
 
     @classmethod
     def of(cls, *arguments: Array) -> Array:
@@ -114,6 +125,12 @@ class Cholesky(Operation):
     def outside(self) -> Expr:
         return Indefinite(*self.operands)
 
+    @staticmethod
+    def rounding(first: Any) -> Trouble | None:
+        if np.all(_is_symmetric(first, ASYMMETRY / 100)):
+            return near_singularity(first)
+        return Trouble("rounding has made a matrix asymmetric", "use `(S + transpose(S)) / 2` in its place")
+
 
 class CholeskySlope(Operation):
     """`CholeskySlope(A, i, j, a, b)` is ∂chol(A)[i, j] / ∂A[a, b], for changes that keep A symmetric."""
@@ -132,7 +149,7 @@ def indefinite(matrix: Doubles, result: Doubles, lower: Doubles, size: int) -> N
     finite = True
     for i in range(size * size):
         finite &= abs(matrix[i]) < math.inf
-    result[0] = 1.0 if finite and not _factored(matrix, lower, size, LOPSIDED, ROUNDING) else 0.0
+    result[0] = 1.0 if finite and not _factored(matrix, lower, size, CLEAR_ASYMMETRY, JITTER) else 0.0
 
 
 @register
@@ -144,5 +161,5 @@ class Indefinite(Operation):
 
     @staticmethod
     def on_arrays(matrix: Any) -> Any:
-        factor = _factored_in_numpy(matrix * (1 + ROUNDING * np.eye(matrix.shape[-1])), LOPSIDED)
+        factor = _factored_in_numpy(matrix * (1 + JITTER * np.eye(matrix.shape[-1])), CLEAR_ASYMMETRY)
         return np.where(np.isfinite(matrix).all((-1, -2)) & np.isnan(factor).any((-1, -2)), 1.0, 0.0)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import sympy
 
-from mhdsl.ir.operations.record import Operation, Partial, each_element, register
+from mhdsl.ir.operations.record import Operation, Partial, each_element, near_singularity, register
 from mhdsl.ir.operations.solve import Solve, unit_matrix
 from mhdsl.machine.instructions import Doubles
 from mhdsl.numerics.elementary import log
@@ -42,7 +42,7 @@ class LogAbsDeterminant(Operation):
     kernel, adjoint = staticmethod(logdet), staticmethod(logdet_adjoint)
     cost = staticmethod(lambda n: Solve.cost(n, n))
     notation, meaning = "logdet", "the log of the absolute value of the determinant"
-    cure = Solve.cure
+    rounding = staticmethod(near_singularity)
 
     def partials(self) -> Iterator[Partial]:
         (matrix,) = self.operands

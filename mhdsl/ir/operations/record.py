@@ -12,6 +12,8 @@ from mhdsl.ir.array import Array, Shape
 from mhdsl.ir.indexed import Node, Operand, new_index
 from mhdsl.ir.steps import Loop, Rows
 
+NEARLY_SINGULAR = 1e12  # a condition number
+
 
 class Partial(NamedTuple):
     """The derivative with respect to an element of an operand, at each of some rows."""
@@ -19,6 +21,11 @@ class Partial(NamedTuple):
     element: Expr
     rows: Rows
     slope: Expr
+
+
+class Trouble(NamedTuple):
+    cause: str
+    cure: str
 
 
 class Operation(Node):
@@ -51,7 +58,6 @@ class Operation(Node):
     meaning: ClassVar[str] = ""  # of that name, for the glossary
     linear_in: ClassVar[int | None] = None  # an operand in which it is linear, given the others
     domain: ClassVar[str] = ""  # what `outside` requires, in words
-    cure: ClassVar[str] = ""  # if it fails by rounding when its first operand is nearly singular
 
     @classmethod
     def arguments(cls) -> list[str]:
@@ -95,6 +101,11 @@ class Operation(Node):
         """Positive if the operands are certainly outside the domain. The density is then zero."""
         return S.Zero
 
+    @staticmethod
+    def rounding(first: Any) -> Trouble | None:
+        """Why rounding may make the kernel fail on one of this stack of finite first operands."""
+        return None
+
     def printed(self) -> tuple[str, tuple[Expr, ...]]:
         """The name and arguments that `derive` prints."""
         return self.notation, self.operands
@@ -121,6 +132,13 @@ def each_element(*shape: Expr) -> tuple[tuple[Symbol, ...], Rows]:
     """New indices, and the rows at which they cover an array."""
     rows = Rows(tuple(Loop(new_index(name), S.One, n) for name, n in zip("mn", shape, strict=False)))
     return rows.indices, rows
+
+
+def near_singularity(first: Any) -> Trouble | None:
+    if np.linalg.cond(first).max() < NEARLY_SINGULAR:
+        return None
+    cure = "add jitter to its diagonal, as in `K + diag([1e-6 for i in 1:N])`"
+    return Trouble("a matrix is singular to rounding", cure)
 
 
 def or_nan(function: Callable[..., Any], *operands: Any) -> Any:

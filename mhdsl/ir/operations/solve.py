@@ -13,7 +13,7 @@ from sympy import Expr
 from mhdsl.functions.primitive import LessEqual
 from mhdsl.ir.array import Array, identity
 from mhdsl.ir.indexed import MEMO_SIZE, Operand
-from mhdsl.ir.operations.record import Operation, Partial, each_element, or_nan, register
+from mhdsl.ir.operations.record import Operation, Partial, each_element, near_singularity, or_nan, register
 from mhdsl.ir.steps import Rows
 from mhdsl.machine.instructions import Doubles
 from mhdsl.numerics.matrices import add_product, copy, factor_lu, solve_lu, substitute
@@ -58,7 +58,7 @@ class Solve(Operation):
     kernel, adjoint = staticmethod(solve), staticmethod(solve_adjoint)
     cost = staticmethod(lambda n, m: 5 * n**2 + 0.15 * n**2 * (n + m))
     linear_in = 1
-    cure = "add jitter to its diagonal, as in `A + diag([1e-6 for i in 1:N])`"
+    rounding = staticmethod(near_singularity)
 
     def partials(self) -> Iterator[Partial]:
         return _solution_partials(self, triangular=False)
