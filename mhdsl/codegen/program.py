@@ -9,9 +9,10 @@ from sympy import Expr, Symbol
 
 from mhdsl.codegen.definitions import Definitions, function
 from mhdsl.codegen.loops import Lines, LoopWriter, counted, indented
-from mhdsl.codegen.memory import Memory, Place
+from mhdsl.codegen.memory import ALIGNMENT, Memory, Place
 from mhdsl.ir.graphs import components
-from mhdsl.ir.indexed import symbols_of
+from mhdsl.ir.indexed import array_and_indices, symbols_of
+from mhdsl.ir.operations import Operation
 from mhdsl.ir.scan import Scan, steps_of
 from mhdsl.ir.steps import Step
 from mhdsl.model.scope import located
@@ -40,7 +41,7 @@ class FunctionWriter:
         live = shown | differentiated | probed | judged
         order = [part for part in self.program.order if steps_of(part)[0].array in live]
         written = [step for part in order for step in steps_of(part)]
-        cleared = self._allocate([*values, self.probed], written, bodies)
+        sums, adjoints = self._allocate([*values, self.probed], written, bodies)
         definitions = Definitions(name)
 
         def forwards(arrays: set[Symbol]) -> Lines:
@@ -51,11 +52,11 @@ class FunctionWriter:
         cost = self.writer.cost
         lines += [f"if mode == {VALUES}:", *indented([*forwards(shown - shared), "return 0.0"])]
         self.writer.cost = cost
-        lines += _clear("scratch", cleared, self.memory.used["scratch"])
-        lines += [
-            *_clear("gradient", 0, self.program.size if gradient else 0),
-            *forwards(differentiated - shared),
-        ]
+        lines += _clear("scratch", sums)
+        if gradient:
+            zeros = [*_clear("scratch", adjoints), *_clear("gradient", range(self.program.size))]
+            lines += [f"if mode != {DENSITY}:", *indented(zeros)] if zeros else []
+        lines += forwards(differentiated - shared)
         lines += definitions.run([[_comment(term, "terms"), *self._term(term, gradient)] for term in terms])
         cost = self.writer.cost
         judging = [*forwards(judged - differentiated), *self._undefined()]
@@ -117,24 +118,29 @@ class FunctionWriter:
             symbol for group in components(roots, lambda array: inputs.get(array, ())) for symbol in group
         }
 
-    def _allocate(self, values: Sequence[Symbol], steps: Sequence[Step], bodies: Sequence[Expr]) -> int:
-        """Lay out scratch, and return where the part that is cleared at each call begins."""
+    def _allocate(
+        self, values: Sequence[Symbol], steps: Sequence[Step], bodies: Sequence[Expr]
+    ) -> tuple[range, range]:
+        """Lay out scratch, and return the stretches that start from zero: the sums, and the adjoints."""
         memory, varying = self.memory, self.workspace.evaluator.varying
         sums = dict.fromkeys(step.array for step in steps if step.accumulates)
+        calls = (step.body for step in steps if isinstance(step.body, Operation))
+        work = [array_and_indices(o.args[0])[0] for call in calls for o in call.operands[len(call.takes) :]]
         read = {symbol for body in (*bodies, *(step.body for step in steps)) for symbol in symbols_of(body)}
-        unwritten = sorted(
-            read & varying - {step.array for step in steps}, key=Symbol.sort_key
-        )  # of no elements
-        start = memory.used["scratch"]
-        for array in (*values, *(step.array for step in steps if step.array not in sums), *unwritten):
-            memory.allocate(array, "scratch")
-        cleared = memory.used["scratch"]
-        for array in sums:
-            memory.allocate(array, "scratch")
-        length = memory.used["scratch"] - start
-        memory.adjoint_shift = length + -length % 4
-        memory.used["scratch"] += memory.adjoint_shift
-        return cleared
+        empty = sorted(read & varying - {*work, *(step.array for step in steps)}, key=Symbol.sort_key)
+
+        def stretch(arrays: Iterable[Symbol]) -> range:
+            start = memory.used["scratch"]
+            for array in arrays:
+                memory.allocate(array, "scratch")
+            return range(start, memory.used["scratch"])
+
+        plain = stretch([*values, *(step.array for step in steps if step.array not in sums), *empty])
+        summed = stretch(sums)
+        length = len(plain) + len(summed)
+        memory.adjoint_shift = length + -length % ALIGNMENT
+        memory.used["scratch"] = summed.stop + memory.adjoint_shift
+        return summed, range(summed.stop, stretch(work).start)
 
     def _blocks(self, parts: Sequence[Step | Scan], backwards: bool) -> list[Lines]:
         blocks = []
@@ -146,10 +152,10 @@ class FunctionWriter:
         return blocks
 
 
-def _clear(memory: str, start: int, end: int) -> Lines:
-    if end - start <= 2:
-        return [f"{memory}[{at}] = 0.0" for at in range(start, end)]
-    return counted("i0", end - start, [f"{memory}[{start} + i0] = 0.0"])
+def _clear(memory: str, stretch: range) -> Lines:
+    if len(stretch) <= 2:
+        return [f"{memory}[{at}] = 0.0" for at in stretch]
+    return counted("i0", len(stretch), [f"{memory}[{stretch.start} + i0] = 0.0"])
 
 
 def _comment(step: Step, what: str) -> str:

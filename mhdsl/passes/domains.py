@@ -4,8 +4,8 @@ Both can leave NaN in the total. A negative sd, the log of a negative number and
 matrix are outside a domain, and the model says zero. Any other NaN is a failure. Compiled code counts the
 values that are outside a domain only after it has met a NaN, so this costs nothing at other points.
 
-Two failures leave no NaN, and get terms that make one: a summed-out state that is dropped for no reason, and
-the log of a long sum or product that is about to underflow, or has overflowed.
+Two failures would leave no NaN, and are made to give +inf: a summed-out state that is dropped for no reason,
+and the log of a long sum or product that is about to underflow, or has overflowed.
 """
 
 from __future__ import annotations
@@ -20,22 +20,20 @@ import sympy
 from sympy import Add, Expr, S, Symbol, oo
 
 from mhdsl.functions import InverseSoftplus, Log1mExp, Log1p, LogAddExp, LogSubtractExp, Probit
-from mhdsl.functions.logic import Floor, Larger, Present
+from mhdsl.functions.logic import Floor, Larger
 from mhdsl.functions.primitive import Equal, Less, LessEqual, Weighted, Where
 from mhdsl.functions.root import Root
 from mhdsl.ir.indexed import (
     Choose,
-    Element,
     Largest,
     LogSumExp,
     Operand,
     Reduction,
     Total,
-    new_index,
     symbols_of,
 )
 from mhdsl.ir.operations import Operation
-from mhdsl.ir.steps import Loop, Rows, Step
+from mhdsl.ir.steps import Loop, Step
 from mhdsl.passes.joint import Joint, Term
 
 Test = Callable[[Expr], Expr]  # gives an expression that is positive where something holds, and otherwise 0
@@ -48,10 +46,12 @@ def _negative(x: Expr) -> Expr:
 # Positive for arguments at which a function has no value. A comparison with NaN is 0.
 _UNDEFINED: dict[type, Callable[..., Expr]] = {
     sympy.log: _negative,
-    sympy.Pow: lambda base, power: _negative(base) * Less(Floor(power), power),
+    sympy.Pow: lambda base, power: (
+        S.Zero if power.is_integer else _negative(base) * Less(Floor(power), power)
+    ),
     **dict.fromkeys((sympy.asin, sympy.acos, sympy.atanh), lambda x: Less(x, -1) + Less(1, x)),
     sympy.acosh: lambda x: Less(x, 1),
-    Log1p: lambda x: Less(x, -1),
+    Log1p: lambda x: S.Zero if x.is_extended_nonnegative else Less(x, -1),
     Log1mExp: lambda x: Less(0, x),
     LogSubtractExp: Less,
     InverseSoftplus: lambda x: Less(x, 0),
@@ -76,7 +76,8 @@ def check_domains(joint: Joint) -> Joint:
     if tables:
         read = joint.ancestors(tables)
         excuses = counting(excused, (step for step in steps if step.array in read))
-        terms += _unexcused(joint, excused if excuses else S.Zero)
+        dropped = {-oo: Where(excused if excuses else S.Zero, -oo, oo)}  # the entry of a state that is NaN
+        terms = [replace(t, body=t.body.xreplace(dropped)) if t.kind == "marginal" else t for t in terms]
         counts += excuses
     counted = {step.array for step in counts}
     return replace(
@@ -104,14 +105,6 @@ def out_of_range(joint: Joint) -> Iterator[Term]:
     failing = _wherever_used(at_the_limit, joint, opaque=(LogAddExp, LogSumExp, Larger, Largest))
     found = (replace(term, body=Where(failing(term.body), oo, S.Zero)) for term in joint.terms)
     return (term for term in found if term.body != 0)
-
-
-def _unexcused(joint: Joint, excused: Expr) -> Iterator[Term]:
-    for summed in joint.summed:
-        for table in (table for table in (summed.single, summed.pair) if table is not None):
-            rows = Rows(tuple(Loop(new_index("k"), S.One, length) for length in joint.shapes[table]))
-            body = Where(Present(Element(table, *rows.indices)) + excused, S.Zero, oo)
-            yield Term("marginal", rows, body, summed.sites[0].span)
 
 
 def _undefined(node: Expr) -> Expr:

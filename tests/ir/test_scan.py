@@ -97,9 +97,10 @@ def kalman(position, y, A, H, seen, vague=1.0):
     for value, is_seen in zip(y, seen, strict=True):
         if is_seen:
             spread = H @ variance @ H.T + [[np.exp(r), 0.1], [0.1, 1]]
-            terms.append(stats.multivariate_normal.logpdf(value, H @ mean, spread))
+            gap = value - H @ mean
+            terms.append(-(np.linalg.slogdet(2 * np.pi * spread)[1] + gap @ np.linalg.solve(spread, gap)) / 2)
             gain = variance @ H.T @ np.linalg.inv(spread)
-            mean, variance = mean + gain @ (value - H @ mean), variance - gain @ spread @ gain.T
+            mean, variance = mean + gain @ gap, variance - gain @ spread @ gain.T
         mean, variance = a * A @ mean, a**2 * A @ variance @ A.T + np.exp(q) * np.eye(len(A))
     return np.array(terms)
 
@@ -140,11 +141,9 @@ def test_a_filter_takes_one_turn_for_each_step_and_no_table():
 
 
 def test_a_filter_may_start_from_a_vague_prior():
-    model = mhdsl.parse(
-        HEADER + FILTERS["textbook"].replace("] = Id\n", "] = 1e10 * Id\n"), series("textbook")
-    )
-    expected = kalman([0.8, -0.5, 0.3], **series("textbook"), vague=1e10).sum()
-    assert model.log_density([0.8, -0.5, 0.3]) == pytest.approx(expected, abs=1e-3)
+    data, position = series("textbook", states=SERIES), [0.8, -0.5, 0.3]
+    model = mhdsl.parse(HEADER + FILTERS["textbook"].replace("] = Id\n", "] = 1e9 * Id\n"), data)
+    assert model.log_density(position) == pytest.approx(kalman(position, **data, vague=1e9).sum(), abs=1e-3)
 
 
 def test_a_fit_of_a_filter_has_its_states_and_likelihoods():

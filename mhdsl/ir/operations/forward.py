@@ -84,7 +84,7 @@ def _scaled(
         if mass >= TINY and TINY < running < 1 / TINY:
             running *= mass
         else:
-            total, running = total + log(running) + log(mass), 1.0
+            total, running = total + math.log(running) + math.log(mass), 1.0
     # What underflows is swamped if every state is always refilled. Otherwise nothing may have been tiny.
     if least < TINY:
         lost = _has_tiny(single, steps, states) or _has_tiny(shifted(pair, stride), tables, states * states)
@@ -92,7 +92,7 @@ def _scaled(
             lost |= 0.0 < filtered[i] < TINY
         if lost:
             return math.nan
-    return total + log(running)
+    return total + math.log(running)
 
 
 def _log_predicted(before: Doubles, pair: Doubles, states: int, k: int) -> float:
