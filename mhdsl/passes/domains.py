@@ -4,12 +4,14 @@ Both can leave NaN in the total. A negative sd, the log of a negative number and
 matrix are outside a domain, and the model says zero. Any other NaN is a failure. Compiled code counts the
 values that are outside a domain only after it has met a NaN, so this costs nothing at other points.
 
-Two failures would leave no NaN, and are made to give +inf: a summed-out state that is dropped for no reason,
-and the log of a long sum or product that is about to underflow, or has overflowed.
+Two failures would leave no NaN, and are made to give +inf. One is the log of a long sum or product that is
+about to underflow, or has overflowed. The other is in a state of a summed-out unknown. A state whose terms
+are NaN is impossible, as a rate of exactly 0 can make it, unless something has overflowed or failed there.
 """
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -20,7 +22,7 @@ import sympy
 from sympy import Add, Expr, S, Symbol, oo
 
 from mhdsl.functions import InverseSoftplus, Log1mExp, Log1p, LogAddExp, LogSubtractExp, Probit
-from mhdsl.functions.logic import Floor, Larger
+from mhdsl.functions.logic import Floor, Larger, Present
 from mhdsl.functions.primitive import Equal, Less, LessEqual, Weighted, Where
 from mhdsl.functions.root import Root
 from mhdsl.ir.indexed import (
@@ -61,29 +63,29 @@ _UNDEFINED: dict[type, Callable[..., Expr]] = {
 
 def check_domains(joint: Joint) -> Joint:
     """The same density, with steps that count in `outside` the reasons for it to be zero."""
-    needed = joint.ancestors(term.body for term in joint.terms)
     tables = {table for summed in joint.summed for table in (summed.single, summed.pair) if table is not None}
-    outside, excused = (sympy.Dummy(name, integer=True) for name in ("outside", "excused"))
-    undefined = _wherever_used(_undefined, joint)
+    needed = joint.ancestors(term.body for term in joint.terms) - tables
+    outside, failed = (sympy.Dummy(name, integer=True) for name in ("outside", "failed"))
+    undefined, failing = _wherever_used(_undefined, joint), _wherever_used(_failing, joint)
 
-    def counting(count: Symbol, parts: Iterable[Step | Term]) -> list[Step]:
-        found = ((part, undefined(part.body) + _breached(part)) for part in parts)
+    def counting(count: Symbol, test: Test, parts: Iterable[Step | Term]) -> list[Step]:
+        found = ((part, test(part.body)) for part in parts)
         return [Step(count, (), part.rows, body, part.span, True) for part, body in found if body != 0]
 
-    steps = [step for step in joint.steps if step.array in needed]
-    counts = counting(outside, [*(step for step in steps if step.array not in tables), *joint.terms])
-    terms = [*joint.terms, *out_of_range(joint)]
-    if tables:
-        read = joint.ancestors(tables)
-        excuses = counting(excused, (step for step in steps if step.array in read))
-        dropped = {-oo: Where(excused if excuses else S.Zero, -oo, oo)}  # the entry of a state that is NaN
-        terms = [replace(t, body=t.body.xreplace(dropped)) if t.kind == "marginal" else t for t in terms]
-        counts += excuses
+    read = joint.ancestors(tables)
+    failures = counting(failed, failing, (step for step in joint.steps if step.array in read))
+    dropped = {-oo: Where(failed, oo, -oo)} if failures else {}
+    terms = [replace(t, body=t.body.xreplace(dropped)) if t.kind == "marginal" else t for t in joint.terms]
+    counts = [
+        *counting(outside, undefined, (step for step in joint.steps if step.array in needed)),
+        *counting(outside, lambda body: undefined(body) + _breached(body), joint.terms),
+        *failures,
+    ]
     counted = {step.array for step in counts}
     return replace(
         joint,
         steps=(*joint.steps, *counts),
-        terms=tuple(terms),
+        terms=(*terms, *out_of_range(joint)),
         shapes=joint.shapes | dict.fromkeys(counted, ()),
         outside=outside if outside in counted else None,
     )
@@ -113,6 +115,15 @@ def _undefined(node: Expr) -> Expr:
     return _UNDEFINED[type(node)](*node.args) if type(node) in _UNDEFINED else S.Zero
 
 
+def _failing(node: Expr) -> Expr:
+    if isinstance(node, Operation):
+        return Equal(Present(node) + node.outside(), 0)
+    if isinstance(node, sympy.exp | sympy.sinh | sympy.cosh):
+        size = node.args[0] if isinstance(node, sympy.exp) else abs(node.args[0])
+        return Less(math.log(sys.float_info.max), size, evaluate=False)
+    return S.Zero
+
+
 def _wherever_used(test: Test, joint: Joint, opaque: tuple[type, ...] = ()) -> Test:
     """Extend a test of one node to all the parts of an expression, in the branches that are used."""
 
@@ -136,11 +147,10 @@ def _wherever_used(test: Test, joint: Joint, opaque: tuple[type, ...] = ()) -> T
     return anywhere
 
 
-def _breached(part: Step | Term) -> Expr:
+def _breached(term: Expr) -> Expr:
     """Positive if a part of a log density is -inf because its condition fails."""
-    is_term = isinstance(part, Term) or part.accumulates
-    walls = (term for term in Add.make_args(part.body) if is_term and isinstance(term, Where))
-    return Add(*(_false(wall.args[0]) for wall in walls if wall.args[2] == -oo))
+    choices = (part.args for part in Add.make_args(term) if isinstance(part, Where))
+    return Add(*(_false(condition) for condition, _, otherwise in choices if otherwise == -oo))
 
 
 def _along(reasons: Expr, loop: Loop) -> Expr:

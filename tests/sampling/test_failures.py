@@ -56,6 +56,11 @@ def test_a_state_outside_its_domain_leaves_the_others():
     assert model.log_density([-0.5]) == pytest.approx(np.log(0.5 / np.sqrt(2 * np.pi)) - np.log(0.5) ** 2 / 2)
 
 
+def test_a_state_with_a_rate_of_exactly_zero_is_impossible():
+    model = mhdsl.parse("data k\nu ~ Flat()\nz ~ Bernoulli(0.5)\nk ~ Poisson(z * exp(u)) positive", {"k": 1})
+    assert model.log_density([0.0]) == pytest.approx(np.log(0.5 / np.expm1(1)))
+
+
 PROCESS = "ell ~ LogNormal(2, 1)\n" + KERNEL
 # Each model, and what its problem must say.
 FAILING = {
