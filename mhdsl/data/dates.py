@@ -24,7 +24,7 @@ WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<seconds>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
 TIME = rf"(?:(?:t|:|,? (?:at )?){CLOCK} ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?)?"
 DAYS = [
-    rf"{YEAR}[-/.年] ?(?P<month>\d\d?|{'|'.join(MONTHS)})[-/.月] ?{DAY}日?",
+    rf"(?P<year>[1-9]\d\d\d)[-/.年] ?(?P<month>\d\d?|{'|'.join(MONTHS)})[-/.月] ?{DAY}日?",
     rf"(?P<first>\d\d?)(?P<gap>[-/.]) ?(?P<second>\d\d?)(?P=gap) ?{YEAR}",
     r"(?P<first>\d\d?)/(?P<second>\d\d?)/(?P<year>\d\d)",
     r"(?P<first>\d\d)(?P<gap>[-.])(?P<second>\d\d)(?P=gap)(?P<year>\d\d)",  # but 1.2.10 is a version
@@ -40,7 +40,7 @@ PERIODS = [
     rf"q(?P<quarter>[1-4])[-/ ]{YEAR}",
     rf"{YEAR}-?w(?P<week>\d\d?)",
 ]
-SPELLINGS = [*(WEEKDAY + day + TIME for day in DAYS), *PERIODS]
+SPELLINGS = [*(WEEKDAY + day + TIME for day in DAYS), *PERIODS, rf"{WEEKDAY}{NAME} {DAY}{TIME} {YEAR}"]
 
 Parts = dict[str, str]  # the groups of a spelling
 
@@ -80,9 +80,9 @@ def _date(value: object, parts: Parts, day_first: bool) -> Date | None:
             moment = datetime.fromisocalendar(year, int(parts["week"]), 1)
         if parts.get("zone", "z")[0] in "+-":
             moment -= datetime.fromisoformat(f"2000-01-01 00:00{parts['zone']}").utcoffset() or timedelta()
-    except ValueError:
+        moment += timedelta(seconds=float(parts.get("seconds", 0)))
+    except (ValueError, OverflowError):
         return None
-    moment += timedelta(seconds=float(parts.get("seconds", 0)))
     label = str(moment).removesuffix(" 00:00:00") if day else str(value).strip()
     return Date((moment - EPOCH) / timedelta(days=1), label)
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 from mhdsl.data.columns import Column, Floats, some
 from mhdsl.data.dataset import Label
+from mhdsl.data.dates import readings_of
 from mhdsl.data.lookup import Offer
 from mhdsl.errors import DataError
 from mhdsl.syntax import tree
@@ -18,6 +19,12 @@ def has_named_columns(offer: Offer) -> bool:
     headers = [column.header for column in offer.columns]
     is_numbered = headers == [str(position) for position in range(len(headers))]
     return offer.is_matrix and not is_numbered and len(set(headers)) == len(headers)
+
+
+def _as_listed(header: str, labels: Set[Label]) -> str:
+    """A header that is a date goes by the spelling that the date has among the labels."""
+    matches = [date.label for date in readings_of(header) if date.label in labels] if labels else []
+    return matches[0] if len(matches) == 1 and header not in labels else header
 
 
 class ColumnLabels:
@@ -33,12 +40,13 @@ class ColumnLabels:
         size = declaration.shape[-1] if declaration.shape else None
         if not isinstance(size, tree.Name) or not has_named_columns(offer):
             return offer.columns
-        by_header = {column.header: column for column in offer.columns}
         is_frame = not isinstance(declaration.columns, tree.List)  # a list states its own order
         required = self.of_groups.get(size.name) or (is_frame and self.fitted.get(size.name))
+        listed = set(required or ())
+        by_header = {_as_listed(column.header, listed): column for column in offer.columns}
         known = required or self._headers.setdefault(size.name, tuple(by_header))
         order = [str(label) for label in known or ()]
-        if set(order) == set(by_header) and (required or is_frame):
+        if set(order) == set(by_header) and len(order) == len(offer.columns) and (required or is_frame):
             return [by_header[header] for header in order]
         if required:
             raise DataError(

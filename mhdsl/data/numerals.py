@@ -141,6 +141,8 @@ def _not_a_number(name: str, place: str, value: object, mark: str, is_first: boo
 def numbers_of(name: str, column: Column, notes: list[str]) -> Floats:
     """The column as a new float array, with NaN for missing values."""
     cells = column.cells
+    if cells.array.dtype.kind == "M":
+        raise DataError(f"{column.place(name, 0)} is a date")
     if cells.distinct is None:
         result = cells.array.astype(np.float64, order="C")
         rounded = cells.array.dtype.kind in "iu" and bool((np.abs(result) >= LARGEST_EXACT_INTEGER).any())

@@ -20,7 +20,7 @@ DAY_FORMATS = [
 ]  # fmt: skip
 TIME_FORMATS = [
     "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S.%fZ", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M:%S %p",
-    "%d%b%Y:%H:%M:%S", "%a, %d %b %Y %H:%M:%S GMT", "%B %d, %Y at %I:%M%p",
+    "%d%b%Y:%H:%M:%S", "%a, %d %b %Y %H:%M:%S GMT", "%B %d, %Y at %I:%M%p", "%a %b %d %H:%M:%S %Y",
 ]  # fmt: skip
 
 
@@ -116,6 +116,7 @@ def test_months_quarters_and_weeks(load, later, earlier, first_day):
             "2026-01-01T10:00+02:00 2026-01-01T11:00",
             'line 3) is "2026-01-01T11:00", which has no time zone',
         ),
+        ("day[N] in 3", "2026-02-27", "line 2) is a date: `day` must hold integers in 1..3"),
         ("day[N]", "2026-02-27 2026-02-30", 'line 3) is "2026-02-30", which is not a date'),
         ("day[N]", "13/01/2026 1/2/2026 soon", 'line 4) is "soon", which is not a date'),
     ],
@@ -148,3 +149,8 @@ def test_dates_that_a_spreadsheet_half_converted_are_refused(refusal):
 
 def test_a_date_on_the_command_line(load):
     assert load("start", "start=1970-01-03").values["start"] == 2
+
+
+def test_headers_that_are_dates_match_their_labels(load):
+    data = {"day": ["9/30/2026", "10/1/2026"], "X": pd.DataFrame({"10/1/2026": [2], "9/30/2026": [1]})}
+    assert load("day[N] in T, X[M, T]", data).values["X"].tolist() == [[1, 2]]
