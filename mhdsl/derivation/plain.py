@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
+import numpy as np
 import sympy
 from sympy import Expr, S, Symbol
 
@@ -14,15 +15,15 @@ from mhdsl.ir.indexed import rewrite
 DIGITS = 30
 LONGEST_INTEGER = 63  # bits
 # `lambdify` writes these names for functions and constants, and an argument would hide them.
-TAKEN_BY_LAMBDIFY = {
-    "e", "pi", "nan", "mpf", "exp", "log", "sqrt", "abs", "min", "max", "sign", "floor", "sin", "cos", "tan",
-    "sinh", "cosh", "tanh", "atan", "arctan", "gamma", "loggamma", "gammaln", "gammainc", "betainc", "erf",
-    "erfc", "polygamma", "quad", "select", "reduce", "less", "greater", "equal", "minimum", "maximum",
+_TAKEN_BY_LAMBDIFY = {
+    *(name for name, value in vars(np).items() if isinstance(value, np.ufunc)),
+    "e", "nan", "mpf", "min", "max", "sum", "range", "select", "reduce", "quad", "gamma", "loggamma",
+    "gammaln", "gammainc", "gammaincc", "beta", "betainc", "erf", "erfc", "polygamma", "iv", "besseli",
 }  # fmt: skip
 
 
 def coordinate_symbol(name: str, integer: bool = False) -> Symbol:
-    kind = sympy.Dummy if name in TAKEN_BY_LAMBDIFY else Symbol
+    kind = sympy.Dummy if name in _TAKEN_BY_LAMBDIFY else Symbol
     return kind(name, integer=True) if integer else kind(name, real=True)
 
 

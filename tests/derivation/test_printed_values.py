@@ -222,8 +222,9 @@ def test_lambdify_takes_numbers_of_any_length(statement, y, oracle):
     assert np.isfinite(at(derivation, derivation.gradient[0], [np.array([0.5, 1])])).all()
 
 
-@pytest.mark.parametrize("name", ["gamma", "sign", "select", "lambda", "erfc", "digamma", "numpy", "cosh"])
+@pytest.mark.parametrize("name", ["gamma", "sign", "select", "lambda", "erfc", "beta", "arcsinh", "iv"])
 def test_lambdify_takes_a_parameter_that_is_named_like_a_function(name):
-    text = f"{name} ~ Normal(0, 1)\nb ~ Gamma(1 + abs({name}), 1) via identity\nfactor log(Phi(b))"
+    text = f"{name} ~ Normal(0, 1)\nb ~ Gamma(1 + abs({name}), 1) via identity\nfactor log(Phi(asinh(b)))"
+    text += "\nfactor logcdf(Beta(b, 2), 0.3) + logpdf(VonMises(0, b), 1)"
     model, position = mhdsl.parse(text), np.array([0.3, 0.6])
     assert_same(plain_values(model.derive(), position), model.log_density_and_gradient(position))
