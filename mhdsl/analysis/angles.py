@@ -33,8 +33,8 @@ def periods(model: CheckedModel) -> dict[Symbol, float]:
         return {}
     found = {}
     for site in model.sites:
-        symbol, turn = site.variable.symbol, _turn(site)
-        if not turn:
+        symbol, turn = site.variable.symbol, _turn(model, site)
+        if not 0 < turn < math.inf:
             continue
         own = site.distribution.log_kernel(X)
         named = _with_expressions(model, {symbol: turn})
@@ -56,15 +56,15 @@ def _term(site: SampleSite) -> Expr:
     return site.distribution.log_kernel(X) if _is_circular(site) else site.distribution.dependencies
 
 
-def _turn(site: SampleSite) -> float:
-    """What one turn would be, were the variable an angle; 0 if it cannot be one."""
+def _turn(model: CheckedModel, site: SampleSite) -> float:
+    """What one turn would be, were the variable an angle."""
     if site.distribution.discrete or site.event:
-        return 0
+        return math.nan
     width = site.distribution.support[1] - site.distribution.support[0]
     if width.is_infinite and _is_circular(site):  # observations may lie in any turn, and in any unit
         phases = (part.args[0] for part in parts_of(_term(site)) if isinstance(part, sympy.cos))
         width = next((abs(math.tau / phase.diff(X)) for phase in phases if X in symbols_of(phase)), width)
-    return float(width) if width.is_number and width.is_finite else 0
+    return _number(model, width)
 
 
 def _with_expressions(
@@ -98,9 +98,14 @@ def _period(model: CheckedModel, node: Expr, known: Mapping[Symbol, float]) -> f
         return round(inner[0])
     if node.is_Mul and sum(map(bool, inner)) == 1:
         scale = sympy.Mul(*(factor for factor, period in zip(node.args, inner, strict=True) if not period))
-        if model.evaluator.is_fixed(scale) and not any(symbol.is_Dummy for symbol in symbols_of(scale)):
-            return sum(inner) * abs(float(model.evaluator.at(scale, Grid())))
+        return sum(inner) * abs(_number(model, scale))
     return math.nan
+
+
+def _number(model: CheckedModel, value: Expr) -> float:
+    """NaN unless the data fixes it, at one value for every row."""
+    is_single = model.evaluator.is_fixed(value) and not any(symbol.is_Dummy for symbol in symbols_of(value))
+    return float(model.evaluator.at(value, Grid())) if is_single else math.nan
 
 
 def _common(periods: Iterable[float]) -> float:
@@ -112,4 +117,4 @@ def _common(periods: Iterable[float]) -> float:
 
 def _is_multiple(length: float, unit: float) -> bool:
     ratio = length / unit
-    return ratio > 0.5 and math.isclose(ratio, round(ratio), rel_tol=TOLERANCE)
+    return 0.5 < ratio < math.inf and math.isclose(ratio, round(ratio), rel_tol=TOLERANCE)

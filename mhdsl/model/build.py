@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -32,13 +32,17 @@ def check_model(
     source: Source, statements: Sequence[tree.Statement], dataset: Dataset | None, predicting: bool = False
 ) -> CheckedModel:
     """When `predicting`, missing responses stay observations."""
-    model = elaborate(source, statements, dataset, predicting)
+    model = elaborate(source, statements, dataset, predicting, {})
     audit(model.without_responses() if predicting else model, predicting)
     return model if predicting else with_implied_bounds(model)
 
 
 def elaborate(
-    source: Source, statements: Sequence[tree.Statement], dataset: Dataset | None, predicting: bool
+    source: Source,
+    statements: Sequence[tree.Statement],
+    dataset: Dataset | None,
+    predicting: bool,
+    lengths: Mapping[str, int],
 ) -> CheckedModel:
     """Names, shapes and supports are settled, but the values of the data are not yet audited."""
     if not any(isinstance(statement, tree.Sampling) for statement in statements):
@@ -46,7 +50,9 @@ def elaborate(
         raise ModelError(
             "the model has no `~` statement", span, "a model is as short as `theta ~ Gamma(3, 2)`"
         )
-    return _Builder(source, statements, dataset).build(predicting)
+    builder = _Builder(source, statements, dataset)
+    builder.scope.lengths = lengths
+    return builder.build(predicting)
 
 
 class _Builder:

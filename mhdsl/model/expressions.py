@@ -15,7 +15,7 @@ from mhdsl.errors import ModelError, Span
 from mhdsl.functions.logic import is_condition
 from mhdsl.functions.primitive import Equal, Less, LessEqual
 from mhdsl.ir.array import Array, Diagonal, product, scalar
-from mhdsl.ir.indexed import Choose, array_and_indices, depth_of, new_index, size_of
+from mhdsl.ir.indexed import Choose, array_and_indices, depth_of, new_index, parts_of, size_of
 from mhdsl.ir.steps import Loop, Rows
 from mhdsl.model.scope import Locals, Scope
 from mhdsl.model.subscripts import subscripts
@@ -322,6 +322,10 @@ class Elaborator:
 
     def end(self, node: tree.Node, local: Locals) -> Expr:
         end = self.single(node, local, "the end of a range")
+        if lengths := self.scope.lengths:
+            end = end.xreplace(
+                {part: S(lengths[str(part)]) for part in parts_of(end) if str(part) in lengths}
+            )
         hint = "range up to a fixed bound, and switch terms off with `where(k <= n, ..., 0)`"
         self.scope.require_fixed(end, "a range", node.span, hint)
         if end.is_number and not end.is_Integer:

@@ -41,6 +41,7 @@ class Scope:
         self.labels = Labels(dataset, self.evaluator)
         self.written: dict[str, tree.Node] = {}  # the right side of each `name = ...`
         self.diagonal: set[str] = set()  # those that are diagonal matrices
+        self.lengths: Mapping[str, int] = {}  # that a fit has settled, such as `max(y)`, by how they print
 
     def declare(self, variable: Variable, varies: bool = False) -> Variable:
         self.variables[variable.name] = variable

@@ -10,10 +10,12 @@ import numpy as np
 from sympy import Symbol
 
 from mhdsl.ir.indexed import Operand, parts_of, symbols_of
+from mhdsl.machine.threads import one_blas_thread
 from mhdsl.model.checked import CheckedModel
 from mhdsl.simulation.distributions import Floats
 
 Key = TypeVar("Key")
+Name = TypeVar("Name")
 Parameters = Mapping[Symbol, Any]  # each with a first axis of draws
 BLOCK = 1 << 20  # elements of one array
 
@@ -37,10 +39,11 @@ def widest(model: CheckedModel) -> int:
     return max([1, *_widths(model)])
 
 
+@one_blas_thread()  # its threads only contend over a stack of small matrices
 def in_blocks(
-    function: Callable[[int, dict[Symbol, Floats]], Mapping[Key, Floats]],
+    function: Callable[[int, dict[Name, Floats]], Mapping[Key, Floats]],
     model: CheckedModel,
-    parameters: Parameters,
+    parameters: Mapping[Name, Any],
     count: int | None = None,
     copies: int = 1,
 ) -> dict[Key, Floats]:
@@ -50,7 +53,7 @@ def in_blocks(
     joined: dict[Key, Floats] = {}
     for start in range(0, max(count, 1), stride):
         end = min(start + stride, count)
-        block = {symbol: np.asarray(values[start:end], float) for symbol, values in parameters.items()}
+        block = {name: np.asarray(values[start:end], float) for name, values in parameters.items()}
         for key, values in function(end - start, block).items():
             if key not in joined:
                 joined[key] = np.empty((count, *values.shape[1:]))

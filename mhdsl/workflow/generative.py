@@ -36,13 +36,17 @@ def ancestors(
     model: CheckedModel, expressions: Iterable[Expr], through_distributions: bool = False
 ) -> set[Symbol]:
     """What the expressions read, through `=` statements and perhaps through `~` statements too."""
-    inputs: dict[Symbol, set[Symbol]] = {}
-    for step in model.definitions:
-        inputs.setdefault(step.array, set()).update(symbols_of(sympy.Tuple(step.body, *_range(step.rows))))
-    for site in model.sites if through_distributions else ():
-        inputs.setdefault(site.variable.symbol, set()).update(symbols_of(site.distribution.dependencies))
+    sites = model.sites if through_distributions else []
+
+    def inputs(array: Symbol) -> frozenset[Symbol]:
+        read = [
+            part for step in model.evaluator.steps.get(array, ()) for part in (step.body, *_range(step.rows))
+        ]
+        read += [site.distribution.dependencies for site in sites if site.variable.symbol == array]
+        return frozenset().union(*map(symbols_of, read))
+
     roots = (symbol for expression in expressions for symbol in symbols_of(expression))
-    return {symbol for group in components(roots, lambda array: inputs.get(array, ())) for symbol in group}
+    return {symbol for group in components(roots, inputs) for symbol in group}
 
 
 def _range(rows: Rows) -> list[Expr]:

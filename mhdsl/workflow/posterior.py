@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 
 Parameters = Mapping["Symbol", Floats]
-NUMBERS_AT_A_TIME = 1 << 21  # of the largest array, over a block of draws
 
 
 class ModelPosterior:
@@ -59,26 +58,20 @@ class ModelPosterior:
             self._latest = run, self._compiled.shown(self.model.target, run.settings, rows)
         return self._latest[1]
 
-    def _blocks(self, count: int) -> Iterator[slice]:
-        evaluator = self.model.joint.evaluator
-        largest = max((math.prod(evaluator.shape(array)) for array in evaluator.shapes), default=1)
-        step = max(1, NUMBERS_AT_A_TIME // max(largest, 1))
-        return (slice(start, min(start + step, count)) for start in range(0, max(count, 1), step))
-
-    def _in_blocks(self, run: Run, compute: Callable[[Parameters, int], Mapping[Any, Any]]) -> dict[Any, Any]:
+    def _in_blocks(
+        self, run: Run, compute: Callable[[Parameters, int], Mapping[str, Floats]]
+    ) -> dict[str, Floats]:
         """Arrays with a first axis of draws, computed a block at a time, as (chains, draws, ...)."""
-        pipeline, shown, total = self.model.pipeline, self._shown(run), int(np.prod(run.positions.shape[:2]))
-        results: dict[Any, Any] = {}
-        for block in self._blocks(total):
-            count = block.stop - block.start
-            parameters = pipeline.outline.parameters(
-                {name: rows[block] for name, rows in shown.items()}, count
-            )
-            for name, values in compute(parameters, count).items():
-                if name not in results:
-                    results[name] = np.empty((total, *values.shape[1:]), values.dtype)
-                results[name][block] = values
-        return {name: v.reshape(*run.positions.shape[:2], *v.shape[1:]) for name, v in results.items()}
+        from mhdsl.simulation.blocks import in_blocks
+
+        outline, samples = self.model.pipeline.outline, run.positions.shape[:2]
+        found = in_blocks(
+            lambda count, shown: compute(outline.parameters(shown, count), count),
+            self.model.checked,
+            self._shown(run),
+            math.prod(samples),
+        )
+        return {name: values.reshape(*samples, *values.shape[1:]) for name, values in found.items()}
 
     def draws(self, name: str, run: Run) -> NDArray[Any]:
         quantity = self.quantities[name]

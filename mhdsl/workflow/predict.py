@@ -16,6 +16,7 @@ from mhdsl.errors import DataError, Error, Source
 from mhdsl.ir.grid import DRAW
 from mhdsl.model.build import elaborate
 from mhdsl.model.checked import Variable
+from mhdsl.results.extras import spread_draws
 from mhdsl.results.fit import Fit
 from mhdsl.results.naming import counted, element_name, listed
 from mhdsl.results.posterior import Quantity, Role
@@ -26,8 +27,10 @@ from mhdsl.simulation.recovery import recovered
 from mhdsl.workflow import generative, plugins
 from mhdsl.workflow.bound import BoundModel
 from mhdsl.workflow.prediction.conditioning import Stack, require_conditionable, stack_of
-from mhdsl.workflow.prediction.layout import Layout
-from mhdsl.workflow.prediction.recipe import Recipe, uncomputable
+from mhdsl.workflow.prediction.jitter import with_jitter
+from mhdsl.workflow.prediction.layout import Layout, fitted_lengths
+from mhdsl.workflow.prediction.omissions import uncomputable
+from mhdsl.workflow.prediction.recipe import Recipe
 from mhdsl.workflow.prediction.summaries import Summaries
 
 MOST_VALUES = 500_000_000  # over all draws
@@ -44,13 +47,16 @@ def predict(
     posterior = None if fit is None else _posterior(model, fit, count, generator)
 
     def model_on(dataset: Dataset) -> Summaries:
-        new = plugins.loaded_on_failure(lambda: elaborate(model.source, model.statements, dataset, True))
+        lengths = {} if model.dataset is None else fitted_lengths(model.checked)
+        new = plugins.loaded_on_failure(
+            lambda: elaborate(model.source, model.statements, dataset, True, lengths)
+        )
         return Summaries(Layout(new if model.dataset is None else model.checked, new), posterior)
 
     shown = model_on(generative.bind_inputs(model, data))
-    faults = uncomputable(shown)
+    faults = uncomputable(with_jitter(shown.layout, shown.model), shown.layout.density)
     stack = Stack(shown.layout) if fit is None or data is None else stack_of(shown)
-    recipe = Recipe(model_on(stack.dataset()) if stack.sizes else shown)
+    recipe = Recipe(model_on(stack.dataset()) if stack.sizes else shown, bool(stack.sizes))
     if fit is None:
         generative.refuse_factors(recipe.model, "prior prediction")
     else:
@@ -100,7 +106,7 @@ def _posterior(
 ) -> dict[Symbol, Floats]:
     """Every unknown, at draws that are spread evenly through the fit."""
     outline, total = model.pipeline.outline, fit.chains * fit.draws
-    chosen = np.divmod(np.arange(count) * total // count, fit.draws)
+    chosen = np.divmod(spread_draws(total, count), fit.draws)
     shown = {name: fit[name][chosen].reshape(count, -1).astype(float) for name in fit.parameters}
     parameters = outline.parameters(shown, count)
     if model.joint.summed:
@@ -145,21 +151,19 @@ def _simulated(
 ) -> dict[str, Floats]:
     """The draws of those quantities that differ from draw to draw."""
     model, whole = shown.model, recipe.model
+    symbols = [model.variables[name].symbol for name in names]
 
     def block(size: int, numbers: Mapping[Symbol, Floats]) -> dict[str, Floats]:
         draws = numbers[DRAW].astype(np.intp)
         evaluator = recipe.simulate(draws, generator)
         replicates = recipe.replicates(evaluator, generator)
         if stack.sizes:  # derived quantities see the new rows alone
-            read = (
-                v for v in whole.variables.values() if v.symbol in recipe.layout.density & evaluator.varying
-            )
-            known = {model.variables[v.name].symbol: stack.cut(v, evaluator.array(v.symbol)) for v in read}
+            read = map(recipe.layout.variables.get, recipe.layout.density & evaluator.varying)
+            known = {
+                model.variables[v.name].symbol: stack.cut(v, evaluator.array(v.symbol)) for v in read if v
+            }
             evaluator = model.evaluator.forgetting(known.keys()).branch(size, known | shown.copies(draws))
-        symbols = {name: model.variables[name].symbol for name in names}
-        found = {
-            name: evaluator.array(symbol) for name, symbol in symbols.items() if symbol in evaluator.varying
-        }
+        found = {symbol.name: evaluator.array(symbol) for symbol in symbols if symbol in evaluator.varying}
         return found | {v.name: stack.cut(v, values) for v, values in replicates.items()}
 
     # A summary of unknowns is taken over the fitted rows, which may be far more than the new ones.

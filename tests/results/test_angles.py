@@ -19,6 +19,7 @@ HEADINGS = [3.0, -3.1, 2.9, -2.95, 3.1, -3.05, 3.13, 2.8]
         ("a ~ Uniform(-pi, pi)\nb ~ Uniform(-pi, pi)\ny ~ VonMises(a + b * x, 2)", {"a": TURN, "y": TURN}),
         ("a ~ Uniform(0, 6.283)\nm = cos(x - a)\ny ~ Normal(m, 1)", {"a": 6.283}),
         ("a ~ Uniform(0, 24)\ny ~ Normal(cos(2 * pi * (x - a) / 24), 1)", {"a": 24}),
+        ("a ~ Uniform(0, x[2])\ny ~ Normal(sin(2 * pi * a / x[2]), 1)", {"a": 2}),
         ("a ~ Uniform(0, 12)\ny ~ Normal(cos(2 * pi * (x - a) / 24), 1)", {}),
         ("a ~ Uniform(-pi, pi)\ny ~ Normal(a + cos(a), 1)", {}),
         ("a ~ Uniform(-pi, pi)\nc = cos(a)", {}),

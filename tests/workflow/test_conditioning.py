@@ -102,9 +102,31 @@ def test_a_process_over_groups_reaches_a_new_label():
 def test_each_subject_is_conditioned_at_new_times():
     lines = KERNEL.format(0.04) + "\ny[s, 1:N] ~ MvNormal(m, K) for s in 1:S"
     model, fit = sampled(lines, {"x": X, "y": [Y, -2 * Y]}, "data x[N], y[S, N]\nm ~ Normal(0, 1)")
-    m, y = fit["m"][0][:, None], model.predict(fit, {"x": [0.5, 3.2]}, DRAWS, seed=1)["y"]
+    m, y = (
+        fit["m"][0][:, None],
+        model.predict(fit, {"x": [0.5, 3.2]}, DRAWS, seed=1)["y"],
+    )
     mean, spread, _ = conditional([0.5, 3.2], -2 * Y - m, 0.04)
     assert_distributed(y[:, 1] - m - mean, spread)
+
+
+def test_two_responses_in_one_vector_keep_their_places():
+    lines = """C[i, j] = (i == j) + 0.5 for i in 1:2 * N, j in 1:2 * N
+    both = concat(y, x)
+    both ~ MvNormal(m, C)"""
+    model, fit = sampled(lines)
+    m, both = fit["m"][0][:, None], model.predict(fit, {"N": 6}, DRAWS, seed=1)["both"]
+    shift = (X.sum() + Y.sum() - 10 * m) / 12
+    assert_distributed(both[:, [5, 11]] - m - shift, np.eye(2) + 1 / 12)
+
+
+def test_a_length_written_as_a_number_keeps_summaries_and_refuses_a_process():
+    header, new = "data x[5], y[5]\nm ~ Normal(0, 1)", {"x": X + 10}
+    model, fit = sampled("mu = m * (x - mean(x) + x[1])\ny ~ Normal(mu, 1)", header=header)
+    assert np.allclose(model.predict(fit, new, DRAWS)["mu"], fit["mu"][0] + 10 * fit["m"][0][:, None])
+    model, fit = sampled(KERNEL.format(0).replace("N", "5") + "\ny ~ MvNormal(m, K)", header=header)
+    with pytest.raises(mhdsl.DataError, match="fixes their number"):
+        model.predict(fit, new)
 
 
 def test_a_covariance_by_place_needs_the_fitted_rows():
@@ -121,6 +143,10 @@ def test_a_covariance_by_place_needs_the_fitted_rows():
         ("z[1:N] ~ Normal(0, 1)\ny ~ Normal(cumsum(z), 1)", "order of the rows"),
         (f"{KERNEL.format(0)}\nz[1:N] ~ Normal(0, 1)\ny ~ Normal(solve(K, z), 1)", "change the fitted ones"),
         (f"{KERNEL.format(0)}\nf ~ MvNormal(0, K) positive\ny ~ Normal(f, 1)", "cannot be drawn given"),
+        (
+            f"{KERNEL.format(0)}\nf[1:N] ~ Normal(0, 9)\nfactor logpdf(MvNormal(0, K), f)\ny ~ Normal(f, 1)",
+            "ties",
+        ),
         (
             "z[1:N] ~ Normal(0, 1)\nfactor -(z[i] - z[i - 1])^2 for i in 2:N\ny ~ Normal(z, 1)",
             "ties the elements",

@@ -35,6 +35,9 @@ COLUMNS = [
     "#[i] = $[i] + mean(X[i, :]) + sum(X[i, k] - mean(X[:, k]) for k in 1:K) for i in 1:N",
     "# = $ - X @ solve(transpose(X) @ X, transpose(X) @ &)",
     "#m = X @ inverse(cholesky(transpose(X) @ X))\n# = $ + #m[:, 1]",
+    "#m = X @ inverse(transpose(X) @ X) @ transpose(X)\n# = $ - #m @ & + diag(#m)",
+    "#m[i] = max(k for k in 1:N if g[k] == g[i]) for i in 1:N\n# = $ - &[#m]",
+    "#[i] = $[i] + mean(&[k] < &[i] for k in 1:N if g[k] == g[i]) for i in 1:N",
     "#m[1:3] ~ Normal(0, 1)\n# = $ + #m[1 + (& > mean(&)) + (& > max(&) - 0.5)]",
     "#m ~ Normal(0, 1)\n#e = exp(#m * tanh(&))\n# = $ + #e / mean(#e)",
     "#m[1:J] ~ Normal(0, 1)\n# = $ + #m[g] - mean(#m[g])",
@@ -101,6 +104,7 @@ def over_b(lines, name="mu"):
         ("mu[t] = b * x[N + 1 - t] for t in 1:N", [10, 5, 3]),
         ("mu[t] = b * ((t == N) + 10 * (t > N / 2) + t / N) for t in 1:N", [0.25, 0.5, 11.75]),
         ("mu[i] = b * mean(x[k] for k in 1:N if x[k] <= x[i]) for i in 1:N", [3, 4, 6]),
+        ("p[i] = max(k for k in 1:N if x[k] <= max(3, x[i] - 1)) for i in 1:N\nmu = b * x[p]", [3, 3, 5]),
         ("mu[i] = b * mean(x[k] for k in 1:N if k != i) for i in 1:N", [7.5, 6.5, 4]),
         ("m[j] = mean(x[k] for k in 1:N if g[k] == j) for j in 1:J\nmu = b * m[g]", [6.5, 7.5, 7.5]),
         ("mu[i] = b * median(x[k] for k in 1:N if g[k] == g[i]) for i in 1:N", [6.5, 7.5, 7.5]),
@@ -161,3 +165,14 @@ def test_a_scaled_response_comes_back_on_its_own_scale(left):
     )
     expected = {"(": 4 + 2 * 3, "y": 6 * 3}[left[0]]
     assert model.predict(fit, {"x": [3]}, draws=4)["y"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("length", ["K", "max(y)"])
+def test_a_parameter_keeps_a_length_that_was_computed_from_the_rows(length):
+    text = f"data y[N]\nK = max(y)\np[1:{length}] ~ Dirichlet(1)\ny ~ Categorical(p)\nlast = p[K]"
+    model, fit = sampled(text, {"y": [1, 3, 3]})
+    for data in {"N": 2}, {"y": [1, 2]}:
+        new = model.predict(fit, data, draws=400, seed=1)
+        assert set(new["y"].ravel()) == {1, 2, 3}
+        if length == "K":
+            assert new["last"][::100] == pytest.approx(fit["p"][0, :, 2])

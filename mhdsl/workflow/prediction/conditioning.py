@@ -17,18 +17,16 @@ from sympy import Expr
 from mhdsl.data.dataset import Dataset
 from mhdsl.errors import DataError
 from mhdsl.functions.primitive import Equal, LessEqual
-from mhdsl.ir.indexed import Element, Node, Operand, parts_of
+from mhdsl.ir.indexed import Element, Node, Operand, parts_of, symbols_of
 from mhdsl.ir.operations import Operation
 from mhdsl.model.checked import CheckedModel, Variable
-from mhdsl.results.naming import listed
 from mhdsl.workflow.generative import ancestors
 from mhdsl.workflow.prediction.layout import Layout, padded
 from mhdsl.workflow.prediction.recipe import Recipe
 from mhdsl.workflow.prediction.summaries import Summaries
-from mhdsl.workflow.prediction.terms import Term, leaves
+from mhdsl.workflow.prediction.terms import Term
 
 TRIALS = 8  # simulations from one draw of the fit, to see whether new elements disturb fitted ones
-APPEND = "append the new rows to the fitted ones, and leave their responses empty"
 REFIT = "fit the model with the new rows in its data, and their responses empty"
 
 
@@ -42,9 +40,7 @@ class Stack:
     def dataset(self) -> Dataset:
         old, new = self.layout.old, self.layout.new
         sizes = new.sizes | {size: old.sizes[size] + new.sizes[size] for size in self.sizes}
-        values = new.values | {
-            size: np.array(float(sizes[size])) for size in self.sizes if size in new.values
-        }
+        values = {name: np.array(sizes.get(name, given), float) for name, given in new.values.items()}
         for name, later in new.values.items():
             variable = self.layout.model.variables[name]
             for axis, length in enumerate(map(str, variable.shape)):
@@ -59,16 +55,12 @@ class Stack:
         return values[(slice(None), *(slice(start, None) for start in starts))]
 
     def notes(self) -> list[str]:
-        return (
-            [f"Along {listed(self.sizes)}, the new rows are conditioned on the fitted ones."]
-            if self.sizes
-            else []
-        )
+        return [f"The new rows of `{size}` are conditioned on the fitted ones." for size in self.sizes]
 
 
 def stack_of(summaries: Summaries) -> Stack:
     layout = summaries.layout
-    return Stack(layout, [size for size in layout.old.sizes if _is_stacked(summaries, size)])
+    return Stack(layout, [size for size in sorted(layout.units) if _is_stacked(summaries, size)])
 
 
 def _is_stacked(summaries: Summaries, size: str) -> bool:
@@ -81,10 +73,12 @@ def _is_stacked(summaries: Summaries, size: str) -> bool:
     if not spans or not (size in layout.rows or _has_new_inputs(summaries, size)):
         return False
     if obstacle := _obstacle(summaries, size):
-        message = (
-            f"this ties the rows of `{size}` together, and the new data does not begin with the fitted rows"
+        raise DataError(
+            "this ties the rows together, and the new data does not begin with the fitted rows. "
+            f"They cannot be put first, since {obstacle}",
+            spans[0],
+            "append the new rows to the fitted ones, and leave their responses empty",
         )
-        raise DataError(f"{message}. They cannot be put first, since {obstacle}", spans[0], APPEND)
     return True
 
 
@@ -119,6 +113,8 @@ def _has_new_inputs(summaries: Summaries, size: str) -> bool:
 def _obstacle(summaries: Summaries, size: str) -> str | None:
     """Why the new rows cannot simply be put after the fitted ones."""
     layout = summaries.layout
+    if size not in layout.old.sizes:
+        return f"the model fixes their number at {size}"
     for term in summaries.terms:
         subscripts = [subscript for subscript, length in term.places if size in layout.sizes(length)]
         if term.span and (not all(s.is_Dummy for s in subscripts) or _reads_places(layout, term.body, size)):
@@ -140,9 +136,9 @@ def _reads_places(layout: Layout, node: Expr, size: str) -> bool:
     parts = node.args
     if isinstance(node, Node) and node.bound:
         parts = (parts[0], *(end for end in parts[1:] if end not in node.bound and layout.indices(end)))
-    elif isinstance(node, Element | Operation) or (
-        isinstance(node, Equal) and all(p.is_Dummy for p in parts)
-    ):
+    elif isinstance(node, Equal) and all(part.is_Dummy for part in parts):
+        return False
+    elif isinstance(node, Element | Operation):
         parts = tuple(part for part in parts if not part.is_Symbol)
     return any(_reads_places(layout, part, size) for part in parts)
 
@@ -150,10 +146,9 @@ def _reads_places(layout: Layout, node: Expr, size: str) -> bool:
 def require_conditionable(recipe: Recipe, generator: np.random.Generator) -> None:
     """Drawing new elements after the fitted ones is right only if the fitted ones do not depend on them."""
     layout = recipe.layout
-    _refuse_tying_factors(recipe.model, {site.variable for site in recipe.priors})
-    terms = [
-        t for size in sorted(layout.resized - layout.replaced) for t in _mixing_terms(recipe.summaries, size)
-    ]
+    _refuse_tying_factors(layout.model, {site.variable for site in recipe.priors})
+    extended = sorted(layout.resized - layout.replaced)
+    terms = [term for size in extended for term in _mixing_terms(recipe.summaries, size)]
     if not terms:
         return
     evaluator = recipe.simulate(np.zeros(TRIALS, np.intp), generator)
@@ -167,8 +162,12 @@ def require_conditionable(recipe: Recipe, generator: np.random.Generator) -> Non
 
 
 def _refuse_tying_factors(model: CheckedModel, simulated: set[Variable]) -> None:
+    """Such a `factor` reads an array at two places, or takes it whole."""
     for factor in model.factors:
-        arrays = [leaf.args[0] for leaf in set(leaves(factor.body)) if isinstance(leaf, Element)]
-        for name in sorted(variable.name for variable in simulated if arrays.count(variable.symbol) > 1):
-            message = f"this `factor` ties the elements of `{name}` together, so new ones cannot be drawn"
-            raise DataError(message, factor.span, REFIT)
+        named = ancestors(model, [factor.body])
+        for body in factor.body, *(step.body for step in model.definitions if step.array in named):
+            arrays = [part.args[0] for part in parts_of(body) if isinstance(part, Element)]
+            arrays += [s for part in parts_of(body) if isinstance(part, Operand) for s in symbols_of(part)]
+            for name in sorted(variable.name for variable in simulated if arrays.count(variable.symbol) > 1):
+                message = f"this `factor` ties the elements of `{name}` together, so new ones cannot be drawn"
+                raise DataError(message, factor.span, REFIT)

@@ -9,12 +9,12 @@ import sympy
 from sympy import Expr, S, Symbol
 
 from mhdsl.functions.logic import is_condition
-from mhdsl.functions.primitive import Equal, Less, LessEqual, Where
-from mhdsl.ir.indexed import Element, Reduction, Total, array_and_indices, parts_of
+from mhdsl.functions.primitive import Comparison, Equal, Less, LessEqual, Where
+from mhdsl.ir.indexed import Element, Reduction, Total, array_and_indices, parts_of, symbols_of
 from mhdsl.ir.operations import Operation
 from mhdsl.workflow.generative import ancestors
 from mhdsl.workflow.prediction.layout import Layout
-from mhdsl.workflow.prediction.terms import leaves, loops_of
+from mhdsl.workflow.prediction.terms import leaves, loops_of, summand, summed_indices
 
 
 class NoFittedValue(Exception):
@@ -36,22 +36,22 @@ class OverFittedRows:
         """A place among the fitted rows, such as `first[g[i]]`, must itself be found among them."""
         layout, array = self.layout, array_and_indices(node)[0]
         own = layout.indices(*self.outer, along=self.sizes | layout.rows)
-        if node in own:
+        if node in own or _is_running_total(node, own):
             raise NoFittedValue
+        if isinstance(node, Reduction):
+            body, index, *ends = node.args
+            return node.func(self.rewrite(body, False), index, *(self.rewrite(end, True) for end in ends))
         if array not in layout.variables:
-            is_range = [isinstance(node, Reduction) and n > 1 for n in range(len(node.args))]
-            parts = [
-                self.rewrite(part, is_place or end) for part, end in zip(node.args, is_range, strict=True)
-            ]
-            return node.func(*parts) if parts else node
-        if self._is_outer(node) and not is_place:
+            return node.func(*(self.rewrite(part, is_place) for part in node.args)) if node.args else node
+        summed = layout.indices(node, along=self.sizes | layout.rows) - self.outer
+        if layout.indices(node) & self.outer and not (summed or is_place):
             return self.own_value(node)
         subscripts = layout.subscripts(node)
         if any(sizes & self.sizes and own & set(leaves(subscript)) for subscript, sizes in subscripts):
             return self.rewrite(self._definition(node), is_place)
         places = [self.rewrite(at, bool(sizes & (self.sizes | layout.rows))) for at, sizes in subscripts]
         for place, length in zip(places, layout.variables[array].shape, strict=True):
-            if self._is_outer(place):
+            if layout.indices(place) and layout.indices(place) <= self.outer:
                 self.in_range.append(LessEqual(place, int(layout.fitted_value(length))))
         return Element(self.copy(array), *places)
 
@@ -59,13 +59,9 @@ class OverFittedRows:
         """Whether the fit has the group that the summary is of."""
         return sympy.Mul(*self.in_range, self._has_rows(rewritten))
 
-    def _is_outer(self, node: Expr) -> bool:
-        indices = self.layout.indices(node)
-        return bool(indices) and indices <= self.outer
-
     def _has_rows(self, node: Expr) -> Expr:
         """Whether any row passes the tests, such as `g[k] == j`, that pick a sum's group."""
-        if node.is_Mul or isinstance(node, Operation):
+        if node.is_Mul or isinstance(node, Operation | Element):
             return sympy.Mul(*map(self._has_rows, node.args))
         if isinstance(node, Where) or loops_of(node):
             passes = self._has_rows(node.args[0])
@@ -77,9 +73,19 @@ class OverFittedRows:
         return node if picks_group and is_condition(node) else S.One
 
     def _definition(self, read: Expr) -> Expr:
-        """`K[i, k]` written out, since it pairs a new row with a fitted one."""
+        """`K[i, k]` or `first[i]` written out, since it pairs a new row with a fitted one."""
         (array, subscripts), model = array_and_indices(read), self.layout.model
         match model.evaluator.steps.get(array):
-            case [step] if len(subscripts) > 1 and step.whole and array not in ancestors(model, [step.body]):
+            case [step] if step.whole and array not in ancestors(model, [step.body]):
                 return step.body.xreplace(dict(zip(step.indices, subscripts, strict=True)))
         raise NoFittedValue
+
+
+def _is_running_total(node: Expr, own: set[Symbol]) -> bool:
+    """`sum(dose[k] for k in 1:N if time[k] <= time[i])`. A sum of such comparisons alone is a rank."""
+    summed, orders = summed_indices(node), set()
+    for part in parts_of(node) if summed else ():
+        is_order = isinstance(part, Less | LessEqual) and len(part.atoms(Comparison)) == 1  # and no `or`
+        if is_order and symbols_of(part) & summed and symbols_of(part) & own:
+            orders.add(part)
+    return bool(orders) and summand(node.args[0]) not in orders

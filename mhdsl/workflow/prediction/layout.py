@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 from sympy import Expr, Symbol
 
 from mhdsl.ir.grid import Grid
-from mhdsl.ir.indexed import Element, Node, parts_of, symbols_of
+from mhdsl.ir.indexed import Element, Node, Reduction, parts_of, symbols_of
 from mhdsl.model.checked import CheckedModel, SampleSite, Variable
 from mhdsl.sampling.target import Floats
 from mhdsl.workflow.generative import ancestors
@@ -23,6 +24,17 @@ def padded(values: Floats, shape: tuple[int, ...]) -> Floats:
     common = tuple(map(slice, np.minimum(shape, values.shape)))
     result[common] = values[common]
     return result
+
+
+def fitted_lengths(fitted: CheckedModel) -> dict[str, int]:
+    """Lengths of parameters that summarise the data, as in `p[1:max(y)]`. New data does not change them."""
+
+    def is_summary(leaf: Expr) -> bool:
+        parts = [part for step in fitted.evaluator.steps.get(leaf, ()) for part in leaves(step.body)]
+        return isinstance(leaf, Reduction) or (bool(parts) and all(map(is_summary, parts)))
+
+    lengths = (leaf for site in fitted.priors for length in site.variable.shape for leaf in leaves(length))
+    return {str(leaf): fitted.evaluator.integer(leaf) for leaf in lengths if is_summary(leaf)}
 
 
 class Layout:
@@ -40,17 +52,15 @@ class Layout:
         assert model.dataset is not None
         self.fitted, self.model, self.old, self.new = fitted, model, fitted.dataset, model.dataset
         self.variables = {variable.symbol: variable for variable in model.variables.values()}
-        self.responses = {site.variable.symbol for site in model.likelihoods}
         self._along: dict[Symbol, set[str]] = defaultdict(set)
         roots = [part for site in model.sites for part in (site.variable.symbol, site.rows.condition)]
         roots += [factor.body for factor in model.factors]
+        roots += [model.variables[name].symbol for name in fitted_lengths(fitted).keys() & model.variables]
         self.density = ancestors(model, roots, through_distributions=True)  # every name that it reads
         self.terms = self.density_terms(model)
         self.groups = {v.labelled for v in model.variables.values() if v.labelled} | self.old.labels.keys()
         self.first, self.units = self._observed_sizes()
-        self.rows = self.first - self.groups
-        # Responses that are one multivariate value, such as an observed Gaussian process.
-        self.joint = [s.variable for s in model.likelihoods if self.correlates(s) and len(s.indices) == 1]
+        self.rows = {size for size in self.first - self.groups if not size.isdecimal()}
         self._add_indexed_units()
         self.resized = {size for size, count in self.old.sizes.items() if self.new.sizes[size] != count}
         self.altered = [model.variables[name] for name in self.old.values if self._is_altered(name)]
@@ -59,6 +69,19 @@ class Layout:
             self.replaced |= (sizes & self.rows or sizes) | (sizes & self.resized)
         self.replaced -= self.groups
         self.changed = self.replaced | self.resized
+        # Responses whose rows are correlated, as in an observed Gaussian process.
+        self.joint = [
+            s.variable for s in model.likelihoods if self.correlates(s) & (self.first | self.resized)
+        ]
+
+    @cached_property
+    def responses(self) -> set[Symbol]:
+        """The observed variables, and all that is computed from them."""
+        found, steps = {site.variable.symbol for site in self.model.likelihoods}, self.model.evaluator.steps
+        for symbol in self.variables:  # each comes after those that it reads
+            if any(found & symbols_of(step.body) for step in steps.get(symbol, ())):
+                found.add(symbol)
+        return found
 
     def density_terms(self, model: CheckedModel) -> list[Term]:
         terms = [term for term in terms_of(model) if self.is_in_density(term)]
@@ -70,11 +93,11 @@ class Layout:
         return term.gives is None or term.gives.symbol in self.density
 
     def sizes(self, *lengths: Expr) -> set[str]:
-        """The N of `N - 1`, and of `M` after `M = N - 1`. A length such as `K = max(g)` is its own size."""
-        found: set[str] = set()
+        """The N of `N - 1`, and of `M` after `M = N - 1`. Any other length, such as `5`, is its own size."""
+        found = {str(length) for length in lengths if length.is_Integer}
         for symbol in (leaf for length in lengths for leaf in leaves(length) if leaf in self.variables):
             steps = self.model.evaluator.steps.get(symbol, ())
-            found |= self.sizes(*(step.body for step in steps)) or {symbol.name}
+            found |= self.sizes(*(step.body for step in steps if not step.body.is_number)) or {symbol.name}
         return found
 
     def subscripts(self, read: Expr) -> list[tuple[Expr, set[str]]]:
@@ -87,7 +110,7 @@ class Layout:
         """Find the sizes that each index of a term runs along, from its range and from what it subscripts."""
         uses = [(subscript, self.sizes(length)) for subscript, length in term.places]
         loops = [*term.rows.loops, *(loop for part in parts_of(term.body) for loop in loops_of(part))]
-        uses += [(loop.symbol, self.sizes(loop.low, loop.high)) for loop in loops]
+        uses += [(loop.symbol, self.sizes(loop.high)) for loop in loops]
         uses += [use for part in parts_of(term.body) for use in self.subscripts(part)]
         for subscript, sizes in uses:
             for index in self.indices(*(leaf for leaf in leaves(subscript) if not isinstance(leaf, Node))):

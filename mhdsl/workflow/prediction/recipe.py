@@ -2,45 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
-from sympy import Expr, Rational, Symbol
+from sympy import Symbol
 
-from mhdsl.errors import DataError, Error, ModelError
-from mhdsl.functions.primitive import Equal, Less
+from mhdsl.errors import DataError
 from mhdsl.ir.evaluator import Evaluator
-from mhdsl.ir.indexed import Operand, rewrite, symbols_of
-from mhdsl.ir.operations import Cholesky
-from mhdsl.model.audit import audit
-from mhdsl.model.checked import CheckedModel, SampleSite, Variable
+from mhdsl.ir.indexed import symbols_of
+from mhdsl.model.checked import SampleSite, Variable
 from mhdsl.sampling.target import Floats
 from mhdsl.simulation.ancestral import simulate
 from mhdsl.simulation.pointwise import redrawn
-from mhdsl.workflow.generative import ancestors, coverage, require_generative
+from mhdsl.workflow.generative import require_generative
+from mhdsl.workflow.prediction.jitter import with_jitter
 from mhdsl.workflow.prediction.layout import padded
+from mhdsl.workflow.prediction.omissions import refused_responses, require_known_rows, unknown_responses
 from mhdsl.workflow.prediction.summaries import Summaries
-from mhdsl.workflow.prediction.terms import Term, rewritten
-
-JITTER = Rational(1, 10**9)  # as a share of each new variance
+from mhdsl.workflow.prediction.terms import on_data
 
 
 class Recipe:
     """`priors` and `responses` are the statements to simulate. `given` holds the draws that carry over."""
 
-    def __init__(self, summaries: Summaries) -> None:
-        self.summaries, self.layout = summaries, summaries.layout
-        self.model = model = _with_jitter(summaries)
+    def __init__(self, summaries: Summaries, is_stacked: bool) -> None:
+        """If `is_stacked`, the fitted rows come first only to be conditioned on."""
+        self.summaries, self.layout, self.is_stacked = summaries, summaries.layout, is_stacked
+        self.model = model = with_jitter(summaries.layout, summaries.model)
         self.given = self._carried_over(summaries.posterior or {})
         for site in model.priors:
-            _require_known_rows(model, site)
+            require_known_rows(model, site)
         self.priors = [site for site in model.priors if self._has_gaps(site)]
         require_generative(model, self.priors, "prediction")
-        self.refused = _refused_responses(model)
+        self.refused = refused_responses(model)
         self.responses = [site for site in model.likelihoods if site not in self.refused]
-        self.unknown = [symbol.name for symbol in _unknown_responses(model, self.responses)]
+        self.unknown = [symbol.name for symbol in unknown_responses(model, self.responses)]
         self.inputs = {} if summaries.posterior is None else self._inputs()
 
     def simulate(self, draws: NDArray[np.intp], generator: np.random.Generator) -> Evaluator:
@@ -53,6 +50,7 @@ class Recipe:
         """The responses that were inputs, each value predicted from the known ones that it reads."""
         known = {symbol: ~np.isnan(values) for symbol, values in self.inputs.items()}
         sites = [site for site in self.responses if np.any(known.get(site.variable.symbol, False))]
+        sites = [site for site in sites if not (self.is_stacked and site.variable in self.layout.joint)]
         return {
             self.layout.variables[symbol]: np.where(known[symbol], values, evaluator.array(symbol))
             for symbol, values in redrawn(evaluator, sites, generator).items()
@@ -74,6 +72,8 @@ class Recipe:
                 f"`{name}` is computed from the data, and is predicted as it stands. To predict the data "
                 "itself, put the expression on the left of `~`, as in `log(y) ~ ...`."
             )
+        for variable in self.layout.joint if self.inputs and not self.is_stacked else ():
+            yield f"At the fitted rows, `{variable.name}` is replicated afresh, not conditioned on itself."
         if any(site.censored for site in self.responses):
             yield "These are the values before any censoring."
 
@@ -101,93 +101,17 @@ class Recipe:
         """Known values of the responses that the model also reads: a series goes on from these."""
         layout, model, inputs = self.layout, self.model, {}
         bodies = [*(s.distribution.dependencies for s in model.sites), *(s.body for s in model.definitions)]
-        read = set().union(*map(symbols_of, bodies))
-        read |= {site.variable.symbol for site in model.likelihoods if site.event}
+        read = set().union(*map(symbols_of, bodies), (s.variable.symbol for s in self.responses if s.event))
+        shapes = {name: values.shape for name, values in layout.new.values.items() if values.ndim}
+        fitted = on_data(
+            model, {name: padded(layout.old.values[name], shape) for name, shape in shapes.items()}
+        )
         for variable in {site.variable for site in self.responses if site.variable.symbol in read}:
             values = model.evaluator.array(variable.symbol)
-            if layout.sizes(*variable.shape).isdisjoint(layout.replaced) and (
-                np.isnan(values).all() or variable in layout.joint
-            ):
-                values = padded(self._fitted_values(variable), values.shape)
+            has_fitted_rows = layout.sizes(*variable.shape).isdisjoint(layout.replaced)
+            if has_fitted_rows and (np.isnan(values).all() or variable in layout.joint):
+                values = fitted.array(variable.symbol)
             inputs[variable.symbol] = values
             if variable.symbol in self.given:  # with its gaps imputed
                 self.given[variable.symbol] = np.where(np.isnan(values), self.given[variable.symbol], values)
         return inputs
-
-    def _fitted_values(self, variable: Variable) -> Floats:
-        fitted, name = self.layout.fitted, variable.name
-        data = self.layout.old.values
-        return data[name] if name in data else fitted.evaluator.array(fitted.variables[name].symbol)
-
-
-def _with_jitter(summaries: Summaries) -> CheckedModel:
-    """New inputs may repeat fitted ones, or crowd each other, and so make a covariance singular."""
-    layout = summaries.layout
-
-    def jittered(body: Expr, axes: Sequence[tuple[Expr, Expr]]) -> Expr:
-        (row, length), (column, other) = axes
-        if length != other or not layout.sizes(length) & layout.changed & layout.units:
-            return body
-        fitted = 0 if layout.sizes(length) & layout.replaced else int(layout.fitted_value(length))
-        return body * (1 + JITTER * Equal(row, column) * Less(fitted, row))
-
-    def factored(node: Expr) -> Expr:
-        if not isinstance(node, Cholesky):
-            return node
-        (matrix,) = node.operands
-        body = jittered(matrix.args[0], list(zip(matrix.bound, matrix.shape, strict=True)))
-        return Cholesky(Operand(body, *matrix.args[1:]), *node.indices)
-
-    def rule(term: Term) -> Expr:
-        body = rewrite(term.body, factored)
-        is_covariance = term.gives and len(term.places) > max(len(term.gives.shape), 1)
-        return jittered(body, term.places[-2:]) if is_covariance else body
-
-    return rewritten(summaries.model, rule)
-
-
-def uncomputable(summaries: Summaries) -> dict[str, Error]:
-    """Audit the model. A fault in a derived quantity, such as `x[3]` of two rows, costs only that."""
-    layout, model = summaries.layout, replace(_with_jitter(summaries).without_responses(), proposals=[])
-    audit(replace(model, definitions=[s for s in model.definitions if s.array in layout.density]), True)
-    faults = {}
-    for variable in model.variables.values():
-        if variable.role == "expression" and variable.symbol not in layout.density:
-            steps, evaluator = model.evaluator.steps[variable.symbol], model.evaluator.branch()
-            evaluator.varying.add(variable.symbol)  # so that it may be NaN, as the mean of an absent group is
-            try:
-                audit(replace(model, evaluator=evaluator, definitions=steps, sites=[], factors=[]), True)
-            except Error as error:
-                faults[variable.name] = error
-    return faults
-
-
-def _refused_responses(model: CheckedModel) -> dict[SampleSite, Error]:
-    """The likelihoods that cannot be simulated, and those that would need the result."""
-    refused: dict[SampleSite, Error] = {}
-    for site in model.likelihoods:
-        try:
-            require_generative(model, [site], "prediction")
-            _require_known_rows(model, site)
-        except Error as error:
-            refused[site] = error
-    unknown = _unknown_responses(model, [site for site in model.likelihoods if site not in refused])
-    for site in model.likelihoods:
-        for symbol in sorted(unknown & ancestors(model, [site.distribution.dependencies], True), key=str):
-            refused.setdefault(site, ModelError(f"it reads `{symbol.name}`", site.span))
-    return refused
-
-
-def _unknown_responses(model: CheckedModel, simulated: list[SampleSite]) -> set[Symbol]:
-    """Those that are neither in the data nor simulated."""
-    left_out = {site.variable.symbol for site in model.likelihoods} - {s.variable.symbol for s in simulated}
-    return {symbol for symbol in left_out if np.isnan(model.evaluator.array(symbol)).any()}
-
-
-def _require_known_rows(model: CheckedModel, site: SampleSite) -> None:
-    for symbol in sorted(_unknown_responses(model, []) & ancestors(model, [coverage(site)]), key=str):
-        raise DataError(
-            f"the rows of this statement depend on `{symbol.name}`, which is to be predicted",
-            site.span,
-            "write the cases as one `Mixture`",
-        )

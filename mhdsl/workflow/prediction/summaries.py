@@ -16,16 +16,24 @@ from numpy.typing import NDArray
 from sympy import Expr, S, Symbol
 
 from mhdsl.functions.logic import is_condition
-from mhdsl.functions.primitive import Comparison, Less, LessEqual, Where
+from mhdsl.functions.primitive import Comparison, Where
 from mhdsl.ir import indexed
 from mhdsl.ir.graphs import components
-from mhdsl.ir.indexed import Element, Largest, Reduction, Smallest, Total, parts_of, symbols_of
-from mhdsl.ir.operations import Operation
+from mhdsl.ir.indexed import Element, Largest, Smallest, Total, parts_of, symbols_of
 from mhdsl.sampling.target import Floats
 from mhdsl.workflow.generative import ancestors
 from mhdsl.workflow.prediction.fitted import NoFittedValue, OverFittedRows
 from mhdsl.workflow.prediction.layout import Layout
-from mhdsl.workflow.prediction.terms import Term, leaves, loops_of, rewritten, terms_of
+from mhdsl.workflow.prediction.terms import (
+    Term,
+    leaves,
+    loops_of,
+    on_data,
+    rewritten,
+    summand,
+    summed_indices,
+    terms_of,
+)
 
 
 class Summaries:
@@ -55,7 +63,9 @@ class Summaries:
         layout, unnamed, names = self.layout, self._kept, []
         if layout.fitted is layout.model:
             return []
-        for span, array in layout.model.phrases if unnamed else ():
+        for span, array in layout.model.phrases:
+            if not unnamed:
+                break
             value = array.at(*(indexed.new_index("i") for _ in array.shape))
             parts = set(map(self._spelling, leaves(value)))
             if parts.isdisjoint(unnamed):
@@ -110,17 +120,15 @@ class Summaries:
 
     def _fitted(self, node: Expr, term: Term, pinned: set[str]) -> Expr | None:
         """The fitted value of a node, if it keeps it. For a group that the fit did not see, its new value."""
-        layout, is_sum = self.layout, isinstance(node, Reduction | Operation)
+        layout = self.layout
         sizes = self._collapsed(node) - (pinned if isinstance(node, Element) else set())
         if not sizes or not (layout.is_in_density(term) or self._spelling(node) in self._kept):
-            return None
-        if is_sum and _is_running_total(node, layout.indices(node, along=sizes | layout.rows)):
             return None
         over = OverFittedRows(
             layout, sizes, layout.indices(node), self._copy, lambda own: self._visit(own, term, pinned)
         )
         try:
-            fitted = over.rewrite(node, is_place=not is_sum)
+            fitted = over.rewrite(node, is_place=not summed_indices(node))
         except NoFittedValue:
             return None
         is_seen = over.is_seen(fitted)
@@ -132,25 +140,26 @@ class Summaries:
         changed = layout.units & layout.changed
         if array in self._lengths:
             return changed & {symbol.name for symbol in ancestors(layout.model, [array])}
-        if isinstance(node, Element):  # off the rows, an index or a label says which unit is meant
-            named = layout.along(layout.indices(node))
-            for subscript, sizes in layout.subscripts(node):
-                named |= (
-                    sizes if layout.indices(subscript) else sizes & layout.groups - layout.sizes(subscript)
-                )
-            return changed & layout.sizes(*layout.model.evaluator.shapes.get(array, ())) - (
-                named - layout.rows
-            )
-        if isinstance(node, Largest | Smallest) and node.bound[0] in leaves(node.args[0]):
+        if isinstance(node, Element):
+            return changed & {size for use in layout.subscripts(node) for size in self._fixed_along(*use)}
+        if isinstance(node, Largest | Smallest) and summand(node.args[0]) == node.bound[0]:
             return set()  # a place among the rows, such as the first of a group
-        sizes = layout.along(_summed_indices(node))
-        if not sizes or layout.responses & ancestors(layout.model, [node]):
+        sizes = layout.along(summed_indices(node))
+        if not sizes or layout.responses & symbols_of(node):
             return sizes  # the responses are about to change
         if not (layout.changed or layout.altered):
             return set()
         if not layout.model.evaluator.is_fixed(node):  # a softmax over alternatives must still sum to 1
             sizes &= layout.first | layout.resized
         return sizes & layout.units
+
+    def _fixed_along(self, subscript: Expr, sizes: set[str]) -> set[str]:
+        """`x[1]`, `x[N]` and `x[first[g[i]]]` are at a fixed place. `a[g[i]]` and `a["low"]` name a group."""
+        layout = self.layout
+        if sizes & layout.rows:
+            return set() if layout.indices(subscript) & set(leaves(subscript)) else sizes
+        is_label = subscript.is_number and sizes & layout.groups
+        return set() if is_label or layout.indices(subscript) else sizes
 
     def _places_compared(self, node: Expr) -> set[str]:
         """`t == 1` and `t < N` pick rows by their place. `t < N / 2` uses the length as a number."""
@@ -186,13 +195,7 @@ class Summaries:
     def _fill_copies(self) -> None:
         """Named arrays are computed again by the new formulas, so that ties survive rounding."""
         layout, evaluator = self.layout, self.model.evaluator
-        again, data = (
-            rewritten(self.model, lambda term: term.body).evaluator,
-            layout.old.sizes | layout.old.values,
-        )
-        again.values.update(
-            {self.model.variables[name].symbol: np.asarray(data[name], float) for name in data}
-        )
+        again = on_data(self.model, layout.old.sizes | layout.old.values)
         for variable in self.model.variables.values():  # each comes after those that it reads
             if (copy := self._copies.get(variable.symbol)) is not None:
                 old = layout.fitted.variables[variable.name].symbol
@@ -233,24 +236,8 @@ class Summaries:
         return {layout.model.variables[size].symbol for size in sizes}.union(*groups)
 
 
-def _summed_indices(node: Expr) -> set[Symbol]:
-    parts = node.operands if isinstance(node, Operation) else [node] if isinstance(node, Reduction) else []
-    return {index for part in parts for index in part.bound}
-
-
 def _is_count(node: Expr) -> bool:
     if not isinstance(node, Total):
         return False
-    term = node.args[0]
-    return is_condition(term) or (isinstance(term, Where) and term.args[1] == 1) or _is_count(term)
-
-
-def _is_running_total(node: Expr, own: set[Symbol]) -> bool:
-    """`sum(dose[k] for k in 1:N if time[k] <= time[i])`. With nothing to add up, it is a rank."""
-    summed, orders = _summed_indices(node), {}
-    for part in parts_of(node):
-        is_order = isinstance(part, Less | LessEqual) and len(part.atoms(Comparison)) == 1  # and no `or`
-        if is_order and symbols_of(part) & summed and symbols_of(part) & own:
-            orders[part] = sympy.Dummy(real=True)
-    terms = [operand.args[0] for operand in node.operands] if isinstance(node, Operation) else node.args[:1]
-    return bool(orders) and any(summed & symbols_of(term.xreplace(orders)) for term in terms)
+    term = summand(node.args[0])
+    return is_condition(term) or _is_count(term)

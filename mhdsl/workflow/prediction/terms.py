@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, NamedTuple
 
-from sympy import Expr, S
+import numpy as np
+from numpy.typing import ArrayLike
+from sympy import Expr, S, Symbol
 
 from mhdsl.distributions.base import Family
 from mhdsl.errors import Span
+from mhdsl.functions.primitive import Where
 from mhdsl.ir.array import Array
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.indexed import Choose, Node, Operand, Reduction, symbols_of
+from mhdsl.ir.operations import Operation
 from mhdsl.ir.steps import Loop, Rows, Step
 from mhdsl.model.checked import CheckedModel, SampleSite, Variable
 
@@ -71,6 +75,13 @@ def rewritten(model: CheckedModel, rule: Callable[[Term], Expr]) -> CheckedModel
     return replace(model, evaluator=evaluator, definitions=definitions, sites=sites, factors=factors)
 
 
+def on_data(model: CheckedModel, data: Mapping[str, ArrayLike]) -> Evaluator:
+    """Evaluates the model with these values in place of its own."""
+    evaluator = rewritten(model, lambda term: term.body).evaluator
+    evaluator.values.update({model.variables[name].symbol: np.asarray(data[name], float) for name in data})
+    return evaluator
+
+
 def _within(value: Any, term: Term, rule: Callable[[Term], Expr]) -> Any:
     """A distribution, or a part of one, with the rule applied to every expression in it."""
     if isinstance(value, Expr):
@@ -96,6 +107,17 @@ def loops_of(node: Expr) -> list[Loop]:
     if isinstance(node, Operand):
         return [Loop(index, S.One, length) for index, length in zip(node.bound, node.shape, strict=True)]
     return [Loop(*node.args[1:])] if isinstance(node, Reduction) else []
+
+
+def summed_indices(node: Expr) -> set[Symbol]:
+    """Those that a sum or a whole-array operation runs over."""
+    parts = node.operands if isinstance(node, Operation) else [node] if isinstance(node, Reduction) else []
+    return {index for part in parts for index in part.bound}
+
+
+def summand(body: Expr) -> Expr:
+    """The `x[k]` of `sum(x[k] for k in 1:N if ...)`."""
+    return body.args[1] if isinstance(body, Where) and body.args[2].is_number else body
 
 
 def leaves(expression: Expr) -> Iterator[Expr]:
