@@ -71,14 +71,12 @@ def _first_not_finite(part: Step | Term, evaluator: Evaluator) -> Grid | None:
 
 def _rounding(joint: Joint, evaluator: Evaluator) -> Iterator[tuple[Step | Term, Trouble]]:
     """NumPy rounds otherwise than the compiled code does, so it may get past the matrix that failed there."""
+    blame = Blame(joint.model, evaluator)
     for part in _parts(joint):
         grid = evaluator.grid(part.rows).for_draws(1)
         for node, inner, *_ in visits(part.body, grid, evaluator, evaluator.varying):
-            if isinstance(node, Operation) and not np.any(evaluator.at(node.outside(), inner)):
-                first, rank = evaluator.operand(node.operands[0], inner), len(node.operands[0].shape)
-                finite = first[np.isfinite(first).all(tuple(range(-rank, 0)))]
-                if finite.size and (trouble := node.rounding(finite)):
-                    yield part, trouble
+            if isinstance(node, Operation) and (trouble := blame.rounding(node, inner)):
+                yield part, trouble
 
 
 def _broken_requirement(blame: Blame, term: Term) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Set
 from typing import Any, NamedTuple, Protocol
 
@@ -10,7 +11,7 @@ from sympy import Expr, Symbol
 
 from mhdsl.functions.logic import Present
 from mhdsl.functions.primitive import Where
-from mhdsl.ir.grid import Grid
+from mhdsl.ir.grid import Grid, require_few
 from mhdsl.ir.indexed import Choose, Element, Operand, Reduction, symbols_of
 from mhdsl.ir.steps import Loop, Rows
 
@@ -87,6 +88,8 @@ def visits(
             inner = grid
             for index, length in zip(node.bound, node.shape, strict=True):
                 inner = inner.around(index, 1 + inner.counting(evaluator.integer(length)))
+            own = {*symbols_of(node), *node.bound} & inner.indices.keys()
+            require_few(math.prod(np.broadcast_shapes(*(np.shape(inner.indices[index]) for index in own))))
             yield from visit(parts[0], inner, active, certain, set())
             parts = ()
         for part in parts:

@@ -16,6 +16,7 @@ from mhdsl.errors import DataError, Error, ModelError, Span
 from mhdsl.ir.evaluator import NotSupplied
 from mhdsl.ir.grid import require_few
 from mhdsl.ir.indexed import Choose, Element, array_and_indices, parts_of, symbols_of
+from mhdsl.ir.operations import Operation
 from mhdsl.ir.reads import Read, reads
 from mhdsl.ir.schedule import schedule
 from mhdsl.ir.steps import Rows, Step
@@ -208,6 +209,8 @@ class _Audit:
             guarded |= set() if read.certain else symbols_of(sympy.Tuple(*indices)) & evaluator.varying
         for unknown in sorted((symbol for symbol in guarded if symbol.is_integer), key=Symbol.sort_key)[:1]:
             self._at_extremes(expression, rows, unknown)
+        if any(isinstance(part, Operation) for part in parts_of(expression)):
+            self.blame.check_operations(expression, rows)
 
     def _at_extremes(self, expression: Expr, rows: Rows, unknown: Symbol) -> None:
         """`where(z > 0, a[z], 0)` is checked at the two ends of z, if every row can reach them."""

@@ -14,6 +14,8 @@ from mhdsl.ir.evaluator import Evaluator, NotSupplied
 from mhdsl.ir.graphs import components
 from mhdsl.ir.grid import DRAW, Grid
 from mhdsl.ir.indexed import Element, array_and_indices, parts_of, symbols_of
+from mhdsl.ir.operations.record import Operation, Trouble
+from mhdsl.ir.reads import visits
 from mhdsl.ir.steps import Rows, Step
 from mhdsl.model.checked import CheckedModel
 from mhdsl.model.distributions import Distribution, Named, Truncated
@@ -116,6 +118,29 @@ class Blame:
         distribution = "Categorical(p)" if variable and variable.labelled else "Normal(m, s)"
         hint = f"remove those rows, or give it a distribution to be imputed from: `{name} ~ {distribution}`"
         return DataError(f"`{name}` is needed here, but is missing at {listed}{more}", hint=hint)
+
+    def rounding(self, node: Operation, grid: Grid) -> Trouble | None:
+        """Why rounding may make an operation fail here, although it is within its domain."""
+        if np.any(self.evaluator.at(node.outside(), grid)):
+            return None
+        first, rank = self.evaluator.operand(node.operands[0], grid), len(node.operands[0].shape)
+        finite = first[np.isfinite(first).all(tuple(range(-rank, 0)))]
+        return node.rounding(finite) if finite.size else None
+
+    def check_operations(self, expression: Expr, rows: Rows) -> None:
+        """As far as the data settles them."""
+        evaluator = self.evaluator
+        for node, grid, active, certain in visits(
+            expression, evaluator.grid(rows), evaluator, symbols_of(expression)
+        ):
+            if not (isinstance(node, Operation) and certain and evaluator.is_fixed(node.outside())):
+                continue
+            if evaluator.is_fixed(node) and not np.any(active & np.isnan(evaluator.at(node, grid))):
+                continue
+            if np.any(active & (evaluator.at(node.outside(), grid) > 0)):
+                raise self.kind(node)(f"`{node.called}` takes {node.domain}")
+            if evaluator.is_fixed(node) and (trouble := self.rounding(node, grid)):
+                raise self.kind(node)(trouble.cause, hint=trouble.cure)
 
     def check_requirements(self, distribution: Distribution, rows: Rows) -> None:
         """Those that data settles; and all of them, if the evaluator holds a draw."""

@@ -12,7 +12,7 @@ from mhdsl.functions.logic import Floor
 from mhdsl.functions.primitive import Where
 from mhdsl.ir.array import Array
 from mhdsl.ir.indexed import symbols_of
-from mhdsl.ir.operations import OPERATIONS, Operation
+from mhdsl.ir.operations import OPERATIONS
 from mhdsl.ir.operations.record import letters
 from mhdsl.model.expressions import Elaborator
 from mhdsl.model.scope import Locals, Scope
@@ -41,8 +41,9 @@ def apply_operation(elaborator: Elaborator, node: tree.Call, local: Locals) -> A
     name, scope = node.function.name, elaborator.scope
     record, (first, *others) = RECORDS[name], node.arguments
     is_summary = "included" in record.takes
-    if is_summary and isinstance(first, tree.Comprehension):
-        values, included = _terms(elaborator, first, local)
+    terms = first.items[0] if isinstance(first, tree.List) and first.items else first
+    if is_summary and isinstance(terms, tree.Comprehension):
+        values, included = _terms(elaborator, terms, local)
     else:
         values = elaborator.value(first, local)
         included = values.map(lambda _: S.One)
@@ -53,21 +54,13 @@ def apply_operation(elaborator: Elaborator, node: tree.Call, local: Locals) -> A
         require_rank(scope, name, value, _ranks(axes), argument.span)
         for letter, length in zip(letters(axes), value.shape, strict=False):
             if any(symbol.is_Dummy and symbol.is_integer for symbol in symbols_of(length)):
-                hint = (
-                    f"pick terms with `if`, as in `{name}(x[k] for k in 1:N if k <= i)`"
-                    if is_summary
-                    else None
-                )
+                hint = "pick terms with `if`: `[x[k] for k in 1:N if k <= i]`" if is_summary else None
                 raise ModelError(f"what `{name}` takes must have one size at every row", argument.span, hint)
             lengths.setdefault(letter, []).append(((length,), argument.span))
     for alike in lengths.values():
         scope.common_shape(alike)
 
-    result = record.of(*arguments, included) if is_summary else record.of(*arguments)
-    for corner in (result.at(*(S.One for _ in result.shape)), result.at(*result.shape)):
-        if isinstance(corner, Operation) and corner.outside().is_positive:
-            raise ModelError(f"`{name}` takes {corner.domain}", node.span)
-    return result
+    return record.of(*arguments, included) if is_summary else record.of(*arguments)
 
 
 def _terms(elaborator: Elaborator, node: tree.Comprehension, local: Locals) -> tuple[Array, Array]:

@@ -236,6 +236,10 @@ def test_a_models_own_names_win():
     [
         ("quantile(x[1:7], 95)", "probabilities from 0 to 1"),
         ("sum(quantile(x[1:7], [0.5, 95]))", "probabilities from 0 to 1"),
+        ("sum(quantile(x[1:7], x[1:2]))", "probabilities from 0 to 1"),
+        ("cholesky(A) @ x[1:2] @ x[1:2]", "positive definite"),
+        ("cholesky(outer(x[6:7], x[6:7])) @ x[1:2] @ x[1:2]", "jitter"),
+        ("sum(median(k * j * x[1] for k in 1:90000) for j in 1:90000)", "the limit is"),
         ("quantile(x)", "quantile(x, p)"),
         ("median(x)", "missing"),
         ("median(A)", "takes a vector"),

@@ -65,6 +65,12 @@ PROCESS = "ell ~ LogNormal(2, 1)\n" + KERNEL
 # Each model, and what its problem must say.
 FAILING = {
     "factor": (PROCESS + "z[1:N] ~ Normal(0, 1)\ny ~ Normal(cholesky(K) @ z, 0.3)", "line 5", "jitter"),
+    "rational kernel": (
+        "ell ~ LogNormal(2, 1)\nK[i, j] = 1 / (1 + ((x[i] - x[j]) / ell)^2) for i in 1:N, j in 1:N\n"
+        "z[1:N] ~ Normal(0, 1)\ny ~ Normal(cholesky(K) @ z, 0.3)",
+        "line 5",
+        "jitter",
+    ),
     "normal": (PROCESS + "smooth ~ MvNormal(0, K)", "line 4", "jitter"),
     "solve": (PROCESS + "y ~ Normal(K @ solve(K, smooth) / 2, 1)", "line 4", "jitter"),
     "padded": (
