@@ -11,6 +11,7 @@ from sympy import Expr, Symbol
 from mhdsl.distributions.bounded import Circular
 from mhdsl.functions.logic import Floor
 from mhdsl.functions.primitive import Where
+from mhdsl.functions.record import record_of
 from mhdsl.ir.graphs import components
 from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Choose, array_and_indices, parts_of, symbols_of
@@ -18,7 +19,6 @@ from mhdsl.model.checked import CheckedModel, SampleSite
 from mhdsl.model.distributions import Named
 
 TOLERANCE = 1e-3  # users write 6.28 for a turn
-TRIGONOMETRIC = {sympy.sin: math.tau, sympy.cos: math.tau, sympy.tan: math.pi}
 X = sympy.Dummy("x", real=True)
 
 
@@ -29,7 +29,7 @@ def periods(model: CheckedModel) -> dict[Symbol, float]:
     """
     terms = [*(_term(site) for site in model.sites), *(factor.body for factor in model.factors)]
     everything = sympy.Tuple(*terms, *(step.body for step in model.definitions))
-    if not any(part.func in (*TRIGONOMETRIC, sympy.atan2) for part in parts_of(everything)):
+    if not any(record_of(part).period or isinstance(part, sympy.atan2) for part in parts_of(everything)):
         return {}
     found = {}
     for site in model.sites:
@@ -90,8 +90,8 @@ def _period(model: CheckedModel, node: Expr, known: Mapping[Symbol, float]) -> f
     inner = [_period(model, argument, known) for argument in node.args]
     if not any(inner):
         return math.tau if isinstance(node, sympy.atan2) else 0
-    if node.func in TRIGONOMETRIC:
-        return 0 if _is_multiple(inner[0], TRIGONOMETRIC[node.func]) else math.nan
+    if period := record_of(node).period:
+        return 0 if _is_multiple(inner[0], float(period)) else math.nan
     if node.is_Add or (isinstance(node, Where | Choose) and not inner[0]):
         return _common(inner)
     if isinstance(node, Floor) and _is_multiple(inner[0], 1):  # as in `mod`

@@ -9,13 +9,12 @@ from functools import reduce
 import sympy
 from sympy import Expr
 
-from mhdsl import functions
-from mhdsl.analysis.structure import Structure, branches, inside
+from mhdsl.analysis.structure import Structure
 from mhdsl.analysis.summands import is_wall, summands
-from mhdsl.functions.logic import Larger, Smaller
 from mhdsl.functions.primitive import Less, LessEqual, Weighted
+from mhdsl.functions.record import CONCAVE, CONVEX, FALLS, record_of
 from mhdsl.ir.evaluator import NotSupplied
-from mhdsl.ir.indexed import Element, Largest, LogSumExp, Smallest, Total, array_and_indices
+from mhdsl.ir.indexed import Largest, LogSumExp, Smallest, Total
 from mhdsl.ir.steps import Rows
 from mhdsl.passes.joint import Joint
 
@@ -31,12 +30,7 @@ class Bend(Flag):
 
 
 # A concave function counts as -inf outside its domain, where the sampler rejects it.
-_CONVEX_RISING = (sympy.exp, functions.Expm1, functions.Softplus, functions.LogAddExp, Larger)
-_CONCAVE_RISING = (
-    sympy.log, functions.Log1p, functions.LogPhi, functions.LogSoftplus, functions.InverseSoftplus,
-    functions.Log1mExpExp, Smaller,
-)  # fmt: skip
-_CONVEX_EVEN = (sympy.Abs, functions.Magnitude, sympy.cosh)
+_CURVATURES = {CONVEX: Bend.CONVEX, CONCAVE: Bend.CONCAVE, 0: Bend.UNKNOWN}
 _REDUCTIONS = {Total: Bend.AFFINE, LogSumExp: Bend.CONVEX, Largest: Bend.CONVEX, Smallest: Bend.CONCAVE}
 
 
@@ -48,7 +42,8 @@ def is_log_concave(joint: Joint) -> bool:
         structure = Structure(joint)
         rules = _Rules(structure)
         return all(
-            Bend.CONCAVE in rules.scaled(weight, atom, rows) for rows, weight, atom in summands(structure)
+            Bend.CONCAVE in rules.signed(rules.bend(atom, rows), weight, rows)
+            for rows, weight, atom in summands(structure)
         )
     except NotSupplied:
         return False
@@ -61,40 +56,38 @@ def _shared(bends: Iterable[Bend]) -> Bend:
 class _Rules:
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
-
-    def scaled(self, weight: Expr, node: Expr, rows: Rows) -> Bend:
-        bend = self.bend(node, rows)
-        if bend in (Bend.AFFINE, Bend.UNKNOWN):
-            return bend
-        low, high = self.structure.range(weight, rows)
-        return bend if low >= 0 else bend.negated() if high <= 0 else Bend.UNKNOWN
+        self._bends = structure.fold(self._evident, _shared, self._composed, Bend.UNKNOWN)
 
     def bend(self, node: Expr, rows: Rows) -> Bend:
-        structure = self.structure
-        if structure.degree(node) <= 1:
+        return self._bends((node, rows))
+
+    def signed(self, bend: Bend, sign: Expr, rows: Rows) -> Bend:
+        """The bend after multiplying by something with the same sign as `sign`."""
+        low, high = (0, 0) if bend is Bend.AFFINE else self.structure.range(sign, rows)
+        return bend if low >= 0 else bend.negated() if high <= 0 else Bend.UNKNOWN
+
+    def _evident(self, node: Expr, rows: Rows) -> Bend | None:
+        if self.structure.degree(node) <= 1:
             return Bend.AFFINE
-        if node.is_Symbol or isinstance(node, Element):
-            return _shared(structure.of_steps(array_and_indices(node)[0], self.bend, Bend.UNKNOWN))
-        if node.is_Mul or isinstance(node, Weighted):
-            moving = [factor for factor in node.args if not structure.is_fixed(factor)]
-            weight = sympy.Mul(*filter(structure.is_fixed, node.args))
-            return self.scaled(weight, moving[0], rows) if len(moving) == 1 else Bend.UNKNOWN
-        if type(node) in _REDUCTIONS:
-            return _REDUCTIONS[type(node)] & self.bend(node.args[0], inside(node, rows))
-        if structure.is_choice(node):
-            return _shared(self.bend(*branch) for branch in branches(node, rows))
-        if is_wall(node):
+        if is_wall(node) and not self.structure.is_choice(node):
             return _shared(self._region(part, rows) for part in sympy.Mul.make_args(node.args[0]))
+        return None
+
+    def _composed(self, node: Expr, rows: Rows, bends: list[Bend]) -> Bend:
+        if node.is_Add or type(node) in _REDUCTIONS:
+            return _REDUCTIONS.get(type(node), Bend.AFFINE) & _shared(bends)
+        if node.is_Mul or isinstance(node, Weighted):
+            weights = list(filter(self.structure.is_fixed, node.args))
+            is_multiple = len(weights) == len(node.args) - 1
+            return self.signed(_shared(bends), sympy.Mul(*weights), rows) if is_multiple else Bend.UNKNOWN
         if node.is_Pow:
             return self._power(node, rows)
-        if isinstance(node, _CONVEX_EVEN):
-            return self._even(node.args[0], rows)
-        if isinstance(node, functions.Log1mExp):
-            return Bend.CONCAVE & self.bend(node.args[0], rows).negated()
-        outer = Bend.AFFINE if node.is_Add else Bend.CONVEX if isinstance(node, _CONVEX_RISING) else None
-        if outer or isinstance(node, _CONCAVE_RISING):
-            return (outer or Bend.CONCAVE) & _shared(self.bend(argument, rows) for argument in node.args)
-        return Bend.UNKNOWN
+        record, inner = record_of(node), _shared(bends)
+        if record.mirrors:
+            inner = self.signed(inner, node.args[0], rows)
+        elif inner is not Bend.AFFINE and not record.direction:
+            return Bend.UNKNOWN
+        return _CURVATURES[record.curvature] & (inner.negated() if record.direction == FALLS else inner)
 
     def _region(self, condition: Expr, rows: Rows) -> Bend:
         """Concave if the condition holds on a convex set."""
@@ -104,13 +97,6 @@ class _Rules:
             return Bend.CONCAVE & self.bend(condition.args[1] - condition.args[0], rows)
         return Bend.UNKNOWN
 
-    def _even(self, argument: Expr, rows: Rows) -> Bend:
-        """Of an even convex function, which falls and then rises."""
-        bend, (low, high) = self.bend(argument, rows), self.structure.range(argument, rows)
-        if bend is Bend.AFFINE or low >= 0:
-            return Bend.CONVEX & bend
-        return Bend.CONVEX & bend.negated() if high <= 0 else Bend.UNKNOWN
-
     def _power(self, node: Expr, rows: Rows) -> Bend:
         base, exponent = node.args
         if self.structure.is_fixed(base):
@@ -119,7 +105,7 @@ class _Rules:
         if not self.structure.is_fixed(exponent):
             return Bend.UNKNOWN
         if exponent.is_even and exponent.is_positive:
-            return self._even(base, rows)
+            return Bend.CONVEX & self.signed(self.bend(base, rows), base, rows)
         if self.structure.range(base, rows).low < 0:
             return Bend.UNKNOWN
         bend, (low, high) = self.bend(base, rows), self.structure.range(exponent, rows)

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, reduce
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import sympy
 from sympy import Expr, S, Symbol
 
-from mhdsl import functions
-from mhdsl.functions.incomplete import LogGammaP, LogGammaQ, LogStudentCdf
-from mhdsl.functions.integrals import LogBesselI0
-from mhdsl.functions.logic import Larger, Present, Smaller
+from mhdsl.functions.logic import Present
 from mhdsl.functions.primitive import Comparison, Equal, Less, LessEqual, Weighted, Where
-from mhdsl.ir.evaluator import NUMPY
+from mhdsl.functions.record import record_of
+from mhdsl.functions.root import Root
+from mhdsl.ir.fold import Fold
 from mhdsl.ir.indexed import (
     Choose,
     Element,
@@ -29,6 +28,7 @@ from mhdsl.ir.indexed import (
     array_and_indices,
     symbols_of,
 )
+from mhdsl.ir.intervals import Range, enclose, hull
 from mhdsl.ir.operations import Operation
 from mhdsl.ir.stable import stabilise
 from mhdsl.ir.steps import Loop, Rows
@@ -37,33 +37,8 @@ from mhdsl.sampling.target import Floats
 from mhdsl.transforms.structured import SIMPLEX
 
 Fact = TypeVar("Fact")
-
-TINY = math.ulp(0.0)  # as a lower end, it stands for "above 0"
-POSITIVE = (sympy.exp, functions.Softplus, functions.Sigmoid, functions.Phi)
-NEGATIVE = (functions.LogPhi, functions.Log1mExpExp)
-INCREASING = (
-    *POSITIVE, *NEGATIVE, sympy.log, sympy.atan, sympy.sinh, sympy.tanh, sympy.asinh, functions.Log1p,
-    functions.Expm1, functions.Erf, functions.LogSoftplus, functions.InverseSoftplus, functions.LogAddExp,
-    Larger, Smaller,
-)  # fmt: skip
-EVEN = (sympy.Abs, functions.Magnitude, sympy.cosh, functions.Log1pSquare)  # and increasing from 0
-
-
-class Range(NamedTuple):
-    low: float = -math.inf
-    high: float = math.inf
-
-    def size(self) -> Range:
-        return Range(max(self.low, -self.high, 0.0), max(-self.low, self.high))
-
-    def times(self, other: Range) -> Range:
-        ends = [math.copysign(max(abs(a * b), TINY), a * b) if a and b else 0.0 for a in self for b in other]
-        return Range(min(ends), max(ends))
-
-
-def hull(ranges: Iterable[Range]) -> Range:
-    lows, highs = zip(*ranges, strict=True)
-    return Range(min(lows), max(highs))
+Part = tuple[Expr, Rows]
+Flaws = frozenset[str]
 
 
 def inside(node: Reduction, rows: Rows) -> Rows:
@@ -90,12 +65,13 @@ class Structure:
             self.moving |= reached
         # A recurrence is affine if assuming so bears itself out.
         self._affine = set(self.moving)
-        self._degrees: dict[Expr, float] = {}
+        # As a polynomial, at most; infinite if it is not one.
+        self.degree: Fold[Expr, float] = Fold(self._evident_degree, self._degree)
         while curved := {s.array for s in joint.steps if self.degree(s.body) > 1} & self._affine:
             self._affine -= curved
-            self._degrees.clear()
-        self._ranges: dict[tuple[Expr, Rows], Range] = {}
-        self._facts: dict[tuple[str, Symbol], Any] = {}
+            self.degree.facts.clear()
+        self._ranges = self.fold(self._evident_range, hull, self._range, Range())
+        self._flaws = self.fold(self._evident_flaws, _all_of, self._own_flaws, Flaws())
 
     def is_fixed(self, node: Expr) -> bool:
         return symbols_of(node).isdisjoint(self.moving)
@@ -111,25 +87,41 @@ class Structure:
         grid = self.evaluator.grid(rows)
         return grid.flat(self.evaluator.at(fixed, grid))
 
-    def of_steps(self, array: Symbol, fact: Callable[[Expr, Rows], Fact], unknown: Fact) -> list[Fact]:
-        """The fact for each step that writes an array. A recurrence reads itself as `unknown`."""
-        key = fact.__name__, array
-        if key not in self._facts:
-            self._facts[key] = [unknown]
-            self._facts[key] = [fact(step.body, step.rows) for step in self.evaluator.steps.get(array, ())]
-        return list(self._facts[key])
+    def fold(
+        self,
+        known: Callable[[Expr, Rows], Fact | None],
+        either: Callable[[list[Fact]], Fact],
+        combine: Callable[[Expr, Rows, list[Fact]], Fact],
+        in_a_cycle: Fact,
+    ) -> Fold[Part, Fact]:
+        """A fact at every row. `either` joins the steps of an array, or the options that the data choose."""
 
-    def degree(self, node: Expr) -> float:
-        """As a polynomial, at most; infinite if it is not one."""
-        if node not in self._degrees:
-            self._degrees[node] = 0 if self.is_fixed(node) else self._degree(node)
-        return self._degrees[node]
+        def joined(part: Part, facts: list[Fact]) -> Fact:
+            is_read = part[0].is_Symbol or isinstance(part[0], Element)
+            return either(facts) if is_read or self.is_choice(part[0]) else combine(*part, facts)
 
-    def _degree(self, node: Expr) -> float:
+        return Fold(lambda part: known(*part), joined, lambda part: self._parts(*part), in_a_cycle)
+
+    def _parts(self, node: Expr, rows: Rows) -> list[Part]:
+        if isinstance(node, Element) or (node.is_Symbol and rows != Rows()):
+            return [(array_and_indices(node)[0], Rows())]
+        if node.is_Symbol:
+            return [(step.body, step.rows) for step in self.evaluator.steps.get(node, ())]
+        if isinstance(node, Reduction):
+            return [(node.args[0], inside(node, rows))]
+        if isinstance(node, Operation | Root):
+            return []
+        return branches(node, rows) if self.is_choice(node) else [(argument, rows) for argument in node.args]
+
+    def _evident_degree(self, node: Expr) -> float | None:
+        if self.is_fixed(node):
+            return 0
         if node.is_Symbol or isinstance(node, Element):
             array, indices = array_and_indices(node)
             return 1 if array in self._affine and all(map(self.is_fixed, indices)) else math.inf
-        degrees = [self.degree(argument) for argument in node.args]
+        return None
+
+    def _degree(self, node: Expr, degrees: list[float]) -> float:
         if node.is_Mul or isinstance(node, Weighted):
             return sum(degrees)
         if node.is_Pow and node.exp.is_Integer and node.exp > 0:
@@ -141,44 +133,27 @@ class Structure:
 
     def range(self, node: Expr, rows: Rows) -> Range:
         """Encloses the values at every row."""
-        if (node, rows) not in self._ranges:
-            with np.errstate(all="ignore"):
-                low, high = map(float, self._range(node, rows))
-            self._ranges[node, rows] = Range(low, high) if low <= high else Range()
-        return self._ranges[node, rows]
+        return self._ranges((node, rows))
 
-    def _range(self, node: Expr, rows: Rows) -> Range:
+    def _evident_range(self, node: Expr, rows: Rows) -> Range | None:
         if self.is_fixed(node):
             values = np.array([float(node)]) if node.is_Number else self.values(node, rows)
-            return Range(values.min(), values.max()) if values.size else Range(1.0, 1.0)
-        if self.degree(node) == 1:
-            return Range()
-        if node.is_Symbol or isinstance(node, Element):
-            array = array_and_indices(node)[0]
-            if array in self.coordinates or self.evaluator.steps[array][0].accumulates:
-                return Range()
-            return hull(self.of_steps(array, self.range, Range()))
-        if isinstance(node, Reduction):
-            body = self.range(node.args[0], inside(node, rows))
-            count = self.range(node.args[3] - node.args[2] + 1, rows)
-            if isinstance(node, Total):
-                return body.times(Range(max(count.low, 0), max(count.high, 0)))
-            if count.low >= 1 and isinstance(node, LogSumExp):
-                return Range(body.low, body.high + math.log(count.high))
-            return body if count.low >= 1 and isinstance(node, Largest | Smallest) else Range()
-        if isinstance(node, Where | Choose):
-            options = branches(node, rows) if self.is_choice(node) else [(a, rows) for a in node.args[1:]]
-            return hull(self.range(*option) for option in options)
-        if isinstance(node, Less | LessEqual):
+            return Range(values.min(), values.max()).or_anything() if values.size else Range(1.0, 1.0)
+        if isinstance(node, Less | LessEqual):  # the two sides may share terms
             gap = self.range(node.args[1] - node.args[0], rows)
             return Range(float(gap.low > 0 or (gap.low == 0 and isinstance(node, LessEqual))), 1.0)
-        if isinstance(node, Comparison):
-            return Range(0.0, 1.0)
-        if isinstance(node, sympy.sin | sympy.cos):
-            return Range(-1.0, 1.0)
-        if node.is_Add or node.is_Mul or node.is_Pow or isinstance(node, (*INCREASING, *EVEN, Weighted)):
-            return _combined(node, [self.range(argument, rows) for argument in node.args])
-        return Range()
+        is_a_sum = any(step.accumulates for step in self.evaluator.steps.get(node, ()))
+        return Range() if self.degree(node) == 1 or node in self.coordinates or is_a_sum else None
+
+    def _range(self, node: Expr, rows: Rows, parts: list[Range]) -> Range:
+        if not isinstance(node, Reduction):
+            return enclose(node, parts).or_anything()
+        (body,), count = parts, self.range(node.args[3] - node.args[2] + 1, rows)
+        if isinstance(node, Total):
+            return body.times(Range(max(count.low, 0), max(count.high, 0))).or_anything()
+        if count.low >= 1 and isinstance(node, LogSumExp):
+            return Range(body.low, body.high + math.log(count.high))
+        return body if count.low >= 1 and isinstance(node, Largest | Smallest) else Range()
 
     def holds(self, condition: Expr, rows: Rows) -> bool:
         """Whether the condition is shown to hold whatever the coordinates are."""
@@ -186,7 +161,7 @@ class Structure:
             gap, tolerance = condition.args[0].args[0], condition.args[1]
             if tolerance.is_positive and (self._is_whole(1 + gap) or self._is_whole(1 - gap)):
                 return True
-        return self.range(condition, rows).low > 0
+        return bool(self.range(condition, rows).low > 0)
 
     def _is_whole(self, total: Expr) -> bool:
         """Whether this is the sum of all the shares of a softmax, or of a simplex parameter."""
@@ -202,51 +177,41 @@ class Structure:
 
     def assume(self, node: Expr, rows: Rows, known: Range) -> None:
         """Record a range that was found by other means."""
-        self._ranges[node, rows] = known
+        self._ranges.facts[node, rows] = known
 
-    def flaws(self, node: Expr, rows: Rows) -> set[str]:
+    def flaws(self, node: Expr, rows: Rows) -> Flaws:
         """Why it may not be finite and continuously differentiable: `kink`, `jump` or `singularity`."""
-        return set() if self.degree(node) < math.inf else set(self._flaws(node, rows))
+        return self._flaws((node, rows))
 
-    def _flaws(self, node: Expr, rows: Rows) -> Iterator[str]:
-        if node.is_Symbol or isinstance(node, Element):
-            for found in self.of_steps(array_and_indices(node)[0], self.flaws, set[str]()):
-                yield from found
-            return
+    def _evident_flaws(self, node: Expr, rows: Rows) -> Flaws | None:
+        if self.degree(node) < math.inf:
+            return Flaws()
         if isinstance(node, Where) and node.args[0] == Present(node.args[1]):
-            yield from self.flaws(node.args[1], rows)
-            return
-        if isinstance(node, Reduction):
-            parts = [(node.args[0], inside(node, rows))]
-        elif self.is_choice(node):
-            parts = branches(node, rows)
-        elif node.is_Pow and isinstance(node.base, EVEN[:2]) and self.range(node.exp, rows).low > 1:
-            parts = [(node.base.args[0], rows), (node.exp, rows)]  # |x|^p is smooth for p > 1
-        else:
-            parts = [(argument, rows) for argument in node.args]
-        for part in parts:
-            yield from self.flaws(*part)
-        if isinstance(node, (*EVEN[:2], Larger, Smaller, Largest, Smallest)):
-            yield "kink"
+            return self.flaws(node.args[1], rows)
+        if node.is_Pow and record_of(node.base).mirrors and self.range(node.exp, rows).low > 1:
+            return self.flaws(node.base.args[0], rows) | self.flaws(node.exp, rows)  # |x|^p is smooth
+        return None
+
+    def _own_flaws(self, node: Expr, rows: Rows, inner: list[Flaws]) -> Flaws:
+        record, flaw = record_of(node), ""
+        if isinstance(node, Largest | Smallest):
+            flaw = "kink"
         elif isinstance(node, Comparison | Where | Choose):
-            if not self.is_choice(node):
-                yield "singularity" if node.has(S.Infinity, S.NegativeInfinity) else "jump"
+            flaw = "singularity" if node.has(S.Infinity, S.NegativeInfinity) else "jump"
         elif node.is_Pow:
             if not (node.exp.is_Integer and node.exp > 0) and not self._exceeds(node.base, 0, rows):
                 least = self.range(node.exp, rows).low if self.range(node.base, rows).low >= 0 else 0
-                yield from () if least > 1 else ("kink" if least > 0 else "singularity",)
-        elif type(node) in _DEFINED_ABOVE:
-            bounds = zip(node.args, _DEFINED_ABOVE[type(node)], strict=False)
-            if not all(self._exceeds(argument, bound, rows) for argument, bound in bounds):
-                yield "singularity"
-        elif isinstance(node, functions.Log1mExp):
-            if not self._exceeds(-node.args[0], 0, rows):
-                yield "singularity"
-        elif not (node.is_Add or node.is_Mul or isinstance(node, _SMOOTH)):
-            yield "singularity"
+                flaw = "" if least > 1 else "kink" if least > 0 else "singularity"
+        elif not (node.is_Add or node.is_Mul or isinstance(node, Reduction)):
+            is_inside = record.domain and all(
+                self._exceeds(argument, low, rows) and self._exceeds(-argument, -high, rows)
+                for argument, (low, high) in zip(node.args, record.domain, strict=False)
+            )
+            flaw = record.flaw if is_inside else "singularity"
+        return _all_of(inner) | ({flaw} - {""})
 
     def _exceeds(self, node: Expr, bound: float, rows: Rows) -> bool:
-        if self.range(node, rows).low > bound:
+        if bound == -S.Infinity or self.range(node, rows).low > float(bound):
             return True
         if len(symbols_of(node)) != 1 or self.degree(node) > 20:
             return False
@@ -255,11 +220,8 @@ class Structure:
         return bool(is_exact and polynomial.LC() > 0 and not polynomial.count_roots())
 
 
-_DEFINED_ABOVE: dict[type, tuple[float, ...]] = {
-    sympy.log: (0,), functions.Log1p: (-1,), functions.InverseSoftplus: (0,), functions.LogGamma: (0,),
-    functions.LogRising: (0, -TINY), LogGammaP: (0, 0), LogGammaQ: (0, 0), LogStudentCdf: (0,),
-}  # fmt: skip
-_SMOOTH = (*INCREASING, *EVEN, sympy.sin, sympy.cos, LogBesselI0, Weighted, Reduction, Operand)
+def _all_of(flaws: list[Flaws]) -> Flaws:
+    return Flaws().union(*flaws)
 
 
 def _is_sum_of(total: Expr, share: Expr, index: Symbol, low: Expr, high: Expr) -> bool:
@@ -273,25 +235,3 @@ def _at(share: Expr, index: Symbol, value: Expr) -> Expr:
     """With the index given a value wherever it is free."""
     closed = {part: part for part in share.atoms(LogSumExp) if index in part.bound}
     return stabilise(share.xreplace({index: value, **closed}))
-
-
-def _combined(node: Expr, parts: list[Range]) -> Range:
-    if node.is_Add:
-        return Range(sum(part.low for part in parts), sum(part.high for part in parts))
-    if node.is_Mul or isinstance(node, Weighted):
-        return reduce(Range.times, parts)
-    if node.is_Pow:
-        base = parts[0].size() if node.exp.is_even else parts[0]
-        if base.low < 0:
-            return Range()
-        corners = np.power.outer([0.0 if end == TINY else end for end in base], parts[1])
-        return Range(max(corners.min(), TINY if base.low > 0 else 0.0), corners.max())
-    name = type(node).__name__
-    function = getattr(node, "on_arrays", None) or NUMPY.get(name) or getattr(np, name)
-    ends = np.array([part.size() for part in parts] if isinstance(node, EVEN) else parts)
-    if isinstance(node, sympy.log | functions.InverseSoftplus):
-        ends[ends == TINY] = 0.0
-    low, high = function(*ends)
-    if isinstance(node, POSITIVE):
-        return Range(max(low, TINY), max(high, TINY))
-    return Range(min(low, -TINY), min(high, -TINY)) if isinstance(node, NEGATIVE) else Range(low, high)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Mapping
 
@@ -11,28 +10,8 @@ from sympy import Expr, Symbol
 from sympy.printing.codeprinter import CodePrinter
 
 from mhdsl.errors import ModelError
-from mhdsl.functions.primitive import Primitive
+from mhdsl.functions.record import record_of
 from mhdsl.machine.instructions import Kernel
-
-CHOICES = {
-    "Where": "where", "Weighted": "weighted", "Less": "less", "LessEqual": "less_equal", "Equal": "equals",
-    "Present": "present", "Larger": "larger", "Smaller": "smaller", "Max": "larger", "Min": "smaller",
-    "Floor": "floor", "floor": "floor", "sign": "sign",
-}  # fmt: skip
-ELEMENTARY = ("exp", "log", "tanh")
-KERNELS = {name: f"elementary.{name}" for name in ELEMENTARY} | {
-    k: f"choices.{v}" for k, v in CHOICES.items()
-}
-LIBM = (
-    "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh",
-    "erf", "erfc",
-)  # fmt: skip
-
-
-def kernel_named(path: str) -> Kernel:
-    module, name = path.split(".")
-    kernel: Kernel = getattr(importlib.import_module(f"mhdsl.numerics.{module}"), name)
-    return kernel
 
 
 class Printer(CodePrinter):  # type: ignore[misc]
@@ -50,6 +29,8 @@ class Printer(CodePrinter):  # type: ignore[misc]
         return str(self._print(sympy.S(expression)))
 
     def call(self, kernel: Kernel, *arguments: str) -> str:
+        if kernel.__module__ == "math":
+            return f"math.{kernel.__name__}({', '.join(arguments)})"
         self.kernels.add(kernel)
         return f"{kernel.__name__}({', '.join(arguments)})"
 
@@ -88,25 +69,13 @@ class Printer(CodePrinter):  # type: ignore[misc]
         return f"math.pow({self._print(base)}, {self._print(power)})"
 
     def _print_Function(self, node: Expr) -> str:
-        name, arguments = type(node).__name__, [self._print(argument) for argument in node.args]
-        self.cost += 0.05 * len(arguments)
-        if name in KERNELS:
-            self.cost += name in ELEMENTARY
-            kernel = kernel_named(KERNELS[name])
-            while name in ("Max", "Min") and len(arguments) > 2:
-                arguments = [self.call(kernel, *arguments[:2]), *arguments[2:]]
-            return self.call(kernel, *arguments)
-        if isinstance(node, Primitive):
-            self.cost += node.cost
-            return self.call(kernel_named(node.kernel), *arguments)
-        if name == "Abs":
-            return f"abs({arguments[0]})"
-        self.cost += 15
-        if name == "cot":
-            return f"(1.0 / math.tan({arguments[0]}))"
-        if name not in LIBM:
-            raise ModelError(f"`{name}` cannot be compiled")
-        return f"math.{name}({', '.join(arguments)})"
+        record, arguments = record_of(node), [self._print(argument) for argument in node.args]
+        if record.kernel is None:
+            raise ModelError(f"`{node.func.__name__}` cannot be compiled")
+        self.cost += record.cost + 0.05 * len(arguments)
+        while record.pairwise and len(arguments) > 2:
+            arguments[:2] = [self.call(record.kernel, *arguments[:2])]
+        return self.call(record.kernel, *arguments)
 
     # SymPy has its own way to print each of these, which would take precedence.
     _print_Dummy = _print_Symbol

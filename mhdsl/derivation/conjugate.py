@@ -12,9 +12,9 @@ from sympy import Expr, Mul, S, Symbol, log, oo
 
 from mhdsl.derivation.gradient import Shares, gathered
 from mhdsl.derivation.tidy import tidy
-from mhdsl.functions import Magnitude
-from mhdsl.functions.logic import Floor, Larger, Smaller, wall_condition
+from mhdsl.functions.logic import wall_condition
 from mhdsl.functions.primitive import Comparison, Equal, Where
+from mhdsl.functions.record import record_of
 from mhdsl.ir.indexed import (
     Element,
     Node,
@@ -38,7 +38,6 @@ from mhdsl.transforms.structured import SIMPLEX
 
 LARGEST_TERM = 200  # nodes
 _LINEAR = (Node, Where)
-_KINKED = (Comparison, Floor, Larger, Smaller, Magnitude, sympy.Abs, sympy.sign)
 
 
 class Conditional(NamedTuple):
@@ -148,7 +147,11 @@ def _conditional(site: SampleSite, terms: list[Term]) -> Conditional | None:
             smooth.append((term.rows, tidy(term.body)))
         elif not (site.structure or _is_idle(wall, site)):
             return None
-    if any(isinstance(p, _KINKED) and array in symbols_of(p) for _, body in smooth for p in parts_of(body)):
+    if any(
+        record_of(p).flaw and not isinstance(p, Where) and array in symbols_of(p)
+        for _, body in smooth
+        for p in parts_of(body)
+    ):
         return None
     plain = all(index.is_Dummy for index in site.indices)
     at = tuple(new_index(index.name if plain else "j") for index in site.indices)

@@ -8,6 +8,7 @@ import numpy as np
 import sympy
 from sympy import Expr, S, Symbol
 
+from mhdsl.functions.record import RECORDS
 from mhdsl.ir.indexed import Node
 from mhdsl.ir.operations import OPERATIONS, Operation, Solve
 from mhdsl.ir.operations.logdet import LogAbsDeterminant
@@ -74,20 +75,7 @@ def named(name: str, *arguments: Expr) -> Expr:
 
 # What a reader may not know, by the name that is printed.
 GLOSSARY = {
-    "Φ": "the standard normal distribution function",
-    "φ": "the standard normal density",
-    "Φ⁻¹": "the standard normal quantile function",
-    "logit⁻¹": "the logistic function, 1/(1 + exp(-x))",
-    "ψ": "the digamma function, the derivative of log Gamma",
-    "P": "P(a, x) is the regularised lower incomplete gamma function",
-    "Q": "Q(a, x) is the regularised upper incomplete gamma function",
-    "I": "I(a, b, x) is the regularised incomplete beta function",
-    "T": "T(df, z) is Student's distribution function",
-    "I₀": "a modified Bessel function of the first kind",
-    "I₁": "a modified Bessel function of the first kind",
-    "SkewCdf": "SkewCdf(z, shape) is the standard skew-normal distribution function",
-    "BetaBinomialCdf": "BetaBinomialCdf(k, n, a, b) is the probability of at most k successes",
-    "Arc": "Arc(c, a, b) is the integral of exp(c cos t) from a to b",
+    **{record.notation.removeprefix("log "): record.meaning for record in RECORDS if record.meaning},
     **{operation.notation: operation.meaning for operation in OPERATIONS if operation.meaning},
     "root": "the one solution of an equation with no closed form, found numerically",
     "[…]": "1 where the condition in the brackets holds, and 0 elsewhere",

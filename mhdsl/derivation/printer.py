@@ -17,6 +17,7 @@ from mhdsl.derivation.ordering import as_fraction, in_order, is_negative, numera
 from mhdsl.derivation.products import antilog, exponential
 from mhdsl.functions.logic import Floor, Present, is_condition
 from mhdsl.functions.primitive import Comparison, Equal, Less, Where
+from mhdsl.functions.record import record_of
 from mhdsl.ir.indexed import Choose, Element, Operand, Reduction, symbols_of
 from mhdsl.ir.operations import Cholesky, Operation
 
@@ -36,20 +37,9 @@ class Level(IntEnum):
 
 Piece = tuple[str, Level]
 _CONSTANTS = {S.Pi: "π", S.Exp1: "e", S.Infinity: "∞", S.NegativeInfinity: "-∞"}
-_FUNCTIONS = {
-    "Sigmoid": "logit⁻¹", "Phi": "Φ", "Probit": "Φ⁻¹", "Erf": "erf", "Digamma": "ψ", "Larger": "max",
-    "Smaller": "min", "Polygamma": "polygamma",
-}  # fmt: skip
-_BRACKETS = {"Abs": "||", "Magnitude": "||", "Floor": "⌊⌋"}
+_SUBSCRIPTS = "₀₁₂₃₄"
 _REDUCTIONS = {"Total": "∑", "Prod": "∏", "Largest": "max", "Smallest": "min"}
 _RELATIONS = {"<": ("<", ">", "≥", "≤"), "<=": ("≤", "≥", ">", "<"), "==": ("=", "=", "≠", "≠")}
-# The derivative of a function of its own in one argument: the function's name, and which argument.
-_SLOPES = {
-    "LogGammaPSlope": ("P", "₁"), "LogGammaQSlope": ("Q", "₁"), "LogStudentCdfSlope": ("T", "₁"),
-    "LogBetaISlopeA": ("I", "₁"), "LogBetaISlopeB": ("I", "₂"), "ArcMeanCosine": ("Arc", "₁"),
-    "LogBetaBinomialCdfSlopeA": ("BetaBinomialCdf", "₃"),
-    "LogBetaBinomialCdfSlopeB": ("BetaBinomialCdf", "₄"),
-}  # fmt: skip
 
 
 def _signed(text: str) -> str:
@@ -115,19 +105,23 @@ class Printer:
             return write.function("log") + (f" {text}" if bare else write.group(text)), Level.OPEN
         if kind in _REDUCTIONS:
             return self._reduction(node)
-        if kind in _BRACKETS:
-            return write.group(self(node.args[0]), _BRACKETS[kind]), Level.ATOM
-        if kind in _SLOPES:
-            name, which = _SLOPES[kind]
-            a, b, u, v = node.args if name == "I" else (S.One,) * 4
+        record = record_of(node)
+        if record.brackets:
+            return write.group(self(node.args[0]), record.brackets), Level.ATOM
+        if record.slope_of:
+            whole, which = record.slope_of
             self.used["∂₁"] = None
-            call = self._call(name, (a, b, u / (u + v)) if name == "I" else node.args)[0]
-            return f"{write.signs(f'∂{which}log')} {call}", Level.OPEN
+            call = self._call(whole.notation.removeprefix("log "), whole.shown(*node.args))[0]
+            return f"{write.signs(f'∂{_SUBSCRIPTS[which]}log')} {call}", Level.OPEN
         method = re.sub("(?=[A-Z])", "_", kind).lower() + "_node"
         special: Callable[..., Piece] | None = getattr(self, method, None)
         if special is None and isinstance(node, Operation):
             return self._operation(node)
-        return special(*node.args) if special else self._call(_FUNCTIONS.get(kind, kind), node.args)
+        return (
+            special(*node.args)
+            if special
+            else self._call(record.notation or record.called or kind, node.args)
+        )
 
     def _read(self, array: Symbol, *indices: Expr) -> Piece:
         write = self.notation
@@ -228,9 +222,6 @@ class Printer:
         swapped = left.is_number
         sign = write.signs(_RELATIONS[node.sign][swapped + 2 * (not holds)])
         return f" {sign} ".join(map(self, (right, left) if swapped else (left, right)))
-
-    def _bessel_ratio_node(self, x: Expr) -> Piece:
-        return self._piece(named("I₁", x) / named("I₀", x))
 
     def _holds_node(self, condition: Expr) -> Piece:
         return self.condition(condition), Level.SUM

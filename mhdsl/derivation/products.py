@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
 from functools import lru_cache
 
 import sympy
 from sympy import Add, Expr, Mul, Pow, S, exp, log, oo
 
 from mhdsl.derivation.nodes import LogDeterminant, named
-from mhdsl.functions import Phi
 from mhdsl.functions.primitive import Where
+from mhdsl.functions.record import record_of
 from mhdsl.ir.indexed import MEMO_SIZE, LogSumExp, Prod, Total, parts_of, size_of
 
 LONGEST_NUMBER = 64  # bits; a larger power stays a power
@@ -37,38 +36,38 @@ def _choice(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr | None:
     return Where(condition, exponential(chosen), exponential(otherwise))
 
 
-# What each logarithmic node is the logarithm of, by the name of its class.
-_ANTILOGS: dict[str, Callable[..., Expr | None]] = {
-    "log": lambda x: x,
-    "Log1p": lambda x: 1 + x,
-    "Log1pSquare": lambda x: 1 + x**2,
-    "Softplus": lambda x: _plus(S.One, exponential(x)),
-    "InverseSoftplus": lambda x: _plus(exponential(x), S.NegativeOne),
-    "LogSoftplus": lambda x: log(_plus(S.One, exponential(x)), evaluate=False),
-    "Log1mExp": lambda x: _minus(S.One, exponential(x)),
-    "Log1mExpExp": lambda x: _minus(S.One, exp(-exp(x))),
-    "LogAddExp": lambda a, b: _plus(exponential(a), exponential(b)),
-    "LogSubtractExp": lambda a, b: _minus(exponential(a), exponential(b)),
-    LogSumExp.__name__: lambda body, *loop: Total(exponential(body), *loop),
-    LogDeterminant.__name__: lambda matrix: named("det", matrix),
-    "LogPhi": Phi,
-    "LogGamma": lambda x: named("Γ", x),
-    "LogGammaP": lambda *arguments: named("P", *arguments),
-    "LogGammaQ": lambda *arguments: named("Q", *arguments),
-    "LogBetaI": lambda a, b, u, v: named("I", a, b, u / (u + v)),
-    "LogStudentCdf": lambda df, z: S.Half + sympy.atan(z) / S.Pi if df == 1 else named("T", df, z),
-    "LogSkewNormalCdf": lambda *arguments: named("SkewCdf", *arguments),
-    "LogBetaBinomialCdf": lambda *arguments: named("BetaBinomialCdf", *arguments),
-    "LogBesselI0": lambda x: named("I₀", x),
-    "LogArc": lambda *arguments: named("Arc", *arguments),
-}
-
-
 @lru_cache(MEMO_SIZE)
 def antilog(node: Expr) -> Expr | None:
     """What the node is the logarithm of, if it is one."""
-    rule = _ANTILOGS.get(type(node).__name__)
-    return rule(*node.args) if rule else None
+    if isinstance(node, LogSumExp):
+        return Total(exponential(node.args[0]), *node.args[1:])
+    if isinstance(node, LogDeterminant):
+        return named("det", *node.args)
+    record = record_of(node)
+    # SymPy would merge the exponential of an argument with its logarithms, in its own way.
+    names = [argument if argument.is_Number else sympy.Dummy(real=True) for argument in node.args]
+    if record.antilog and (form := record.antilog(*names)) is not None:
+        return _filled(form, dict(zip(names, node.args, strict=True)))
+    name = record.notation.removeprefix("log ")
+    return None if name == record.notation else named(name, *record.shown(*node.args))
+
+
+def _filled(form: Expr, arguments: dict[Expr, Expr]) -> Expr:
+    if not form.has(*map(exp, arguments)):
+        return form.xreplace(arguments)
+    if isinstance(form, log):
+        return log(_filled(form.args[0], arguments), evaluate=False)
+    if form.is_Add:
+        return _plus(*(_filled(term, arguments) for term in sorted(form.args, key=_is_subtracted)))
+    if _is_subtracted(form):
+        return _minus(S.Zero, _filled(-form, arguments))
+    return (
+        exponential(form.args[0].xreplace(arguments)) if isinstance(form, exp) else form.xreplace(arguments)
+    )
+
+
+def _is_subtracted(term: Expr) -> bool:
+    return bool(term.could_extract_minus_sign())
 
 
 def _as_base(factor: Expr) -> Expr | None:

@@ -12,9 +12,10 @@ from sympy import Add, Expr, Mul, S, exp, log, oo
 
 from mhdsl.derivation.nodes import LogDeterminant, Quadratic, is_index
 from mhdsl.derivation.products import is_short_power
-from mhdsl.functions import Digamma, LogGamma, LogSubtractExp, Phi, Softplus
+from mhdsl.functions import LogGamma, LogSubtractExp, Softplus
 from mhdsl.functions.logic import Present, is_condition
 from mhdsl.functions.primitive import Equal, Less, LessEqual, Where
+from mhdsl.functions.record import record_of
 from mhdsl.ir.indexed import (
     MEMO_SIZE,
     Choose,
@@ -40,6 +41,8 @@ def tidy(expression: Expr) -> Expr:
         return expression
     arguments = tuple(map(tidy, expression.args))
     node = expression if arguments == expression.args else expression.func(*arguments)
+    if (textbook := record_of(node).textbook) and (shown := textbook(*node.args)) is not None:
+        return shown if shown.is_Mul else tidy(shown)
     rule = _RULES.get(type(node).__name__)
     rewritten = rule(*node.args) if rule else None
     return node if rewritten is None else rewritten
@@ -161,14 +164,6 @@ def _power(base: Expr, exponent: Expr) -> Expr | None:
     return None
 
 
-def _log_gamma(x: Expr) -> Expr | None:
-    if x.is_Integer and 0 < x < 20:
-        return log(sympy.factorial(x - 1))
-    if x.is_Rational and x.q == 2 and 0 < x < 10:
-        return tidy(log(sympy.gamma(x) / sympy.sqrt(S.Pi)) + log(S.Pi) / 2)
-    return None
-
-
 def _distributed(term: Expr) -> Expr:
     factors = Mul.make_args(term)
     sums = [factor for factor in factors if factor.is_Add]
@@ -284,17 +279,6 @@ _RULES: dict[str, Any] = {
     "Less": _less,
     "LessEqual": lambda left, right: S.Zero if _is_huge(-right) else None,
     "Choose": lambda index, *options: options[0] if len(set(options)) == 1 else None,
-    "Cancelling": lambda textbook, *_: textbook,
-    "Weighted": lambda weight, value: weight * value,
-    "Difference": lambda a, b: a - b,
-    "Expm1": lambda x: exp(x) - 1,
-    "Log1p": lambda x: log(1 + x),
-    "Log1pSquare": lambda x: log(1 + tidy(x**2)),
-    "OverOnePlusSquare": lambda x: x / (1 + x**2),
-    "InverseMills": lambda x: exp(-(x**2) / 2) / sympy.sqrt(2 * S.Pi) / Phi(x),
-    "LogGamma": _log_gamma,
-    "LogRising": lambda x, n: tidy(LogGamma(x + n) - LogGamma(x)),
-    "DigammaStep": lambda x, n: Digamma(x + n) - Digamma(x),
 }
 
 

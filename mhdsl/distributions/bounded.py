@@ -9,7 +9,8 @@ from mhdsl.distributions.formulas import BETA_SHAPES, LOCATION, exact_log
 from mhdsl.distributions.saddle_point import log_beta_kernel
 from mhdsl.functions import LogGamma, LogRising
 from mhdsl.functions.cancelling import cancelling
-from mhdsl.functions.incomplete import LogBetaI, log_beta
+from mhdsl.functions.gamma import log_beta
+from mhdsl.functions.incomplete import LogBetaI
 from mhdsl.functions.integrals import LogArc, LogBesselI0
 from mhdsl.functions.primitive import Weighted
 

@@ -19,8 +19,9 @@ from mhdsl.distributions.formulas import BETA_SHAPES, exact_log
 from mhdsl.distributions.saddle_point import log_beta_kernel, log_binomial, log_poisson
 from mhdsl.functions import Log1mExp, Log1p, LogGamma, LogRising, Softplus
 from mhdsl.functions.cancelling import cancelling
+from mhdsl.functions.gamma import log_choose
 from mhdsl.functions.incomplete import LogBetaI, LogGammaP, LogGammaQ
-from mhdsl.functions.integrals import LogBetaBinomialCdf, log_beta_binomial_mass, log_choose
+from mhdsl.functions.integrals import LogBetaBinomialCdf, log_beta_binomial_mass
 from mhdsl.functions.logic import Floor
 from mhdsl.functions.primitive import Less, Weighted, Where
 

@@ -1,4 +1,7 @@
-"""The primitives that densities and transforms are written in."""
+"""Scalar functions, a record each. Every module here is loaded, so a new record needs only its own file."""
+
+import importlib
+import pkgutil
 
 from mhdsl.functions.elementary import (
     Difference,
@@ -19,6 +22,9 @@ from mhdsl.functions.elementary import (
 )
 from mhdsl.functions.gamma import Digamma, DigammaStep, LogGamma, LogRising, Polygamma, StirlingError
 from mhdsl.functions.normal import CauchyCdf, Erf, InverseMills, LogPhi, Phi, Probit
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 __all__ = [
     "CauchyCdf",

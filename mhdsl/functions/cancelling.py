@@ -25,7 +25,8 @@ class Cancelling(Primitive):
     The `rearrange` pass chooses it. Everything else reads the first.
     """
 
-    definition = staticmethod(lambda textbook, *_: textbook)
+    cost = 0.0
+    definition = textbook = staticmethod(lambda textbook, *_: textbook)
 
     @classmethod
     def eval(cls, textbook: Expr, rearranged: Expr, *sizes: Expr) -> Expr | None:

@@ -9,9 +9,9 @@ import numpy as np
 import sympy
 from sympy import Expr, S, exp, log, oo
 
-from mhdsl.functions.evaluation import quietly
-from mhdsl.functions.primitive import Less, Primitive, Weighted
-from mhdsl.functions.unary import PositiveUnary, SignPreserving, Unary
+from mhdsl.functions.primitive import Less, Primitive, Unary, Weighted
+from mhdsl.functions.record import CONCAVE, CONVEX, FALLS, NEGATIVE, POSITIVE, REALS, RISES, UNIT, quietly
+from mhdsl.numerics import elementary
 
 # Below this, exp(x) is lost beside 1 in a double.
 _NEGLIGIBLE_LOG = -37.0
@@ -21,68 +21,77 @@ def _log1m_exp(x: Any) -> Any:
     return np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
-class Softplus(PositiveUnary):
-    kernel, cost = "elementary.softplus", 1.5
-    exact, undoes = ((-oo, 0), (oo, oo)), "InverseSoftplus"
+class Softplus(Unary):
+    called = "softplus"
     definition = staticmethod(lambda x: log(1 + exp(x)))
-    on_arrays = quietly(lambda x: np.logaddexp(0.0, x))
+    kernel, cost, on_arrays = elementary.softplus, 1.5, quietly(lambda x: np.logaddexp(0.0, x))
+    image, direction, curvature = POSITIVE, RISES, CONVEX
+    inverted = lambda y: InverseSoftplus(y)
+    asymptotes = lambda x: {-oo: exp(x), oo: x}
+    logarithm, antilog = lambda x: LogSoftplus(x), lambda x: 1 + exp(x)
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return Sigmoid(self.args[0])
 
 
-class Sigmoid(PositiveUnary):
-    kernel, cost = "elementary.sigmoid", 1.0
-    exact = ((-oo, 0), (0, S.Half), (oo, 1))
-    is_finite = True
+class Sigmoid(Unary):
+    called, notation, meaning = "inv_logit", "logit⁻¹", "the logistic function, 1/(1 + exp(-x))"
     definition = staticmethod(lambda x: 1 / (1 + exp(-x)))
+    kernel, cost = elementary.sigmoid, 1.0
     on_arrays = quietly(lambda x: np.exp(np.minimum(x, 0.0)) / (1 + np.exp(-np.abs(x))))
+    image, direction, symmetric_cdf, exact = UNIT, RISES, True, ((0, S.Half),)
+    inverted = lambda p: log(p) - Log1p(-p)
+    asymptotes = lambda x: {-oo: exp(x), oo: 1}
+    logarithm = lambda x: -Softplus(-x)
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return self * Sigmoid(-self.args[0])
 
 
 class LogSoftplus(Unary):
-    kernel, cost = "elementary.log_softplus", 2.5
-    exact = ((-oo, -oo), (oo, oo))
     definition = staticmethod(lambda x: log(log(1 + exp(x))))
+    kernel, cost = elementary.log_softplus, 2.5
     on_arrays = quietly(lambda x: np.where(x < _NEGLIGIBLE_LOG, x, np.log(np.logaddexp(0.0, x))))
+    direction, curvature = RISES, CONCAVE
+    inverted = lambda y: InverseSoftplus(exp(y))
+    asymptotes = lambda x: {-oo: x, oo: log(x)}
+    antilog = lambda x: log(1 + exp(x))
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return exp(-Softplus(-self.args[0]) - self)
 
 
 class InverseSoftplus(Unary):
-    kernel, cost = "elementary.inverse_softplus", 3.0
-    exact, undoes, finite_on_reals = ((0, -oo), (oo, oo)), "Softplus", False
     definition = staticmethod(lambda x: log(exp(x) - 1))
-    on_arrays = quietly(lambda x: x + _log1m_exp(-x))
+    kernel, cost, on_arrays = elementary.inverse_softplus, 3.0, quietly(lambda x: x + _log1m_exp(-x))
+    domain, direction, curvature, inverted = (POSITIVE,), RISES, CONCAVE, Softplus
+    asymptotes = lambda x: {0: log(x), oo: x}
+    antilog = lambda x: exp(x) - 1
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return -1 / Expm1(-self.args[0])
 
-    def _eval_is_finite(self) -> bool | None:
-        return self.args[0].is_positive or None
 
-
-class Log1p(SignPreserving):
-    kernel, cost = "elementary.log1p", 1.2
-    exact, undoes, finite_on_reals = ((-1, -oo), (0, 0), (oo, oo)), "Expm1", False
-    definition = staticmethod(lambda x: log(1 + x))
-    on_arrays = quietly(lambda x: np.log1p(x))
+class Log1p(Unary):
+    called = "log1p"
+    definition = textbook = staticmethod(lambda x: log(1 + x))
+    kernel, cost, on_arrays = elementary.log1p, 1.2, quietly(np.log1p)
+    domain, direction, curvature, exact = ((-1, oo),), RISES, CONCAVE, ((0, 0),)
+    inverted = lambda y: Expm1(y)
+    asymptotes = lambda x: {0: x, oo: log(x)}
+    antilog = lambda x: 1 + x
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return 1 / (1 + self.args[0])
 
-    def _eval_is_finite(self) -> bool | None:
-        return (1 + self.args[0]).is_positive or None
 
-
-class Expm1(SignPreserving):
-    kernel, cost = "elementary.expm1", 1.0
-    exact, undoes = ((-oo, -1), (0, 0), (oo, oo)), "Log1p"
-    definition = staticmethod(lambda x: exp(x) - 1)
-    on_arrays = quietly(lambda x: np.expm1(x))
+class Expm1(Unary):
+    called = "expm1"
+    definition = textbook = staticmethod(lambda x: exp(x) - 1)
+    kernel, cost, on_arrays = elementary.expm1, 1.0, quietly(np.expm1)
+    image, direction, curvature, exact = (-1, oo), RISES, CONVEX, ((0, 0),)
+    inverted, logarithm = Log1p, InverseSoftplus
+    asymptotes = lambda x: {-oo: -1, 0: x, oo: exp(x) - 1}
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return exp(self.args[0])
@@ -94,70 +103,63 @@ def _exp_remainder(x: Any) -> Any:
 
 
 class ExpRemainder(Unary):
-    """exp(x) - 1 - x."""
-
-    kernel, cost = "elementary.exp_remainder", 1.2
-    exact = ((-oo, oo), (0, 0), (oo, oo))
-    is_extended_nonnegative = True
-    definition = staticmethod(lambda x: exp(x) - 1 - x)
-    on_arrays = quietly(_exp_remainder)
+    definition = textbook = staticmethod(lambda x: exp(x) - 1 - x)
+    kernel, cost, on_arrays = elementary.exp_remainder, 1.2, quietly(_exp_remainder)
+    image, curvature, exact = POSITIVE, CONVEX, ((-oo, oo), (0, 0), (oo, oo))
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return Expm1(self.args[0])
 
 
 class Log1mExp(Unary):
-    """log(1 - exp(x)), for x <= 0."""
-
-    kernel, cost = "elementary.log1m_exp", 3.0
-    exact, undoes, finite_on_reals = ((-oo, 0), (0, -oo)), "Log1mExp", False
-    is_extended_nonpositive = True
     definition = staticmethod(lambda x: log(1 - exp(x)))
-    on_arrays = quietly(_log1m_exp)
+    kernel, cost, on_arrays = elementary.log1m_exp, 3.0, quietly(_log1m_exp)
+    domain, image, direction, curvature = (NEGATIVE,), NEGATIVE, FALLS, CONCAVE
+    inverted = lambda y: Log1mExp(y)
+    asymptotes = lambda x: {-oo: -exp(x), 0: log(-x)}
+    antilog = lambda x: 1 - exp(x)
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return -1 / Expm1(-self.args[0])
 
-    def _eval_is_finite(self) -> bool | None:
-        return self.args[0].is_negative or None
-
 
 class Log1mExpExp(Unary):
-    """log(1 - exp(-exp(x))): the log of the inverse of the complementary log-log link."""
+    """The log of the inverse of the complementary log-log link."""
 
-    kernel, cost = "elementary.log1m_exp_exp", 4.0
-    exact = ((-oo, -oo), (oo, 0))
-    is_extended_nonpositive = True
     definition = staticmethod(lambda x: log(1 - exp(-exp(x))))
+    kernel, cost = elementary.log1m_exp_exp, 4.0
     on_arrays = quietly(lambda x: np.where(x < _NEGLIGIBLE_LOG, x, _log1m_exp(-np.exp(x))))
+    image, direction, curvature = NEGATIVE, RISES, CONCAVE
+    inverted = lambda y: log(-Log1mExp(y))
+    asymptotes = lambda x: {-oo: x, oo: -exp(-exp(x))}
+    antilog, log_complement = lambda x: 1 - exp(-exp(x)), lambda x: -exp(x)
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return exp(self.args[0] - exp(self.args[0]) - self)
 
-    def log_complement(self) -> Expr:
-        return -exp(self.args[0])
-
 
 class Log1pSquare(Unary):
-    """log(1 + x²), also where x² overflows."""
+    """Also where x² overflows."""
 
-    kernel, cost = "elementary.log1p_square", 1.3
-    exact = ((-oo, oo), (0, 0), (oo, oo))
-    is_extended_nonnegative = True
-    definition = staticmethod(lambda x: log(1 + x**2))
+    definition = textbook = staticmethod(lambda x: log(1 + x**2))
+    kernel, cost = elementary.log1p_square, 1.3
     on_arrays = quietly(lambda x: np.where(np.abs(x) > 1e100, 2 * np.log(np.abs(x)), np.log1p(np.square(x))))
+    image, branch, direction, mirrors = POSITIVE, POSITIVE, RISES, True
+    inverted = lambda y: sympy.sqrt(Expm1(y))
+    asymptotes = lambda x: {-oo: 2 * log(-x), 0: x**2, oo: 2 * log(x)}
+    antilog = lambda x: 1 + x**2
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return 2 * OverOnePlusSquare(self.args[0])
 
 
 class OverOnePlusSquare(Unary):
-    """x / (1 + x²), also where x² overflows."""
+    """Also where x² overflows."""
 
-    kernel, cost = "elementary.over_one_plus_square", 0.5
-    exact = ((-oo, 0), (0, 0), (oo, 0))
-    definition = staticmethod(lambda x: x / (1 + x**2))
+    definition = textbook = staticmethod(lambda x: x / (1 + x**2))
+    kernel, cost = elementary.over_one_plus_square, 0.5
     on_arrays = quietly(lambda x: np.where(np.abs(x) > 1e100, np.divide(1, x), x / (1 + np.square(x))))
+    exact = ((-oo, 0), (0, 0), (oo, 0))
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return 1 / (1 + self.args[0] ** 2) - 2 * self**2
@@ -166,10 +168,11 @@ class OverOnePlusSquare(Unary):
 class Magnitude(Unary):
     """|x|. The derivative of SymPy's `Abs` has imaginary parts unless it can prove that x is real."""
 
-    kernel, cost = "elementary.magnitude", 0.1
-    is_extended_nonnegative = True
+    brackets = "||"
     definition = staticmethod(lambda x: sympy.Abs(x))
-    on_arrays = quietly(lambda x: np.abs(x))
+    kernel, cost, on_arrays = elementary.magnitude, 0.1, quietly(np.abs)
+    image, flaw, curvature = POSITIVE, "kink", CONVEX
+    branch, direction, mirrors, inverted = POSITIVE, RISES, True, lambda y: y
 
     @classmethod
     def eval(cls, x: Expr) -> Expr | None:
@@ -182,8 +185,9 @@ class Magnitude(Unary):
 class Difference(Primitive):
     """a - b, and 0 where both are the same infinity."""
 
-    kernel, cost = "elementary.difference", 0.1
-    definition = staticmethod(lambda a, b: a - b)
+    takes = ("a", "b")
+    definition = textbook = staticmethod(lambda a, b: a - b)
+    kernel, cost = elementary.difference, 0.1
     on_arrays = quietly(lambda a, b: np.where(a == b, 0.0, np.subtract(a, b)))
 
     @classmethod
@@ -197,11 +201,13 @@ class Difference(Primitive):
 
 
 class LogAddExp(Primitive):
-    """log(exp(a) + exp(b)); either or both may be -inf."""
+    """Either argument may be -inf, or both."""
 
-    kernel, cost = "elementary.log_add_exp", 1.6
+    called, takes, pairwise = "logsumexp", ("a", "b"), True
     definition = staticmethod(lambda a, b: log(exp(a) + exp(b)))
-    on_arrays = quietly(lambda a, b: np.logaddexp(a, b))
+    kernel, cost, on_arrays, gates = elementary.log_add_exp, 1.6, quietly(np.logaddexp), True
+    domain, direction, curvature = (REALS, REALS), RISES, CONVEX
+    antilog = lambda a, b: exp(a) + exp(b)
 
     @classmethod
     def eval(cls, a: Expr, b: Expr) -> Expr | None:
@@ -227,11 +233,17 @@ class LogAddExp(Primitive):
 
 
 class LogSubtractExp(Primitive):
-    """log(exp(a) - exp(b)), and -inf where b >= a."""
+    """It is -inf where b >= a."""
 
-    kernel, cost = "elementary.log_subtract_exp", 5.0
+    takes = ("a", "b")
     definition = staticmethod(lambda a, b: log(exp(a) - exp(b)))
+    kernel, cost, gates = elementary.log_subtract_exp, 5.0, True
     on_arrays = quietly(lambda a, b: a + _log1m_exp(np.minimum(Difference.on_arrays(b, a), 0.0)))
+    antilog = lambda a, b: exp(a) - exp(b)
+
+    @classmethod
+    def outside(cls, *arguments: Expr) -> list[tuple[Expr, Expr]]:
+        return [(arguments[0], arguments[1])]
 
     @classmethod
     def eval(cls, a: Expr, b: Expr) -> Expr | None:

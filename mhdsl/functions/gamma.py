@@ -7,11 +7,20 @@ from typing import Any
 
 import numpy as np
 import sympy
-from sympy import Expr, S, log, oo, pi
+from sympy import Expr, S, exp, log, oo, pi
 
-from mhdsl.functions.evaluation import quietly, scipy_special
-from mhdsl.functions.primitive import Primitive
-from mhdsl.functions.unary import Unary
+from mhdsl.functions.primitive import Less, Primitive, Unary, Where
+from mhdsl.functions.record import (
+    CONCAVE,
+    CONVEX,
+    NON_NEGATIVE,
+    POSITIVE,
+    REPLACEMENTS,
+    RISES,
+    quietly,
+    scipy_special,
+)
+from mhdsl.numerics import gamma
 
 # Up to this many distinct values, a Python loop over lgamma is faster than importing SciPy.
 _FEW_VALUES = 500_000
@@ -26,10 +35,18 @@ def _log_gamma(x: float) -> float:
 
 
 class LogGamma(Unary):
-    """log Γ(x), for x >= 0."""
+    called, notation, replaces = "lgamma", "log Γ", sympy.loggamma
+    kernel, cost = gamma.log_gamma, 3.0
+    domain, curvature, exact = (POSITIVE,), CONVEX, ((0, oo), (1, 0), (2, 0), (oo, oo))
+    asymptotes = lambda x: {0: -log(x), oo: (x - S.Half) * log(x) - x + log(2 * pi) / 2}
 
-    kernel, cost = "gamma.log_gamma", 3.0
-    exact, finite_on_reals = ((0, oo), (1, 0), (2, 0), (oo, oo)), False
+    @staticmethod
+    def textbook(x: Expr) -> Expr | None:
+        if x.is_Integer and 0 < x < 20:
+            return log(sympy.factorial(x - 1))
+        if x.is_Rational and x.q == 2 and 0 < x < 10:
+            return log(sympy.gamma(x) / sympy.sqrt(pi)) + log(pi) / 2
+        return None
 
     @staticmethod
     def definition(*arguments: Any) -> Expr:
@@ -48,29 +65,37 @@ class LogGamma(Unary):
     def fdiff(self, argindex: int = 1) -> Expr:
         return Digamma(self.args[0])
 
-    def _eval_is_finite(self) -> bool | None:
-        return self.args[0].is_positive or None
+
+REPLACEMENTS[sympy.gamma] = lambda x: exp(LogGamma(x))
+REPLACEMENTS[sympy.factorial] = lambda n: exp(LogGamma(n + 1))
+REPLACEMENTS[sympy.binomial] = lambda n, k: exp(log_choose(n, k))
+REPLACEMENTS[sympy.beta] = lambda a, b: exp(log_beta(a, b))
+
+
+def log_choose(n: Expr, k: Expr) -> Expr:
+    return LogGamma(n + 1) - LogGamma(k + 1) - LogGamma(n - k + 1)
+
+
+def log_beta(a: Expr, b: Expr) -> Expr:
+    return LogGamma(a) + LogGamma(b) - LogGamma(a + b)
 
 
 class Digamma(Unary):
-    """The slope of log Γ(x), for x >= 0."""
-
-    kernel, cost = "gamma.digamma", 3.0
-    exact, finite_on_reals = ((0, -oo), (oo, oo)), False
+    notation, meaning = "ψ", "the digamma function, the derivative of log Gamma"
+    kernel, cost = gamma.digamma, 3.0
+    domain, direction, curvature = (POSITIVE,), RISES, CONCAVE
     definition = staticmethod(lambda x: Polygamma.definition(0, x))
     on_arrays = quietly(lambda x: np.where(x < 0, np.nan, scipy_special().digamma(x)))
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return Polygamma(1, self.args[0])
 
-    def _eval_is_finite(self) -> bool | None:
-        return self.args[0].is_positive or None
-
 
 class Polygamma(Primitive):
     """`Polygamma(order, x)`: a derivative of the digamma function, for a constant order of 1 or more."""
 
-    kernel, cost = "gamma.polygamma", 200.0
+    takes, notation = ("order", "x"), "polygamma"
+    kernel, cost = gamma.polygamma, 200.0
     on_arrays = quietly(lambda order, x: np.where(x < 0, np.nan, scipy_special().polygamma(order, x)))
 
     @staticmethod
@@ -86,8 +111,11 @@ class Polygamma(Primitive):
 class LogRising(Primitive):
     """`LogRising(x, n)` = log Γ(x + n) - log Γ(x) for n >= 0, also where a large x makes the two cancel."""
 
-    kernel, cost = "gamma.log_rising", 6.0
+    takes, kernel, cost = ("x", "n"), gamma.log_rising, 6.0
     definition = staticmethod(lambda x, n: LogGamma.definition(x + n) - LogGamma.definition(x))
+    textbook = lambda x, n: LogGamma(x + n) - LogGamma(x)
+    domain, asymptotic_in = (POSITIVE, NON_NEGATIVE), 0
+    asymptotes = lambda x, n: {0: Where(Less(0, n), log(x) + LogGamma(n), Where(n, S.NaN, 0)), oo: n * log(x)}
 
     @classmethod
     def eval(cls, x: Expr, n: Expr) -> Expr | None:
@@ -110,7 +138,8 @@ class LogRising(Primitive):
 class DigammaStep(Primitive):
     """`DigammaStep(x, n)` = ψ(x + n) - ψ(x), for n >= 0."""
 
-    kernel, cost = "gamma.digamma_step", 3.0
+    takes, kernel, cost = ("x", "n"), gamma.digamma_step, 3.0
+    domain, textbook = (POSITIVE, NON_NEGATIVE), lambda x, n: Digamma(x + n) - Digamma(x)
     definition = staticmethod(lambda x, n: Digamma.definition(x + n) - Digamma.definition(x))
 
     @staticmethod
@@ -139,8 +168,8 @@ def _stirling_error_slope(x: Any) -> Any:
 class StirlingError(Unary):
     """log Γ(x) less Stirling's formula for it, for x >= 1."""
 
-    kernel, cost = "gamma.stirling_error", 1.0
-    exact = ((oo, 0),)
+    kernel, cost = gamma.stirling_error, 1.0
+    domain, exact = ((1, oo),), ((oo, 0),)
     definition = staticmethod(lambda x: LogGamma.definition(x) - (x - S.Half) * log(x) + x - log(2 * pi) / 2)
     on_arrays = quietly(_stirling_error)
 
@@ -149,8 +178,8 @@ class StirlingError(Unary):
 
 
 class StirlingErrorSlope(Unary):
-    kernel, cost = "gamma.stirling_error_slope", 1.0
-    exact = ((oo, 0),)
+    kernel, cost = gamma.stirling_error_slope, 1.0
+    domain, exact = ((1, oo),), ((oo, 0),)
     definition = staticmethod(lambda x: Digamma.definition(x) - log(x) + S.Half / x)
     on_arrays = quietly(_stirling_error_slope)
 

@@ -12,21 +12,22 @@ import sympy
 from sympy import Dummy, Expr, Integral, S, exp, log, oo, pi, sqrt
 
 from mhdsl.functions.elementary import Log1mExp, Log1p, Log1pSquare
-from mhdsl.functions.evaluation import Iterative, by_kernel, quietly, scipy_special
-from mhdsl.functions.gamma import Digamma, LogGamma, LogRising
+from mhdsl.functions.gamma import Digamma, LogGamma, LogRising, log_beta
 from mhdsl.functions.normal import LogPhi
-from mhdsl.functions.primitive import Less, Weighted, Where, plain
+from mhdsl.functions.primitive import Iterative, Less, Weighted, Where, plain
+from mhdsl.functions.record import POSITIVE, REALS, Record, by_kernel, quietly, scipy_special
+from mhdsl.numerics import incomplete
 
 # Whole shapes up to this size are written out as elementary functions.
 _SMALL_SHAPE = 12
 
 
-def _log_probability(kernel: str, probability: Any, complement: Any, *arguments: Any) -> Any:
+def _log_probability(record: type[Record], probability: Any, complement: Any, *arguments: Any) -> Any:
     """The log of one of SciPy's probabilities; the kernel takes over where that has underflowed."""
     result = np.array(np.where(probability < 0.5, np.log(probability), np.log1p(-complement)))
     lost = probability < 1e-280
     if np.any(lost):
-        result[lost] = by_kernel(kernel, *(a[lost] for a in np.broadcast_arrays(*arguments)))
+        result[lost] = by_kernel(record, *(a[lost] for a in np.broadcast_arrays(*arguments)))
     return result
 
 
@@ -34,10 +35,10 @@ def _is_small_whole(shape: Expr) -> bool:
     return bool(shape.is_Integer and 0 < shape <= _SMALL_SHAPE)
 
 
-def _log_gamma_share(incomplete: Any, shape: Expr, x: Expr) -> Expr:
+def _log_gamma_share(integral: Any, shape: Expr, x: Expr) -> Expr:
     if _is_small_whole(shape) or _is_small_whole(2 * shape):
-        return log(incomplete(shape, x) / sympy.gamma(shape))
-    return log(incomplete(shape, x, evaluate=False)) - LogGamma.definition(shape)
+        return log(integral(shape, x) / sympy.gamma(shape))
+    return log(integral(shape, x, evaluate=False)) - LogGamma.definition(shape)
 
 
 def _gamma_slope(shape: Expr, low: Expr, high: Expr) -> Expr:
@@ -52,16 +53,25 @@ def _gamma_density_over(tail: Expr) -> Expr:
     return exp(Weighted(shape - 1, log(x)) - x - LogGamma(shape) - tail)
 
 
-class LogGammaP(Iterative):
-    """`LogGammaP(shape, x)`: the log of the regularised lower incomplete gamma function."""
+def _log_gamma_head(shape: Expr, x: Expr) -> Expr:
+    return shape * log(x) - LogGamma(shape + 1)
 
-    kernel = "incomplete.log_gamma_p"
+
+def _log_gamma_tail(shape: Expr, x: Expr) -> Expr:
+    return (shape - 1) * log(x) - x - LogGamma(shape)
+
+
+class LogGammaP(Iterative):
+    notation, meaning = "log P", "P(a, x) is the regularised lower incomplete gamma function"
+    takes, domain, kernel = ("shape", "x"), (POSITIVE, POSITIVE), incomplete.log_gamma_p
+    asymptotes = lambda a, x: {0: _log_gamma_head(a, x), oo: -exp(_log_gamma_tail(a, x))}
+    log_complement = lambda a, x: LogGammaQ(a, x)
     definition = staticmethod(lambda shape, x: _log_gamma_share(sympy.lowergamma, shape, x))
 
     @quietly
     def on_arrays(*arguments: Any) -> Any:
         lower, upper = scipy_special().gammainc(*arguments), scipy_special().gammaincc(*arguments)
-        return _log_probability(LogGammaP.kernel, lower, upper, *arguments)
+        return _log_probability(LogGammaP, lower, upper, *arguments)
 
     @classmethod
     def eval(cls, shape: Expr, x: Expr) -> Expr | None:
@@ -70,20 +80,18 @@ class LogGammaP(Iterative):
     def fdiff(self, argindex: int = 1) -> Expr:
         return LogGammaPSlope(*self.args) if argindex == 1 else _gamma_density_over(self)
 
-    def log_complement(self) -> Expr:
-        return LogGammaQ(*self.args)
-
 
 class LogGammaQ(Iterative):
-    """`LogGammaQ(shape, x)`: the log of the regularised upper incomplete gamma function."""
-
-    kernel = "incomplete.log_gamma_q"
+    notation, meaning = "log Q", "Q(a, x) is the regularised upper incomplete gamma function"
+    takes, domain, kernel = ("shape", "x"), (POSITIVE, POSITIVE), incomplete.log_gamma_q
+    asymptotes = lambda a, x: {0: -exp(_log_gamma_head(a, x)), oo: _log_gamma_tail(a, x)}
+    log_complement = LogGammaP
     definition = staticmethod(lambda shape, x: _log_gamma_share(sympy.uppergamma, shape, x))
 
     @quietly
     def on_arrays(*arguments: Any) -> Any:
         lower, upper = scipy_special().gammainc(*arguments), scipy_special().gammaincc(*arguments)
-        return _log_probability(LogGammaQ.kernel, upper, lower, *arguments)
+        return _log_probability(LogGammaQ, upper, lower, *arguments)
 
     @classmethod
     def eval(cls, shape: Expr, x: Expr) -> Expr | None:
@@ -92,31 +100,24 @@ class LogGammaQ(Iterative):
     def fdiff(self, argindex: int = 1) -> Expr:
         return LogGammaQSlope(*self.args) if argindex == 1 else -_gamma_density_over(self)
 
-    def log_complement(self) -> Expr:
-        return LogGammaP(*self.args)
-
 
 class LogGammaPSlope(Iterative):
-    kernel = "incomplete.log_gamma_p_slope"
+    slope_of, kernel = (LogGammaP, 1), incomplete.log_gamma_p_slope
     definition = staticmethod(lambda shape, x: _gamma_slope(shape, S.Zero, x))
 
 
 class LogGammaQSlope(Iterative):
-    kernel = "incomplete.log_gamma_q_slope"
+    slope_of, kernel = (LogGammaQ, 1), incomplete.log_gamma_q_slope
     definition = staticmethod(lambda shape, x: _gamma_slope(shape, x, oo))
 
 
-def log_beta(a: Expr, b: Expr) -> Expr:
-    return LogGamma(a) + LogGamma(b) - LogGamma(a + b)
-
-
 class LogBetaI(Iterative):
-    """`LogBetaI(a, b, u, v)`: the log of the regularised incomplete beta function at x = u / (u + v).
+    """At x = u / (u + v). Two weights keep both x and 1 - x accurate."""
 
-    Two weights keep both x and 1 - x accurate. The upper tail is `LogBetaI(b, a, v, u)`.
-    """
-
-    kernel = "incomplete.log_beta_i"
+    notation, meaning = "log I", "I(a, b, x) is the regularised incomplete beta function"
+    takes, kernel = ("a", "b", "u", "v"), incomplete.log_beta_i
+    shown = staticmethod(lambda a, b, u, v: (a, b, u / (u + v)))
+    log_complement = lambda a, b, u, v: LogBetaI(b, a, v, u)
 
     @staticmethod
     def definition(*arguments: Any) -> Expr:
@@ -135,7 +136,7 @@ class LogBetaI(Iterative):
         x, rest = np.divide(u, u + v), np.divide(v, u + v)
         probability = np.where(u < v, lower(a, b, x), upper(b, a, rest))
         complement = np.where(u < v, upper(a, b, x), lower(b, a, rest))
-        return _log_probability(LogBetaI.kernel, probability, complement, *arguments)
+        return _log_probability(LogBetaI, probability, complement, *arguments)
 
     @classmethod
     def eval(cls, a: Expr, b: Expr, u: Expr, v: Expr) -> Expr | None:
@@ -151,10 +152,6 @@ class LogBetaI(Iterative):
         log_height = Weighted(power_u, -Log1p(v / u)) + Weighted(power_v, -Log1p(u / v)) - normaliser
         return sign * exp(log_height - self) / (u + v)
 
-    def log_complement(self) -> Expr:
-        a, b, u, v = self.args
-        return LogBetaI(b, a, v, u)
-
 
 def _beta_slope(a: Expr, b: Expr, x: Expr, in_a: bool) -> Expr:
     t = Dummy("t", positive=True)
@@ -164,12 +161,12 @@ def _beta_slope(a: Expr, b: Expr, x: Expr, in_a: bool) -> Expr:
 
 
 class LogBetaISlopeA(Iterative):
-    kernel = "incomplete.log_beta_i_slope_a"
+    slope_of, kernel = (LogBetaI, 1), incomplete.log_beta_i_slope_a
     definition = staticmethod(lambda a, b, u, v: _beta_slope(a, b, u / (u + v), in_a=True))
 
 
 class LogBetaISlopeB(Iterative):
-    kernel = "incomplete.log_beta_i_slope_b"
+    slope_of, kernel = (LogBetaI, 2), incomplete.log_beta_i_slope_b
     definition = staticmethod(lambda a, b, u, v: _beta_slope(a, b, u / (u + v), in_a=False))
 
 
@@ -177,10 +174,18 @@ def log_student_density(df: Expr, z: Expr) -> Expr:
     return LogRising(df / 2, S.Half) - log(pi * df) / 2 - (df + 1) / 2 * Log1pSquare(z / sqrt(df))
 
 
-class LogStudentCdf(Iterative):
-    """`LogStudentCdf(df, z)`. Written with `LogBetaI`, its slope at z = 0 would be 0·inf."""
+def _log_student_tail(df: Expr, z: Expr) -> Expr:
+    return log_student_density(df, z) + log(abs(z) / df)
 
-    kernel = "incomplete.log_student_cdf"
+
+class LogStudentCdf(Iterative):
+    """Written with `LogBetaI`, its slope at z = 0 would be 0·inf."""
+
+    notation, meaning = "log T", "T(df, z) is Student's distribution function"
+    takes, domain, kernel = ("df", "z"), (POSITIVE, REALS), incomplete.log_student_cdf
+    asymptotes = lambda df, z: {-oo: _log_student_tail(df, z), oo: -exp(_log_student_tail(df, z))}
+    antilog = lambda df, z: S.Half + sympy.atan(z) / pi if df == 1 else None
+    log_complement = lambda df, z: LogStudentCdf(df, -z)
 
     @staticmethod
     def definition(*arguments: Any) -> Expr:
@@ -194,7 +199,7 @@ class LogStudentCdf(Iterative):
     def on_arrays(*arguments: Any) -> Any:
         df, z = arguments
         lower, upper = scipy_special().stdtr(df, z), scipy_special().stdtr(df, -z)
-        return _log_probability(LogStudentCdf.kernel, lower, upper, *arguments)
+        return _log_probability(LogStudentCdf, lower, upper, *arguments)
 
     @classmethod
     def eval(cls, df: Expr, z: Expr) -> Expr | None:
@@ -205,12 +210,9 @@ class LogStudentCdf(Iterative):
             LogStudentCdfSlope(*self.args) if argindex == 1 else exp(log_student_density(*self.args) - self)
         )
 
-    def log_complement(self) -> Expr:
-        return LogStudentCdf(self.args[0], -self.args[1])
-
 
 class LogStudentCdfSlope(Iterative):
-    kernel = "incomplete.log_student_cdf_slope"
+    slope_of, kernel = (LogStudentCdf, 1), incomplete.log_student_cdf_slope
 
     @staticmethod
     def definition(*arguments: Any) -> Expr:

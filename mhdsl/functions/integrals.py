@@ -8,18 +8,15 @@ import numpy as np
 import sympy
 from sympy import Dummy, Expr, Integral, S, Sum, cos, exp, log, oo, pi
 
-from mhdsl.functions.evaluation import Iterative, quietly, scipy_special
-from mhdsl.functions.gamma import Digamma, LogGamma, LogRising
+from mhdsl.functions.gamma import Digamma, LogRising, log_choose
 from mhdsl.functions.normal import LogPhi
-from mhdsl.functions.primitive import Primitive, plain
+from mhdsl.functions.primitive import Iterative, Primitive, plain
+from mhdsl.functions.record import REALS, quietly, scipy_special
+from mhdsl.numerics import quadrature
 
 
 def log_beta_binomial_mass(k: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
     return log_choose(n, k) + LogRising(a, k) + LogRising(b, n - k) - LogRising(a + b, n)
-
-
-def log_choose(n: Expr, k: Expr) -> Expr:
-    return LogGamma(n + 1) - LogGamma(k + 1) - LogGamma(n - k + 1)
 
 
 def _beta_binomial_sum(k: Expr, n: Expr, a: Expr, b: Expr, score: Any = lambda _: 1) -> Expr:
@@ -28,19 +25,16 @@ def _beta_binomial_sum(k: Expr, n: Expr, a: Expr, b: Expr, score: Any = lambda _
 
 
 class LogBetaBinomialCdf(Iterative):
-    """`LogBetaBinomialCdf(k, n, a, b)`: the log probability of at most k successes."""
-
-    kernel = "quadrature.log_beta_binomial_cdf"
+    notation = "log BetaBinomialCdf"
+    meaning = "BetaBinomialCdf(k, n, a, b) is the probability of at most k successes"
+    takes, kernel = ("k", "n", "a", "b"), quadrature.log_beta_binomial_cdf
+    log_complement = lambda k, n, a, b: LogBetaBinomialCdf(n - k - 1, n, b, a)
     definition = staticmethod(lambda k, n, a, b: log(_beta_binomial_sum(k, n, a, b)))
 
     def fdiff(self, argindex: int = 3) -> Expr:
         if argindex <= 2:
             return S.Zero
         return (LogBetaBinomialCdfSlopeA if argindex == 3 else LogBetaBinomialCdfSlopeB)(*self.args)
-
-    def log_complement(self) -> Expr:
-        k, n, a, b = self.args
-        return LogBetaBinomialCdf(n - k - 1, n, b, a)
 
 
 def _beta_binomial_slope(k: Expr, n: Expr, a: Expr, b: Expr, in_a: bool) -> Expr:
@@ -50,12 +44,12 @@ def _beta_binomial_slope(k: Expr, n: Expr, a: Expr, b: Expr, in_a: bool) -> Expr
 
 
 class LogBetaBinomialCdfSlopeA(Iterative):
-    kernel = "quadrature.log_beta_binomial_cdf_slope_a"
+    slope_of, kernel = (LogBetaBinomialCdf, 3), quadrature.log_beta_binomial_cdf_slope_a
     definition = staticmethod(lambda k, n, a, b: _beta_binomial_slope(k, n, a, b, in_a=True))
 
 
 class LogBetaBinomialCdfSlopeB(Iterative):
-    kernel = "quadrature.log_beta_binomial_cdf_slope_b"
+    slope_of, kernel = (LogBetaBinomialCdf, 4), quadrature.log_beta_binomial_cdf_slope_b
     definition = staticmethod(lambda k, n, a, b: _beta_binomial_slope(k, n, a, b, in_a=False))
 
 
@@ -64,9 +58,9 @@ def log_skew_normal_density(z: Expr, shape: Expr) -> Expr:
 
 
 class LogSkewNormalCdf(Iterative):
-    """`LogSkewNormalCdf(z, shape)`. The upper tail is `LogSkewNormalCdf(-z, -shape)`."""
-
-    kernel, cost = "quadrature.log_skew_normal_cdf", 2000.0
+    notation, meaning = "log SkewCdf", "SkewCdf(z, shape) is the standard skew-normal distribution function"
+    takes, kernel, cost = ("z", "shape"), quadrature.log_skew_normal_cdf, 2000.0
+    log_complement = lambda z, shape: LogSkewNormalCdf(-z, -shape)
 
     @staticmethod
     def definition(*arguments: Any) -> Expr:
@@ -94,12 +88,11 @@ class LogSkewNormalCdf(Iterative):
             return exp(log_skew_normal_density(z, shape) - self)
         return -exp(-(z**2) * (1 + shape**2) / 2 - self) / (pi * (1 + shape**2))
 
-    def log_complement(self) -> Expr:
-        return LogSkewNormalCdf(-self.args[0], -self.args[1])
-
 
 class LogBesselI0(Primitive):
-    kernel, cost = "quadrature.log_bessel_i0", 600.0
+    notation, meaning = "log I₀", "a modified Bessel function of the first kind"
+    kernel, cost, domain = quadrature.log_bessel_i0, 600.0, (REALS,)
+    asymptotes = lambda x: {0: x**2 / 4, oo: x - log(2 * pi * x) / 2}
     definition = staticmethod(lambda x: log(sympy.besseli(0, x)))
     on_arrays = quietly(lambda x: np.log(scipy_special().i0e(x)) + np.abs(x))
 
@@ -112,9 +105,8 @@ class LogBesselI0(Primitive):
 
 
 class BesselRatio(Primitive):
-    """I₁(x) / I₀(x)."""
-
-    kernel, cost = "quadrature.bessel_ratio", 600.0
+    notation, meaning = "A", "A(x) is I₁(x) / I₀(x), a ratio of modified Bessel functions of the first kind"
+    kernel, cost = quadrature.bessel_ratio, 600.0
     definition = staticmethod(lambda x: sympy.besseli(1, x) / sympy.besseli(0, x))
     on_arrays = quietly(lambda x: scipy_special().i1e(x) / scipy_special().i0e(x))
 
@@ -128,9 +120,8 @@ def _arc_integral(power: int, concentration: Expr, start: Expr, end: Expr) -> Ex
 
 
 class LogArc(Iterative):
-    """`LogArc(concentration, start, end)`: the log integral of exp(concentration·cos t) over an arc."""
-
-    kernel, cost = "quadrature.log_arc", 1500.0
+    notation, meaning = "log Arc", "Arc(c, a, b) is the integral of exp(c cos t) from a to b"
+    takes, kernel, cost = ("concentration", "start", "end"), quadrature.log_arc, 1500.0
     definition = staticmethod(lambda *arc: log(_arc_integral(0, *arc)))
 
     def fdiff(self, argindex: int = 1) -> Expr:
@@ -141,5 +132,5 @@ class LogArc(Iterative):
 
 
 class ArcMeanCosine(Iterative):
-    kernel, cost = "quadrature.arc_mean_cosine", 1500.0
+    slope_of, kernel, cost = (LogArc, 1), quadrature.arc_mean_cosine, 1500.0
     definition = staticmethod(lambda *arc: _arc_integral(1, *arc) / _arc_integral(0, *arc))

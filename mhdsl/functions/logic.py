@@ -9,18 +9,32 @@ import sympy
 from sympy import Expr, S
 
 from mhdsl.functions.primitive import Comparison, Less, LessEqual, Primitive, Where
+from mhdsl.functions.record import CONCAVE, CONVEX, REALS, RISES, UNIT, quietly, shorthand
+from mhdsl.numerics import choices
 
 
 class Present(Primitive):
     """1 where a value of the data is not missing."""
 
+    kernel, cost, image, flaw = choices.present, 0.0, UNIT, "jump"
     is_integer = True
     is_nonnegative = True
     definition = staticmethod(lambda value: S.One)
     on_arrays = staticmethod(lambda value: ~np.isnan(value) * 1.0)
 
 
-class Larger(Primitive):
+class Extreme(Primitive):
+    takes, pairwise, cost, gates = ("a", "b"), True, 0.0, True
+    domain, flaw, direction = (REALS, REALS), "kink", RISES
+
+    def _eval_is_integer(self) -> bool | None:
+        return all(side.is_integer for side in self.args) or None
+
+
+class Larger(Extreme):
+    called, notation, replaces, curvature = "max", "max", sympy.Max, CONVEX
+    definition, kernel, on_arrays = staticmethod(sympy.Max), choices.larger, quietly(np.maximum)
+
     @classmethod
     def eval(cls, left: Expr, right: Expr) -> Expr | None:
         if LessEqual(left, right) == 1:
@@ -36,14 +50,11 @@ class Larger(Primitive):
     def _eval_is_extended_nonnegative(self) -> bool | None:
         return any(side.is_extended_nonnegative for side in self.args) or None
 
-    def _eval_is_integer(self) -> bool | None:
-        return all(side.is_integer for side in self.args) or None
 
-    definition = staticmethod(sympy.Max)
-    on_arrays: Any = staticmethod(np.maximum)
+class Smaller(Extreme):
+    called, notation, replaces, curvature = "min", "min", sympy.Min, CONCAVE
+    definition, kernel, on_arrays = staticmethod(sympy.Min), choices.smaller, quietly(np.minimum)
 
-
-class Smaller(Primitive):
     @classmethod
     def eval(cls, left: Expr, right: Expr) -> Expr | None:
         if LessEqual(left, right) == 1:
@@ -56,14 +67,11 @@ class Smaller(Primitive):
     def _eval_is_extended_positive(self) -> bool | None:
         return all(side.is_extended_positive for side in self.args) or None
 
-    def _eval_is_integer(self) -> bool | None:
-        return all(side.is_integer for side in self.args) or None
-
-    definition = staticmethod(sympy.Min)
-    on_arrays: Any = staticmethod(np.minimum)
-
 
 class Floor(Primitive):
+    called, brackets, replaces = "floor", "⌊⌋", sympy.floor
+    definition, kernel, cost, on_arrays = staticmethod(sympy.floor), choices.floor, 0.0, quietly(np.floor)
+    flaw, direction = "jump", RISES
     is_integer = True
 
     @classmethod
@@ -75,8 +83,27 @@ class Floor(Primitive):
     def fdiff(self, argindex: int = 1) -> Expr:
         return S.Zero
 
-    definition = staticmethod(sympy.floor)
-    on_arrays: Any = staticmethod(np.floor)
+    @classmethod
+    def call(cls, *arguments: Expr) -> Expr:
+        """A quotient of whole numbers is moved off the step, where it could be rounded either way."""
+        (x,) = arguments
+        top, bottom = x.as_numer_denom() if x.is_rational and not x.is_integer else (x, S.One)
+        return cls((top + S.Half) / bottom if top.is_integer and bottom.is_Integer and bottom > 1 else x)
+
+
+@shorthand("x")
+def ceil(x: Expr) -> Expr:
+    return -Floor.call(-x)
+
+
+@shorthand("x")
+def round_(x: Expr) -> Expr:
+    return Floor(x + S.Half)
+
+
+@shorthand("a", "b")
+def mod(a: Expr, b: Expr) -> Expr:
+    return a - b * Floor.call(a / b)
 
 
 def is_condition(expression: Expr) -> bool:

@@ -8,84 +8,94 @@ import numpy as np
 import sympy
 from sympy import Expr, S, exp, log, oo, pi, sqrt
 
-from mhdsl.functions.evaluation import quietly, scipy_special
-from mhdsl.functions.unary import PositiveUnary, SignPreserving, Unary
+from mhdsl.functions.primitive import Unary
+from mhdsl.functions.record import (
+    CONCAVE,
+    CONVEX,
+    FALLS,
+    NEGATIVE,
+    POSITIVE,
+    RISES,
+    SIGNED_UNIT,
+    UNIT,
+    quietly,
+    scipy_special,
+)
+from mhdsl.numerics import normal
 
 
-def _normal_density(x: Expr) -> Expr:
+def _density(x: Expr) -> Expr:
     return exp(-(x**2) / 2) / sqrt(2 * pi)
 
 
-class Phi(PositiveUnary):
-    """The standard normal distribution function."""
+def _log_tail(x: Expr) -> Expr:
+    """Of the probability beyond |x|, far out."""
+    return -(x**2) / 2 - log(abs(x)) - log(2 * pi) / 2
 
-    kernel, cost = "normal.phi", 15.0
-    exact, undoes = ((-oo, 0), (0, S.Half), (oo, 1)), "Probit"
-    is_finite = True
+
+class Phi(Unary):
+    called, notation, meaning = "Phi", "Φ", "the standard normal distribution function"
     # Left alone, SymPy turns erfc(-z) into 2 - erfc(z), which cancels in the lower tail.
     definition = staticmethod(lambda x: sympy.erfc(-x / sqrt(2), evaluate=bool(S(x).is_number)) / 2)
-    on_arrays = quietly(lambda x: scipy_special().ndtr(x))
+    kernel, on_arrays = normal.phi, quietly(lambda x: scipy_special().ndtr(x))
+    image, direction, symmetric_cdf, exact = UNIT, RISES, True, ((0, S.Half),)
+    inverted, logarithm = lambda p: Probit(p), lambda x: LogPhi(x)
+    asymptotes = lambda x: {-oo: exp(_log_tail(x)), oo: 1}
 
     def fdiff(self, argindex: int = 1) -> Expr:
-        return _normal_density(self.args[0])
+        return _density(self.args[0])
 
 
 class LogPhi(Unary):
-    kernel, cost = "normal.log_phi", 25.0
-    exact = ((-oo, -oo), (oo, 0))
-    is_extended_nonpositive = True
     definition = staticmethod(lambda x: log(Phi.definition(x)))
-    on_arrays = quietly(lambda x: scipy_special().log_ndtr(x))
-
-    @classmethod
-    def eval(cls, x: Expr) -> Expr | None:
-        return -log(2) if x == 0 else super().eval(x)
+    kernel, cost, on_arrays = normal.log_phi, 25.0, quietly(lambda x: scipy_special().log_ndtr(x))
+    image, direction, curvature, exact = NEGATIVE, RISES, CONCAVE, ((0, -log(2)),)
+    asymptotes = lambda x: {-oo: _log_tail(x), oo: -exp(_log_tail(x))}
+    antilog, log_complement = Phi, lambda x: LogPhi(-x)
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return InverseMills(self.args[0])
 
 
-class InverseMills(PositiveUnary):
-    """φ(x) / Φ(x), the slope of log Φ."""
+class InverseMills(Unary):
+    """The slope of log Φ."""
 
-    kernel, cost = "normal.inverse_mills", 25.0
-    exact = ((-oo, oo), (oo, 0))
-    definition = staticmethod(lambda x: _normal_density(x) / Phi.definition(x))
+    definition = staticmethod(lambda x: _density(x) / Phi.definition(x))
+    kernel, cost = normal.inverse_mills, 25.0
     on_arrays = quietly(lambda x: math.sqrt(2 / math.pi) / scipy_special().erfcx(-x / math.sqrt(2)))
+    image, direction, curvature = POSITIVE, FALLS, CONVEX
+    textbook = lambda x: _density(x) / Phi(x)
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return -self * (self.args[0] + self)
 
 
 class Probit(Unary):
-    kernel, cost = "normal.probit", 150.0
-    exact, undoes, finite_on_reals = ((0, -oo), (S.Half, 0), (1, oo)), "Phi", False
+    called, notation, meaning = "probit", "Φ⁻¹", "the standard normal quantile function"
     definition = staticmethod(lambda p: sqrt(2) * sympy.erfinv(2 * p - 1))
-    on_arrays = quietly(lambda p: scipy_special().ndtri(p))
+    kernel, cost, on_arrays = normal.probit, 150.0, quietly(lambda p: scipy_special().ndtri(p))
+    domain, direction, inverted, exact = (UNIT,), RISES, Phi, ((S.Half, 0),)
 
     def fdiff(self, argindex: int = 1) -> Expr:
-        return 1 / _normal_density(self)
+        return 1 / _density(self)
 
 
-class Erf(SignPreserving):
-    kernel, cost = "normal.erf", 15.0
-    exact = ((-oo, -1), (0, 0), (oo, 1))
-    is_finite = True
+class Erf(Unary):
+    called, notation, replaces = "erf", "erf", sympy.erf
     definition = staticmethod(lambda x: sympy.erf(x))
-    on_arrays = quietly(lambda x: scipy_special().erf(x))
+    kernel, on_arrays = normal.erf, quietly(lambda x: scipy_special().erf(x))
+    image, direction, exact = SIGNED_UNIT, RISES, ((0, 0),)
+    asymptotes = lambda x: {-oo: -1, 0: 2 * x / sqrt(pi), oo: 1}
+    as_cdf = lambda x: Phi(sqrt(2) * x)
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return 2 * exp(-(self.args[0] ** 2)) / sqrt(pi)
 
 
-class CauchyCdf(PositiveUnary):
-    """1/2 + atan(x) / π."""
-
-    kernel, cost = "normal.cauchy_cdf", 15.0
-    exact = ((-oo, 0), (0, S.Half), (oo, 1))
-    is_finite = True
-    definition = staticmethod(lambda x: S.Half + sympy.atan(x) / pi)
-    on_arrays = quietly(lambda x: np.arctan2(1.0, -x) / math.pi)
+class CauchyCdf(Unary):
+    definition = textbook = staticmethod(lambda x: S.Half + sympy.atan(x) / pi)
+    kernel, on_arrays = normal.cauchy_cdf, quietly(lambda x: np.arctan2(1.0, -x) / math.pi)
+    image, direction, symmetric_cdf, exact = UNIT, RISES, True, ((0, S.Half),)
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return 1 / (pi * (1 + self.args[0] ** 2))

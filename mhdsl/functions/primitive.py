@@ -1,38 +1,32 @@
-"""Scalar functions that SymPy lacks, or would evaluate unstably."""
+"""Scalar functions that SymPy lacks, or would evaluate unstably. Each class is its own record."""
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 import sympy
+from mpmath.libmp import prec_to_dps
 from sympy import Expr, S
+
+from mhdsl.functions.record import REALS, RISES, UNIT, Interval, Record
+from mhdsl.numerics import choices
 
 _EXTRA_BITS = (40, 400, 4000)
 _SLOW = 300  # the cost of a series or a quadrature, which those bits would make take minutes
 
 
-class Primitive(sympy.Function):  # type: ignore[misc]
-    """A real function that declares its derivative (`fdiff`) and how each back end computes it."""
+class Primitive(Record, sympy.Function):  # type: ignore[misc]
+    """A real function, with a definition and a derivative (`fdiff`)."""
 
-    kernel: ClassVar[str]  # "module.function" within mhdsl.numerics
-    cost: ClassVar[float] = 1.0  # rough nanoseconds; a cost under 10 promises that a loop of it vectorises
     is_extended_real = True
     is_commutative = True
 
     @staticmethod
     def definition(*arguments: Any) -> Expr:
-        """The same function in plain SymPy, which is printed and which mpmath can evaluate."""
+        """The same function in plain SymPy, which mpmath can evaluate."""
         raise NotImplementedError
-
-    @staticmethod
-    def on_arrays(*arguments: Any) -> Any:
-        """The same function in NumPy, with broadcasting."""
-        raise NotImplementedError
-
-    def log_complement(self) -> Expr | None:
-        """If this is the logarithm of a probability p, that of 1 - p."""
-        return None
 
     def _eval_evalf(self, precision: int) -> Expr | None:
         formula = self.definition(*self.args)
@@ -54,10 +48,73 @@ def plain(expression: Expr) -> Expr:
     return expression
 
 
+class Unary(Primitive):
+    """A primitive of one argument, which tells SymPy its limits, its inverse and its sign from its record."""
+
+    nargs = 1
+    domain: ClassVar[tuple[Interval, ...]] = (REALS,)
+    exact: ClassVar[tuple[tuple[Any, Any], ...]] = ()  # pairs of argument and value, beside those limits
+
+    @classmethod
+    def eval(cls, x: Expr) -> Expr | None:
+        if isinstance(x, Unary) and not x.mirrors and _inverse_of(x.func) is cls:
+            return x.args[0]
+        if not x.is_Number:
+            return None
+        limits = zip(cls.branch or cls.domain[0], cls.image[:: cls.direction or 1], strict=True)
+        known = (*cls.exact, *limits) if cls.direction else cls.exact
+        return next((S(value) for at, value in known if at == (abs(x) if cls.mirrors else x)), None)
+
+    def _eval_is_finite(self) -> bool | None:
+        (x,), (low, high) = self.args, map(S, self.domain[0])
+        if all(S(end).is_finite for end in self.image):
+            return True
+        gaps = (gap for end, gap in ((low, x - low), (high, high - x)) if end.is_finite)
+        return (x.is_finite and all(gap.is_positive for gap in gaps)) or None
+
+    def _eval_is_extended_nonnegative(self) -> bool | None:
+        return True if self.image[0] == 0 else None
+
+    def _eval_is_extended_nonpositive(self) -> bool | None:
+        return True if self.image[1] == 0 else None
+
+    def _eval_is_extended_positive(self) -> bool | None:
+        if self.image[0] == 0 and self.direction and not self.mirrors:
+            return None if self.args[0].is_finite is False else True
+        return self.args[0].is_extended_positive if self._keeps_sign() else None
+
+    def _eval_is_extended_negative(self) -> bool | None:
+        return self.args[0].is_extended_negative if self._keeps_sign() else None
+
+    def _keeps_sign(self) -> bool:
+        return self.direction == RISES and (0, 0) in self.exact
+
+
+@cache
+def _inverse_of(function: type[Unary]) -> type | None:
+    """The function that undoes this one, if that is a single call."""
+    y = sympy.Dummy(real=True)
+    inverse = None if function.inverted is None else function.inverted(y)
+    return type(inverse) if inverse is not None and inverse.args == (y,) else None
+
+
+class Iterative(Primitive):
+    """A function that its kernel computes by a series or by quadrature."""
+
+    cost = 300.0
+    # SymPy would find the sign of a number in mpmath, which is slow here and fails for large arguments.
+    is_number = False
+
+    def _eval_evalf(self, precision: int) -> Expr | None:
+        # Sums and integrals have only the public `evalf`.
+        return None if self.free_symbols else self.definition(*self.args).evalf(prec_to_dps(precision))
+
+
 class Comparison(Primitive):
     """Worth 1 or 0, so that conditions are ordinary numbers to SymPy."""
 
     sign: ClassVar[str]
+    takes, cost, image, flaw = ("a", "b"), 0.0, UNIT, "jump"
     is_integer = True
     is_nonnegative = True
 
@@ -86,25 +143,28 @@ class Comparison(Primitive):
 
 
 class Less(Comparison):
-    sign = "<"
+    sign, kernel = "<", choices.less
     holds = staticmethod(lambda gap: gap.is_extended_positive)
     on_arrays = staticmethod(lambda left, right: np.less(left, right) * 1.0)
 
 
 class LessEqual(Comparison):
-    sign = "<="
+    sign, kernel = "<=", choices.less_equal
     holds = staticmethod(lambda gap: gap.is_extended_nonnegative)
     on_arrays = staticmethod(lambda left, right: np.less_equal(left, right) * 1.0)
 
 
 class Equal(Comparison):
-    sign = "=="
+    sign, kernel = "==", choices.equals
     holds = staticmethod(lambda gap: gap.is_zero)
     on_arrays = staticmethod(lambda left, right: np.equal(left, right) * 1.0)
 
 
 class Where(Primitive):
     """`Where(condition, a, b)`: a where the condition is not 0. The other branch has no effect."""
+
+    takes, kernel, cost, gates = ("condition", "a", "b"), choices.where, 0.0, True
+    flaw = "jump"
 
     @classmethod
     def eval(cls, condition: Expr, chosen: Expr, otherwise: Expr) -> Expr | None:
@@ -141,6 +201,9 @@ class Where(Primitive):
 
 class Weighted(Primitive):
     """`Weighted(w, a)` is w·a, and 0 where w is 0 whatever a is: this gives 0 log 0 = 0."""
+
+    takes, kernel, cost, gates = ("w", "a"), choices.weighted, 0.0, True
+    domain, textbook = (REALS, REALS), lambda weight, value: weight * value
 
     @classmethod
     def eval(cls, weight: Expr, value: Expr) -> Expr | None:

@@ -14,7 +14,7 @@ from mhdsl.functions.primitive import plain
 
 WIDEST_LOG = 2**16  # roots are sought from exp(-WIDEST_LOG) to exp(WIDEST_LOG) away from an end
 GUARD_BITS = 40
-ROUGH_BITS = 40  # found by bisection
+ROUNDING = 2.0**-48  # of the logarithm that bisection finds
 
 
 class Root(sympy.Function):  # type: ignore[misc]
@@ -76,7 +76,7 @@ class Root(sympy.Function):  # type: ignore[misc]
 
 
 def root_in_mpmath(level: Any, increasing: Callable[[Any], Any], low: Any, high: Any) -> Any:
-    """The root to the working precision, by bisecting the logarithm of its distance from an end or from 0."""
+    """The root to the working precision, from a rough logarithm of its distance from an end or from 0."""
     low, high = mpmath.mpf(low), mpmath.mpf(high)
     with mpmath.extraprec(GUARD_BITS):
         if low < 0 < high:
@@ -87,42 +87,30 @@ def root_in_mpmath(level: Any, increasing: Callable[[Any], Any], low: Any, high:
         if low < 0:
             return -root_in_mpmath(-level, lambda t: -increasing(-t), -high, -low)
 
-        def is_above(log_distance: Any) -> bool:
-            point = low + mpmath.exp(log_distance)
-            return bool(point >= high or (point > low and increasing(point) > level))
+        def excess(point: Any) -> Any:
+            return mpmath.inf if point >= high else -mpmath.inf if point <= low else increasing(point) - level
 
-        below, above = mpmath.mpf(-1), mpmath.mpf(1)
-        while is_above(below) and below > -WIDEST_LOG:
+        def side(log_distance: Any) -> float:
+            return float(mpmath.sign(excess(low + mpmath.exp(float(log_distance)))))
+
+        below, above = -1.0, 1.0
+        while side(below) >= 0 and below > -WIDEST_LOG:
             below *= 2
-        while not is_above(above) and above < WIDEST_LOG:
+        while side(above) < 0 and above < WIDEST_LOG:
             above *= 2
-        for step in range(mpmath.mp.prec):
-            if step == ROUGH_BITS and (root := _polished(level, increasing, low, below, above)) is not None:
-                break
-            middle = (below + above) / 2
-            below, above = (below, middle) if is_above(middle) else (middle, above)
-        else:
-            root = low + mpmath.exp(below)
+        rough = mpmath.mpf(float(root_on_arrays(0.0, side, below, above)))
+        first, last = (low + mpmath.exp(rough + way * ROUNDING * (1 + abs(rough))) for way in (-1, 1))
+        root, rise = low + mpmath.exp(rough), excess(last) - excess(first)
+        if -rise < excess(first) < 0 < rise < mpmath.inf:  # scaled, since mpmath's tolerance is absolute
+            share = mpmath.findroot(
+                lambda s: excess(first + s * (last - first)) / rise,
+                (0, 1),
+                "anderson",
+                mpmath.eps * 2**60,
+                verify=False,
+            )
+            root = first + share * (last - first)
     return +root
-
-
-def _polished(level: Any, increasing: Callable[[Any], Any], low: Any, below: Any, above: Any) -> Any:
-    """The secant method from a narrow bracket, which is much faster at high precision. None if it strays."""
-    first, last = old, new = low + mpmath.exp(below), low + mpmath.exp(above)
-    if first == low:
-        return None
-    old_gap = increasing(old) - level
-    for _ in range(ROUGH_BITS):
-        gap = increasing(new) - level
-        if not isinstance(gap, mpmath.mpf) or (gap == old_gap != 0):
-            return None
-        change = gap and gap * (new - old) / (gap - old_gap)
-        old, old_gap, new = new, gap, new - change
-        if not first <= new <= last:
-            return None
-        if abs(change) <= abs(new) * mpmath.eps * 2 ** (GUARD_BITS // 2):
-            return new
-    return None
 
 
 def root_on_arrays(level: Any, increasing: Callable[[Any], Any], low: Any, high: Any) -> Any:

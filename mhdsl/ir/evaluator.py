@@ -15,7 +15,8 @@ from sympy import Expr, Symbol
 
 from mhdsl.errors import DataError
 from mhdsl.functions.logic import Floor
-from mhdsl.functions.primitive import Comparison, Primitive, Where
+from mhdsl.functions.primitive import Comparison, Where
+from mhdsl.functions.record import record_of
 from mhdsl.functions.root import Root, root_on_arrays
 from mhdsl.ir.graphs import components
 from mhdsl.ir.grid import DRAW, MOST_TERMS, Grid, require_few
@@ -36,11 +37,7 @@ from mhdsl.ir.steps import Loop, Rows, Step
 
 CHUNK = 1 << 21  # elements of a sum that are held at once
 SHORT = 20  # nodes of a quotient that is divided exactly
-NUMPY: dict[str, Any] = {
-    "Add": np.add, "Mul": np.multiply, "Pow": np.power, "Abs": np.abs, "Max": np.maximum, "Min": np.minimum,
-    "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "atan2": np.arctan2, "ceiling": np.ceil,
-    "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh, "cot": lambda x: 1 / np.tan(x),
-}  # fmt: skip
+ARITHMETIC = {sympy.Add: np.add, sympy.Mul: np.multiply, sympy.Pow: np.power}
 
 
 class NotSupplied(Exception):
@@ -237,11 +234,10 @@ class Evaluator:
             return np.where(
                 reduce(np.logical_or, map(np.isnan, deciding)), np.nan, node.on_arrays(*arguments)
             )
-        if isinstance(node, Primitive):
-            return node.on_arrays(*arguments)
-        name = type(node).__name__
-        function = NUMPY.get(name) or getattr(np, name)
-        return function(*arguments) if len(arguments) == 1 else reduce(function, arguments)
+        if node.func in ARITHMETIC:
+            return reduce(ARITHMETIC[node.func], arguments)
+        record = record_of(node)
+        return reduce(record.on_arrays, arguments) if record.pairwise else record.on_arrays(*arguments)
 
     def _read(self, array: Symbol, indices: tuple[Expr, ...], grid: Grid) -> Any:
         stored = self.array(array)

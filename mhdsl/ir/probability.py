@@ -12,16 +12,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import sympy
-from sympy import Abs, Add, Expr, Mul, S, exp, log, pi, sqrt
+from sympy import Abs, Add, Expr, Mul, S, exp, log
 
-from mhdsl.functions import CauchyCdf, Erf, Expm1, Log1mExp, Log1p, LogAddExp, LogPhi, Phi, Sigmoid, Softplus
+from mhdsl.functions import Expm1, Log1mExp, Log1p, LogAddExp, Sigmoid, Softplus
 from mhdsl.functions.primitive import Less, Primitive, Where
+from mhdsl.functions.record import record_of
 from mhdsl.ir.indexed import MEMO_SIZE, Choose, Prod, Total
 from mhdsl.ir.scaled import choice, scaled
 
-SYMMETRIC = (Phi, Sigmoid, CauchyCdf)  # F(-x) = 1 - F(x)
-# An odd function as (h, F, s): it is h (2 F(s x) - 1).
-ODD = {Erf: (S.One, Phi, sqrt(2)), sympy.tanh: (S.One, Sigmoid, S(2)), sympy.atan: (pi / 2, CauchyCdf, S.One)}
 CLOSE = 2.0**-15  # over a shorter step, the midpoint rule is more accurate than a difference
 TINY = 1e-100  # its square is lost beside it, and it is far from underflow
 MOST_SHARED = 5  # probabilities in a sum that is split into cases
@@ -39,18 +37,17 @@ def operands(node: Expr) -> tuple[Expr, ...]:
 @lru_cache(MEMO_SIZE)
 def atoms_of(node: Expr) -> frozenset[Expr]:
     """The distribution functions and exponentials that arithmetic combines here."""
-    if isinstance(node, (exp, *SYMMETRIC, *ODD)):
+    if isinstance(node, exp) or _is_symmetric(node) or record_of(node).as_cdf:
         return frozenset([node])
     return frozenset().union(*map(atoms_of, operands(node)))
 
 
 def other_tail(atom: Expr) -> Expr | None:
     """1 - atom, if that is a distribution function too."""
-    if isinstance(atom, SYMMETRIC):
+    if _is_symmetric(atom):
         return atom.func(-atom.args[0])
-    if isinstance(atom, exp) and isinstance(atom.args[0], Primitive):
-        logarithm = atom.args[0].log_complement()
-        return None if logarithm is None else exp(logarithm)
+    if isinstance(atom, exp) and (log_complement := record_of(atom.args[0]).log_complement):
+        return exp(log_complement(*atom.args[0].args))
     return None
 
 
@@ -61,16 +58,16 @@ def antilog(logarithm: Expr) -> Expr:
 
 
 def _antilog(node: Expr) -> Expr | None:
-    if isinstance(node, LogPhi):
-        return Phi(node.args[0])
+    record = record_of(node)
+    if record.log_complement:
+        inside = record.antilog and record.antilog(*node.args)
+        return inside if inside is not None and _is_symmetric(inside) else exp(node)
     if isinstance(-node, Softplus):
         return Sigmoid(-(-node).args[0])
     if isinstance(node, Log1mExp):
         return 1 - antilog(node.args[0])
     if isinstance(node, Log1p | log) and atoms_of(node.args[0]):
         return node.args[0] + int(isinstance(node, Log1p))
-    if isinstance(node, Primitive) and node.log_complement() is not None:
-        return exp(node)
     if node.is_Mul:
         bases = [factor for factor in node.args if _antilog(factor) is not None]
         return antilog(bases[0]) ** (node / bases[0]) if len(bases) == 1 else None
@@ -122,7 +119,7 @@ class Rewriter:
         constant, terms = _parted(self._without_odd_functions(value))
         if len(terms) == 2 and constant == 0 and self.is_zero(terms[0].weight + terms[1].weight):
             (weight, first), (_, second) = terms
-            if isinstance(first, SYMMETRIC) and first.func is second.func:
+            if _is_symmetric(first) and first.func is second.func:
                 return weight * self.gap(first.args[0], second.args[0])
         return scaled(self.value(value), self.may_vanish).mantissa
 
@@ -139,13 +136,13 @@ class Rewriter:
         start, terms = _parted(total)
         constant, changed = start, []
         for weight, atom in terms:
-            if type(atom) not in ODD:
+            if (as_cdf := record_of(atom).as_cdf) is None:
                 changed.append(weight * atom)
                 continue
-            height, function, stretch = ODD[type(atom)]
+            height = S(record_of(atom).image[1])
             side = min((1, -1), key=lambda side: _length(constant - side * height * weight))
             constant = sympy.expand_mul(constant - side * height * weight)
-            changed.append(2 * side * height * weight * function(side * stretch * atom.args[0]))
+            changed.append(2 * side * height * weight * as_cdf(side * atom.args[0]))
         return constant + Add(*changed) if _length(constant) < _length(start) or constant == 0 else total
 
     def _sum(self, total: Expr) -> Expr:
@@ -207,16 +204,12 @@ class Rewriter:
                     return constant * self._difference(opposite, low.probability) + self.value(
                         rest - constant
                     )
-            if (
-                not others
-                and isinstance(low.probability, SYMMETRIC)
-                and self.is_zero(2 * constant + low.weight)
-            ):
+            if not others and _is_symmetric(low.probability) and self.is_zero(2 * constant + low.weight):
                 return low.weight * self._between(low.probability.func, low.probability.args[0], S.Zero)
         return None
 
     def _difference(self, high: Expr, low: Expr) -> Expr:
-        if isinstance(high, SYMMETRIC) and high.func is low.func:
+        if _is_symmetric(high) and high.func is low.func:
             return self._between(high.func, high.args[0], low.args[0])
         if all(isinstance(side, exp) and other_tail(side) is None for side in (high, low)):
             gap = self.gap(high.args[0], low.args[0])
@@ -260,6 +253,10 @@ class Rewriter:
         return Where(Less(Abs(logarithm), TINY), total(rest), -Expm1(logarithm))
 
 
+def _is_symmetric(node: Expr) -> bool:
+    return record_of(node).symmetric_cdf
+
+
 def _is_probability(node: Expr) -> bool:
     """Whether it is built as one is: from distribution functions, by products, choices and complements."""
     if node.is_Add:
@@ -269,7 +266,7 @@ def _is_probability(node: Expr) -> bool:
         return not term.is_subtracted and all(map(_is_probability, Mul.make_args(term.probability)))
     if isinstance(node, Where | Choose):
         return all(option in (0, 1) or _is_probability(option) for option in node.args[1:])
-    return isinstance(node, (exp, *SYMMETRIC))
+    return isinstance(node, exp) or _is_symmetric(node)
 
 
 def _degree(node: Expr, atoms: set[Expr]) -> float:

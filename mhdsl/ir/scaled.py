@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from sympy import Add, Expr, Mul, S, exp, log, oo
 
-from mhdsl.functions import Difference, Phi, Sigmoid
+from mhdsl.functions import Difference
 from mhdsl.functions.logic import Larger
 from mhdsl.functions.primitive import Weighted, Where
+from mhdsl.functions.record import record_of
 from mhdsl.ir.indexed import Choose, Largest, Prod, Total, new_index
 from mhdsl.ir.stable import log_of
 
@@ -36,7 +37,7 @@ def scaled(value: Expr, may_vanish: Callable[[Expr], bool]) -> Scaled:
     """`may_vanish` tells a term that may be exactly 0, as data may. Any other keeps a sum from underflow."""
 
     def visit(node: Expr) -> Scaled:
-        if isinstance(node, exp | Phi | Sigmoid):
+        if isinstance(node, exp) or (record_of(node).symmetric_cdf and record_of(node).logarithm):
             return Scaled(S.One, log_of(node))
         if node.is_Mul:
             mantissas, scales = zip(*map(visit, node.args), strict=True)

@@ -9,22 +9,18 @@ from sympy import Add, Expr, Mul, Pow, S, exp, log
 
 from mhdsl.functions import (
     Expm1,
-    InverseSoftplus,
     Log1mExp,
     Log1mExpExp,
     Log1p,
     Log1pSquare,
     LogAddExp,
     LogGamma,
-    LogPhi,
-    LogSoftplus,
-    Phi,
     Sigmoid,
     Softplus,
 )
 from mhdsl.functions.cancelling import Cancelling
-from mhdsl.functions.primitive import Comparison, Less, Weighted, Where
-from mhdsl.functions.unary import Unary
+from mhdsl.functions.primitive import Comparison, Less, Unary, Weighted, Where
+from mhdsl.functions.record import REALS, record_of
 
 _REMEMBERED = 1 << 14
 
@@ -81,10 +77,8 @@ def _log(value: Expr) -> Expr:
         return _log_power(*value.args)
     if value.is_Add:
         return _log_sum(value)
-    if isinstance(value, Sigmoid):
-        return -Softplus(-value.args[0])
-    if type(value) in _LOGARITHMS:
-        return _LOGARITHMS[type(value)](value.args[0])
+    if logarithm := record_of(value).logarithm:
+        return logarithm(*value.args)
     if isinstance(value, Where) and all(b.is_extended_nonnegative or _positive(b) for b in value.args[1:]):
         return Where(value.args[0], *map(_log, value.args[1:]))
     return log(value)
@@ -166,8 +160,8 @@ def _log1m_exp(x: Expr) -> Expr:
         return Log1mExpExp(_log(-x))
     if isinstance(-x, Softplus):
         return -Softplus(-(-x).args[0])
-    if isinstance(x, LogPhi):
-        return LogPhi(-x.args[0])
+    if log_complement := record_of(x).log_complement:
+        return log_complement(*x.args)
     return Log1mExp(x)
 
 
@@ -183,7 +177,7 @@ def _sum(total: Expr) -> Expr:
         return total
     for term in total.args:
         for factor in Mul.make_args(term):
-            if isinstance(factor, (Sigmoid, Phi, Expm1, Softplus)):
+            if record_of(factor).symmetric_cdf or isinstance(factor, Expm1 | Softplus):
                 x, weight = factor.args[0], Mul(*(f for f in Mul.make_args(term) if f is not factor))
                 if isinstance(factor, Softplus):
                     if (mirror := -weight * Softplus(-x)) in total.args:
@@ -214,7 +208,7 @@ def _power(power: Expr) -> Expr:
     base, exponent = power.args
     # The derivative of any other power than a whole, positive one divides by the base, which may underflow.
     whole = exponent.is_Integer and exponent > 0
-    vanishing = any(isinstance(f, (Sigmoid, Softplus, Phi, Expm1)) for f in Mul.make_args(base))
+    vanishing = any(record_of(f).logarithm for f in Mul.make_args(base))
     if (vanishing and not whole and _positive(base)) or _positive_exponential(base):
         return exp(exponent * _log(base))
     if isinstance(base, Expm1) and exponent.is_Integer and not whole and _positive(-base):
@@ -228,7 +222,7 @@ def _power(power: Expr) -> Expr:
 
 def _always_finite(value: Expr) -> bool:
     """Whether finite inputs give a finite value. SymPy's `is_finite` says yes to the log of any real."""
-    if isinstance(value, (Comparison, Sigmoid, Phi)):
+    if isinstance(value, Comparison) or record_of(value).symmetric_cdf:
         return True
     if isinstance(value, Where):
         return all(map(_always_finite, value.args[1:]))
@@ -237,7 +231,7 @@ def _always_finite(value: Expr) -> bool:
     elif value.is_Pow:
         defined = _positive(value.base) or bool(value.exp.is_integer and value.exp.is_nonnegative)
     elif isinstance(value, Unary):
-        defined = value.finite_on_reals or bool(value.is_finite)
+        defined = value.domain == (REALS,) or bool(value.is_finite)
     elif isinstance(value, (Add, Mul, exp, LogAddExp, Weighted)):
         defined = True
     else:
@@ -251,7 +245,6 @@ def _weighted(node: Expr) -> Expr:
     return weight * value if _always_finite(value) and not isinstance(-value, exp) else node
 
 
-_LOGARITHMS: dict[type, Callable[[Expr], Expr]] = {Phi: LogPhi, Softplus: LogSoftplus, Expm1: InverseSoftplus}
 _RULES: dict[type, Callable[[Expr], Expr]] = {
     log: lambda node: _log(node.args[0]),
     Less: lambda node: S.One if node.args[0] == 0 and _as_ratio(node.args[1]) is not None else node,

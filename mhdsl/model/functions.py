@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Sequence
 
 import sympy
-from sympy import Expr, S, exp, log, oo
+from sympy import Expr, S, exp, oo
 
 from mhdsl.errors import ModelError
-from mhdsl.functions import Erf, Expm1, Log1p, LogAddExp, LogGamma, Phi, Probit, Sigmoid, Softplus
-from mhdsl.functions.logic import Floor, Larger, Smaller
-from mhdsl.functions.primitive import Less, LessEqual, Where
+from mhdsl.functions.primitive import LessEqual, Where
+from mhdsl.functions.record import CALLS, shorthand
 from mhdsl.ir import array as arrays
 from mhdsl.ir.array import Array, Diagonal, over
 from mhdsl.ir.indexed import Largest, LogSumExp, Prod, Reduction, Smallest, Total, new_index
@@ -24,31 +22,11 @@ from mhdsl.model.scope import Locals
 from mhdsl.syntax import tree
 
 
-def _floor(x: Expr) -> Expr:
-    """A quotient of whole numbers is moved off the step, where compiled code could round it either way."""
-    top, bottom = x.as_numer_denom() if x.is_rational and not x.is_integer else (x, S.One)
-    return Floor((top + S.Half) / bottom if top.is_integer and bottom.is_Integer and bottom > 1 else x)
+@shorthand("condition", "a", "b")
+def where(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
+    return Where(truth(condition), chosen, otherwise)
 
 
-UNARY: dict[str, Callable[[Expr], Expr]] = {
-    **{name: getattr(sympy, name) for name in ("exp", "sqrt", "sin", "cos", "tan", "asin", "acos", "atan")},
-    **{name: getattr(sympy, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
-    "log": lambda x: -oo if x == 0 else log(x),
-    # Of a value that might be complex, SymPy would write these with its real and imaginary parts.
-    "abs": lambda x: sympy.Abs(x) if x.is_extended_real else Larger(x, -x),
-    "sign": lambda x: sympy.sign(x) if x.is_extended_real else Less(0, x) - Less(x, 0),
-    "floor": _floor, "ceil": lambda x: -_floor(-x), "round": lambda x: Floor(x + S.Half),
-    "log2": lambda x: log(x) / log(2), "log10": lambda x: log(x) / log(10),
-    "logit": lambda p: log(p) - log(1 - p), "inv_logit": Sigmoid, "Phi": Phi, "probit": Probit, "erf": Erf,
-    "lgamma": LogGamma, "softplus": Softplus, "log1p": Log1p, "expm1": Expm1,
-}  # fmt: skip
-ELEMENTWISE: dict[str, tuple[int, Callable[..., Expr]]] = {
-    **{name: (1, function) for name, function in UNARY.items()},
-    "atan2": (2, lambda y, x: Where(Less(x, 0), sympy.pi, 0) if y == 0 else sympy.atan2(y, x)),
-    "mod": (2, lambda a, b: a - b * _floor(a / b)),
-    "where": (3, lambda condition, a, b: Where(truth(condition), a, b)),
-}
-PAIRWISE = {"max": Larger, "min": Smaller, "logsumexp": LogAddExp}
 REDUCTIONS = {"sum": Total, "prod": Prod, "max": Largest, "min": Smallest, "logsumexp": LogSumExp}
 OF_A_DISTRIBUTION: dict[str, Callable[[Distribution, Expr], Expr]] = {
     "logpdf": lambda distribution, x: distribution.log_density_anywhere(x),
@@ -107,7 +85,7 @@ OF_ARRAYS: dict[str, tuple[tuple[tuple[int | str, ...], ...], Callable[..., Arra
     "transpose": (((2,),), arrays.transpose),
     "concat": ((), _concat),
 }
-NAMES = frozenset([*ELEMENTWISE, *REDUCTIONS, *OF_A_DISTRIBUTION, *OF_ARRAYS, *STATISTICS, *RECORDS])
+NAMES = frozenset([*CALLS, *REDUCTIONS, *OF_A_DISTRIBUTION, *OF_ARRAYS, *STATISTICS, *RECORDS])
 
 
 def call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
@@ -125,21 +103,21 @@ def _call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
     if node.named:
         hint = "to reduce along one axis, write `[sum(X[i, :]) for i in 1:N]`" if name in REDUCTIONS else None
         raise ModelError(f"`{name}` takes no named arguments", node.named[0][0].span, hint)
-    if name in ELEMENTWISE:
-        _require_count(node, ELEMENTWISE[name][0])
+    if name in CALLS and (name not in REDUCTIONS or len(node.arguments) > 1):
+        takes, formula = CALLS[name]
+        if name not in REDUCTIONS:
+            _require_count(node, takes)
         if name == "where":
             return _where(elaborator, node, local)
-        return elaborator.apply(ELEMENTWISE[name][1], node, node.arguments, local)
-    if name in PAIRWISE and len(node.arguments) > 1:
-        return elaborator.apply(lambda *xs: reduce(PAIRWISE[name], xs), node, node.arguments, local)
+        return elaborator.apply(formula, node, node.arguments, local)
     if name in OF_A_DISTRIBUTION:
         return _of_a_distribution(elaborator, node, local)
     if name in OF_ARRAYS:
         return _of_arrays(elaborator, node, local)
     if name in RECORDS:
-        _require_count(node, len(RECORDS[name].arguments()))
+        _require_count(node, RECORDS[name].arguments())
         return apply_operation(elaborator, node, local)
-    _require_count(node, 1)
+    _require_count(node, ["x"])
     reduced = _reducer(elaborator, node, local)
     statistic: Callable[[Reduce], Expr] = STATISTICS.get(name, lambda r: r(REDUCTIONS[name], lambda x: x))
     shape, at = reduced
@@ -152,18 +130,15 @@ def _where(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
     size = branches[0][0].labelled if branches[0][0].labelled == branches[1][0].labelled else None
     branches = [(branch if size else elaborator.numbers(branch, span), span) for branch, span in branches]
     operands = [(elaborator.scope.labels.as_numbers(*condition), condition[1]), *branches]
-    chosen = elaborator.elementwise(ELEMENTWISE["where"][1], node.span, operands)
+    chosen = elaborator.elementwise(where, node.span, operands)
     return Array(chosen.shape, chosen.at, size)
 
 
-def _require_count(node: tree.Call, count: int) -> None:
-    if len(node.arguments) != count:
-        takes = f"{count} argument{'s' * (count != 1)}"
-        name, given = node.function.name, len(node.arguments)
-        usage = {"where": "condition, a, b", "atan2": "y, x", "mod": "a, b"}.get(name, "x")
-        usage = "Normal(0, 1), x" if name in OF_A_DISTRIBUTION else usage
-        usage = ", ".join(RECORDS[name].arguments()) if name in RECORDS else usage
-        raise ModelError(f"`{name}` takes {takes}, not {given}", node.span, f"write `{name}({usage})`")
+def _require_count(node: tree.Call, takes: Sequence[str]) -> None:
+    if len(node.arguments) != len(takes):
+        name, count = node.function.name, "1 argument" if len(takes) == 1 else f"{len(takes)} arguments"
+        message = f"`{name}` takes {count}, not {len(node.arguments)}"
+        raise ModelError(message, node.span, f"write `{name}({', '.join(takes)})`")
 
 
 def _unknown(elaborator: Elaborator, node: tree.Call) -> ModelError:
@@ -190,7 +165,7 @@ def _expand(elaborator: Elaborator, function: tree.Function, node: tree.Call, lo
 
 
 def _of_a_distribution(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
-    _require_count(node, 2)
+    _require_count(node, ["Normal(0, 1)", "x"])
     name, (written, at) = node.function.name, node.arguments
     if isinstance(at, tree.Call) and is_distribution(at.function.name):
         hint = f"write `{name}({at.span.text}, {written.span.text})`"
@@ -231,7 +206,7 @@ def _of_arrays(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
     name, scope = node.function.name, elaborator.scope
     ranks, function = OF_ARRAYS[name]
     ranks = ranks or ((0, 1),) * max(1, len(node.arguments))
-    _require_count(node, len(ranks))
+    _require_count(node, ["x"] * len(ranks))
     values = [elaborator.value(argument, local) for argument in node.arguments]
     for value, allowed, argument in zip(values, ranks, node.arguments, strict=True):
         require_rank(scope, name, value, allowed, argument.span)

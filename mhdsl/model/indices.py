@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from functools import reduce
-from typing import Any
-
 import numpy as np
 from sympy import Expr, Symbol
 
 from mhdsl.errors import ModelError
-from mhdsl.functions.logic import Floor, Larger, Smaller, is_condition
-from mhdsl.functions.primitive import Where
+from mhdsl.functions.logic import is_condition
+from mhdsl.functions.record import record_of
+from mhdsl.ir.fold import Fold
 from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Choose, Element, Total, array_and_indices
+from mhdsl.ir.intervals import Range, enclose
 from mhdsl.ir.reads import Read
 from mhdsl.model.blame import Blame, first_row, show
 from mhdsl.model.checked import CheckedModel
 
-Range = tuple[Any, Any]
-ANYWHERE: Range = (-np.inf, np.inf)
 NEVER_WRAP = "indices are whole numbers that start at 1, and never wrap"
 
 
@@ -30,49 +27,40 @@ class Ranges:
         self._arrays: dict[Symbol, Range | None] = {}
 
     def of(self, node: Expr, grid: Grid) -> Range:
+        return Fold(lambda part: self._evident(part, grid), enclose)(node)
+
+    def _evident(self, node: Expr, grid: Grid) -> Range | None:
         if self.evaluator.is_fixed(node):
-            return (self.evaluator.at(node, grid),) * 2
+            return Range(self.evaluator.at(node, grid), self.evaluator.at(node, grid))
         if is_condition(node):
-            return 0.0, 1.0
+            return Range(0.0, 1.0)
         if node.is_Symbol or isinstance(node, Element):
             return self._read(*array_and_indices(node), grid)
         if isinstance(node, Total):
             low, high, longest = self.evaluator.span(node, grid)
             counter = low + grid.counting(longest)
             terms = self.of(node.args[0], grid.around(node.args[1], counter))
-            return np.where(counter <= high, terms[0], 0).sum(0), np.where(counter <= high, terms[1], 0).sum(
-                0
-            )
-        ranges = [self.of(argument, grid) for argument in node.args]
-        lows, highs = zip(*ranges, strict=True)
-        if isinstance(node, Where) and self.evaluator.is_fixed(node.args[0]):
-            return np.where(*lows), np.where(*highs)
-        if isinstance(node, Where | Choose):
-            return reduce(np.minimum, lows[1:]), reduce(np.maximum, highs[1:])
-        if isinstance(node, Floor):
-            return np.floor(lows[0]), np.floor(highs[0])
-        if isinstance(node, Larger | Smaller):
-            return node.on_arrays(*lows), node.on_arrays(*highs)
-        return (sum(lows), sum(highs)) if node.is_Add else reduce(_times, ranges) if node.is_Mul else ANYWHERE
+            return Range(*(np.where(counter <= high, ends, 0).sum(0) for ends in terms))
+        # Other functions may take whole numbers to fractions, which a range would not show.
+        keeps_whole = node.is_Add or node.is_Mul or isinstance(node, Choose) or record_of(node).cost == 0
+        return None if keeps_whole else Range()
 
     def overall(self, array: Symbol) -> Range:
-        lows, highs = self._whole(array) or ANYWHERE
-        return np.fmin.reduce(np.ravel(lows), initial=np.inf), np.fmax.reduce(
-            np.ravel(highs), initial=-np.inf
-        )
+        lows, highs = map(np.ravel, self._whole(array) or Range())
+        return Range(np.fmin.reduce(lows, initial=np.inf), np.fmax.reduce(highs, initial=-np.inf))
 
     def _read(self, array: Symbol, indices: tuple[Expr, ...], grid: Grid) -> Range:
         whole = self._whole(array)
         if whole is None or not all(map(self.evaluator.is_fixed, indices)):
             return self.overall(array)
         positions = self.evaluator.positions(array, indices, grid)
-        return whole[0][positions], whole[1][positions]
+        return Range(whole.low[positions], whole.high[positions])
 
     def _whole(self, array: Symbol) -> Range | None:
         """Flattened, with one slot more for position -1. None within a recurrence."""
         evaluator = self.evaluator
         if array not in self._arrays and array not in evaluator.varying:
-            self._arrays[array] = (np.append(evaluator.array(array), np.nan),) * 2
+            self._arrays[array] = Range(*[np.append(evaluator.array(array), np.nan)] * 2)
         if array not in self._arrays:
             self._arrays[array] = None
             whole = np.full((2, np.prod(evaluator.shape(array), dtype=int) + 1), np.nan)
@@ -84,14 +72,8 @@ class Ranges:
                 positions = grid.flat(evaluator.positions(array, indices, grid))
                 for side, end in enumerate(ends):
                     whole[side, positions] = grid.flat(self.of(end, grid)[side])
-            self._arrays[array] = whole[0], whole[1]
+            self._arrays[array] = Range(*whole)
         return self._arrays[array]
-
-
-def _times(left: Range, right: Range) -> Range:
-    with np.errstate(invalid="ignore"):
-        corners = [np.where((a == 0) | (b == 0), 0, a * b) for a in left for b in right]
-    return reduce(np.minimum, corners), reduce(np.maximum, corners)
 
 
 def check_index(blame: Blame, ranges: Ranges, read: Read, index: Expr, length: int, what: str) -> None:

@@ -171,5 +171,9 @@ def over_one_plus_square(x: float) -> float:
     return select(huge, 1.0, x) / select(huge, x, 1.0 + x * x)
 
 
+def cot(x: float) -> float:
+    return math.cos(x) / np.float64(math.sin(x))
+
+
 def magnitude(x: float) -> float:
     return abs(x)

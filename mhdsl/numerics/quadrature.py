@@ -10,7 +10,22 @@ from mhdsl.numerics.elementary import LOG_2, log1m_exp, log_add_exp, sigmoid
 from mhdsl.numerics.gamma import digamma_step, log_rising
 from mhdsl.numerics.normal import log_phi
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(32)
+# fmt: off
+# The upper half of the 32-point Gauss-Legendre rule. Computing it would load LAPACK at every start.
+_HALF_NODES = np.array([
+    0.048307665687738324, 0.1444719615827965, 0.23928736225213706, 0.33186860228212767, 0.42135127613063533,
+    0.5068999089322294, 0.5877157572407623, 0.6630442669302152, 0.7321821187402897, 0.7944837959679424,
+    0.84936761373257, 0.8963211557660521, 0.9349060759377397, 0.9647622555875064, 0.9856115115452684,
+    0.9972638618494816,
+])
+_HALF_WEIGHTS = np.array([
+    0.09654008851472766, 0.09563872007927471, 0.09384439908080451, 0.09117387869576378, 0.08765209300440378,
+    0.08331192422694671, 0.07819389578707023, 0.07234579410884834, 0.06582222277636168,
+    0.058684093478535565, 0.05099805926237609, 0.042835898022226836, 0.034273862913021765,
+    0.025392065309262024, 0.016274394730905743, 0.007018610009470506,
+])
+# fmt: on
+_NODES, _WEIGHTS = np.r_[-_HALF_NODES[::-1], _HALF_NODES], np.r_[_HALF_WEIGHTS[::-1], _HALF_WEIGHTS]
 # An integrand is cut off where its log has fallen by this much.
 _LOG_DROP = 38.0
 # The trapezoid rule errs by exp(-2π·d / step) on a function analytic in a strip of half-width d, here π/4.

@@ -8,15 +8,11 @@ from functools import cache
 import sympy
 from sympy import Add, Expr, Mul, S, Symbol
 
-from mhdsl.functions import LogAddExp, LogSubtractExp
-from mhdsl.functions.logic import Larger, Smaller
 from mhdsl.functions.primitive import Weighted, Where
+from mhdsl.functions.record import record_of
 from mhdsl.functions.root import Root
 from mhdsl.ir.indexed import Element, symbols_of
 from mhdsl.passes.derivatives import derivative
-
-# Each can pass an adjoint of exactly 0 to an argument whose own derivatives are not finite.
-GATES = (Where, Weighted, LogAddExp, LogSubtractExp, Larger, Smaller)
 
 
 @cache
@@ -118,7 +114,7 @@ class Tape:
                 else:
                     share = adjoint * partial
                 shares.setdefault(argument, []).append(share)
-                if symbol in silenced or isinstance(node, GATES):
+                if symbol in silenced or record_of(node).gates:
                     silenced.add(argument)
         moved = [(read, shares[s]) for s, read in self.reads.items() if s in shares and s in self._moving]
         return {read: self.value(Add(*parts)) for read, parts in moved}

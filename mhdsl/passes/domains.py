@@ -21,10 +21,12 @@ from itertools import repeat
 import sympy
 from sympy import Add, Expr, S, Symbol, oo
 
-from mhdsl.functions import InverseSoftplus, Log1mExp, Log1p, LogAddExp, LogSubtractExp, Probit
+from mhdsl.functions import LogAddExp
 from mhdsl.functions.logic import Floor, Larger, Present
 from mhdsl.functions.primitive import Equal, Less, LessEqual, Weighted, Where
+from mhdsl.functions.record import Record, record_of
 from mhdsl.functions.root import Root
+from mhdsl.functions.standard import Log
 from mhdsl.ir.indexed import (
     Choose,
     Largest,
@@ -39,26 +41,6 @@ from mhdsl.ir.steps import Loop, Step
 from mhdsl.passes.joint import Joint, Term
 
 Test = Callable[[Expr], Expr]  # gives an expression that is positive where something holds, and otherwise 0
-
-
-def _negative(x: Expr) -> Expr:
-    return Less(sympy.Mul(*(f for f in sympy.Mul.make_args(x) if not f.is_extended_positive)), 0)
-
-
-# Positive for arguments at which a function has no value. A comparison with NaN is 0.
-_UNDEFINED: dict[type, Callable[..., Expr]] = {
-    sympy.log: _negative,
-    sympy.Pow: lambda base, power: (
-        S.Zero if power.is_integer else _negative(base) * Less(Floor(power), power)
-    ),
-    **dict.fromkeys((sympy.asin, sympy.acos, sympy.atanh), lambda x: Less(x, -1) + Less(1, x)),
-    sympy.acosh: lambda x: Less(x, 1),
-    Log1p: lambda x: S.Zero if x.is_extended_nonnegative else Less(x, -1),
-    Log1mExp: lambda x: Less(0, x),
-    LogSubtractExp: Less,
-    InverseSoftplus: lambda x: Less(x, 0),
-    Probit: lambda p: Less(p, 0) + Less(1, p),
-}
 
 
 def check_domains(joint: Joint) -> Joint:
@@ -112,7 +94,14 @@ def out_of_range(joint: Joint) -> Iterator[Term]:
 def _undefined(node: Expr) -> Expr:
     if isinstance(node, Operation):
         return node.outside()
-    return _UNDEFINED[type(node)](*node.args) if type(node) in _UNDEFINED else S.Zero
+    if node.is_Pow and not node.exp.is_integer:
+        return _outside(Log, node.base) * Less(Floor(node.exp), node.exp)
+    return _outside(record_of(node), *node.args)
+
+
+def _outside(record: type[Record], *arguments: Expr) -> Expr:
+    """A comparison with NaN is 0."""
+    return Add(*(Less(*pair) for pair in record.outside(*arguments)))
 
 
 def _failing(node: Expr) -> Expr:

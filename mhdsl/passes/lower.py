@@ -13,7 +13,8 @@ import numpy as np
 import sympy
 from sympy import Expr, S, Symbol
 
-from mhdsl.functions.primitive import Equal, Less, LessEqual, Primitive, Where
+from mhdsl.functions.primitive import Equal, Less, LessEqual, Where
+from mhdsl.functions.record import record_of
 from mhdsl.functions.root import Root
 from mhdsl.ir.evaluator import is_prefix
 from mhdsl.ir.indexed import (
@@ -51,7 +52,7 @@ def is_costly(node: Expr) -> bool:
     if is_read(node) or not node.args:
         return False
     cheap = node.is_Add or node.is_Mul or (node.is_Pow and node.exp.is_Integer and node.exp > 0)
-    cheap = cheap or (isinstance(node, Primitive) and not hasattr(node, "kernel"))
+    cheap = cheap or record_of(node).cost == 0
     return not cheap or any(map(is_costly, node.args))
 
 

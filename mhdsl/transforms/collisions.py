@@ -13,7 +13,9 @@ import sympy
 from sympy import Expr, S
 
 from mhdsl.functions.primitive import plain
+from mhdsl.functions.root import root_on_arrays
 from mhdsl.ir.bounded import GaveUp, bounded
+from mhdsl.ir.intervals import Range
 from mhdsl.transforms.branch import POINT, Interval
 from mhdsl.transforms.signs import cells
 
@@ -99,9 +101,7 @@ def _grids(expression: Expr, low: float, high: float) -> Iterator[list[float]]:
     yield grid
     if not expression.has(sympy.Abs):
         try:
-            partition = bounded(
-                lambda: list(cells(expression.diff(POINT), (mpmath.mpf(low), mpmath.mpf(high))))
-            )
+            partition = bounded(lambda: list(cells(expression.diff(POINT), Range(low, high))))
         except GaveUp:
             return
         yield grid + [float(end) for cell, _ in partition for end in cell]
@@ -123,18 +123,15 @@ def _search(
             return (point, float(min(twins, key=lambda other: abs(other + point)))), value
         crossings = np.flatnonzero((lower < value) & (value < upper))
         for cell in crossings[np.argsort(np.abs(points[crossings] - point))][:4]:
-            other = _bisect(function, value, points[cell], points[cell + 1])
+            other = _crossing(function, value, points[cell], points[cell + 1])
             if abs(function(other) - value) <= 1e-9 * (abs(value) or 1):  # not a pole or a jump
                 return (point, other), value
     return None
 
 
-def _bisect(function: Callable[[float], float], value: float, left: float, right: float) -> float:
-    starts_below = function(left) < value
-    for _ in range(60):
-        middle = (left + right) / 2
-        left, right = (middle, right) if (function(middle) < value) == starts_below else (left, middle)
-    return float(left)
+def _crossing(function: Callable[[float], float], value: float, left: float, right: float) -> float:
+    way = 1 if function(left) < value else -1
+    return float(root_on_arrays(way * value, lambda t: way * function(float(t)), left, right))
 
 
 def find_joint_collision(

@@ -7,6 +7,7 @@ from sympy import Expr, S, exp, log, oo
 
 from mhdsl.functions import Log1p
 from mhdsl.functions.primitive import plain
+from mhdsl.functions.record import REALS, record_of
 from mhdsl.transforms.branch import POINT, VALUE, Branch, Interval, Undecided, at, at_most, between, joined
 from mhdsl.transforms.elementary import (
     direction_of,
@@ -19,7 +20,6 @@ from mhdsl.transforms.factoring import factored
 from mhdsl.transforms.signs import enclose, numeric_span, quick_sign_on, sign_on, symbolic_span
 
 DEEPEST_DERIVATIVE = 2
-_ENTIRE = (exp, sympy.sin, sympy.cos, sympy.cosh)  # smooth everywhere, though not monotone
 
 
 def branches_of(expression: Expr, interval: Interval, depth: int = 0) -> list[Branch]:
@@ -82,7 +82,7 @@ def _within(branches: list[Branch], interval: Interval) -> list[Branch]:
 def _outermost(node: Expr, arguments: Interval) -> list[Branch]:
     """The branches of the function or power at the top of the node, where its argument is in `arguments`."""
     if not node.is_Pow:
-        return function_branches(type(node), symbolic_span(numeric_span(arguments)))
+        return function_branches(node, symbolic_span(numeric_span(arguments)))
     if node.exp.is_integer and node.exp.is_even is None and not at_most(S.Zero, arguments[0]):
         raise Undecided("it raises a negative number to a power that may be odd or even")
     return power_branches(node.exp)
@@ -126,7 +126,8 @@ def _sides(argument: Expr, interval: Interval, depth: int = 0) -> list[tuple[Int
 
 def _where_smooth(node: Expr, interval: Interval) -> list[Interval]:
     """The stretches on which the node's argument, itself smooth, avoids the node's singularities."""
-    if (node.is_Pow and node.exp.is_integer and node.exp.is_positive) or node.func in _ENTIRE:
+    is_smooth = record_of(node).domain == (REALS,) and not record_of(node).flaw
+    if is_smooth or (node.is_Pow and node.exp.is_integer and node.exp.is_positive):
         return [interval]
     argument = node.args[0]
     values = symbolic_span(enclose(argument, numeric_span(interval)))

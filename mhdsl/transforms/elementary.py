@@ -1,13 +1,11 @@
-"""The branches of each elementary function, with inverses written so that they do not cancel."""
+"""The branches of a function, a power or a simple ratio, with inverses written so that they do not cancel."""
 
 from __future__ import annotations
 
-from functools import cache
-
 import sympy
-from sympy import Expr, S, exp, log, oo, pi, sqrt
+from sympy import Expr, S, exp, oo, pi, sqrt
 
-from mhdsl import functions
+from mhdsl.functions.record import record_of
 from mhdsl.functions.root import Root
 from mhdsl.transforms.branch import (
     POINT,
@@ -23,7 +21,6 @@ from mhdsl.transforms.branch import (
 
 POSITIVE: Interval = (S.Zero, oo)
 NEGATIVE: Interval = (-oo, S.Zero)
-PERIODIC = (sympy.sin, sympy.cos, sympy.tan, sympy.cot)
 MOST_TURNS = 6
 
 
@@ -33,66 +30,25 @@ def numeric_inverse(forward: Expr, domain: Interval, direction: int) -> Expr:
     return Root(direction * VALUE, direction * at(forward, unknown), unknown, *domain)
 
 
-def function_branches(function: type, span: Interval) -> list[Branch]:
-    """The branches of a function of one argument: at least those that meet the numeric interval `span`."""
-    return _periodic_branches(function, span) if function in PERIODIC else _tabulated_branches(function)
-
-
-@cache
-def _tabulated_branches(function: type) -> list[Branch]:
-    y, unit, signed_unit, above_one = VALUE, (S.Zero, S.One), (-S.One, S.One), (S.One, oo)
-    quarter_turns = (-pi / 2, pi / 2)
-    # Each row is a domain, its image, a direction and an inverse.
-    table = {
-        exp: lambda: [(REAL_LINE, POSITIVE, 1, log(y))],
-        log: lambda: [(POSITIVE, REAL_LINE, 1, exp(y))],
-        sympy.Abs: lambda: [(NEGATIVE, POSITIVE, -1, -y), (POSITIVE, POSITIVE, 1, y)],
-        sympy.sinh: lambda: [(REAL_LINE, REAL_LINE, 1, sympy.asinh(y))],
-        sympy.asinh: lambda: [(REAL_LINE, REAL_LINE, 1, sympy.sinh(y))],
-        sympy.cosh: lambda: [
-            (NEGATIVE, above_one, -1, -sympy.acosh(y)),
-            (POSITIVE, above_one, 1, sympy.acosh(y)),
-        ],
-        sympy.acosh: lambda: [(above_one, POSITIVE, 1, sympy.cosh(y))],
-        sympy.tanh: lambda: [(REAL_LINE, signed_unit, 1, sympy.atanh(y))],
-        sympy.atanh: lambda: [(signed_unit, REAL_LINE, 1, sympy.tanh(y))],
-        sympy.asin: lambda: [(signed_unit, quarter_turns, 1, sympy.sin(y))],
-        sympy.acos: lambda: [(signed_unit, (S.Zero, pi), -1, sympy.cos(y))],
-        sympy.atan: lambda: [(REAL_LINE, quarter_turns, 1, sympy.tan(y))],
-        functions.Softplus: lambda: [(REAL_LINE, POSITIVE, 1, functions.InverseSoftplus(y))],
-        functions.InverseSoftplus: lambda: [(POSITIVE, REAL_LINE, 1, functions.Softplus(y))],
-        functions.LogSoftplus: lambda: [(REAL_LINE, REAL_LINE, 1, functions.InverseSoftplus(exp(y)))],
-        functions.Sigmoid: lambda: [(REAL_LINE, unit, 1, log(y) - functions.Log1p(-y))],
-        functions.Log1p: lambda: [((-S.One, oo), REAL_LINE, 1, functions.Expm1(y))],
-        functions.Expm1: lambda: [(REAL_LINE, (-S.One, oo), 1, functions.Log1p(y))],
-        functions.Log1mExp: lambda: [(NEGATIVE, NEGATIVE, -1, functions.Log1mExp(y))],
-        functions.Phi: lambda: [(REAL_LINE, unit, 1, functions.Probit(y))],
-        functions.Probit: lambda: [(unit, REAL_LINE, 1, functions.Phi(y))],
-        functions.LogPhi: lambda: [(REAL_LINE, NEGATIVE, 1, numeric_inverse(function(POINT), REAL_LINE, 1))],
-        functions.Erf: lambda: [(REAL_LINE, signed_unit, 1, numeric_inverse(function(POINT), REAL_LINE, 1))],
-    }
-    if function not in table:
-        raise Undecided(f"the shape of `{function.__name__}` is not known")
-    rows = table[function]()  # type: ignore[no-untyped-call]
-    return [Branch(domain, image, way, function(POINT), inverse) for domain, image, way, inverse in rows]
-
-
-def _periodic_branches(function: type, span: Interval) -> list[Branch]:
+def function_branches(node: Expr, span: Interval) -> list[Branch]:
+    """The branches of the node's function: at least those that meet the numeric interval `span`."""
+    record, name = record_of(node), node.func.__name__
+    if len(node.args) != 1 or not record.direction or record.flaw == "jump":
+        raise Undecided(f"the shape of `{name}` is not known")
+    (low, high), (least, most) = map(S, record.branch or record.domain[0]), map(S, record.image)
+    forward, direction = node.func(POINT), record.direction
+    inverse = record.inverted(VALUE) if record.inverted else numeric_inverse(forward, (low, high), direction)
+    if not record.period:
+        mirror = [Branch(NEGATIVE, (least, most), -direction, forward, -inverse)] if record.mirrors else []
+        return [*mirror, Branch((low, high), (least, most), direction, forward, inverse)]
     if not span[1] - span[0] <= MOST_TURNS * pi:
-        raise Undecided(f"`{function.__name__}` repeats itself")
-    offset = S.Half if function in (sympy.sin, sympy.tan) else S.Zero
-    first, last = (int(sympy.floor(end / pi + offset)) for end in span)
+        raise Undecided(f"`{name}` repeats itself")
+    first, last = (int(sympy.floor((end - low) / pi)) for end in span)
     branches = []
-    for turn in range(first, last + 1):
-        domain, flip = ((turn - offset) * pi, (turn + 1 - offset) * pi), -1 if turn % 2 else 1
-        direction, angle = {
-            sympy.sin: (flip, sympy.asin(flip * VALUE)),
-            sympy.cos: (-flip, sympy.acos(flip * VALUE)),
-            sympy.tan: (1, sympy.atan(VALUE)),
-            sympy.cot: (-1, pi / 2 - sympy.atan(VALUE)),
-        }[function]
-        image = (-S.One, S.One) if function in (sympy.sin, sympy.cos) else REAL_LINE
-        branches.append(Branch(domain, image, direction, function(POINT), turn * pi + angle))
+    for shift in (turn * pi for turn in range(first, last + 1)):
+        flip = 1 if (shift / record.period).is_integer else -1
+        back = shift + inverse.xreplace({VALUE: flip * VALUE})
+        branches.append(Branch((low + shift, high + shift), (least, most), flip * direction, forward, back))
     return branches
 
 

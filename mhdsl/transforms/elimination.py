@@ -10,12 +10,14 @@ import sympy
 from sympy import Expr, Matrix, S, atan2, cos, oo, pi, sin
 
 from mhdsl.functions.primitive import plain
+from mhdsl.functions.record import record_of
 from mhdsl.functions.root import Root
+from mhdsl.ir.intervals import Range
 from mhdsl.transforms.branch import REAL_LINE, VALUE, Interval, at_most
-from mhdsl.transforms.elementary import PERIODIC, function_branches
+from mhdsl.transforms.elementary import function_branches
 from mhdsl.transforms.factoring import factored
 from mhdsl.transforms.monotone import Problem
-from mhdsl.transforms.signs import EVERYTHING, enclose, interior_point
+from mhdsl.transforms.signs import enclose, interior_point
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def is_positive(expression: Expr, box: dict[Expr, Interval]) -> bool:
 def is_almost_always_positive(expression: Expr, box: dict[Expr, Interval]) -> bool:
     """A smooth expression that is never negative vanishes everywhere or almost nowhere."""
     return any(
-        form != 0 and (form.is_extended_nonnegative or enclose(form, EVERYTHING)[0] >= 0)
+        form != 0 and (form.is_extended_nonnegative or enclose(form, Range()).low >= 0)
         for form in _signable_forms(expression, box)
     )
 
@@ -90,8 +92,8 @@ def _domain_margins(system: System) -> list[Expr]:
     for node in sympy.Tuple(*system.equations.values()).atoms(sympy.Pow, sympy.Function):
         if node.has(*system.unknowns) and node.is_Pow and not node.exp.is_integer:
             margins.append(node.base)
-        elif node.has(*system.unknowns) and len(node.args) == 1 and node.func not in PERIODIC:
-            branches = function_branches(node.func, REAL_LINE)
+        elif node.has(*system.unknowns) and len(node.args) == 1 and not record_of(node).period:
+            branches = function_branches(node, REAL_LINE)
             margins += _gaps(node.args[0], (branches[0].domain[0], branches[-1].domain[1]))
     return margins
 

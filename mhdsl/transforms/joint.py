@@ -10,8 +10,9 @@ import sympy
 from sympy import Abs, Expr, Matrix, S, Symbol, oo
 
 from mhdsl.errors import ModelError
-from mhdsl.functions.primitive import Comparison, Where
+from mhdsl.functions.record import record_of
 from mhdsl.ir.bounded import GaveUp, bounded
+from mhdsl.ir.indexed import parts_of
 from mhdsl.ir.stable import log_of, stabilise
 from mhdsl.transforms.branch import REAL_LINE, Interval, Undecided, at_most, overlap
 from mhdsl.transforms.collisions import find_joint_collision
@@ -140,7 +141,7 @@ class _Singular(Undecided):
 
 
 def _has_corner(form: Expr, system: System) -> bool:
-    corners = form.atoms(Abs, sympy.Max, sympy.Min, Where, Comparison, sympy.floor, sympy.ceiling, sympy.sign)
+    corners = (part for part in parts_of(form) if record_of(part).flaw)
     return any(corner.has(*system.unknowns) for corner in corners)
 
 

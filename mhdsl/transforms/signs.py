@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
-from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
-import mpmath
 import sympy
-from mpmath import inf, mpf
 from sympy import Expr, S, oo
 
-from mhdsl.functions.primitive import plain
-from mhdsl.transforms.branch import POINT, Interval, Undecided, at
-from mhdsl.transforms.elementary import PERIODIC, function_branches
+from mhdsl.ir import intervals
+from mhdsl.ir.fold import Fold
+from mhdsl.ir.indexed import MEMO_SIZE
+from mhdsl.ir.intervals import Range
+from mhdsl.transforms.branch import POINT, Interval, at
 from mhdsl.transforms.factoring import factored, high_powers
 
-Range = tuple[Any, Any]  # closed, in mpmath numbers, whose exponents never underflow
-EVERYTHING: Range = (-inf, inf)
 MOST_CELLS = 300
-REMEMBERED = 4096
 FINEST_CELL = 2.0**-30
-LARGEST_ARGUMENT = 2**40  # beyond it, even mpmath is slow to take an exponential
 
 
 def interior_point(interval: Interval) -> Expr:
@@ -101,7 +98,7 @@ def cells(expression: Expr, span: Range) -> Iterator[tuple[Range, int | None]]:
             yield cell, sign
         else:
             cut = _cut(*cell)
-            pending.extend([(cell[0], cut), (cut, cell[1])])
+            pending.extend([Range(cell.low, cut), Range(cut, cell.high)])
 
 
 def _sign_by_slopes(derivatives: list[Expr], cell: Range) -> int | None:
@@ -111,22 +108,22 @@ def _sign_by_slopes(derivatives: list[Expr], cell: Range) -> int | None:
     if sign or not slopes or not (direction := _sign_by_slopes(slopes, cell)):
         return sign
     least, greatest = cell[::direction]
-    if mpmath.isfinite(least) and enclose(function, (least, least))[0] >= 0:
+    if math.isfinite(least) and enclose(function, Range(least, least)).low >= 0:
         return 1
-    if mpmath.isfinite(greatest) and enclose(function, (greatest, greatest))[1] <= 0:
+    if math.isfinite(greatest) and enclose(function, Range(greatest, greatest)).high <= 0:
         return -1
     return None
 
 
-def _is_beyond_refining(low: Any, high: Any) -> bool:
-    return bool(high - low < FINEST_CELL or low > 1 / FINEST_CELL or high < -1 / FINEST_CELL)
+def _is_beyond_refining(low: float, high: float) -> bool:
+    return high - low < FINEST_CELL or low > 1 / FINEST_CELL or high < -1 / FINEST_CELL
 
 
-def _cut(low: Any, high: Any) -> Any:
+def _cut(low: float, high: float) -> float:
     if low < 0 < high:
-        return mpf(0)
-    if high == inf or low == -inf:
-        return 4 * low + 1 if high == inf else 4 * high - 1
+        return 0.0
+    if math.isinf(high - low):
+        return 4 * low + 1 if high == math.inf else 4 * high - 1
     return (low + high) / 2
 
 
@@ -137,7 +134,7 @@ def _sign_of_range(values: Range) -> int | None:
 
 def numeric_span(interval: Interval) -> Range:
     """A numeric interval that holds a symbolic one whatever the values of its symbols."""
-    return enclose(interval[0], EVERYTHING)[0], enclose(interval[1], EVERYTHING)[1]
+    return Range(enclose(interval[0], Range()).low, enclose(interval[1], Range()).high)
 
 
 def symbolic_span(span: Range) -> Interval:
@@ -146,93 +143,17 @@ def symbolic_span(span: Range) -> Interval:
 
 
 def enclose(expression: Expr, span: Range) -> Range:
-    """Interval arithmetic: bounds on the expression's real values while POINT is in the span."""
-    if expression == POINT:
-        return span
-    if not _varies(expression):
-        if (value := _number(expression)) is not None:
-            return value, value
-        if expression.is_Symbol:
-            return (
-                mpf(0) if expression.is_nonnegative else -inf,
-                mpf(0) if expression.is_nonpositive else inf,
-            )
-    ranges = [enclose(argument, span) for argument in expression.args]
-    if expression.is_Add:
-        low, high = (mpmath.fsum(ends) for ends in zip(*ranges, strict=True))
-        return (-inf if mpmath.isnan(low) else low, inf if mpmath.isnan(high) else high)
-    if expression.is_Mul:
-        product = ranges.pop()
-        for factor in ranges:
-            product = _hull([a * b if a and b else mpf(0) for a in product for b in factor])
-        return product
-    if expression.is_Pow:
-        return _enclose_power(ranges[0], expression.exp, ranges[1])
-    if isinstance(expression, (sympy.Max, sympy.Min)):
-        low, high = map(max if isinstance(expression, sympy.Max) else min, zip(*ranges, strict=True))
-        return low, high
-    return _enclose_function(type(expression), ranges[0]) if len(ranges) == 1 else EVERYTHING
+    """Bounds on the expression's real values while POINT is in the span."""
+
+    def combine(node: Expr, parts: list[Range]) -> Range:
+        return intervals.enclose(node, intervals.where_defined(node, parts)).or_anything()
+
+    return Fold(lambda part: span if part == POINT else _of_a_constant(part), combine)(expression)
 
 
-@lru_cache(maxsize=REMEMBERED)
-def _varies(expression: Expr) -> bool:
-    return bool(expression.has(POINT))
-
-
-@lru_cache(maxsize=REMEMBERED)
-def _number(expression: Expr) -> Any:
-    value = expression.evalf(20) if expression.is_number else S.NaN
-    if not value.is_Number or value is S.NaN:
-        return None
-    return mpf(value) if value.is_Float else mpf(float(value))
-
-
-def _hull(values: list[Any]) -> Range:
-    return min(values), max(values)
-
-
-def _enclose_power(base: Range, exponent: Expr, exponents: Range) -> Range:
-    low, high = base
-    if low < 0 and exponent.is_Integer:
-        mirrored = _enclose_power((max(-high, mpf(0)), -low), exponent, exponents)
-        values = [-size if exponent.is_odd else size for size in mirrored]
-        return _hull([*values, *(_enclose_power((mpf(0), high), exponent, exponents) if high > 0 else ())])
-    if high < 0 or (low < 0 and not exponent.is_number):
-        return EVERYTHING
-    return _hull([_power(max(size, mpf(0)), power) for size in base for power in exponents])
-
-
-def _power(base: Any, exponent: Any) -> Any:
-    if base == 1 or exponent == 0:
-        return mpf(1)
-    if base in (0, inf) or mpmath.isinf(exponent):
-        return inf if (base > 1) == (exponent > 0) else mpf(0)
-    return base**exponent
-
-
-def _enclose_function(function: type, span: Range) -> Range:
-    low, high = span
-    if function is not sympy.log:
-        low = -inf if low < -LARGEST_ARGUMENT else min(low, mpf(LARGEST_ARGUMENT))
-        high = inf if high > LARGEST_ARGUMENT else max(high, mpf(-LARGEST_ARGUMENT))
-    try:
-        branches = function_branches(
-            function, symbolic_span((low, high)) if function in PERIODIC else (S.Zero, S.Zero)
-        )
-    except Undecided:
-        return (mpf(-1), mpf(1)) if function in (sympy.sin, sympy.cos) else EVERYTHING
-    values = []
-    for branch in branches:
-        (start, end), (first, last) = map(_number, branch.domain), map(_number, branch.end_values)
-        if low <= end and start <= high:
-            for point in (low, high):
-                values.append(
-                    first if point <= start else last if point >= end else _in_mpmath(function)(point)
-                )
-    return _hull(values) if values else EVERYTHING
-
-
-@cache
-def _in_mpmath(function: type) -> Callable[[Any], Any]:
-    compiled: Callable[[Any], Any] = sympy.lambdify([POINT], plain(function(POINT)), "mpmath")
-    return compiled
+@lru_cache(MEMO_SIZE)
+def _of_a_constant(node: Expr) -> Range | None:
+    if node.is_Symbol:
+        return Range(0.0 if node.is_nonnegative else -math.inf, 0.0 if node.is_nonpositive else math.inf)
+    value = node.evalf(20) if node.is_number else None
+    return Range(value, value).or_anything() if value is not None and value.is_comparable else None

@@ -7,14 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sympy
-from sympy import Expr, S, Symbol, exp, oo
+from sympy import Expr, S, Symbol, oo
 
-from mhdsl.codegen.printer import KERNELS, LIBM
 from mhdsl.distributions import REGISTRY, base
 from mhdsl.errors import Error, did_you_mean
-from mhdsl.functions import Erf, Log1mExp, LogGamma, Phi
-from mhdsl.functions.logic import Floor, Larger, Smaller
-from mhdsl.functions.primitive import Equal, Less, LessEqual, Primitive, Where
+from mhdsl.functions import Log1mExp
+from mhdsl.functions.primitive import Equal, Less, LessEqual, Where
+from mhdsl.functions.record import REPLACEMENTS, record_of
 from mhdsl.ir.indexed import parts_of
 from mhdsl.model.distribution_calls import BUILT
 from mhdsl.transforms import scalar
@@ -24,19 +23,7 @@ DOMAINS = {
     "real": base.REAL, "positive": base.POSITIVE, "nonnegative": base.NON_NEGATIVE,
     "probability": base.PROBABILITY, "count": base.COUNT, "integer": base.INTEGER,
 }  # fmt: skip
-COMPILED = {"Add", "Mul", "Pow", "Abs", "cot", *KERNELS, *LIBM}
-# SymPy's functions, as those that have stable values and derivatives in compiled code.
-OURS: dict[Any, Callable[..., Expr]] = {
-    sympy.loggamma: LogGamma,
-    sympy.gamma: lambda x: exp(LogGamma(x)),
-    sympy.factorial: lambda n: exp(LogGamma(n + 1)),
-    sympy.binomial: lambda n, k: exp(LogGamma(n + 1) - LogGamma(k + 1) - LogGamma(n - k + 1)),
-    sympy.beta: lambda a, b: exp(LogGamma(a) + LogGamma(b) - LogGamma(a + b)),
-    sympy.erf: Erf,
-    sympy.erfc: lambda x: 2 * Phi(-sympy.sqrt(2) * x),
-    sympy.floor: Floor,
-    sympy.Max: lambda first, *rest: Larger(first, OURS[sympy.Max](*rest)) if rest else first,
-    sympy.Min: lambda first, *rest: Smaller(first, OURS[sympy.Min](*rest)) if rest else first,
+CONDITIONS: dict[Any, Callable[..., Expr]] = {
     sympy.Lt: Less, sympy.Le: LessEqual, sympy.Eq: Equal, sympy.Ne: lambda a, b: 1 - Equal(a, b),
     sympy.Gt: lambda a, b: Less(b, a), sympy.Ge: lambda a, b: LessEqual(b, a),
     sympy.And: sympy.Mul, sympy.Or: lambda *conditions: Less(0, sympy.Add(*conditions)),
@@ -57,7 +44,8 @@ def _translated(node: Expr) -> Expr:
         return result
     if node.is_Float:
         return sympy.Rational(repr(float(node)))
-    return OURS.get(node.func, node.func)(*map(_translated, node.args)) if node.args else node
+    function = (CONDITIONS | REPLACEMENTS).get(node.func, node.func)
+    return function(*map(_translated, node.args)) if node.args else node
 
 
 def _formula(what: str, function: Callable[..., Any], symbols: Sequence[Symbol]) -> Callable[..., Expr]:
@@ -70,7 +58,7 @@ def _formula(what: str, function: Callable[..., Any], symbols: Sequence[Symbol])
         )
         raise Error(f"{what} cannot be evaluated on symbols: {error}", hint=hint) from error
     for part in parts_of(body):
-        known = isinstance(part, Primitive) or part.func.__name__ in COMPILED
+        known = part.is_Add or part.is_Mul or part.is_Pow or record_of(part).kernel
         if not known if part.args else part.is_Symbol and part not in symbols:
             raise Error(
                 f"{what} uses `{part.func.__name__ if part.args else part}`, which cannot be compiled"

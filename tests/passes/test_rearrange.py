@@ -45,7 +45,7 @@ CDFS = {
     "Phi(z)": (ncdf, 1.5),
     "inv_logit(z)": (sigmoid, 30),
     "1 / (1 + exp(-z))": (sigmoid, 30),
-    "0.5 * (1 + erf(z))": (lambda z: (1 + mpmath.erf(z)) / 2, 1.2),
+    "0.5 * (1 + erf(z))": (lambda z: (1 + mpmath.erf(z)) / 2, 1),
     "(1 + tanh(z)) / 2": (lambda z: sigmoid(2 * z), 15),
     "0.5 + atan(z) / pi": (lambda z: 0.5 + mpmath.atan(z) / mpmath.pi, 1e4),
     "exp(logcdf(Normal(0, 2), z))": (lambda z: ncdf(z / 2), 3),

@@ -3,76 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, reduce
-from typing import Any
+from functools import reduce
 
 import numpy as np
 import sympy
-from sympy import Expr, S, exp, log, pi
+from sympy import Expr, S, exp, log
 
-from mhdsl import functions
 from mhdsl.analysis.tails import growth
 from mhdsl.analysis.tails.growth import SERIES, SIGN, UNKNOWN, ZERO, Growth, choose
-from mhdsl.functions.incomplete import LogGammaP, LogGammaQ, LogStudentCdf, log_student_density
-from mhdsl.functions.integrals import LogBesselI0
+from mhdsl.functions import LogAddExp, Magnitude
 from mhdsl.functions.logic import Larger, Present, Smaller
-from mhdsl.functions.primitive import Comparison, Less, Primitive, Weighted, Where
-from mhdsl.ir.evaluator import NUMPY
+from mhdsl.functions.primitive import Comparison, Weighted, Where
+from mhdsl.functions.record import Record, record_of
+from mhdsl.ir.fold import Fold
 from mhdsl.ir.indexed import Choose
-
-Z, OTHER = sympy.symbols("z a", real=True)
-
-
-@cache
-def _templates() -> dict[type, tuple[Any, Any, Any]]:
-    """What f(z), or f(a, z), is like as z → -∞, 0 and ∞: the difference tends to 0, and the ratio to 1.
-
-    None means that continuity settles it, or nothing does.
-    """
-    z, a = Z, OTHER
-    log_tail = -(z**2) / 2 - log(functions.Magnitude(z)) - log(2 * pi) / 2
-    gamma_head = a * log(z) - functions.LogGamma(a + 1)
-    gamma_tail = (a - 1) * log(z) - z - functions.LogGamma(a)
-    student_tail = log_student_density(a, z) + log(functions.Magnitude(z) / a)
-    rising_head = Where(Less(0, a), log(z) + functions.LogGamma(a), Where(a, S.NaN, 0))
-    return {
-        functions.Softplus: (exp(z), None, z),
-        functions.Sigmoid: (exp(z), None, S.One),
-        functions.LogSoftplus: (z, None, log(z)),
-        functions.InverseSoftplus: (None, log(z), z),
-        functions.Log1p: (None, z, log(z)),
-        functions.Expm1: (-S.One, z, exp(z) - 1),
-        functions.Log1mExp: (-exp(z), log(-z), None),
-        functions.Log1mExpExp: (z, None, -exp(-exp(z))),
-        functions.Log1pSquare: (2 * log(-z), z**2, 2 * log(z)),
-        functions.Phi: (exp(log_tail), None, S.One),
-        functions.LogPhi: (log_tail, None, -exp(log_tail)),
-        functions.Erf: (-S.One, 2 * z / sympy.sqrt(pi), S.One),
-        functions.LogGamma: (None, -log(z), (z - S.Half) * log(z) - z + log(2 * pi) / 2),
-        functions.LogRising: (None, rising_head, a * log(z)),  # here z is the first argument
-        LogGammaP: (None, gamma_head, -exp(gamma_tail)),
-        LogGammaQ: (None, -exp(gamma_head), gamma_tail),
-        LogStudentCdf: (student_tail, None, -exp(student_tail)),
-        LogBesselI0: (None, z**2 / 4, z - log(2 * pi * z) / 2),
-        sympy.atan: (-pi / 2, z, pi / 2),
-        sympy.tanh: (-S.One, z, S.One),
-        sympy.sinh: (-exp(-z) / 2, z, exp(z) / 2),
-        sympy.cosh: (exp(-z) / 2, None, exp(z) / 2),
-        sympy.asinh: (-log(-2 * z), z, log(2 * z)),
-        sympy.sin: (None, z, None),
-        sympy.cos: (None, None, None),
-    }
 
 
 def of_formula(node: Expr, known: Callable[[Expr], Growth | None]) -> Growth:
     """`known` gives the growth of every leaf, and of any other part that it wishes to."""
-
-    @cache
-    def visit(part: Expr) -> Growth:
-        found = known(part)
-        return _applied(part, [visit(argument) for argument in part.args]) if found is None else found
-
-    return visit(node)
+    return Fold(known, _applied)(node)
 
 
 def _applied(node: Expr, parts: list[Growth]) -> Growth:
@@ -91,9 +40,9 @@ def _applied(node: Expr, parts: list[Growth]) -> Growth:
         return growth.exp(growth.multiply(parts[1], growth.log(first)))
     if isinstance(node, exp | log):
         return growth.exp(first) if isinstance(node, exp) else growth.log(first)
-    if isinstance(node, sympy.Abs | functions.Magnitude):
+    if isinstance(node, sympy.Abs | Magnitude):
         return growth.by_sign(first, first, first, growth.negative(first))
-    if isinstance(node, functions.LogAddExp):
+    if isinstance(node, LogAddExp):
         return growth.log_add_exp(*parts)
     if isinstance(node, Larger):
         return growth.larger(*parts)
@@ -109,26 +58,24 @@ def _applied(node: Expr, parts: list[Growth]) -> Growth:
     if isinstance(node, Comparison):
         gap = growth.add(first, growth.negative(parts[1]))
         return growth.by_sign(gap, *(growth.constant(node.on_arrays(sign, 0)) for sign in (1, 0, -1)))
-    return _special(node, parts)
+    return _by_record(record_of(node), parts)
 
 
-def _special(node: Expr, parts: list[Growth]) -> Growth:
-    name, templates = type(node).__name__, _templates().get(type(node))
-    are_constant = reduce(np.logical_and, map(growth.is_constant, parts))
-    if not (templates or isinstance(node, Primitive)):
+def _by_record(record: type[Record], parts: list[Growth]) -> Growth:
+    """By continuity where the arguments have finite limits, and otherwise by the function's asymptotes."""
+    if record.kernel is None:
         return UNKNOWN
-    function = getattr(node, "on_arrays", None) or NUMPY.get(name) or getattr(np, name)
+    constants = list(map(growth.is_constant, parts))
+    are_constant = reduce(np.logical_and, constants)
     limits = [growth.limit(part[..., SERIES]) for part in parts]
     are_finite = np.isfinite(sum(limits))
-    value = function(*(np.where(are_finite, end, 1.0) for end in limits))
-    result = choose(
-        are_finite & (are_constant | bool(templates)), growth.tending_to(value, are_constant), UNKNOWN
-    )
-    moving = 0 if isinstance(node, functions.LogRising) else -1
-    leaves = {Z: parts[moving], OTHER: parts[-1 - moving]}
-    is_covered = ~are_constant & (len(parts) == 1 or growth.is_constant(leaves[OTHER]))
-    for end, template in zip((-np.inf, 0.0, np.inf), templates or (), strict=False):
-        if template is not None and np.any(rows := is_covered & (limits[moving] == end)):
-            found = of_formula(template, leaves.get)
+    value = record.on_arrays(*(np.where(are_finite, end, 1.0) for end in limits))
+    is_continuous = are_constant | bool(record.domain)
+    result = choose(are_finite & is_continuous, growth.tending_to(value, are_constant), UNKNOWN)
+    moves_alone = ~constants[record.asymptotic_in] & (sum(constants) == len(parts) - 1)
+    symbols = sympy.symbols(f"x:{len(parts)}", real=True)
+    for end, formula in record.asymptotes(*symbols).items() if record.asymptotes else ():
+        if np.any(rows := moves_alone & (limits[record.asymptotic_in] == float(end))):
+            found = of_formula(S(formula), dict(zip(symbols, parts, strict=True)).get)
             result = choose(rows, choose(found[..., SIGN] == 0, ZERO, growth.varying(found)), result)
     return result

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from sympy import Expr
 
-from mhdsl.analysis.structure import Range
 from mhdsl.analysis.summands import Summand
 from mhdsl.analysis.tails import growth
 from mhdsl.analysis.tails.asymptotes import of_formula
@@ -15,6 +14,7 @@ from mhdsl.analysis.tails.forms import NEGLIGIBLE, Forms, spectrum
 from mhdsl.analysis.tails.growth import SERIES, Growth
 from mhdsl.analysis.tails.line import End
 from mhdsl.analysis.tails.verdict import Tails, by_the_paper, improper
+from mhdsl.ir.intervals import Range
 from mhdsl.ir.steps import Rows
 from mhdsl.sampling.target import Floats
 
@@ -22,7 +22,7 @@ from mhdsl.sampling.target import Floats
 class Elliptical(NamedTuple):
     series: Floats  # of the weighted term at each row, in t = √Q
     is_definite: bool  # Q grows in every direction; otherwise it is only bounded below
-    flaws: set[str]
+    flaws: frozenset[str]
 
 
 def weighted_growth(forms: Forms, summand: Summand, leaves: dict[Expr, Growth]) -> Growth:

@@ -28,7 +28,8 @@ from mhdsl.ir.indexed import (
     symbols_of,
 )
 from mhdsl.ir.operations import Operation
-from mhdsl.ir.steps import Rows, Step
+from mhdsl.ir.steps import Rows
+from mhdsl.passes.coordinates import Coordinates
 from mhdsl.passes.joint import Joint
 from mhdsl.sampling.target import Floats
 
@@ -41,18 +42,7 @@ _COMBINE: dict[type, Callable[[Growth, Growth], Growth]] = {
 
 def evaluator_at(joint: Joint, points: Floats) -> Evaluator:
     """With one draw for each row of coordinates."""
-    evaluator, start = joint.evaluator.branch(len(points)), 0
-    for block in joint.blocks:
-        # Other steps may write the rest of a coordinate's array, so this one is a step too.
-        grid, given = evaluator.grid(block.rows), sympy.Dummy(real=True)
-        shape = evaluator.shape(block.coordinate)
-        values = np.zeros((len(points), np.prod(shape, dtype=int)))
-        places = grid.flat(evaluator.positions(block.coordinate, block.indices, grid))
-        values[:, places] = points[:, start : start + grid.size]
-        evaluator.values[given], start = values.reshape(len(points), *shape), start + grid.size
-        evaluator.varying.add(given)
-        evaluator.define(Step(block.coordinate, block.indices, block.rows, Element(given, *block.indices)))
-    return evaluator
+    return joint.evaluator.branch(len(points), Coordinates(joint).arrays(points))
 
 
 def coordinate_names(joint: Joint) -> list[str]:
