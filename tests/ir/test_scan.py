@@ -1,5 +1,7 @@
 """Recurrences with vector and matrix state, and in any order, against loops in NumPy."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -252,3 +254,43 @@ def test_elements_may_refer_to_each_other_in_any_order(name):
         f"data x[N, M], parent[N]\nu ~ Flat()\n{text}\nfactor v^2", {"x": X, "parent": PARENT}
     )
     assert_matches(model, lambda at: np.sum(values(at[0]) ** 2), [0.4])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_coupled_recurrences(seed):
+    """Three tables read each other at random offsets, each of which is earlier in one hidden order."""
+    generator = np.random.default_rng(seed)
+    signs, axes, arrays = generator.choice([-1, 1], 2), generator.permutation(2), generator.permutation(3)
+    shifts = [(k, di, dj) for k in range(3) for di in range(-2, 3) for dj in range(-1, 2)]
+
+    def earlier(own):
+        def place(k, *shift):
+            return *(signs * shift)[axes], arrays[k]
+
+        found = [read for read in shifts if place(*read) < place(own, 0, 0)]
+        return [found[n] for n in generator.choice(len(found), 2, replace=False)]
+
+    # Each table has one rule for the rows that are picked, and another for the rest.
+    picked, rules = X[:, 0] > generator.choice([0, -9]), [(earlier(k), earlier(k)) for k in range(3)]
+    lines = ["data x[N, M], picked[N]", "u ~ Flat()", "factor v0 + v1 * v2"]
+    for k, picking in np.ndindex(3, 2):
+        reads = (
+            f"where(i + {di} >= 1 and i + {di} <= N and j + {dj} >= 1 and j + {dj} <= M, "
+            f"v{other}[i + {di}, j + {dj}], u)"
+            for other, di, dj in rules[k][picking]
+        )
+        rows = f"for i in 1:N, j in 1:M if picked[i] == {picking}"
+        lines.append(f"v{k}[i, j] = sin(x[i, j] + ({' + '.join(reads)}) / 2) {rows}")
+
+    @functools.cache
+    def value(u, k, i, j):
+        if not (0 <= i < X.shape[0] and 0 <= j < X.shape[1]):
+            return u
+        reads = rules[k][int(picked[i])]
+        return np.sin(X[i, j] + sum(value(u, other, i + di, j + dj) for other, di, dj in reads) / 2)
+
+    def expected(position):
+        tables = [[value(position[0], k, *at) for at in np.ndindex(X.shape)] for k in range(3)]
+        return np.sum(tables[0]) + np.dot(tables[1], tables[2])
+
+    assert_matches(mhdsl.parse("\n".join(lines), {"x": X, "picked": picked}), expected, [0.4])
