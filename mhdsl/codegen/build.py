@@ -15,11 +15,11 @@ from mhdsl.analysis.tails.moments import missing_moments
 from mhdsl.codegen.compiled import CompiledModel, Module
 from mhdsl.codegen.spikes import find_spikes
 from mhdsl.codegen.starts import Starts
-from mhdsl.codegen.walls import has_walls
 from mhdsl.machine.kernels import compile_module
 from mhdsl.machine.loading import Code, host_stamp
 from mhdsl.machine.store import Entry, model_folder, sources_stamp
 from mhdsl.passes.joint import Joint, Recentred
+from mhdsl.sampling.explore.constraints import has_hard_constraints
 from mhdsl.sampling.target import Floats
 
 
@@ -48,11 +48,13 @@ def build(
 
     maker = Starts(coordinates, {prior.block.site for prior in recentred})
     starts = maker.dispersed(constrain)
-    walls = _has_bounds(joint) or has_walls(replace(target, starts=starts))
+    constrained = _has_bounds(joint) or has_hard_constraints(replace(target, starts=starts))
     suggested = maker.at_components(starts, constrain)
     from_printed = module.refit.bound_to(target).from_printed if module.refit else np.asarray
     spikes = find_spikes(maker, starts, constrain, from_printed)
-    return replace(compiled, starts=starts, mode_starts=suggested, spikes=spikes, has_walls=walls)
+    return replace(
+        compiled, starts=starts, mode_starts=suggested, spikes=spikes, has_hard_constraints=constrained
+    )
 
 
 def _has_bounds(joint: Joint) -> bool:

@@ -57,7 +57,7 @@ class CompiledModel:
     starts: Floats
     mode_starts: Floats | None = None
     spikes: Spikes | None = None
-    has_walls: bool = False
+    has_hard_constraints: bool = False
 
     @property
     def source(self) -> str:
@@ -84,7 +84,7 @@ class CompiledModel:
             self.starts,
             self.integers,
             cost=module.cost,
-            has_walls=self.has_walls,
+            has_hard_constraints=self.has_hard_constraints,
             log_concave=self.log_concave,
             mode_starts=self.mode_starts,
             spikes=self.spikes,

@@ -39,21 +39,21 @@ class Refit:
         moved[:, self.coordinates] = (x - location) / scale
         return moved
 
-    def refit(self, settings: Floats, positions: Floats, gradients: Floats) -> tuple[Floats, Floats]:
-        x, pull, location, scale = self._probe(settings, positions)
+    def refit(self, settings: Floats, positions: Floats, gradients: Floats) -> Floats:
+        x, pull, _, _ = self._probe(settings, positions)
         # A Normal likelihood pulls with -precision (x - centre). Regressing the pull on x would give the
         # marginal precision, and x on the pull nearly the conditional one; this is their geometric mean.
         centre, mean_pull = x.mean(0), pull.mean(0)
         precision = np.nan_to_num(pull.std(0) / x.std(0), posinf=0)
         centre = np.where(precision > 0, centre + mean_pull / precision, 0.0)
-
-        old_shift, old_spread = shift_and_spread(
-            location, scale, settings[self.precisions], settings[self.centres]
-        )
-        shift, spread = shift_and_spread(location, scale, precision, centre)
-        settings, moved = settings.copy(), positions.copy()
+        settings = settings.copy()
         settings[self.precisions], settings[self.centres] = precision, centre
-        moved[:, self.coordinates] = (
-            old_shift - shift + old_spread * positions[:, self.coordinates]
-        ) / spread
-        return settings, moved
+        return settings
+
+    def moved(self, old: Floats, new: Floats, positions: Floats) -> Floats:
+        _, _, location, scale = self._probe(old, positions)
+        old_shift, old_spread = shift_and_spread(location, scale, old[self.precisions], old[self.centres])
+        shift, spread = shift_and_spread(location, scale, new[self.precisions], new[self.centres])
+        moved = positions.copy()
+        moved[:, self.coordinates] = (old_shift - shift + old_spread * moved[:, self.coordinates]) / spread
+        return moved

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from mhdsl.errors import Error
-from mhdsl.sampling.ensemble import Draws, Ensemble
+from mhdsl.sampling.chains import Chains, Draws
 
-FORMAT = 1
+FORMAT = 2
 SHORTEST_INTERVAL = 2.0  # seconds between writes
 TIME_SHARE = 0.05  # the most that writing may take
 
@@ -28,7 +28,7 @@ class Checkpoint:
         self.path = Path(path)
         self.saved = self._read() if resume else {}
         self._header: dict[str, Any] = {}
-        self._latest: tuple[Draws, int, dict[str, Any]] | None = None
+        self._latest: tuple[Draws, int, Any] | None = None
         self._next_write = 0.0
 
     def _read(self) -> dict[str, Any]:
@@ -63,10 +63,9 @@ class Checkpoint:
         elif seed != self.seed:
             raise Error(f"the checkpoint {self.path} was made with the seed {self.seed}, not {seed}")
 
-    def take_up(self, ensemble: Ensemble, attempt: int, purpose: str) -> Draws | None:
+    def take_up(self, chains: Chains, attempt: int, thin: int, purpose: str) -> Draws | None:
         """After warm-up: the saved draws if there are any, with the chains put where those ended."""
-        state = b"".join(array.tobytes() for array in ensemble.snapshot().values())
-        fingerprint = hashlib.sha256(state + purpose.encode()).hexdigest()
+        fingerprint = hashlib.sha256(chains.snapshot().tobytes() + purpose.encode()).hexdigest()
         self._header |= {"attempt": attempt, "fingerprint": fingerprint}
         saved, self.saved, self._latest = self.saved, {}, None
         if "fingerprint" not in saved:
@@ -76,22 +75,22 @@ class Checkpoint:
                 f"the checkpoint {self.path} belongs to a different run",
                 hint="resume with the same model, data and options, on the same kind of machine",
             )
-        ensemble.restore(saved)
-        draws = Draws(saved["positions"], saved["statistics"], done=saved["positions"].shape[1])
-        return draws.resized(int(saved["planned"]))
+        chains.restore(saved["state"])
+        earlier = Draws(saved["positions"], saved["statistics"], {}, done=saved["positions"].shape[1])
+        return chains.room(int(saved["planned"]), thin).after(earlier)
 
-    def note(self, ensemble: Ensemble, draws: Draws) -> None:
-        """Called between blocks, when every chain has made the same number of draws."""
-        self._latest = draws, draws.done, ensemble.snapshot()
+    def note(self, chains: Chains, draws: Draws) -> None:
+        """Called between batches, when every chain has made the same number of draws."""
+        self._latest = draws, draws.done, chains.snapshot()
         if time.monotonic() >= self._next_write:
             self.flush()
 
     def flush(self) -> None:
         if self._latest is not None:
             draws, done, snapshot = self._latest
-            made = {"positions": draws.positions[:, :done], "statistics": draws.statistics[..., :done]}
+            made = {"positions": draws.positions[:, :done], "statistics": draws.stored[..., :done]}
             with suppress(OSError):  # a full disk must not end the run; the earlier checkpoint still holds
-                self._write(snapshot | made | {"planned": draws.planned})
+                self._write(made | {"state": snapshot, "planned": draws.planned})
             self._latest = None
 
     def _write(self, arrays: dict[str, Any]) -> None:

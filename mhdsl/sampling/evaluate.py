@@ -10,20 +10,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mhdsl.sampling.native.entries import evaluate_rows
+from mhdsl.sampling.native.entries import Entry
 from mhdsl.sampling.native.layout import pointer
 from mhdsl.sampling.native.state import Batch, Model
 from mhdsl.sampling.target import DENSITY, GRADIENT, VALUES, Floats, Target
 
 SPELL = 0.05  # seconds
 PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 5, ctypes.c_int64)
+evaluate_rows = Entry("native.driver", "evaluate_rows")
 _function = functools.lru_cache(maxsize=64)(PROTOTYPE)
 
 
-def describe(target: Target, settings: Floats, scratch: Any) -> Model:
-    """The target as compiled code sees it, given the address of a scratch array."""
-    pointers = pointer(target.data), pointer(settings), scratch
-    return Model(target.density.address, *pointers, target.size, target.dimension, target.has_walls)
+def describe(target: Target, settings: Any, scratch: Any) -> Model:
+    """The target as compiled code sees it, given the addresses of its settings and of a scratch array."""
+    pointers = pointer(target.data), settings, scratch, target.scratch_size
+    return Model(
+        target.density.address, *pointers, target.size, target.dimension, target.has_hard_constraints
+    )
 
 
 def _checked(target: Target, positions: ArrayLike, axes: int) -> Floats:
@@ -53,7 +56,7 @@ def at_rows(
     gradient = pointer(memory)
     scratch = gradient + memory.itemsize * target.size
     source = scratch if mode == VALUES else gradient
-    inputs = describe(target, settings, scratch), mode, 0, 0, pointer(positions)
+    inputs = describe(target, pointer(settings), scratch), mode, 0, 0, pointer(positions)
     batch = Batch(*inputs, pointer(returned), gradient, source, width, pointer(results))
     evaluate_rows.address  # noqa: B018  (compiling must not be timed)
     rows = 1
@@ -65,13 +68,15 @@ def at_rows(
     return returned, results
 
 
-def seconds_per_call(target: Target) -> float:
+def seconds_per_step(target: Target) -> float:
     """By the clock, so it may decide when to return to Python but nothing about the draws."""
     position = target.starts[0] if len(target.starts) else np.zeros(target.size)
     began = time.perf_counter()
     _at_one(target, target.settings, position, DENSITY)
     seconds = time.perf_counter() - began
-    return seconds if seconds > 1e-3 else 0.0  # a shorter time is mostly Python's
+    return max(
+        seconds if seconds > 1e-3 else 0.0, 1e-9 * target.step_cost
+    )  # a shorter time is mostly Python's
 
 
 def density(target: Target, settings: Floats, position: ArrayLike) -> float:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mhdsl.errors import Error, did_you_mean
+from mhdsl.sampling.metric import DenseMetric, Metric, ScaledMetric
 from mhdsl.sampling.morph import Morph
 from mhdsl.sampling.native.state import STATISTICS
 from mhdsl.sampling.registry import kernel_named
@@ -26,8 +28,8 @@ SHAPES = ("auto", "scalar", "diagonal", "full")
 ADAPTATIONS = ("two-stage", "diminishing")
 
 
-def step_budget(step_cost: float) -> float:
-    return min(max(MOST_NANOSECONDS / step_cost, FEWEST_EVALUATIONS), MOST_EVALUATIONS)
+def step_budget(target: Target) -> float:
+    return min(max(MOST_NANOSECONDS / target.step_cost, FEWEST_EVALUATIONS), MOST_EVALUATIONS)
 
 
 def draws_that_fit(target: Target, chains: int) -> int:
@@ -60,8 +62,6 @@ def validate(target: Target, options: Options) -> None:
 
 
 def _validate_kernel(target: Target, options: Options) -> None:
-    if options.kernel == "auto":
-        return
     kernel = kernel_named(options.kernel)
     if kernel.needs_gradient and target.dimension and not target.has_gradient:
         raise Error(
@@ -103,3 +103,13 @@ def finite_array(name: str, value: ArrayLike, shapes: list[tuple[int, ...]]) -> 
     if not np.isfinite(array).all():
         raise Error(f"`{name}` must be finite")
     return array
+
+
+def fixed_metric(scale: Any, count: int) -> Metric:
+    """What the option `scale` asks for."""
+    given = finite_array("scale", scale, [(), (count,), (count, count)])
+    if given.ndim < 2 and (given > 0).all():
+        return ScaledMetric(np.zeros(count), given * np.ones(count))
+    if given.ndim == 2 and np.linalg.matrix_rank(given) == count:
+        return DenseMetric(np.zeros(count), given, np.asarray(np.linalg.inv(given), float))
+    raise Error("`scale` must be positive, or an invertible matrix")

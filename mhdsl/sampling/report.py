@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mhdsl.sampling.ensemble import Draws
+from mhdsl.sampling import tuning
+from mhdsl.sampling.chains import Draws
 from mhdsl.sampling.morph import MorphedTarget
+from mhdsl.sampling.plan import Plan
 from mhdsl.sampling.run import Run
-from mhdsl.sampling.tails import IMPROPER
 from mhdsl.sampling.target import Floats
-from mhdsl.sampling.warmup import WarmUp
 
 RUNAWAY = 1e100
 MOST_SHOWN = 4  # coordinates of a morph's centre
@@ -21,55 +21,59 @@ COMMON_STATISTICS = ("lp", "acceptance_rate", "diverging", "n_steps", "n_invalid
 TYPES = {"diverging": np.bool_, "n_steps": np.int64, "n_invalid": np.int64, "tree_depth": np.int64}
 
 
-def describe_run(warm: WarmUp, draws: Draws, thin: int, seed: int, seconds: dict[str, float]) -> Run:
-    ensemble, target = warm.ensemble, warm.ensemble.target
-    positions = np.ascontiguousarray(draws.positions[:, : draws.done])
-    names = COMMON_STATISTICS + (warm.tuning.kernel.statistics if ensemble.free_count else ())
-    statistics: dict[str, NDArray[Any]] = {
-        name: draws.statistic(name).astype(TYPES.get(name, np.float64), copy=False) for name in names
+def describe_run(plan: Plan, draws: Draws, thin: int, seed: int, seconds: dict[str, float]) -> Run:
+    target, positions = plan.target, np.ascontiguousarray(draws.positions[:, : draws.done])
+    statistics = {
+        name: _statistic(draws, name) for name in COMMON_STATISTICS + plan.blocks[-1].kernel.statistics
     }
-    modes = warm.scattered if warm.atlas is None else warm.atlas.real_peaks
-    morph = None
+    mixtures = [block.mixture for block in plan.blocks if block.mixture is not None]
+    real = [mixture.modes[mixture.shares > tuning.REAL_SHARE] for mixture in mixtures]
+    real = [modes for modes in real if len(modes) > 1]
+    modes, morph = np.concatenate(real) if real else plan.apart, None
     if isinstance(target, MorphedTarget):
-        morph = target.morph
         rows, log_jacobians = target.maps.to_original(positions.reshape(-1, target.size))
-        positions = rows.reshape(positions.shape)
+        positions, morph = rows.reshape(positions.shape), target.morph
         statistics["lp"] = statistics["lp"] - log_jacobians.reshape(positions.shape[:2])
         modes = None if modes is None else target.maps.to_original(modes)[0]
+    notes = tuple(_notes(plan, sum(map(len, real)), thin, statistics["n_invalid"]))
+    problems = (*plan.problems, *_runaway(plan, positions))
     return Run(
         positions,
-        ensemble.settings,
+        target.settings,
         statistics,
-        warm.tuning.name(ensemble),
+        plan.name,
         seed,
-        warm.steps,
-        notes=tuple(_notes(warm, thin, statistics)),
-        problems=tuple(_problems(warm, draws, positions)),
-        modes=modes,
-        seconds=seconds,
-        morph=morph,
+        plan.warmup,
+        notes,
+        problems,
+        modes,
+        False,
+        seconds,
+        morph,
     )
 
 
-def _notes(warm: WarmUp, thin: int, statistics: dict[str, NDArray[Any]]) -> Iterator[str]:
-    target, tuning = warm.ensemble.target, warm.tuning
+def _statistic(draws: Draws, name: str) -> NDArray[Any]:
+    """One that is the same for every draw takes no memory."""
+    values, kind = draws.statistic(name), TYPES.get(name, np.float64)
+    if name in draws.constants or (name == "n_invalid" and not values.max(initial=0)):
+        return np.broadcast_to(kind(draws.constants.get(name, 0)), values.shape)
+    return values.astype(kind, copy=False)
+
+
+def _notes(plan: Plan, modes: int, thin: int, invalid: NDArray[Any]) -> Iterator[str]:
+    target, options = plan.target, plan.context.options
     if isinstance(target, MorphedTarget):
-        reason = f" to lighten its tails, {_placing(target)}" if warm.options.morph == "auto" else ""
+        reason = f" to lighten its tails, {_placing(target)}" if options.morph == "auto" else ""
         yield f"The target was morphed ({target.morph or 'shifted'}){reason}."
-    if warm.atlas is not None and warm.atlas.real_peaks is not None:
-        modes = "modes of the morphed density" if isinstance(target, MorphedTarget) else "modes"
-        yield f"{len(warm.atlas.real_peaks)} separate {modes} were found, and the chains jump between them."
-    if tuning.rungs:
-        reason = "" if warm.options.kernel == "tempering" else "The chains stayed apart in warm-up. "
-        yield f"{reason}Each chain was tempered over {tuning.rungs} rungs."
-    if rough := len(warm.ensemble.rough):
-        yield f"The density has walls, jumps or spikes along {rough:,} of the coordinates, each moved singly."
-    if tuning.caution:
-        yield "Divergences led to a smaller step and another warm-up."
-    if thin != warm.options.thin:
+    if modes:
+        what = "modes of the morphed density" if isinstance(target, MorphedTarget) else "modes"
+        yield f"{modes} separate {what} were found, and the chains jump between them."
+    yield from plan.notes
+    if thin != options.thin:
         yield f"One step in {thin} was kept, as successive steps are much alike."
-    if invalid := np.sum(statistics["n_invalid"]):
-        yield f"Proposals rejected because the density there was NaN or infinite: {invalid:,}."
+    if any(invalid.strides) and invalid.any():
+        yield f"Proposals rejected because the density there was NaN or infinite: {invalid.sum():,}."
 
 
 def _placing(target: MorphedTarget) -> str:
@@ -81,17 +85,10 @@ def _placing(target: MorphedTarget) -> str:
     return f"with centre ({center}) and scale ({width}) from warm-up"
 
 
-def _problems(warm: WarmUp, draws: Draws, positions: Floats) -> Iterator[tuple[int | None, str]]:
-    if warm.outset.has_more_modes and warm.atlas is not None:
+def _runaway(plan: Plan, positions: Floats) -> Iterator[tuple[int, str]]:
+    reach = np.abs(positions[:, :: -1 - positions.shape[1] // 100]).max((0, 1), initial=0.0)
+    if not plan.is_improper and not reach.max() < RUNAWAY:
         yield (
-            None,
-            (
-                "A symmetry of the model gives more equal modes than could be found, so the draws cover only "
-                "some. Break it with `ordered` or `positive`."
-            ),
+            int(reach.argmax()),
+            "The chains ran off, so the posterior is probably improper. Give it a proper prior.",
         )
-    if warm.tails.improper is not None:
-        yield warm.tails.improper, IMPROPER
-    elif positions.size and not max(positions.max(), -positions.min()) < RUNAWAY:
-        coordinate = int(np.abs(positions).max((0, 1)).argmax())
-        yield coordinate, "The chains ran off, so the posterior is probably improper. Give it a proper prior."

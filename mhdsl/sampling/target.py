@@ -9,7 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from mhdsl.sampling.tuning import STEP_OVERHEAD
+
 Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
 
 # Compiled functions are C functions of five pointers to doubles and one 64-bit integer:
 #     double density(position, gradient, data, settings, scratch, mode)
@@ -46,7 +49,7 @@ class Proposal:
 class Spikes:
     """Narrow parts of a prior, as in a spike and slab. Each array has an entry for each spike."""
 
-    coordinates: NDArray[np.intp]
+    coordinates: Indices
     centers: Floats
     widths: Floats
     reaches: Floats  # how far from the centre the rest of that prior lies
@@ -63,8 +66,11 @@ def shift_and_spread(
 class Recentring(Protocol):
     """Coordinates of group effects that warm-up may improve, by changing the target's settings."""
 
-    def refit(self, settings: Floats, positions: Floats, gradients: Floats) -> tuple[Floats, Floats]:
-        """Better settings for these warm-up draws (one a row), and the same draws in the new coordinates."""
+    def refit(self, settings: Floats, positions: Floats, gradients: Floats) -> Floats:
+        """Better settings for these warm-up draws, one a row."""
+
+    def moved(self, old: Floats, new: Floats, positions: Floats) -> Floats:
+        """Positions under the old settings, in the coordinates of the new."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,7 @@ class Target:
     integers: int = 0  # whole-number coordinates after the continuous ones; their gradient is 0
     cost: float = 100.0  # of one gradient, very roughly in nanoseconds, counted from the code
     has_gradient: bool = True
-    has_walls: bool = False  # the density is -inf on part of the space, by design
+    has_hard_constraints: bool = False  # the density is -inf on part of the space, by design
     log_concave: bool = False  # proved, so there is one mode
     mode_starts: Floats | None = None  # positions that the model's structure suggests for separate modes
     spikes: Spikes | None = None
@@ -93,3 +99,8 @@ class Target:
     def size(self) -> int:
         """The length of a position, and of a gradient."""
         return self.dimension + self.integers
+
+    @property
+    def step_cost(self) -> float:
+        """Of a gradient, with what a kernel does around it."""
+        return self.cost + STEP_OVERHEAD + 2 * self.size

@@ -1,81 +1,103 @@
-"""A kernel with its constants, and how they are handed to the chains."""
+"""The sampler's tuning constants, each with its reason. They change how fast a run is, never what it samples.
 
-from __future__ import annotations
+Costs are in nanoseconds as counted from a model's code. No clock steers a run, so a seed fixes its result.
+"""
 
-from dataclasses import dataclass, replace
+# Shared
+STEP_OVERHEAD = 60  # what a step costs besides the density
+MOST_NUMBERS = 1 << 20  # in an array of warm-up draws or of probes, so that memory stays small
+REAL_SHARE = 0.01  # of the mass: less would hardly move an estimate
+NEGLIGIBLE_DROP = 15.0  # in log density, plus 2 for each coordinate: typical draws differ by far less
+RIVAL_DROP = 5.0  # in log density: a place that is no further below the best may hold real mass
+EVEN_SHARE = 0.15  # of proposals ignore what warm-up has learnt, in case that is wrong
+T_DEGREES = 6  # a t with fewer has heavy tails; one with these is a safe stand-in for a normal. Even
 
-import numpy as np
+# Step sizes
+FIRST_GAIN = 1.5  # crosses an order of magnitude in a few steps
+REVERSALS_TO_HALVE = 4  # the gain, which falls only once the step hovers around the right size
+DRIFT = 10.0  # the factor by which diminishing adaptation may change a step: its proof needs a bound
+CAUTION = 4  # divergences divide the rejection rate by this, which about halves the step
 
-from mhdsl.sampling.crossing import Atlas
-from mhdsl.sampling.ensemble import Ensemble
-from mhdsl.sampling.native.entries import among_modes, temper
-from mhdsl.sampling.native.state import MAX_DEPTH
-from mhdsl.sampling.registry import HMC, TEMPERING, Kernel
+# Gradient kernels
+HMC_ACCEPTANCE = (
+    0.88  # above the optimum of 0.65, since a rejection repeats a draw that was nearly independent
+)
+NUTS_ACCEPTANCE = 0.8  # Stan's
+FIRST_ANGLE = 0.6  # of a step: stable in a metric that is somewhat off
+TURN = 2.0  # a little over a quarter: draws are slightly antithetic, and their squares still mix well
+JITTER = 0.3  # keeps a trajectory's length from resonating with the target
+ENERGY_RANGE = 4.0  # a trajectory whose energy varies by more would almost surely be rejected
+REFINEMENT, MOST_REFINEMENTS = 3, 4  # it is tried again with shorter steps, down to 1/81 for a funnel's neck
+MOST_LEAPFROGS = 256  # bounds the cost of a transition whose step has collapsed
+MAX_DEPTH, DIVERGENCE = 10, 1000.0  # of a NUTS tree, and the energy error that ends one: Stan's
+EARLY_DEPTH = 6  # until the metric fits, deep trees would be wasted
+WELL_FITTED = 2.0  # the slowest coordinate's sd in the metric: below it, HMC does the rest of warm-up
+LONGEST_FOR_HMC = 8.0  # the same: beyond it, NUTS copes better
 
-# A little over a quarter turn: draws are slightly antithetic, and their squares still mix well.
-TURN = 2.0
-MOST_TURNS = 20  # that a held coordinate's dial remembers, since its best step changes with the frame
-SMALLEST_STEP = 1e-12
-DRIFT = 10.0  # the factor by which diminishing adaptation may change the step
+# Kernels with no gradient
+MOST_FOR_WALKS = 16  # coordinates; beyond them a gradient helps even with hard constraints
+CHEAP_DENSITY = 200  # chains that take turns at a costlier one would only share the cache
+SLOWEST_PACE = 200  # steps of a walk that count as one draw, so that warm-up stays short in many dimensions
+GIBBS_PACE = 4  # single steps that make a fairly new draw
+GIBBS_ACCEPTANCE = 0.4  # near the optimum in one dimension
+LONG_STEP_RATE = 0.35  # untuned steps cross gaps in a support, and most steps should still be tuned ones
+FEW_VALUES = 6  # an integer with no more is probably a category
+MOST_FOLLOWED = 16  # Gibbs coordinates: warm-up has too few draws to regress on more
+SMALLEST_COUPLING = 0.3  # of a coordinate's variance: following a weaker tie only adds noise
+SPIKE_JUMP_RATE = 0.6  # entering and leaving a spike is what limits mixing
+SPIKE_EDGE = 3.0  # widths, beyond which a point belongs to the slab
+SPIKE_SPREAD = 0.7  # of the log distance to the rest of the prior, so that jumps reach all of it
 
+# The metric
+FEWEST_TO_FIT = 12  # draws; fewer tell nothing of a scale
+LARGEST_CHANGE = 1e4  # of a scale in one fit, since early draws can be wild
+ALWAYS_DENSE = 32  # coordinates; up to here a matrix costs about as little as the rest of a step
+EVER_DENSE = 256  # beyond these it costs more than most gradients
+LARGEST_RANK = 12  # directions that a few hundred draws can find beyond a diagonal
+NOTABLE_STRETCH = 1.5  # a direction that is less out of scale is not worth its cost
+FAR_OFF = 3.0  # a scale that is wrong by this factor spoils whatever was measured in it
 
-@dataclass(frozen=True)
-class Tuning:
-    kernel: Kernel
-    step: float | None = None  # None: the kernel's first guess
-    is_fixed: bool = False  # the step is 1, in a frame that the user gave
-    length: float = 0.0
-    jitter: float = 0.3
-    max_depth: int = MAX_DEPTH
-    rungs: int = 0
-    caution: int = 0  # how many times divergences have called for a smaller step
+# Warm-up
+MOST_REPEATS = 20  # of a window while scales still change: enough to cross any range of doubles
+MOST_DOUBLINGS = 3  # of a window while chains have not mixed; after that, they are taken to be apart
+LONGEST_STRETCH = 4.0  # of all windows, for a long run: more draws would not improve the metric
+EXACT_MISFIT = 0.15  # the sd of a normal approximation's log weights: a few draws cannot improve on it
+SOUND_MISFIT = 1.5  # the same: it is a good enough metric
+USELESS_MISFIT = 4.0  # their median: jumps between approximations this poor would fail
 
-    @staticmethod
-    def for_trajectories(spread: float) -> Tuning:
-        """HMC long enough for a coordinate of this sd, and jittered enough that no faster one resonates."""
-        return Tuning(HMC, length=TURN * spread, jitter=min(0.3 * spread**2, 0.7))
+# Starts and modes
+SEARCH_COST = 25_000  # of a step from each start, for each 1,000 draws: a small part of a small model's run
+FEWEST_STARTS, MOST_STARTS = 6, 64  # more than the chains, and no more than a model supplies
+LONG_SEARCH_COST = 4e7  # while new modes keep appearing, a wait of this long is still unnoticed
+FEWEST_SEARCHED, MOST_SEARCHED = 40, 1000  # starts of that search, whatever they cost
+MOST_FOR_SEARCH = 100  # coordinates; each mode costs a Hessian
+MOST_MODES = 48  # in a mixture, since every transition weighs them all
+MOST_WASTED = 24  # Hessians that show no regular mode, as at a kink, before a search gives up
+ENOUGH_VISITS = 5  # a mode as easy to reach would then be missed once in 150 searches
+TRIAL_DRAWS = 24  # measure a misfit to within about 15%
+TOLERANCE = 1e-4  # of an optimum's log density: a mode is wanted only to a fraction of its width
+ITERATIONS = 500  # of the optimiser, before it is started again in a better metric
+FEW_ITERATIONS = 30  # for a start: going to the top would lead into the neck of any funnel
+SCOUTING_SWEEPS = 100  # with no gradient, these find scales that are off by many orders of magnitude
+SCOUTING_ACCEPTANCE = 0.25  # well under the 1/2 of a slope, so that steps grow there
 
-    def at_full_depth(self) -> Tuning:
-        return replace(self, max_depth=MAX_DEPTH)
+# Hard constraints and tails
+SEGMENTS = 32  # a constraint that none of them meets is too far from the mass to matter
+SMALLEST_JUMP = 0.5  # in the log density; HMC takes a smaller one in its stride
+FADED = 1e4  # in the log density, over the last thousandth of the way to an edge: that is only overflow
+NEAR, FAR = 1e4, 1e8  # sds: out of the bulk, and short of overflow for a polynomial tail
+MOST_AXES = 16  # that are probed, the widest first
 
-    def more_careful(self) -> Tuning:
-        return replace(self, caution=self.caution + 1, step=self.step and self.step / 2)
+# Tempering
+MOST_FOR_TEMPERING = 32  # coordinates; with more, a ladder is too long for a position to cross
+FEWEST_REPLICAS, MOST_REPLICAS = 3, 31  # fewer would hardly flatten anything, and more cost too much
+LADDER_SPACING = 1.5  # over √size, in log inverse temperature: a normal's replicas then swap well
+SWAP_ROUNDS = 4  # for each transition, since a position needs many to cross the ladder
+LADDER_STEPS = 30  # of warm-up for each replica, since they all begin in one place
 
-    def pace(self, ensemble: Ensemble) -> int:
-        held_pace = 4 if ensemble.held_moves else 1
-        return max(self.kernel.pace(ensemble.free_count), held_pace) if ensemble.free_count else held_pace
-
-    def name(self, ensemble: Ensemble) -> str:
-        if self.rungs:
-            return TEMPERING.name
-        return self.kernel.name if ensemble.free_count else "metropolis"
-
-    def apply(self, ensemble: Ensemble, atlas: Atlas | None) -> None:
-        """Set the chains up to adapt the step afresh."""
-        kernel, free = self.kernel, ensemble.free_count
-        moves = [temper] if self.rungs else []
-        if free and kernel.companion is not None:
-            moves.append(kernel.companion)
-        if atlas is not None:
-            atlas.install(ensemble, kernel.move)
-            moves.append(among_modes)
-        elif free:
-            moves.append(kernel.move)
-        ensemble.use_moves(moves)
-        if kernel.aim is None or self.is_fixed:
-            step = smallest = largest = aim = 1.0
-        else:
-            step, aim = self.step or kernel.first_step(free), 1 - (1 - kernel.aim(free)) / 4**self.caution
-            smallest, largest = SMALLEST_STEP, step if self.caution else kernel.largest_step
-        ensemble.dials[:] = step, 0.0, 0.0
-        if ensemble.held_moves:
-            np.minimum(ensemble.coordinate_turns, MOST_TURNS, out=ensemble.coordinate_turns)
-        ensemble.set(aim=aim, smallest_step=smallest, largest_step=largest)
-        ensemble.set(length=self.length, jitter=self.jitter, max_depth=self.max_depth)
-
-    def freeze(self, ensemble: Ensemble) -> None:
-        """All chains take the same step from here on, or under diminishing adaptation one near it."""
-        chain = ensemble.chains[0]
-        step = ensemble.dials[:, 0] = self.step or float(ensemble.dials[0, 0])
-        smallest, largest = max(step / DRIFT, chain.smallest_step), min(step * DRIFT, chain.largest_step)
-        ensemble.set(smallest_step=smallest, largest_step=largest)
+# The length of a run
+FIRST_BATCH = 2000  # draws in each chain; R-hat and ESS are then too precise to pass by luck
+COSTLY_STEP = 20_000  # beyond it the wait is felt, and the first batch is half as long
+DRAWS_IF_IMPROPER = 200  # enough to see where they go
+MOST_RETRIES = 2  # after divergences; a smaller step rarely cures what two have not
+HOPELESS = 2.5  # times the budget: an estimate of the draws needed is seldom off by more

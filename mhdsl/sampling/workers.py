@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 import numpy as np
 
 from mhdsl.sampling.native.entries import Entry
-from mhdsl.sampling.native.state import Chain
+from mhdsl.sampling.native.layout import Struct
 
 WORTH_A_THREAD = 6e-4  # seconds
 # Python sees Ctrl-C only between compiled calls, so for longer work the main thread only waits.
@@ -24,17 +24,20 @@ def available_threads() -> int:
 class Workers:
     """Chains share nothing, so no result depends on the threads or on the clock."""
 
-    def __init__(self, threads: int | None) -> None:
+    def __init__(self, threads: int | None, seconds_per_step: float = 1e-6) -> None:
+        # Guesses at times, which decide only how the work is divided.
+        self.seconds_per_step, self.seconds_per_transition = seconds_per_step, 10 * seconds_per_step
         self.threads = threads or available_threads()
         self.stop = np.zeros(1, np.int64)  # compiled code gives up when this is set
+        self.stop_address = self.stop.ctypes.data
         self._pool: ThreadPoolExecutor | None = None
 
-    def each(self, function: Entry, chains: Sequence[Chain], seconds: float) -> None:
-        """Call the function on every chain, which is expected to take this long in all."""
+    def each(self, function: Entry, tasks: Sequence[Struct], seconds: float) -> None:
+        """Call the function on every task, which is expected to take this long in all."""
         function.address  # noqa: B018  (compiled on this thread, which hears Ctrl-C)
-        waiting = iter(chains)
+        waiting = iter(tasks)
         takes_part = seconds < LONGEST_BLIND_SPELL
-        helpers = min(self.threads, len(chains)) - takes_part if seconds > WORTH_A_THREAD else 0
+        helpers = min(self.threads, len(tasks)) - takes_part if seconds > WORTH_A_THREAD else 0
         futures: list[Future[None]] = []
         try:
             for _ in range(helpers):
@@ -56,6 +59,6 @@ class Workers:
             self._pool = None
 
 
-def _drain(function: Entry, waiting: Iterator[Chain]) -> None:
-    for chain in waiting:
-        function(chain)
+def _drain(function: Entry, waiting: Iterator[Struct]) -> None:
+    for task in waiting:
+        function(task)

@@ -140,7 +140,7 @@ class BoundModel(Density):
         """How light the tails are, and the morph that they call for."""
         from mhdsl.analysis.tails.analysis import tails
 
-        return tails(self.pipeline.textbook, self.log_density_and_gradient, lambda: self.dimension)
+        return tails(self.pipeline.textbook, lambda: self.target)
 
     def morph_advice(self) -> Morph | None:
         """Cached, since the analysis needs SymPy."""

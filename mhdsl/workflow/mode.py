@@ -63,7 +63,7 @@ class Mode(Tabular, Mapping[str, Any]):
 
 
 def mode(model: BoundModel, scale: str = "original", seed: int | None = None) -> Mode:
-    """The best of several climbs, which raises `ModelError` unless it ends at a single highest point."""
+    """The best of several optima, which raises `ModelError` unless it ends at a single highest point."""
     if not isinstance(scale, str) or scale not in SCALES:
         raise Error(
             f'`scale` is "original" or "coordinates", not {scale!r}', hint=did_you_mean(str(scale), SCALES)
@@ -75,11 +75,13 @@ def mode(model: BoundModel, scale: str = "original", seed: int | None = None) ->
         message = (
             f"`{block.site.variable.name}` is a whole number that cannot be summed out, so it has no slope"
         )
-        raise ModelError(f"{message} to climb to a mode", block.site.span, "sample the model instead")
+        raise ModelError(f"{message} to follow to a mode", block.site.span, "sample the model instead")
     target = _target(model, scale)
     ascent = Ascent(target)
     suggested = () if target.mode_starts is None else target.mode_starts
-    starts = [start for start in generator.permutation(target.starts) if np.isfinite(ascent.height(start))]
+    starts = [
+        start for start in generator.permutation(target.starts) if np.isfinite(ascent.log_density(start))
+    ]
     if not starts:
         raise model.explain(target.starts[0])
     position, settled = ascent.highest([*starts[:STARTS], *_from_priors(model, generator), *suggested])
@@ -91,7 +93,7 @@ def mode(model: BoundModel, scale: str = "original", seed: int | None = None) ->
     values = {
         q: shown[n].reshape(q.shape)[()] for n, q in outline.quantities.items() if q.role == "parameter"
     }
-    return Mode(values, scale, position, ascent.height(position), (*notes * bool(edges), *summed))
+    return Mode(values, scale, position, ascent.log_density(position), (*notes * bool(edges), *summed))
 
 
 @np.errstate(all="ignore")
@@ -130,7 +132,7 @@ def _edges(model: BoundModel, ascent: Ascent, position: Floats, settled: bool, s
     edges, improper = [], "the data do not determine it: give it a proper prior"
     for j, direction in ascent.open_axes(position):
         beyond = position + 30 * direction
-        if ascent.height(beyond) > ascent.height(position) + 1e-3:
+        if ascent.log_density(beyond) > ascent.log_density(position) + 1e-3:
             raise refusal("the density rises without limit along {}", [j], 'try `scale="coordinates"`')
         if not np.allclose(variables(beyond), variables(position), 1e-4, 1e-4):
             raise refusal("the density never falls along {}", [j], improper)

@@ -146,7 +146,9 @@ class Targets:
         return self._target(SEPARABLE, [], self.random.normal(size=(32, 1)))
 
     def exponential(self, outside=-math.inf):
-        return replace(self._target(BOXED, [outside], self.random.exponential(size=(32, 1))), has_walls=True)
+        return replace(
+            self._target(BOXED, [outside], self.random.exponential(size=(32, 1))), has_hard_constraints=True
+        )
 
     def counts(self, rate, indicators, count=32):
         random = self.random

@@ -82,7 +82,7 @@ def test_a_mode_that_only_the_structure_suggests_is_found(targets, assert_mean):
 
 
 def test_no_chain_is_stranded_in_a_negligible_mode(targets):
-    starts = np.r_[np.zeros((7, 2)), [[35.0, 35.0]]]
+    starts = np.repeat([[0.0, 0.0], [35.0, 35.0]], 4, axis=0)
     for has_gradient in (True, False):
         target = replace(targets.mixture(1e-12, 30, 1, 2), starts=starts, has_gradient=has_gradient)
         result = run(target, draws=200)
@@ -96,9 +96,9 @@ def test_tempering_and_jumps_together_keep_the_shape_of_each_mode(targets, asser
 
 
 def test_modes_with_no_gradient_are_tempered(targets, assert_mean):
-    result = run(replace(targets.mixture(0.3, 20, 1, 1), has_gradient=False))
+    result = run(replace(targets.mixture(0.3, 200, 1, 1), has_gradient=False))
     assert result.kernel == "tempering"
-    assert_mean(result.positions < 10, 0.3)
+    assert_mean(result.positions < 100, 0.3)
 
 
 @pytest.mark.parametrize("gap", [1.0, 20.0])
@@ -117,7 +117,7 @@ def test_a_users_proposal_beside_the_kernel(kernel, targets, assert_mean):
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_a_wall_is_not_a_divergence(kernel, targets, assert_mean):
+def test_a_hard_constraint_is_not_a_divergence(kernel, targets, assert_mean):
     result = run(targets.exponential(), kernel=kernel, draws=20_000)
     assert_mean(result.positions, 1)
     assert not result.statistics["diverging"].any()
@@ -151,7 +151,10 @@ def test_recentring_changes_the_settings_and_moves_the_chains_with_them(targets,
         def refit(self, settings, positions, gradients):
             np.testing.assert_allclose(gradients, -(positions + settings))
             calls.append(len(positions))
-            return settings + 100, positions - 100
+            return settings + 100
+
+        def moved(self, old, new, positions):
+            return positions + old - new
 
     target = replace(targets.shifted(3), recentring=Shift())
     result = run(target, draws=1000)

@@ -1,57 +1,66 @@
 """Exact draws in, the same distribution out; and not so once a line of the kernel's source is broken."""
 
+import ctypes
 import importlib
 import inspect
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from mhdsl.machine.loading import Library
-from mhdsl.sampling import evaluate, registry
-from mhdsl.sampling.crossing import Atlas, install_ladder
-from mhdsl.sampling.ensemble import Draws, Ensemble
-from mhdsl.sampling.frames import DenseFrame, ScaledFrame
-from mhdsl.sampling.modes import Mode
-from mhdsl.sampling.native import entries
+from mhdsl.sampling import chains, evaluate, registry
+from mhdsl.sampling.kernels.gibbs import Gibbs, SpikeGibbs
+from mhdsl.sampling.kernels.hamiltonian import HMC, MALA, NUTS
+from mhdsl.sampling.kernels.jumps import ModeMixture
+from mhdsl.sampling.kernels.tempering import tempered
+from mhdsl.sampling.kernels.walks import RANDOM_WALK, WALK_AND_LEAP, UserProposal
+from mhdsl.sampling.metric import DenseMetric, ScaledMetric, unit_metric
 from mhdsl.sampling.native.lowering import object_code
 from mhdsl.sampling.native.state import FROZEN
-from mhdsl.sampling.spikes import Couplings
+from mhdsl.sampling.plan import Block, Context, Plan
+from mhdsl.sampling.run import Options
 from mhdsl.sampling.target import Spikes
 from mhdsl.sampling.workers import Workers
 
 CHAINS, COUNT, TRANSITIONS = 500, 40_000, 4
 SIGNIFICANT = 1e-5
+BOTH = np.arange(2)
 MATRIX = np.array([[0.9, 0.2], [0.6, 0.7]])
-DENSE = DenseFrame(np.array([0.3, -0.2]), MATRIX, np.linalg.inv(MATRIX))
-LOW_RANK = ScaledFrame(np.zeros(2), np.array([0.5, 0.7]), np.array([[0.6, 0.8]]), np.array([1.0]))
+DENSE = DenseMetric(np.array([0.3, -0.2]), MATRIX, np.linalg.inv(MATRIX))
+LOW_RANK = ScaledMetric(np.zeros(2), np.array([0.5, 0.7]), np.array([[0.6, 0.8]]), np.array([1.0]))
 
 
-def broken(move, right, wrong):
-    source = inspect.getsource(importlib.import_module(move.module))
+def plan_of(target, *blocks):
+    context = Context(Options(), np.random.default_rng(1), Workers(1))
+    return Plan(context, target, blocks, target.starts[:CHAINS])
+
+
+def draws_of(plan, count, thin=1):
+    bound = chains.Chains(plan, FROZEN)
+    return bound.fill(bound.room(count, thin), thin)
+
+
+def break_entry(monkeypatch, entry, right, wrong):
+    source = inspect.getsource(importlib.import_module(entry.module))
     assert source.count(right) == 1
     namespace = {"__name__": __name__}
     exec(source.replace(right, wrong), namespace)
-    return Library(object_code("broken", namespace[move.name])).function("broken")
+    function = Library(object_code("broken", namespace[entry.name])).function("broken")
+    monkeypatch.setitem(vars(entry), "address", function.address)
+    monkeypatch.setitem(vars(entry), "function", ctypes.CFUNCTYPE(None, ctypes.c_void_p)(function.address))
+    monkeypatch.setitem(vars(entry), "broken", function)  # keeps the code alive
 
 
-def p_value(target, move, frame=DENSE, step=0.8, prepare=lambda ensemble: None, rough=(), **fields):
-    """Half of the target's exact draws go through the move, and are compared with the other half."""
-    ensemble = Ensemble(target, CHAINS, np.random.default_rng(1), Workers(1), rough)
-    ensemble.use_frame(frame)
-    ensemble.held_moves = []
-    ensemble.use_moves([move])
-    ensemble.set(**{"jitter": 0.3, "max_depth": 6} | fields)
-    ensemble.dials[:, 0] = step
-    starts, others = np.split(target.starts, 2)
-    ends = []
-    for block in np.split(starts, len(starts) // CHAINS):
-        ensemble.move_to(block)
-        prepare(ensemble)
-        draws = Draws.empty(CHAINS, 1, target.size)
-        ensemble.fill(draws, TRANSITIONS, FROZEN, lambda _: None)
-        ends.append(draws.positions[:, 0])
-    ends = np.concatenate(ends)
+def p_value(plan):
+    """Half of the target's exact draws go through the plan, and are compared with the other half."""
+    target, bound, ends = plan.target, chains.Chains(plan, FROZEN), []
+    for first in range(0, COUNT, CHAINS):
+        for each in (bound, *bound.replicas):
+            each.move_to(each.plan.target.starts[first : first + CHAINS])
+        ends.append(bound.fill(bound.room(1, TRANSITIONS), TRANSITIONS).positions[:, 0])
+    starts, others, ends = *np.split(target.starts, 2), np.concatenate(ends)
     assert (np.abs(ends - starts) > 1e-6).any(1).mean() > 0.3, "a move that stays put proves nothing"
     before, after = (
         np.c_[rows, evaluate.densities(target, target.settings, rows)] for rows in (others, ends)
@@ -59,130 +68,128 @@ def p_value(target, move, frame=DENSE, step=0.8, prepare=lambda ensemble: None, 
     return stats.ks_2samp(before.round(9), after.round(9), method="asymp").pvalue.min()
 
 
-def on_skewed(**settings):
-    return lambda targets, move: p_value(targets.skewed(2 * COUNT), move, **settings)
+def on_skewed(kernel, metric=DENSE, step=0.8, **changes):
+    block = Block(BOTH, replace(kernel, step=step), metric)
+    return lambda targets: plan_of(replace(targets.skewed(2 * COUNT), **changes), block)
 
 
-def on_funnel(targets, move):
+def on_funnel(targets):
     """The step is far too long for the neck, so that trajectories are refined."""
-    return p_value(targets.funnel(3, 2, 2 * COUNT), move, step=1.5, length=2.0)
+    return plan_of(targets.funnel(3, 2, 2 * COUNT), Block(BOTH, replace(HMC, step=1.5), DENSE))
 
 
-def on_counts(targets, move):
-    return p_value(targets.counts(3, 2, 2 * COUNT), move, ScaledFrame(np.empty(0), np.empty(0)))
+def singly(target, *coordinates, **changes):
+    coordinates = np.array(coordinates)
+    kernel = Gibbs.over(target, coordinates, np.ones(len(coordinates)))
+    return Block(coordinates, replace(kernel, **changes), unit_metric(len(coordinates)))
 
 
-def with_followers(targets, move):
-    def follow(ensemble):
-        ensemble.follow(np.array([[2.0]]))
-
-    return p_value(targets.switch(1.5, 2 * COUNT), move, ScaledFrame(np.zeros(1), np.ones(1)), prepare=follow)
+def on_counts(targets):
+    return plan_of(target := targets.counts(3, 2, 2 * COUNT), singly(target, 0, 1, 2, 3))
 
 
-def on_rough(targets, move):
-    return p_value(targets.skewed(2 * COUNT), move, ScaledFrame(np.zeros(1), np.ones(1)), rough=[0])
+def with_followers(targets):
+    target = targets.switch(1.5, 2 * COUNT)
+    return plan_of(target, singly(target, 1, followers=np.array([[2.0, 0.0]])))
 
 
-def on_spikes(targets, move):
+def on_rough(targets):
+    return plan_of(target := targets.skewed(2 * COUNT), singly(target, 0))
+
+
+def on_spikes(targets):
     """The move must be right whatever it is told, so the spikes and slopes are made up."""
-    spikes = Spikes(np.arange(2), np.array([0.2, -0.1]), np.full(2, 0.25), np.full(2, 3.0))
-    couplings = Couplings(spikes, np.array([[0, 0, 0.5], [0, 0, -0.3]]), np.full((2, 2), -0.8))
+    spikes = Spikes(BOTH, np.array([0.2, -0.1]), np.full(2, 0.25), np.full(2, 3.0))
     target = targets.normal(np.zeros(3), [[1, -0.6, 0.3], [-0.6, 1, 0], [0.3, 0, 1]], 2 * COUNT)
-    frame = ScaledFrame(np.zeros(1), np.ones(1))
-    return p_value(target, move, frame, prepare=lambda ensemble: ensemble.use_spikes(couplings), rough=[0, 1])
+    block = singly(target, 0, 1, followers=np.array([[0, 0, 0.5], [0, 0, -0.3]]), entry=SpikeGibbs.entry)
+    kernel = SpikeGibbs(**vars(block.kernel), spikes=spikes, partners=np.full((2, 2), -0.8))
+    return plan_of(target, replace(block, kernel=kernel))
 
 
-def with_proposal(targets, move):
-    return p_value(targets.skewed_with_proposal(2 * COUNT), move, ScaledFrame(np.zeros(1), np.ones(1)))
+def with_proposal(targets):
+    target = targets.skewed_with_proposal(2 * COUNT)
+    kernel = UserProposal(function=target.proposals[0].function, data=target.data)
+    return plan_of(target, Block(np.array([0]), kernel, unit_metric(1)))
 
 
-def between_modes(targets, move):
-    """The frames and shares are rough and overlap, so that every correction matters."""
-    frames = DENSE, DenseFrame(np.full(2, 2.0), 0.4 * np.eye(2), 2.5 * np.eye(2))
-    atlas = Atlas([Mode(frame, 0.0, 0.0, np.empty(0), 0.0) for frame in frames])
-    target = targets.mixture(0.3, 2.0, 0.6, 2, 2 * COUNT)
-    return p_value(target, move, prepare=lambda ensemble: atlas.install(ensemble, entries.random_walk))
+def in_two_blocks(targets):
+    """Each has a kernel and a metric of its own, and neither is a run of coordinates from the first."""
+    target = targets.normal(np.zeros(3), [[1, -0.6, 0.3], [-0.6, 1, 0], [0.3, 0, 1]], 2 * COUNT)
+    outer = Block(np.array([0, 2]), replace(HMC, step=1.2), DENSE)
+    return plan_of(target, outer, Block(np.array([1]), NUTS, ScaledMetric(np.ones(1), np.full(1, 0.6))))
 
 
-def on_ladder(targets, move):
-    """A normal target makes every rung normal, so that the replicas can be drawn exactly too."""
-    target = targets.normal(np.zeros(2), np.eye(2), 2 * COUNT)
-
-    def draw_replicas(ensemble):
-        if not ensemble.replicas.size:
-            install_ladder(ensemble, np.array([[-1.0, -1.0], [1.0, 1.0]]), None)
-        ladder = ensemble.chains[0].ladder
-        coldness, spread = ensemble._alive["coldness"][:, None], ensemble._alive["reference spread"]
-        rows = targets.random.normal(size=(CHAINS, ladder.rungs, 2)) / np.sqrt(
-            coldness + (1 - coldness) / spread**2
-        )
-        states = np.concatenate((rows, -0.5 * (rows**2).sum(2, keepdims=True)), axis=2)
-        ensemble.replicas[:, : 3 * ladder.rungs] = states.reshape(CHAINS, -1)
-
-    return p_value(target, move, ScaledFrame(np.zeros(2), np.ones(2)), prepare=draw_replicas)
+def between_modes(kernel):
+    """The metrics and shares are rough and overlap, so that every correction matters."""
+    metrics = DENSE, ScaledMetric(np.full(2, 2.0), np.full(2, 0.4))
+    mixture = ModeMixture(np.array([metric.center for metric in metrics]), metrics, np.full(2, 0.5))
+    block = Block(BOTH, replace(kernel, step=0.8), DENSE, mixture)
+    return lambda targets: plan_of(targets.mixture(0.3, 2.0, 0.6, 2, 2 * COUNT), block)
 
 
-MOMENTA = "(start + chain.current.density) - (end + chain.candidate.density)"
+def on_ladder(kernel):
+    """A normal target makes every replica's normal, so that they can be drawn exactly too."""
+
+    def plan(targets):
+        cold = plan_of(targets.normal(np.zeros(2), np.eye(2), 2 * COUNT), Block(BOTH, kernel, DENSE))
+
+        def replica(beta):
+            starts = targets.random.normal(size=(COUNT, 2)) / np.sqrt(beta + (1 - beta) / 9)
+            target = tempered(cold.target, beta, np.zeros(2), np.full(2, 3.0))
+            return replace(cold, target=replace(target, starts=starts))
+
+        return replace(cold, replicas=(replica(0.4), replica(0.1)))
+
+    return plan
+
+
+ENERGY = "log_ratio = chain.energy - end", "log_ratio = 0.0"
+SWAP = "_gain(cold, hot) + _gain(hot, cold)", "0.0 * (_gain(cold, hot) + _gain(hot, cold))"
+WITHIN = "accepts(chain, after - before)", "accepts(chain, 0.0)"
 CASES = {
     "random walk": (
-        entries.random_walk,
-        on_skewed(),
-        "[0] * normal(chain.random)\n",
-        "[0] * normal(chain.random) + 0.1\n",
+        RANDOM_WALK.entry,
+        on_skewed(RANDOM_WALK, cost=1e3),
+        "    displace(chain",
+        "    state.whitened[0] += 0.1\n    displace(chain",
     ),
-    "independence": (entries.independence, on_skewed(), "math.log(ratio)", "0.0"),
-    "integers": (entries.held_sweep, on_counts, "< 0.5 else -jump", "< 0.6 else -jump"),
-    "jumps in proportion": (entries.held_sweep, on_counts, "/ _chance_of_jump(old, new - old)", "* 50.0"),
-    "followers": (
-        entries.held_sweep,
-        with_followers,
-        "_lead(chain, coordinate, new) - _lead(chain, coordinate, candidate.position[coordinate])",
-        "0.3",
-    ),
+    "walks together": (chains.TOGETHER, on_skewed(RANDOM_WALK), "+ t] < new - old", "+ t] < 2 * (new - old)"),
+    "independence": (WALK_AND_LEAP.entry, on_skewed(WALK_AND_LEAP), "math.log(ratio)", "0.0"),
+    "integers": (Gibbs.entry, on_counts, "< 0.5 else -jump", "< 0.6 else -jump"),
+    "jumps in proportion": (Gibbs.entry, on_counts, "/ _chance_of_jump(old, new - old)", "* 50.0"),
+    "followers": (Gibbs.entry, with_followers, "add_scaled(position, change,", "add_scaled(position, 0.3,"),
     "rough coordinates": (
-        entries.held_sweep,
+        Gibbs.entry,
         on_rough,
-        "old + dial[0] * normal",
-        "0.3 * old + dial[0] * normal",
+        "old + step.size * normal",
+        "0.3 * old + step.size * normal",
     ),
-    "spike jumps": (entries.held_sweep, on_spikes, " - log_chance_around(spike, new)", " * 0.0"),
-    "partners": (entries.held_sweep, on_spikes, "else -math.inf", "else 0.0"),
-    "user's proposal": (
-        entries.user_proposals,
-        with_proposal,
-        "+= metropolis(chain, log_hastings)",
-        "+= metropolis(chain, 0.0)",
-    ),
-    "mala": (entries.hamiltonian, on_skewed(frame=LOW_RANK), MOMENTA, "0.0"),
-    "hmc": (entries.hamiltonian, on_skewed(length=2.0), MOMENTA, "0.0"),
-    "refined hmc": (entries.hamiltonian, on_funnel, "while steps < used", "while steps < 0"),
-    "nuts": (
-        entries.no_u_turn,
-        on_skewed(step=0.7),
-        "log_weight if log_weight < LARGEST_LOG_WEIGHT else",
-        "0.0 *",
-    ),
-    "mode jumps": (entries.among_modes, between_modes, "log_jacobian + log_choice", "log_choice"),
-    "moves within modes": (
-        entries.among_modes,
-        between_modes,
-        "accepts(chain, log_ratio)",
-        "accepts(chain, 0.0)",
-    ),
-    "tempering": (entries.temper, on_ladder, "* gain", "* 0.0"),
+    "spike jumps": (SpikeGibbs.entry, on_spikes, " + (after - before)", ""),
+    "partners": (SpikeGibbs.entry, on_spikes, "else -math.inf", "else 0.0"),
+    "user's proposal": (UserProposal.entry, with_proposal, "(chain, log_hastings)", "(chain, 0.0)"),
+    "mala": (MALA.entry, on_skewed(MALA, LOW_RANK), *ENERGY),
+    "hmc": (HMC.entry, on_skewed(HMC, step=1.3), *ENERGY),
+    "refined hmc": (HMC.entry, on_funnel, "while steps < used", "while steps < 0"),
+    "nuts": (NUTS.entry, on_skewed(NUTS), "log_weight if log_weight < LARGEST_LOG_WEIGHT else", "0.0 *"),
+    "two blocks": (HMC.entry, in_two_blocks, "= chain.energy - end", "= end - chain.energy"),
+    "mode jumps": (chains.AMONG_MODES, between_modes(RANDOM_WALK), "log_jacobian + log_choice", "log_choice"),
+    "a walk within modes": (chains.AMONG_MODES, between_modes(RANDOM_WALK), *WITHIN),
+    "nuts within modes": (chains.AMONG_MODES, between_modes(NUTS), *WITHIN),
+    "tempered walks": (chains.EXCHANGE, on_ladder(RANDOM_WALK), *SWAP),
+    "tempered hmc": (chains.EXCHANGE, on_ladder(HMC), *SWAP),
 }
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_move_keeps_the_distribution(name, targets):
-    move, experiment, _, _ = CASES[name]
-    assert experiment(targets, move) > SIGNIFICANT
+    assert p_value(CASES[name][1](targets)) > SIGNIFICANT
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_fault_is_seen(name, targets):
-    move, experiment, right, wrong = CASES[name]
-    assert experiment(targets, broken(move, right, wrong)) < SIGNIFICANT
+def test_a_fault_is_seen(name, targets, monkeypatch):
+    entry, plan, right, wrong = CASES[name]
+    break_entry(monkeypatch, entry, right, wrong)
+    assert p_value(plan(targets)) < SIGNIFICANT
 
 
 @pytest.mark.parametrize("weight", [1.0, 0.0], ids=["right", "dropped Hastings term"])
@@ -196,4 +203,32 @@ def test_a_plugin_kernel(weight, targets, monkeypatch):
 
     monkeypatch.setattr(registry, "_registered", {})
     registry.register("pcn", autoregress)
-    assert (on_skewed()(targets, registry.kernel_named("pcn").move) > SIGNIFICANT) == bool(weight)
+    assert (p_value(on_skewed(registry.kernel_named("pcn"))(targets)) > SIGNIFICANT) == bool(weight)
+
+
+def test_nuts_sees_a_u_turn_that_lies_across_two_subtrees(targets, monkeypatch):
+    """With this step, 8 points span just under half a turn of a normal, and 16 just over a whole one."""
+    size = 200
+    block = Block(np.arange(size), replace(NUTS, step=0.43), unit_metric(size))
+    plan = plan_of(targets.shifted(size), block)
+    assert draws_of(plan, 20).statistic("tree_depth").max() == 4
+    break_entry(monkeypatch, NUTS.entry, " and is_open_across", "")
+    assert draws_of(plan, 20).statistic("tree_depth").max() > 6
+
+
+@pytest.mark.parametrize("thin", [1, 3, 128])
+@pytest.mark.parametrize("size", [1, 2])
+def test_walks_that_step_together_make_the_draws_of_the_kernel(size, thin, targets, monkeypatch):
+    target = targets.skewed() if size == 2 else targets.exponential(outside=np.nan)
+    block = Block(
+        np.arange(size), RANDOM_WALK, DENSE if size == 2 else ScaledMetric(np.ones(1), np.full(1, 0.7))
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(chains, "ADVANCE", None)
+        together = draws_of(plan_of(target, block), 300, thin)
+    monkeypatch.setattr(chains, "TOGETHER", None)
+    alone = draws_of(plan_of(replace(target, cost=1e3), block), 300, thin)
+    np.testing.assert_allclose(together.positions, alone.positions, atol=1e-9)
+    np.testing.assert_allclose(together.stored, alone.stored, atol=1e-9)
+    assert together.stored.shape == (3, 32, 300)
+    assert together.statistic("n_invalid").any() == (size == 1)

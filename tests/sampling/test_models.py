@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import mhdsl
-from mhdsl.sampling.ensemble import Ensemble
-from mhdsl.sampling.modes import ModeSearch
-from mhdsl.sampling.starts import at_positions
+from mhdsl.sampling.explore.initialise import initialise
+from mhdsl.sampling.explore.modes import ModeSearch
+from mhdsl.sampling.plan import Context
+from mhdsl.sampling.run import Options
 from mhdsl.sampling.workers import Workers
 
 CASES = tomllib.loads((Path(__file__).parents[2] / "benchmarks" / "seeds.toml").read_text(encoding="utf-8"))
@@ -57,25 +58,51 @@ def test_no_start_comes_from_a_prior_that_spans_hundreds_of_orders_of_magnitude(
     assert np.abs(starts - [0, -50]).max() < 6
 
 
+@np.errstate(all="ignore")
+def plan_at(target, position):
+    return initialise(
+        Context(Options(chains=1), np.random.default_rng(1), Workers(1)), target, position[None]
+    )
+
+
 def test_a_coordinate_with_a_constant_slope_keeps_a_usable_scale():
     target = mhdsl.parse("x ~ Normal(0, 0.01)\ns ~ HalfNormal(1)").target
-    ensemble = Ensemble(target, 1, np.random.default_rng(1), Workers(1))
-    with np.errstate(all="ignore"):
-        frame = at_positions(ensemble, np.array([[0.0, -100.0]])).frame
-    assert np.log10(frame.variances) / 2 == pytest.approx([-2, 0], abs=1)  # the orders of magnitude
+    (block,) = plan_at(target, np.array([0.0, -100.0])).blocks
+    assert np.log10(block.metric.variances) / 2 == pytest.approx([-2, 0], abs=1)  # the orders of magnitude
 
 
-def wants_more_climbs(model):
-    search = ModeSearch(Ensemble(model.target, 4, np.random.default_rng(1), Workers(1)))
+def test_no_chain_starts_where_a_scale_has_collapsed():
+    """Random effects fit so badly at first that the optimiser gains most by shrinking their scales."""
+    random, g = np.random.default_rng(0), np.repeat(np.arange(300), 30)
+    x = random.random(len(g)) < 0.3
+    y = random.normal(1, 0.3, 300)[g] + random.normal(0, 0.3, 300)[g] * x + random.normal(size=len(g))
+    text = """
+    data y[N], x[N], g[N] in J
+    spread[1:3] ~ HalfNormal(1)
+    mean[1:2] ~ Normal(0, 10)
+    a[1:J] ~ Normal(mean[1], spread[1])
+    b[1:J] ~ Normal(mean[2], spread[2])
+    y ~ Normal(a[g] + b[g] * x, spread[3])
+    """
+    target = mhdsl.parse(text, {"y": y, "x": x, "g": g + 1, "J": 300}).target
+    for seed in range(10):
+        with np.errstate(all="ignore"):
+            plan = initialise(Context(Options(), np.random.default_rng(seed), Workers(1)), target, None)
+        assert plan.positions[:, :3].min() > -15
+
+
+def wants_more_starts(model):
+    plan = plan_at(model.target, np.zeros(model.dimension))
+    search = ModeSearch(plan, *plan.blocks)
     with np.errstate(all="ignore"):
         search.add(model.target.starts)
         return search.wants_more()
 
 
-def test_the_search_for_modes_goes_on_among_summits_but_not_among_stalled_climbs():
+def test_the_search_for_modes_goes_on_among_modes_but_not_among_stalled_starts():
     case = CASES["unknown_frequency"]
-    assert wants_more_climbs(mhdsl.parse(case["model"], case["data"]))
-    # Where |theta| > 1 the recurrence explodes, and each climb stalls at a height of its own.
+    assert wants_more_starts(mhdsl.parse(case["model"], case["data"]))
+    # Where |theta| > 1 the recurrence explodes, and each start stalls at a log density of its own.
     moving_average = """
     data y[T]
     theta ~ Normal(0, 2)
@@ -84,14 +111,14 @@ def test_the_search_for_modes_goes_on_among_summits_but_not_among_stalled_climbs
     m[t] = mu + theta * (y[t - 1] - m[t - 1]) for t in 2:T
     y ~ Normal(m, 1)
     """
-    assert not wants_more_climbs(
+    assert not wants_more_starts(
         mhdsl.parse(moving_average, {"y": np.random.default_rng(0).normal(size=200)})
     )
 
 
-def test_a_wall_far_from_the_mass_does_not_cost_the_gradient_kernel():
+def test_a_hard_constraint_far_from_the_mass_does_not_cost_the_gradient_kernel():
     model = mhdsl.parse("x ~ Normal(50, 1)\nfactor where(x > 0, 0, -inf)")
-    assert model.target.has_walls
+    assert model.target.has_hard_constraints
     assert model.sample(seed=1, progress=False).run.kernel == "hmc"
 
 
@@ -135,8 +162,8 @@ def test_a_killed_run_resumes_to_the_same_draws(tmp_path):
     options = {"seed": 3, "draws": 1000, "thin": 20}
     code = f"""
 import signal, mhdsl
-from mhdsl.sampling import checkpoint, ensemble
-checkpoint.SHORTEST_INTERVAL, checkpoint.TIME_SHARE, ensemble.BLOCK_SECONDS = 0, 1e9, 1e-3
+from mhdsl.sampling import chains, checkpoint
+checkpoint.SHORTEST_INTERVAL, checkpoint.TIME_SHARE, chains.BATCH_SECONDS = 0, 1e9, 1e-3
 note = checkpoint.Checkpoint.note
 checkpoint.Checkpoint.note = lambda *arguments: (note(*arguments), signal.raise_signal(signal.SIGKILL))
 mhdsl.parse({case["model"]!r}, {case["data"]}).sample(checkpoint={str(path)!r}, **{options})

@@ -16,7 +16,7 @@ from scipy import stats
 
 from mhdsl.errors import Error, ModelError
 from mhdsl.machine.building import register
-from mhdsl.sampling import ensemble, evaluate, limits, registry, workers
+from mhdsl.sampling import chains, evaluate, limits, registry, workers
 from mhdsl.sampling.native.lowering import numba_type
 from mhdsl.sampling.native.random import normal, uniform
 from mhdsl.sampling.native.state import Random
@@ -25,9 +25,9 @@ from mhdsl.sampling.runner import sample
 
 
 @pytest.fixture
-def short_blocks(monkeypatch):
+def short_batches(monkeypatch):
     """Return to Python every few draws, and use threads however little the work."""
-    monkeypatch.setattr(ensemble, "BLOCK_SECONDS", 2e-4)
+    monkeypatch.setattr(chains, "BATCH_SECONDS", 2e-4)
     monkeypatch.setattr(workers, "WORTH_A_THREAD", 0)
 
 
@@ -167,7 +167,7 @@ def test_a_run_that_could_not_pass_within_the_budget_stops_early(targets):
 def test_a_generated_seed_repeats_the_run_on_any_number_of_threads(targets, request):
     target = targets.funnel(1, 3)
     first = sample(target, Options(draws=500, threads=1))
-    request.getfixturevalue("short_blocks")
+    request.getfixturevalue("short_batches")
     assert_same(first, sample(target, Options(draws=500, threads=3, seed=first.seed)))
     assert not np.array_equal(first.positions[0], first.positions[1])
     assert not np.array_equal(
@@ -195,7 +195,7 @@ def test_ctrl_c_reaches_a_run_that_is_inside_compiled_code(targets):
         ("funnel", {"kernel": "nuts"}),
     ],
 )
-def test_an_interrupted_run_keeps_its_draws_and_resumes(name, options, targets, tmp_path, short_blocks):
+def test_an_interrupted_run_keeps_its_draws_and_resumes(name, options, targets, tmp_path, short_batches):
     target = {
         "skewed": targets.skewed(),
         "modes": targets.mixture(0.3, 8, 1, 1),

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from mhdsl.analysis.structure import Structure
-from mhdsl.analysis.tails.evidence import Gradient, by_evidence
+from mhdsl.analysis.tails.evidence import by_evidence
 from mhdsl.analysis.tails.line import on_a_line
 from mhdsl.analysis.tails.rays import coordinate_names
 from mhdsl.analysis.tails.space import in_space
 from mhdsl.analysis.tails.verdict import Tails, Unsettled
 from mhdsl.ir.evaluator import NotSupplied
 from mhdsl.passes.joint import Joint
+from mhdsl.sampling.target import Target
 
 __all__ = ["Tails", "tails"]
 
 
 @np.errstate(all="ignore")
-def tails(joint: Joint, gradient: Gradient, dimension: Callable[[], int]) -> Tails:
-    """The joint is inlined and summed out. `gradient` is called only for numerical evidence."""
+def tails(joint: Joint, compiled: Callable[[], Target]) -> Tails:
+    """The joint is inlined and summed out. `compiled` is called only for numerical evidence."""
     if any(block.integer for block in joint.blocks) or not joint.blocks:
         return Tails("unknown", ("The theorems are for models whose unknowns are all continuous.",))
     try:
@@ -31,4 +33,5 @@ def tails(joint: Joint, gradient: Gradient, dimension: Callable[[], int]) -> Tai
             "unknown", (f"The tails depend on the data, and `{lacking.args[0].name}` was not given.",)
         )
     except Unsettled as obstacle:
-        return by_evidence(gradient, dimension(), coordinate_names(joint), str(obstacle))
+        printed = replace(target := compiled(), settings=np.zeros_like(target.settings))
+        return by_evidence(printed, coordinate_names(joint), str(obstacle))

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from mhdsl.analysis.tails.verdict import HEAVIEST_FIRST, MORPHS, Kind, Tails
-from mhdsl.sampling.target import Floats
-
-Gradient = Callable[[Floats], tuple[float, Floats]]
+from mhdsl.sampling.explore.tails import follow
+from mhdsl.sampling.target import Floats, Target
 
 # Pairs of distances. The nearer ones are for rays on which an exponential overflows further out.
 REACHES = ((1e6, 1e9), (100.0, 300.0), (10.0, 30.0))
@@ -50,8 +49,9 @@ class Probe(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def by_evidence(gradient: Gradient, dimension: int, names: list[str], obstacle: str) -> Tails:
-    probes = [probe for ray in _rays(dimension, names) if (probe := _probe(gradient, *ray))]
+def by_evidence(target: Target, names: list[str], obstacle: str) -> Tails:
+    dimension = target.size
+    probes = [probe for ray in _rays(dimension, names) if (probe := _probe(target, *ray))]
     if not probes:
         return Tails(
             "unknown", (obstacle, "The density is 0, or cannot be computed, far out."), numerical=True
@@ -90,23 +90,19 @@ def _rays(dimension: int, names: list[str]) -> Iterator[tuple[str, Floats, Float
             yield "in a random direction", offset + start, direction / np.linalg.norm(direction)
 
 
-def _probe(gradient: Gradient, place: str, start: Floats, direction: Floats) -> Probe | None:
+def _probe(target: Target, place: str, start: Floats, direction: Floats) -> Probe | None:
     """None if the density cannot be computed far out, or has not settled into a trend there."""
     for near, far in REACHES:
-        points = start + np.geomspace(near, far, 3)[:, None] * direction
-        density, last = gradient(points[-1])
-        if not math.isfinite(density + last.sum()):
+        distances = near, math.sqrt(near * far), far
+        points, log_densities, gradients = follow(target, start, direction, distances, with_gradients=True)
+        if not math.isfinite(log_densities[-1] + gradients[-1].sum()):
             continue
-        gradients = np.array([gradient(points[0])[1], gradient(points[1])[1], last])
-        along, outward = (
-            gradients @ direction,
-            (gradients * points).sum(axis=1) / np.linalg.norm(points, axis=1),
-        )
+        along, outward = gradients @ direction, (gradients * points).sum(1) / np.linalg.norm(points, axis=1)
         (earlier, trend), (_, fading) = 2 * np.diff(np.log(np.abs([along, outward]))) / math.log(far / near)
         if along[-1] < 0 and trend < -LEVEL and not abs(trend - earlier) < LEVEL:
             return None
         if (near, far) == REACHES[0]:
-            cosine = outward[-1] / np.hypot.reduce(np.abs(last))
+            cosine = outward[-1] / np.hypot.reduce(np.abs(gradients[-1]))
             return Probe(place, far, along[-1], trend, cosine, outward[-1] > 0 and fading > -LEVEL)
         return Probe(place, far, along[-1], trend) if along[-1] < 0 else None
     return None

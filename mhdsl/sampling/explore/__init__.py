@@ -1,1 +1,1 @@
-"""Looking beyond the draws, for what the chains may have missed."""
+"""Looking at a target without sampling it: its modes, hard constraints and tails, and where to start."""

@@ -1,1 +1,1 @@
-"""Compiled moves. Each takes a chain and leaves the target distribution unchanged."""
+"""The kernels: values that a plan holds, each with the state that it needs in a chain."""

@@ -1,7 +1,7 @@
 """The compiled functions by name. Numba and a function's module are imported only to build it.
 
-Each is a C function of one structure. A call then costs a microsecond and releases the GIL,
-and moves call each other by address, so that only those in use are ever compiled.
+Python calls C functions of one structure, which costs a microsecond and releases the GIL.
+Kernels are called by address, so that only those in use are ever compiled.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from mhdsl.machine import store
 from mhdsl.machine.loading import Code, Function, Library, host_stamp
 from mhdsl.sampling.native.layout import Struct
 
-SOURCES = "sampling/native", "sampling/kernels", "machine"
+SOURCES = "sampling/native", "sampling/kernels", "sampling/tuning.py", "numerics/elementary.py", "machine"
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _announcements: ContextVar[list[Callable[[], None]] | None] = ContextVar("announcements", default=None)
 _lock = threading.RLock()
@@ -78,17 +78,3 @@ class Entry:
 
     def __call__(self, argument: Struct) -> None:
         self.function(ctypes.addressof(argument))
-
-
-advance = Entry("native.driver", "advance")
-evaluate_rows = Entry("native.driver", "evaluate_rows")
-climb = Entry("native.climb", "climb")
-random_walk = Entry("kernels.walks", "random_walk")
-independence = Entry("kernels.walks", "independence")
-held_sweep = Entry("kernels.walks", "held_sweep")
-scouting_sweep = Entry("kernels.walks", "scouting_sweep")
-user_proposals = Entry("kernels.walks", "user_proposals")
-hamiltonian = Entry("kernels.hamiltonian", "hamiltonian")
-no_u_turn = Entry("kernels.nuts", "no_u_turn")
-among_modes = Entry("kernels.jumps", "among_modes")
-temper = Entry("kernels.tempering", "temper")

@@ -1,109 +1,105 @@
-"""Evaluating a point, and accepting or rejecting it: what every move shares."""
+"""Moving a point, evaluating it, and accepting or rejecting it: what every kernel shares."""
 
 from __future__ import annotations
 
 import math
 
-from mhdsl.machine.inlining import compiled
-from mhdsl.sampling.native.layout import Doubles
-from mhdsl.sampling.native.lowering import call_model, shifted
+from mhdsl.machine.instructions import Doubles, shifted
+from mhdsl.sampling import tuning
+from mhdsl.sampling.native.lowering import call_kernel, call_model, struct_at
 from mhdsl.sampling.native.random import uniform
-from mhdsl.sampling.native.state import Chain, Point
+from mhdsl.sampling.native.state import DIMINISHING, FROZEN, WARMING, Chain, Metric, Point, StepSize
 from mhdsl.sampling.native.vectors import add_scaled, combine, copy, dot
-from mhdsl.sampling.target import GRADIENT
+from mhdsl.sampling.target import DENSITY
+
+chain_at, metric_at, step_at = struct_at(Chain), struct_at(Metric), struct_at(StepSize)
 
 
-@compiled
-def vector(chain: Chain, index: int) -> Doubles:
-    """One of the chain's work vectors."""
-    return shifted(chain.work, index * chain.model.size)
-
-
-@compiled
-def swept_coordinate(chain: Chain, k: int) -> int:
-    """Its place in a position."""
-    return chain.order[chain.model.size - chain.swept + k]
-
-
-@compiled
 def copy_point(chain: Chain, out: Point, source: Point) -> None:
-    copy(out.whitened, source.whitened, 2 * (chain.free + chain.model.size))
-    out.density, out.known = source.density, source.known
+    copy(out.position, source.position, 2 * chain.model.size)
+    out.log_density, out.known = source.log_density, source.known
 
 
-@compiled
-def _stretch(chain: Chain, values: Doubles) -> None:
-    """Multiply by I + basisᵀ diag(stretch) basis. The basis is orthonormal, so this works in place."""
-    frame, free = chain.frame, chain.free
-    for k in range(frame.rank):
-        direction = shifted(frame.basis, k * free)
-        add_scaled(values, frame.stretch[k] * dot(direction, values, free), direction, free)
+def multiply(metric: Metric, matrix: Doubles, vector: Doubles, out: Doubles) -> None:
+    count = metric.count
+    if metric.is_dense:
+        combine(out, matrix, vector, count)
+        return
+    copy(out, vector, count)
+    for k in range(metric.rank):
+        direction = shifted(metric.basis, k * count)
+        add_scaled(out, matrix[k] * dot(direction, vector, count), direction, count)
 
 
-@compiled
-def place(chain: Chain, point: Point) -> None:
-    """Set the free coordinates of the position from the whitened ones."""
-    frame, free = chain.frame, chain.free
-    center, scale, source = frame.center, frame.scale, point.whitened
-    out = chain.mapping if chain.permuted else point.position
-    if frame.dense:
-        combine(out, frame.columns, source, free)
-        add_scaled(out, 1.0, center, free)
+def displace(chain: Chain, metric: Metric, position: Doubles, length: float, whitened: Doubles) -> None:
+    """position += length A whitened."""
+    scale, coordinates = metric.scale, metric.coordinates
+    if metric.is_dense or metric.rank:
+        multiply(metric, metric.forward, whitened, chain.work)
+        whitened = chain.work
+    if metric.is_leading:  # this loop vectorises
+        for i in range(metric.count):
+            position[i] += length * scale[i] * whitened[i]
     else:
-        if frame.rank:
-            source = shifted(chain.mapping, free)
-            copy(source, point.whitened, free)
-            _stretch(chain, source)
-        for i in range(free):
-            out[i] = center[i] + scale[i] * source[i]
-    if chain.permuted:
-        for i in range(free):
-            point.position[chain.order[i]] = out[i]
+        for i in range(metric.count):
+            position[coordinates[i]] += length * scale[i] * whitened[i]
 
 
-@compiled
-def pull_back(chain: Chain, point: Point) -> None:
-    """force = Aᵀ gradient."""
-    frame, free = chain.frame, chain.free
-    scale, force, gradient = frame.scale, point.force, point.gradient
-    if chain.permuted:
-        gradient = chain.mapping
-        for i in range(free):
-            gradient[i] = point.gradient[chain.order[i]]
-    if frame.dense:
-        combine(force, frame.rows, gradient, free)
+def whiten_gradient(chain: Chain, metric: Metric, gradient: Doubles, out: Doubles) -> None:
+    """out = Aᵀ gradient."""
+    scale, coordinates, is_mixed = metric.scale, metric.coordinates, metric.is_dense or metric.rank
+    scaled = chain.work if is_mixed else out
+    if metric.is_leading:
+        for i in range(metric.count):
+            scaled[i] = scale[i] * gradient[i]
     else:
-        for i in range(free):
-            force[i] = scale[i] * gradient[i]
-        _stretch(chain, force)
+        for i in range(metric.count):
+            scaled[i] = scale[i] * gradient[coordinates[i]]
+    if is_mixed:
+        multiply(metric, metric.transposed, scaled, out)
 
 
-@compiled
+def whiten(chain: Chain, metric: Metric, position: Doubles, out: Doubles) -> None:
+    """out = A⁻¹ (position - center)."""
+    for i in range(metric.count):
+        chain.work[i] = (position[metric.coordinates[i]] - metric.center[i]) / metric.scale[i]
+    multiply(metric, metric.inverse, chain.work, out)
+
+
+def begin_candidate(chain: Chain) -> Doubles:
+    """The candidate's position, set to the current one."""
+    copy(chain.candidate.position, chain.current.position, chain.model.size)
+    return chain.candidate.position
+
+
+def place_candidate(chain: Chain, metric: Metric, whitened: Doubles) -> None:
+    position = begin_candidate(chain)
+    for i in range(metric.count):
+        position[metric.coordinates[i]] = metric.center[i]
+    displace(chain, metric, position, 1.0, whitened)
+
+
 def evaluate(chain: Chain, point: Point, mode: int) -> None:
-    """Evaluate the position. NaN and +inf are counted and become -inf, which every move rejects."""
+    """NaN and +inf are counted and become -inf, which every kernel rejects."""
     model = chain.model
-    density = -math.inf
+    log_density = -math.inf
     if not chain.stop[0]:
-        density = call_model(
+        log_density = call_model(
             model.density, point.position, point.gradient, model.data, model.settings, model.scratch, mode
         )
     chain.evaluations += 1
-    if not density < math.inf:
+    if not log_density < math.inf:
         chain.invalid += 1
-        density = -math.inf
-    point.density, point.known = density, mode
-    if mode == GRADIENT:
-        pull_back(chain, point)
+        log_density = -math.inf
+    point.log_density, point.known = log_density, mode
 
 
-@compiled
 def require(chain: Chain, mode: int) -> None:
     """Evaluate the current point, unless that much is known of it."""
     if chain.current.known < mode:
         evaluate(chain, chain.current, mode)
 
 
-@compiled
 def probability(log_ratio: float) -> float:
     """min(1, ratio), and 0 for NaN."""
     if log_ratio < 0.0:
@@ -111,35 +107,41 @@ def probability(log_ratio: float) -> float:
     return 1.0 if log_ratio >= 0.0 else 0.0
 
 
-@compiled
 def accepts(chain: Chain, log_ratio: float) -> bool:
     """The Metropolis-Hastings decision."""
-    return log_ratio >= 0.0 or math.log(uniform(chain.random)) < log_ratio
+    return uniform(chain.random) < probability(log_ratio)
 
 
-@compiled
 def metropolis(chain: Chain, log_hastings: float) -> float:
-    """Move to the evaluated candidate or stay; return the probability of moving."""
-    log_ratio = chain.candidate.density - chain.current.density + log_hastings
-    if accepts(chain, log_ratio):
-        copy_point(chain, chain.current, chain.candidate)
-    return probability(log_ratio)
+    """Evaluate the candidate's position, and move there or stay. Returns the probability of moving."""
+    current, candidate = chain.current, chain.candidate
+    evaluate(chain, candidate, DENSITY)
+    chance = probability(candidate.log_density - current.log_density + log_hastings)
+    if uniform(chain.random) < chance:
+        copy_point(chain, current, candidate)
+    return chance
 
 
-@compiled
-def try_whitened(chain: Chain, log_hastings: float, mode: int) -> float:
-    """`metropolis`, for a candidate of which only the whitened coordinates are set."""
-    if chain.free < chain.model.size:
-        copy(chain.candidate.position, chain.current.position, chain.model.size)
-    place(chain, chain.candidate)
-    evaluate(chain, chain.candidate, mode)
-    return metropolis(chain, log_hastings)
+def adapt(chain: Chain, step: StepSize, acceptance: float) -> None:
+    """Record a step's acceptance, and unless the chain is frozen, move its size by Robbins-Monro."""
+    chain.acceptance, chain.step_size = acceptance, step.size
+    if chain.adaptation == FROZEN:
+        return
+    error = acceptance - step.target_acceptance
+    step.updates += 1.0
+    if chain.adaptation == WARMING and error * step.last_error < 0.0:  # Kesten's rule
+        step.reversals += 1.0
+    gain = tuning.FIRST_GAIN / (1.0 + step.reversals / tuning.REVERSALS_TO_HALVE)
+    if chain.adaptation == DIMINISHING:  # with the bounds, Roberts and Rosenthal's two conditions
+        gain = (100.0 + step.updates) ** -0.75
+    size = step.size * math.exp(gain * error)
+    size = step.smallest if size < step.smallest else size
+    step.size, step.last_error = step.largest if size > step.largest else size, error
+    step.mean_log += (math.log(step.size) - step.mean_log) * 3.0 / (step.updates + 2.0)
 
 
-@compiled
-def tune(dial: Doubles, error: float) -> None:
-    """Robbins-Monro with Kesten's rule: the gain falls only when the error changes sign."""
-    if error * dial[2] < 0.0:
-        dial[1] += 1.0
-    dial[2] = error
-    dial[0] *= math.exp(6.0 * error / (4.0 + dial[1]))
+def transition(chain: Chain) -> None:
+    """Move each block in turn."""
+    for k in range(chain.move_count):
+        move = shifted(chain.moves, 3 * k)
+        call_kernel(move[0], move[1], move[2], chain)

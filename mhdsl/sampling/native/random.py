@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mhdsl.machine.inlining import compiled
-from mhdsl.sampling.native.layout import Doubles
+from mhdsl.machine.instructions import Doubles
 from mhdsl.sampling.native.state import Random
 from mhdsl.sampling.target import Floats
 
@@ -33,7 +32,6 @@ EDGES = _layer_edges()
 HEIGHTS = np.exp(-(EDGES**2) / 2)
 
 
-@compiled
 def _bits(random: Random) -> int:
     a, b = random.a, random.b
     total = a + random.d
@@ -45,13 +43,11 @@ def _bits(random: Random) -> int:
     return result
 
 
-@compiled
 def uniform(random: Random) -> float:
     """On (0, 1), ends excluded."""
     return (((_bits(random) >> 11) & (2**53 - 1)) | 1) * ULP
 
 
-@compiled
 def _normal_beyond(random: Random, layer: int, x: float) -> float:
     """A point outside its layer's core: from the tail, or in the wedge. NaN if it is rejected."""
     if layer > 0:
@@ -63,7 +59,6 @@ def _normal_beyond(random: Random, layer: int, x: float) -> float:
             return math.copysign(TAIL_START + excess, x)
 
 
-@compiled
 def normal(random: Random) -> float:
     """Standard normal."""
     while True:
@@ -77,7 +72,6 @@ def normal(random: Random) -> float:
             return x
 
 
-@compiled
 def fill_normal(random: Random, vector: Doubles, count: int) -> None:
     for i in range(count):
         vector[i] = normal(random)

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from mhdsl.machine.inlining import compiled, reordered
-from mhdsl.sampling.native.layout import Doubles
-from mhdsl.sampling.native.lowering import shifted
+from mhdsl.machine.instructions import Doubles, reordered, shifted
 
 
-@compiled
 def copy(out: Doubles, source: Doubles, count: int) -> None:
     for i in range(count):
         out[i] = source[i]
 
 
-@compiled
 def set_scaled(out: Doubles, factor: float, source: Doubles, count: int) -> None:
     for i in range(count):
         out[i] = factor * source[i]
 
 
-@compiled
 def add_scaled(out: Doubles, factor: float, source: Doubles, count: int) -> None:
     for i in range(count):
         out[i] += factor * source[i]
@@ -33,7 +28,6 @@ def dot(left: Doubles, right: Doubles, count: int) -> float:
     return total
 
 
-@compiled
 def combine(out: Doubles, rows: Doubles, weights: Doubles, count: int) -> None:
     """out = Σ weights[k] rows[k], for a square matrix. Four sums at a time stay in registers."""
     whole = count - count % 4

@@ -5,56 +5,51 @@ Both come from the curvature across each spike, which is that of the data and th
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mhdsl.sampling import evaluate
-from mhdsl.sampling.frames import Frame
-from mhdsl.sampling.target import Floats, Spikes, Target
-
-WITHIN, ACROSS = 0.5, 6.0  # half the span of a secant, in the spike's widths
-SHARPER = 3.0  # the curvature within a spike that matters, against that across it
-MOST_NUMBERS = 1 << 22  # in a table with a row for each spike; with more, a sweep would be beyond the budget
-MOST_FOLLOWERS = 64
-SMALLEST_COUPLING = 0.1  # a weaker correlation is not worth following
+from mhdsl.sampling import evaluate, tuning
+from mhdsl.sampling.kernels.gibbs import Gibbs, SpikeGibbs
+from mhdsl.sampling.metric import unit_metric
+from mhdsl.sampling.plan import Block
+from mhdsl.sampling.target import Floats, Indices, Spikes, Target
 
 
-@dataclass(frozen=True)
-class Couplings:
-    """Each table has a row for each spike: how far others move when its coordinate moves by 1."""
-
-    spikes: Spikes
-    followers: Floats  # for each coordinate; those without a spike all move at once
-    partners: Floats  # for each spike; only one of them moves
-
-
-def couple_spikes(target: Target, free: NDArray[np.intp], position: Floats, frame: Frame) -> Couplings | None:
-    """None if the kernel can be left to cross the spikes."""
+def spike_block(target: Target, block: Block, position: Floats) -> Block | None:
+    """For those of the block's coordinates that have spikes. None if its kernel can be left to cross them."""
     spikes = target.spikes
-    if spikes is None or len(spikes.widths) * target.size > MOST_NUMBERS:
+    # With a larger table, a sweep would be beyond the budget.
+    if spikes is None or len(spikes.widths) * target.size > 4 * tuning.MOST_NUMBERS:
         return None
-    spiked, narrow, wide = spikes.coordinates, WITHIN * spikes.widths, ACROSS * spikes.widths
+    is_own = np.isin(spikes.coordinates, block.coordinates)
+    spikes = Spikes(*(column[is_own] for column in vars(spikes).values()))
+    spiked, narrow, wide = spikes.coordinates, spikes.widths / 2, 2 * tuning.SPIKE_EDGE * spikes.widths
+    if not len(spiked):
+        return None
     secants = partial(_curvatures, target, position, spiked)
     added = (secants(spikes.centers, narrow) - secants(spikes.centers, wide))[:, spiked].diagonal()
     # A coordinate in its slab stays there, since the fit may be absurd without it.
     is_in_slab = np.abs(position[spiked] - spikes.centers) > 2 * wide
     across = secants(np.where(is_in_slab, position[spiked], spikes.centers), wide)
     sds = np.zeros(target.size)
-    sds[free] = np.sqrt(frame.variances)
+    sds[block.coordinates] = np.sqrt(block.metric.variances)
     sds[spiked] = 0.0
     followers = _followers(target, position, across, np.abs(across[:, spiked].diagonal()), sds)
     remaining = across[:, spiked] + followers @ across.T  # the Schur complement
     own = np.abs(remaining.diagonal())
-    if not (own + added > SHARPER * own).any():
+    if not (own + added > tuning.FAR_OFF * own).any():
         return None
-    return Couplings(spikes, followers, np.nan_to_num(-remaining / own, posinf=0.0, neginf=0.0))
+    sweep = replace(Gibbs.over(target, spiked, wide), followers=followers, entry=SpikeGibbs.entry)
+    partners = np.nan_to_num(-remaining / own, posinf=0.0, neginf=0.0)
+    return Block(
+        spiked, SpikeGibbs(**vars(sweep), spikes=spikes, partners=partners), unit_metric(len(spiked))
+    )
 
 
 def _curvatures(
-    target: Target, position: Floats, coordinates: NDArray[np.intp], centers: Floats, spans: Floats
+    target: Target, position: Floats, coordinates: Indices, centers: Floats, spans: Floats
 ) -> Floats:
     """Rows of the Hessian of -log density, by secants, with each coordinate in turn around its centre."""
 
@@ -70,7 +65,7 @@ def _curvatures(
 def _followers(target: Target, position: Floats, across: Floats, own: Floats, sds: Floats) -> Floats:
     """The coordinates most tied to the spiked ones, by regression. `sds` is 0 for any that cannot follow."""
     ties = np.nan_to_num(np.abs(across) * sds / np.sqrt(own)[:, None]).max(0)
-    count = min(np.count_nonzero(ties > SMALLEST_COUPLING), MOST_FOLLOWERS)
+    count = min(np.count_nonzero(ties > tuning.SMALLEST_COUPLING**2), 4 * tuning.MOST_FOLLOWED)
     chosen = np.argsort(-ties, kind="stable")[:count]
     followers, scale = np.zeros_like(across), sds[chosen]
     rows = _curvatures(target, position, chosen, position[chosen], 0.01 * scale)

@@ -1,0 +1,113 @@
+"""Stages for chains that stay apart: jumps where their modes can be found, and tempering."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from mhdsl.sampling import tuning
+from mhdsl.sampling.chains import Draws
+from mhdsl.sampling.explore.modes import ModeSearch, mixture_of
+from mhdsl.sampling.kernels.hamiltonian import HMC
+from mhdsl.sampling.kernels.tempering import tempered
+from mhdsl.sampling.kernels.walks import RANDOM_WALK
+from mhdsl.sampling.plan import Block, Plan
+from mhdsl.sampling.target import Floats
+
+
+def have_mixed(draws: Draws) -> bool:
+    """Whether, in each coordinate, the chains' means vary less than the draws within them do."""
+    positions = draws.positions
+    if len(positions) == 1 or len(draws.rows) < tuning.FEWEST_TO_FIT:
+        return True
+    return not (positions.mean(1).var(0, ddof=1) > positions.var(1).mean(0)).any()
+
+
+def are_separated(draws: Draws) -> bool:
+    """Whether, in some coordinate, the chains do not even overlap."""
+    if len(draws.rows) < tuning.FEWEST_TO_FIT:
+        return False
+    return bool(
+        (np.ptp(draws.positions.mean(1), axis=0) > 2 * tuning.FAR_OFF * draws.positions.std(1).mean(0)).any()
+    )
+
+
+def _stay_apart(plan: Plan, draws: Draws) -> bool:
+    """Even after the longest window; or some chain never entered a mode that seems to hold real mass."""
+    if are_separated(draws) or (plan.repeats == tuning.MOST_DOUBLINGS and not have_mixed(draws)):
+        return True
+    for block in plan.joint_blocks:
+        if block.mixture is not None and len(draws.rows) >= tuning.FEWEST_TO_FIT:
+            heavy = np.flatnonzero(block.mixture.shares > 5 * tuning.REAL_SHARE)
+            owners = block.mixture.owners(draws.rows[:, block.columns]).reshape(draws.positions.shape[:2])
+            if not (owners[..., None] == heavy).any(1).all():
+                return True
+    return False
+
+
+def add_jumps(plan: Plan, draws: Draws) -> Plan:
+    """If the chains stay apart, note where, and look for a mode near each to jump between."""
+    if not _stay_apart(plan, draws):
+        return plan
+    places = np.median(draws.positions, axis=1)
+    if plan.apart is not None:  # there are known to be more modes than the chains could be at
+        return replace(plan, apart=np.concatenate((plan.apart, places)))
+
+    def with_jumps(block: Block) -> Block:
+        if block.mixture is not None or not block.is_smooth or len(block.coordinates) > tuning.EVER_DENSE:
+            return block
+        starts = np.tile(plan.positions[0], (len(places), 1))
+        starts[:, block.columns] = plan.positions[:, block.columns]
+        search = ModeSearch(plan, block)
+        search.add(starts)
+        mixture = mixture_of(search.modes)
+        return block if mixture is None or search.has_missed_some else replace(block, mixture=mixture)
+
+    return replace(plan.with_each(with_jumps), apart=places)
+
+
+def temper(plan: Plan, draws: Draws) -> Plan:
+    """Give each chain replicas, if the user asks or if there are places that it cannot otherwise reach."""
+    kernel, size = plan.context.options.kernel, plan.target.size
+    is_needed = plan.apart is not None and not plan.is_improper and size <= tuning.MOST_FOR_TEMPERING
+    if not (kernel == "tempering" or (kernel == "auto" and is_needed)):
+        return plan
+    sds = np.ones(size)
+    for block in plan.joint_blocks:
+        sds[block.columns] = np.sqrt(block.metric.variances)
+    # The reference covers the draws, the modes, and the bulk of the landmarks.
+    modes = [block.mixture.modes for block in plan.blocks if block.mixture is not None]
+    covered = np.concatenate(
+        (plan.positions, draws.rows, *modes, *([] if plan.apart is None else [plan.apart]))
+    )
+    center, spread = (
+        (covered.max(0) + covered.min(0)) / 2,
+        np.fmax(np.ptp(covered, axis=0), tuning.FAR_OFF * sds),
+    )
+    if plan.landmarks is not None:
+        spread = np.fmax(spread, np.fmin(np.median(np.abs(plan.landmarks - center), axis=0), 30 * spread))
+    depth = 2 * math.log(
+        2 * (spread / sds).max()
+    )  # the hottest replica's target is flat across the reference
+    count = math.ceil(depth * math.sqrt(size) / tuning.LADDER_SPACING) - 1
+    count = min(max(count, tuning.FEWEST_REPLICAS), tuning.MOST_REPLICAS)
+    inverse_temperatures = np.exp(np.linspace(0, -depth, count + 1)[1:])
+    replicas = tuple(_replica(plan, beta, center, spread, sds) for beta in inverse_temperatures)
+    reason = "" if kernel == "tempering" else "The chains stayed apart in warm-up. "
+    return replace(plan, replicas=replicas).noting(f"{reason}Each chain was tempered with {count} replicas.")
+
+
+def _replica(plan: Plan, inverse_temperature: float, center: Floats, spread: Floats, sds: Floats) -> Plan:
+    """A replica needs only to wander, so its trajectories have a set length and few steps."""
+    factors = (inverse_temperature + (1 - inverse_temperature) * (sds / spread) ** 2) ** -0.5
+    hot = Plan(
+        plan.context, tempered(plan.target, inverse_temperature, center, spread), plan.blocks, plan.positions
+    )
+
+    def widened(block: Block) -> Block:
+        kernel = replace(HMC, smallest_step=tuning.FIRST_ANGLE / 2) if block.is_smooth else RANDOM_WALK
+        return Block(block.coordinates, kernel, block.metric.widened(factors[block.columns]))
+
+    return hot.with_each(widened)

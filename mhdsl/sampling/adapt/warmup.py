@@ -1,0 +1,146 @@
+"""Warm-up: windows of draws, pooled across the chains, after each of which a stage improves the plan."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mhdsl.sampling import tuning
+from mhdsl.sampling.adapt.crossing import add_jumps, are_separated, have_mixed, temper
+from mhdsl.sampling.adapt.stages import (
+    Stage,
+    choose_kernels,
+    fit_metrics,
+    in_turn,
+    is_chosen_by_warmup,
+    is_unsettled,
+    recentring,
+    rescuing,
+    spread,
+    take_more_care,
+)
+from mhdsl.sampling.adapt.tails import examine_tails, look_for_runaway
+from mhdsl.sampling.chains import Chains, Draws
+from mhdsl.sampling.explore.tails import probe_tails
+from mhdsl.sampling.kernels.base import Kernel
+from mhdsl.sampling.kernels.hamiltonian import HMC, NoUTurn
+from mhdsl.sampling.native.state import WARMING
+from mhdsl.sampling.plan import Plan
+from mhdsl.sampling.run import Progress
+
+
+class Repeat(NamedTuple):
+    """While the condition holds, this stage runs in place of the window's, which is drawn again."""
+
+    condition: Callable[[Plan, Draws], bool]
+    stage: Stage
+    most: int
+    growth: int = 1
+
+
+class Window(NamedTuple):
+    length: int  # in fairly new draws. Step sizes adapt throughout.
+    stage: Stage = in_turn()
+    repeat: Repeat | None = None
+
+
+def _fit_across_chains(plan: Plan, draws: Draws) -> Plan:
+    return fit_metrics(plan, draws, within_chains=are_separated(draws))
+
+
+def _needs_longer(plan: Plan, draws: Draws) -> bool:
+    if plan.is_improper or plan.apart is not None:
+        return False
+    for block in plan.joint_blocks:
+        # One chain that spreads much further than the others was still arriving, which would spoil the fit.
+        sds = np.sort(draws.positions[..., block.columns].std(1), axis=0)
+        if (sds[-1] > tuning.FAR_OFF * sds[(len(sds) - 1) // 2]).any():
+            return True
+        # The last recentring may have come before its scales had settled.
+        if plan.target.recentring and not plan.repeats and spread(plan, block, draws) > tuning.FAR_OFF:
+            return True
+    return not have_mixed(draws)
+
+
+_learn = recentring(rescuing(fit_metrics))
+_choose = in_turn(add_jumps, _fit_across_chains, choose_kernels)
+_until_mixed = Repeat(
+    _needs_longer, recentring(rescuing(_fit_across_chains)), tuning.MOST_DOUBLINGS, growth=2
+)
+
+# The last window of each schedule only tunes the step sizes, for the plan that is then frozen.
+GENERAL = (
+    Window(10, rescuing(fit_metrics)),
+    Window(15, _learn),
+    Window(25, _learn, Repeat(is_unsettled, _learn, tuning.MOST_REPEATS)),
+    Window(
+        25,
+        recentring(
+            rescuing(in_turn(fit_metrics, partial(choose_kernels, longest=tuning.WELL_FITTED), examine_tails))
+        ),
+    ),
+    Window(50, in_turn(_choose, look_for_runaway, temper), _until_mixed),
+    Window(40),
+)
+NO_METRIC_TO_FIT = Window(60, in_turn(add_jumps, temper), _until_mixed), Window(40)
+NEARLY_NORMAL = Window(25, in_turn(_choose, temper), _until_mixed), Window(25)
+NORMAL = (Window(12),)
+AFTER_DIVERGENCES = Window(15, take_more_care), Window(70)
+
+
+def warm_up(plan: Plan, progress: Progress) -> Plan:
+    """By the shortest schedule that suits what initialisation found."""
+    options, block = plan.context.options, plan.blocks[-1]
+    if options.scale is not None or not plan.joint_blocks:
+        return run_windows(plan, NO_METRIC_TO_FIT, progress)
+    is_nearly_normal = plan.misfit < tuning.SOUND_MISFIT and plan.target.recentring is None
+    if is_nearly_normal and block.kernel.needs_gradient:
+        is_nearly_normal = not probe_tails(
+            plan.target, block, plan.positions[0], plan.context.generator
+        ).some_heavy
+    first: Kernel = NoUTurn(max_depth=tuning.EARLY_DEPTH)  # until a length is known
+    schedule: Sequence[Window] = GENERAL
+    if is_nearly_normal and block.kernel.needs_gradient:
+        first = replace(HMC, step=0.9 * tuning.TURN)
+        schedule = NORMAL if plan.misfit < tuning.EXACT_MISFIT and options.kernel == "auto" else NEARLY_NORMAL
+    return run_windows(
+        plan.with_each(lambda b: replace(b, kernel=first) if is_chosen_by_warmup(plan, b) else b),
+        schedule,
+        progress,
+    )
+
+
+def run_windows(plan: Plan, windows: Sequence[Window], progress: Progress) -> Plan:
+    total, lengths = plan.context.options.warmup, [window.length for window in windows]
+    if total is None:  # a long run is worth a longer warm-up
+        stretch = min(max(math.sqrt(plan.context.effort), 1.0), tuning.LONGEST_STRETCH) * plan.pace
+        lengths = [round(stretch * length) for length in lengths]
+    else:
+        lengths = np.diff(np.round(np.cumsum([0, *lengths]) / sum(lengths) * total)).astype(int).tolist()
+    for number, (_, stage, repeat) in enumerate(windows):
+        length, left = lengths[number], sum(lengths[number + 1 :])
+        if total is None:
+            length = max(length, tuning.LADDER_STEPS * len(plan.replicas))
+        plan, draws = _draw(plan, 0, length, left, progress)
+        while repeat and total is None and plan.repeats < repeat.most and repeat.condition(plan, draws):
+            length *= repeat.growth
+            plan, draws = _draw(repeat.stage(plan, draws), plan.repeats + 1, length, left, progress)
+        plan = stage(plan, draws)
+    return plan
+
+
+def _draw(plan: Plan, repeats: int, steps: int, left: int, progress: Progress) -> tuple[Plan, Draws]:
+    """A long window is thinned."""
+    most = max(tuning.MOST_NUMBERS // plan.positions.size, tuning.FEWEST_TO_FIT)
+    thin = max(min(plan.pace, steps // (2 * tuning.FEWEST_TO_FIT)), -(-steps // most), 1)
+    chains, (count, spare), end = Chains(plan, WARMING), divmod(steps, thin), plan.warmup + steps
+    if spare:
+        chains.fill(chains.room(1, spare), spare)
+    draws = chains.room(count, thin, with_gradients=plan.target.has_gradient and bool(plan.joint_blocks))
+    chains.fill(draws, thin, lambda made: progress("Warm-up", end - (count - made.done) * thin, end + left))
+    return replace(chains.advanced_plan(), warmup=end, repeats=repeats), draws

@@ -1,0 +1,246 @@
+"""The first plan: its blocks, where its chains begin, and a first metric.
+
+Until warm-up divides it, the last block holds every continuous coordinate that has no move of its own.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from mhdsl.sampling import tuning
+from mhdsl.sampling.chains import Chains
+from mhdsl.sampling.explore.constraints import is_rough, rough_coordinates
+from mhdsl.sampling.explore.modes import Mode, ModeSearch, mixture_of
+from mhdsl.sampling.explore.optimise import Optimiser
+from mhdsl.sampling.explore.spikes import spike_block
+from mhdsl.sampling.explore.starts import drawn_back, finite_starts, recombined, spread_out, start_count
+from mhdsl.sampling.fitting import local_scales
+from mhdsl.sampling.kernels.gibbs import Gibbs
+from mhdsl.sampling.kernels.hamiltonian import HMC
+from mhdsl.sampling.kernels.walks import RANDOM_WALK, WALK_AND_LEAP, UserProposal
+from mhdsl.sampling.limits import fixed_metric
+from mhdsl.sampling.metric import Metric, ScaledMetric, diagonal_of, in_shape, unit_metric
+from mhdsl.sampling.native.state import SEARCHING
+from mhdsl.sampling.plan import Block, Context, Plan
+from mhdsl.sampling.registry import AUTOMATIC, kernel_named
+from mhdsl.sampling.target import Floats, Indices, Target
+
+SYMMETRY = (
+    "A symmetry of the model gives more equal modes than could be found, so the draws cover only some. "
+    "Break it with `ordered` or `positive`."
+)
+
+
+def initialise(context: Context, target: Target, initial: Floats | None) -> Plan:
+    plan, options = _first_blocks(context, target), context.options
+    if initial is None:
+        plan = _from_search(plan)
+    else:
+        plan = replace(plan, positions=initial)
+        if plan.joint_blocks and options.scale is None:
+            plan = _measured(plan)
+            plan = _measured(_rough(plan)) if _has_breaks(plan) else plan
+    if options.scale is not None:
+        return _with_fixed_scale(plan)
+    if plan.joint_blocks and options.kernel == "auto":
+        plan = _with_single_moves(plan)
+    block = plan.blocks[-1]
+    if initial is None and len(plan.blocks) > 1 and _is_searched(block) and not target.log_concave:
+        # Modes given where the other blocks are. Jumps between them are right wherever those move to.
+        starts = np.tile(plan.positions[0], (len(found := finite_starts(plan, start_count(plan))), 1))
+        starts[:, block.columns] = found[:, block.columns]
+        plan = _with_modes(plan, _search(plan, starts))
+    return replace(plan, origins=plan.positions).with_each(lambda block: _with_first_kernel(plan, block))
+
+
+def _gibbs_block(target: Target, coordinates: Indices) -> Block:
+    return Block(
+        coordinates, Gibbs.over(target, coordinates, np.ones(len(coordinates))), unit_metric(len(coordinates))
+    )
+
+
+def _first_blocks(context: Context, target: Target) -> Plan:
+    blocks, is_left = [], np.ones(target.size, bool)
+    for proposal in target.proposals:
+        kernel = UserProposal(function=proposal.function, data=target.data)
+        blocks.append(Block(np.sort(proposal.coordinates), kernel, unit_metric(len(proposal.coordinates))))
+        is_left[proposal.coordinates] = False
+    left = is_left.nonzero()[0]
+    if len(integers := left[left >= target.dimension]):
+        blocks.append(_gibbs_block(target, integers))
+    if len(joint := left[left < target.dimension]):
+        blocks.append(Block(joint, RANDOM_WALK, unit_metric(len(joint)), is_smooth=target.has_gradient))
+    return Plan(context, target, tuple(blocks), np.zeros((context.options.chains, target.size)))
+
+
+def _with_fixed_scale(plan: Plan) -> Plan:
+    """Of what the search found, only the positions are used."""
+    options, count = plan.context.options, sum(len(block.coordinates) for block in plan.joint_blocks)
+    kernel = kernel_named(options.kernel).fixed_at(1.0)
+    metric, plan = (
+        fixed_metric(options.scale, count),
+        Plan(plan.context, plan.target, plan.blocks, plan.positions),
+    )
+    return plan.with_each(lambda block: Block(block.coordinates, kernel, metric))
+
+
+def _with_first_kernel(plan: Plan, block: Block) -> Block:
+    options, count = plan.context.options, len(block.coordinates)
+    if options.kernel not in AUTOMATIC:
+        kernel = kernel_named(options.kernel)
+    elif block.is_smooth or count > tuning.MOST_FOR_WALKS:
+        kernel = HMC if plan.target.has_gradient else RANDOM_WALK
+    else:
+        kernel = WALK_AND_LEAP
+    return replace(block, kernel=kernel, metric=in_shape(block.metric, options.shape))
+
+
+def _from_search(plan: Plan) -> Plan:
+    """By gradients, unless the density turns out to have hard constraints or jumps near its mass."""
+    if plan.blocks[-1].is_smooth:
+        found = _uphill(plan)
+        is_plain = found.misfit < tuning.SOUND_MISFIT and not plan.target.has_hard_constraints
+        if is_plain or not _has_breaks(found):
+            return found
+        plan = _rough(plan)
+    starts = finite_starts(plan, start_count(plan, 2 * plan.target.size))
+    ends = _scouted(replace(plan, positions=starts)).positions
+    plan = replace(plan, positions=spread_out(plan, ends), landmarks=np.concatenate((starts, ends)))
+    return _measured(plan) if plan.joint_blocks else plan
+
+
+def _has_breaks(plan: Plan) -> bool:
+    block = plan.blocks[-1]
+    return block.is_smooth and is_rough(plan.target, block, plan.positions, plan.context.generator)
+
+
+def _rough(plan: Plan) -> Plan:
+    return plan.with_each(lambda block: replace(block, is_smooth=False))
+
+
+def _with_metric(plan: Plan, metric: Metric) -> Plan:
+    return plan.with_each(lambda block: replace(block, metric=metric))
+
+
+def _is_searched(block: Block) -> bool:
+    return block.is_smooth and len(block.coordinates) <= tuning.MOST_FOR_SEARCH
+
+
+def _uphill(plan: Plan) -> Plan:
+    target, block, context = plan.target, plan.blocks[-1], plan.context
+    starts = finite_starts(plan, tuning.FEWEST_STARTS if target.log_concave else start_count(plan))
+    if len(plan.blocks) == 1 and _is_searched(block):
+        search = _search(plan, starts[:1] if target.log_concave else starts)
+        if modes := search.modes:
+            return _with_modes(_around(replace(plan, landmarks=starts), modes), search)
+    optimiser = Optimiser(target, block.coordinates, context.workers)
+    ends = _pulled_in(plan, starts, optimiser.optimise(starts, block.metric, tuning.FEW_ITERATIONS)[0])
+    return _measured(
+        replace(plan, positions=spread_out(plan, ends), landmarks=np.concatenate((starts, ends)))
+    )
+
+
+def _pulled_in(plan: Plan, starts: Floats, ends: Floats) -> Floats:
+    """Steep gains can carry a coordinate far down a gentle slope, so those that went furthest walk alone."""
+    excess = np.abs(ends - starts.mean(0)).max(0) / np.fmax(np.ptp(starts, axis=0), 1.0)
+    furthest = np.argsort(-excess)[: tuning.MOST_AXES]
+    if not len(furthest := np.sort(furthest[excess[furthest] > tuning.FAR_OFF])):
+        return ends
+    walking = replace(plan, positions=ends, blocks=(_gibbs_block(plan.target, furthest),))
+    return _scouted(walking).positions
+
+
+def _search(plan: Plan, starts: Floats) -> ModeSearch:
+    """From twice as many starts each time, while they keep ending in new places."""
+    search = ModeSearch(plan, plan.blocks[-1])
+    search.add(starts)
+    for _ in range(0 if plan.target.log_concave else tuning.MOST_SEARCHED.bit_length()):
+        is_costly = search.optimiser.evaluations * plan.target.step_cost > tuning.LONG_SEARCH_COST
+        if (
+            search.starts >= (tuning.FEWEST_SEARCHED if is_costly else tuning.MOST_SEARCHED)
+            or not search.wants_more()
+        ):
+            break
+        search.add(recombined(plan, search.block, search.starts, [mode.position for mode in search.modes]))
+    return search
+
+
+def _around(plan: Plan, modes: list[Mode]) -> Plan:
+    """Each chain starts from a draw of a mode's approximation, the heavier modes first."""
+    laplace = modes[0].metric
+    is_diagonal = len(laplace.center) > tuning.ALWAYS_DENSE and (
+        np.linalg.cond(laplace.matrix / np.sqrt(laplace.variances)[:, None]) < tuning.FAR_OFF
+    )
+    chosen = [modes[k % len(modes)] for k in range(len(plan.positions))]
+    centers = np.array([mode.position for mode in chosen])
+    trials = np.array([mode.trials[k % len(mode.trials)] for k, mode in enumerate(chosen)])
+    positions = drawn_back(plan.target, centers, trials - centers)
+    plan = replace(plan, positions=positions, misfit=modes[0].misfit if len(modes) == 1 else math.inf)
+    return _with_metric(plan, diagonal_of(laplace) if is_diagonal else laplace)
+
+
+def _with_modes(plan: Plan, search: ModeSearch) -> Plan:
+    modes = search.modes
+    if len(modes) < 2:
+        return plan
+    mixture, heaviest = mixture_of(modes), modes[0].log_mass
+    peaks = [mode.log_density for mode in modes if mode.log_mass > heaviest + math.log(tuning.REAL_SHARE)]
+    is_symmetric = np.ptp(peaks) < 10 * tuning.TOLERANCE  # nothing else makes the modes that matter alike
+    # Jumps among only some of the modes would make the chains agree on a wrong answer.
+    is_lost = search.has_missed_some and not is_symmetric
+    if is_lost or (mixture is None and len(modes) > len(plan.positions)):
+        return replace(plan, apart=np.array([mode.position for mode in modes]))
+    if mixture is not None and search.has_missed_some:
+        plan = replace(plan, problems=((None, SYMMETRY),))
+    return plan.with_each(lambda block: replace(block, mixture=mixture))
+
+
+def _scouted(plan: Plan) -> Plan:
+    """After a short walk in one coordinate at a time, which finds scales however unlike they are."""
+    blocks = [block for block in plan.blocks if isinstance(block.kernel, UserProposal)]
+    if others := [block.coordinates for block in plan.blocks[len(blocks) :]]:
+        scout = _gibbs_block(plan.target, np.sort(np.concatenate(others)))
+        assert isinstance(scout.kernel, Gibbs)
+        blocks.append(replace(scout, kernel=replace(scout.kernel, acceptance=tuning.SCOUTING_ACCEPTANCE)))
+    chains, thin = Chains(replace(plan, blocks=tuple(blocks)), SEARCHING), tuning.SCOUTING_SWEEPS // 10
+    chains.fill(chains.room(10, thin), thin)
+    return chains.advanced_plan()
+
+
+def _measured(plan: Plan) -> Plan:
+    """With the scales near where the chains are."""
+    block, position = plan.blocks[-1], plan.positions[0]
+    if block.is_smooth:
+        return _with_metric(
+            plan, local_scales(plan.target, block.coordinates, position, plan.context.generator)
+        )
+    scout = _scouted(plan).blocks[-1]
+    steps = np.asarray(scout.kernel.step)[np.isin(scout.coordinates, block.coordinates)]
+    # A normal target accepts a step of s sds with the probability 2 atan(2 / s) / π.
+    sds = steps * math.tan(math.pi / 2 * tuning.SCOUTING_ACCEPTANCE) / 2
+    return _with_metric(plan, ScaledMetric(position[block.columns], sds))
+
+
+def _with_single_moves(plan: Plan) -> Plan:
+    """Take the coordinates that have spikes, hard constraints or jumps from the joint block."""
+    target, block, is_smooth = plan.target, plan.blocks[-1], plan.blocks[-1].is_smooth
+    spiked = spike_block(target, block, plan.positions[0])
+    singles = [spiked] if spiked else []
+    if target.has_gradient and not is_smooth and len(block.coordinates) > tuning.MOST_FOR_WALKS:
+        rough = rough_coordinates(target, block, plan.positions)
+        is_smooth, rough = len(rough) > 0, np.setdiff1d(rough, spiked.coordinates if spiked else [])
+        if len(rough):
+            singles.append(_gibbs_block(target, rough))
+    if not singles:
+        return plan
+    taken = np.concatenate([single.coordinates for single in singles])
+    note = f"The density has hard constraints, jumps or spikes along {len(taken):,} of the coordinates"
+    plan = replace(plan, misfit=math.inf, apart=None, problems=()).noting(f"{note}, each moved singly.")
+    if not len(rest := np.setdiff1d(block.coordinates, taken)):
+        return plan.with_block(block, *singles)
+    return _measured(
+        plan.with_block(block, *singles, Block(rest, block.kernel, unit_metric(len(rest)), None, is_smooth))
+    )

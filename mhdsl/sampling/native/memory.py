@@ -1,0 +1,47 @@
+"""Memory for compiled code, which lives as long as the object that gave it out."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mhdsl.sampling.native.layout import Struct, pointer
+from mhdsl.sampling.native.state import Point
+
+CHUNK = 1024  # doubles
+PADDING = 16  # doubles between what two threads write to, so that they share no cache line
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._kept: list[object] = []
+        self._next = self._end = 0
+
+    def zeros(self, count: int) -> Any:
+        """The address of this many doubles."""
+        if self._next + 8 * count >= self._end:
+            self._next = self.shared(np.zeros(count + CHUNK + 2 * PADDING)) + 8 * PADDING
+            self._end = self._next + 8 * (count + CHUNK)
+        self._next += 8 * count
+        return self._next - 8 * count
+
+    def point(self, size: int) -> Point:
+        position = self.zeros(2 * size)
+        return Point(position, position + 8 * size)
+
+    def shared(self, array: NDArray[Any]) -> Any:
+        """The address of numbers that are only read."""
+        self._kept.append(array := np.ascontiguousarray(array))
+        return pointer(array)
+
+    def integers(self, values: list[int]) -> Any:
+        self._kept.append(array := (ctypes.c_int64 * len(values))(*values))
+        return ctypes.addressof(array)
+
+    def keep(self, state: Struct) -> int:
+        ctypes.resize(state, ctypes.sizeof(state) + 8 * PADDING)
+        self._kept.append(state)
+        return ctypes.addressof(state)
