@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 import sympy
-from sympy import Symbol
+from numpy.typing import NDArray
+from sympy import Expr, S, Symbol
 
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.grid import DRAW, Grid
@@ -62,7 +63,8 @@ def simulate(
     sampler = Sampler(evaluator, generator)
     for site in chosen:
         step = _step(site, narrowed=not observed)
-        base.grid(step.rows), base.grid(site.rows)  # which rows there are is settled by the data as it is
+        for rows in step.rows, site.rows:  # remembered now, since the data as it is settles them
+            base.grid(rows)
         evaluator.define(step)
         evaluator.sources[step] = partial(_source, sampler, site, not observed)
     for site in chosen:  # now and in order, so that a seed fixes the result
@@ -70,13 +72,18 @@ def simulate(
     return evaluator
 
 
+def places(evaluator: Evaluator, site: SampleSite, where: Expr = S.One) -> NDArray[np.intp]:
+    """Of the elements that a statement covers, in the flattened array."""
+    grid = evaluator.grid(site.element_rows.where(where))
+    return grid.flat(evaluator.positions(site.variable.symbol, site.indices, grid))
+
+
 def _inputs(evaluator: Evaluator, symbol: Symbol, sites: list[SampleSite]) -> Floats:
     """Data, with NaN wherever one of the statements covers it."""
     values = evaluator.array(symbol).copy()
     for site in sites:
         if site.variable.symbol == symbol:
-            grid = evaluator.grid(site.element_rows)
-            values.flat[grid.flat(evaluator.positions(symbol, site.indices, grid))] = np.nan
+            values.flat[places(evaluator, site)] = np.nan
     return values
 
 
@@ -122,7 +129,7 @@ def _fill_events(sampler: Sampler, site: SampleSite, elements: Grid) -> None:
     _fill(evaluator, site.element, elements, values.reshape(elements.shape))
 
 
-def _fill(evaluator: Evaluator, element: sympy.Expr, grid: Grid, values: Floats) -> None:
+def _fill(evaluator: Evaluator, element: Expr, grid: Grid, values: Floats) -> None:
     """Write values ahead of the steps that would ask for them, wherever none is known."""
     symbol, indices = array_and_indices(element)
     array = evaluator.values.get(symbol, evaluator.initial[symbol])

@@ -1,4 +1,4 @@
-"""Each observation's log likelihood, and its replicates, at draws of the parameters."""
+"""Each observation's log likelihood, at draws of the parameters."""
 
 from __future__ import annotations
 
@@ -6,22 +6,17 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import sympy
 from numpy.typing import NDArray
-from sympy import Symbol
 
 from mhdsl.errors import Error
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.grid import Grid
 from mhdsl.ir.steps import Step
-from mhdsl.model.checked import Censored, CheckedModel, SampleSite
-from mhdsl.model.scope import located
+from mhdsl.model.checked import CheckedModel, SampleSite
 from mhdsl.passes.joint import Joint, Summed
-from mhdsl.simulation.ancestral import can_simulate
 from mhdsl.simulation.blocks import Parameters, in_blocks
-from mhdsl.simulation.distributions import Floats, Sampler
-from mhdsl.simulation.recovery import drawn_states, from_neighbours, table_depth, tables
-from mhdsl.simulation.vectors import sample_event
+from mhdsl.simulation.distributions import Floats
+from mhdsl.simulation.recovery import from_neighbours, table_depth, tables
 
 Integers = NDArray[np.intp]
 
@@ -108,58 +103,3 @@ def _marginal(
     prior, likelihood = (np.where(zeros > 0, -np.inf, finite) for finite, zeros in (others - alone, alone))
     prior += from_neighbours(single, pair).reshape(count, elements, states)[:, element[first]]
     return places, np.logaddexp.reduce(prior + likelihood, axis=-1) - np.logaddexp.reduce(prior, axis=-1)
-
-
-def censoring_intervals(model: CheckedModel, name: str) -> Floats | None:
-    """(low, high] for each element, on a last axis: NaN if it is not observed. None if none is censored."""
-    evaluator, sites = model.evaluator, [site for site in model.likelihoods if site.variable.name == name]
-    ends = np.full((*evaluator.shape(sites[0].variable.symbol), 2), np.nan)
-    for site in sites:
-        if not evaluator.is_fixed(sympy.Tuple(site.element, *(part.interval for part in site.censored))):
-            return None
-        for part in (Censored("exact", site.uncensored, (site.element, site.element)), *site.censored):
-            grid = evaluator.grid(site.element_rows.where(part.condition))
-            low, high = (grid.flat(evaluator.at(end, grid)) for end in part.interval)
-            if site.distribution.discrete and part.kind != "exact":  # whole numbers include both ends
-                low, high = np.ceil(low) - 1, np.floor(high)
-            places = grid.flat(evaluator.positions(site.variable.symbol, site.indices, grid))
-            ends.reshape(-1, 2)[places] = np.column_stack([low, high])
-    return ends if np.any(ends[..., 0] < ends[..., 1]) else None
-
-
-def replicates(
-    model: CheckedModel, joint: Joint, parameters: Parameters, generator: np.random.Generator
-) -> dict[str, Floats]:
-    """Each observed variable that can be simulated, uncensored, given the data that its statements read."""
-
-    def block(count: int, values: Parameters) -> dict[str, Floats]:
-        evaluator = joint.evaluator.branch(count, values)
-        evaluator.values.update(drawn_states(joint, evaluator, generator))
-        return {s.name: found for s, found in redrawn(evaluator, model.likelihoods, generator).items()}
-
-    return in_blocks(block, model, parameters, copies=table_depth(joint))
-
-
-def redrawn(
-    evaluator: Evaluator, sites: Sequence[SampleSite], generator: np.random.Generator
-) -> dict[Symbol, Floats]:
-    """New values for these statements, which all read the evaluator's values and not each other's."""
-    sampler, count = Sampler(evaluator, generator), evaluator.draws or 0
-    refused = {site.variable.symbol for site in sites if not can_simulate(site)}
-    found: dict[Symbol, Floats] = {}
-    for site in sites:
-        if (symbol := site.variable.symbol) in refused:
-            continue
-        if symbol not in found:
-            found[symbol] = np.full((count, *evaluator.shape(symbol)), evaluator.array(symbol))
-        rows, elements = evaluator.grid(site.rows).for_draws(count), evaluator.grid(site.element_rows)
-        if rows.size:
-            with located(site.span):
-                values = (
-                    sample_event(sampler, site, rows)
-                    if site.event
-                    else sampler.sample(site.distribution, rows)
-                )
-            places = elements.flat(evaluator.positions(symbol, site.indices, elements))
-            found[symbol].reshape(count, -1)[:, places] = values.reshape(count, -1)
-    return found

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import sympy
+from numpy.typing import NDArray
 
 from mhdsl.errors import ModelError
 from mhdsl.ir.array import Array
@@ -86,45 +87,58 @@ def _by_metropolis(sampler: Sampler, site: SampleSite, grid: Grid, free: Floats)
     distribution, (is_increasing, total), generator = site.distribution, _ties(site), sampler.generator
     elements, (count, size) = along_event(sampler, site, grid), free.shape
     low, high = (sampler.at(end, elements) for end in site.support)
-    with np.errstate(invalid="ignore"):
-        mirrored = np.where(free < low, 2 * low - free, np.where(free > high, 2 * high - free, free))
-        values = np.where(
-            (mirrored < low) | (mirrored > high), low + (high - low) * generator.random(free.shape), mirrored
-        )
-    if total is not None and site.structure and site.structure.is_bounded:
+    if site.structure and site.structure.is_bounded and total is not None:
         values, low = total * generator.dirichlet(np.ones(size), count), np.maximum(low, 0)
-    elif total is not None:
-        values = values - values.mean(-1, keepdims=True) + total / size
+    else:
+        values = _within(free, low, high, generator)
+        values += 0 if total is None else total / size - values.mean(-1, keepdims=True)
     values = np.sort(values) if is_increasing else values
     spread = np.ptp(values, axis=-1, keepdims=True) + np.abs(values - free).mean(-1, keepdims=True)
-    paired = total is not None
-    separable = not distribution.shape and not (paired and is_increasing)
+    is_paired = total is not None
+    is_separable = not distribution.shape and not (is_paired and is_increasing)
     log_density = _log_density(sampler, distribution, grid, elements)
     current = log_density(values)
-    for turn in range(SWEEPS * (2 if separable else size)):
-        # Moves that touch different terms are made at once: pairs that keep the sum, or every other element.
-        order = generator.permutation(size)
-        first = order[: size // 2 if separable else 1]
-        first = np.arange(turn % 2, size, 2) if separable and not paired else first
-        second = order[::-1][: len(first)] if paired else first
-        step = spread * np.exp(generator.uniform(-5, 0, (count, len(first))))
-        step *= generator.standard_normal(step.shape)
+    for turn in range(SWEEPS * (2 if is_separable else size)):
+        moves = _moves(size, turn, is_paired, is_separable, generator)
+        steps = spread * np.exp(generator.uniform(-5, 0, (count, len(moves))))
+        steps *= generator.standard_normal(steps.shape)
         proposed = values.copy()
-        proposed[:, first] += step
-        proposed[:, second] -= step * paired
+        proposed[:, moves] += steps[..., None] * ([1, -1] if is_paired else 1)
         wrong = (proposed < low) | (proposed > high)
         if is_increasing:
             falls = np.diff(proposed, prepend=-np.inf, append=np.inf) < 0
             wrong |= falls[:, 1:] | falls[:, :-1]
         logs = np.where(wrong, -np.inf, log_density(proposed))
+        terms = (
+            moves if is_separable else np.tile(np.arange(size), (len(moves), 1))
+        )  # those that each move changes
         with np.errstate(invalid="ignore"):
-            gain = logs - current
-            gain = gain[:, first] + (gain[:, second] if paired else 0) if separable else gain.sum(-1)[:, None]
+            accepted = (logs - current)[:, terms].sum(-1) > -generator.standard_exponential(steps.shape)
         moved = np.zeros(values.shape, bool)
-        accepted = gain > -generator.standard_exponential(gain.shape)
-        moved[:, first if separable else slice(None)] = moved[:, second] = accepted
+        moved[:, terms] = accepted[..., None]
         values, current = np.where(moved, proposed, values), np.where(moved, logs, current)
     return np.where(np.isnan(free).any(-1, keepdims=True), np.nan, values)
+
+
+def _within(values: Floats, low: Floats, high: Floats, generator: np.random.Generator) -> Floats:
+    """Mirrored at a bound that they pass, or uniform if they then pass the other."""
+    with np.errstate(invalid="ignore"):
+        mirrored = np.where(
+            values < low, 2 * low - values, np.where(values > high, 2 * high - values, values)
+        )
+        uniform = low + (high - low) * generator.random(values.shape)
+    return np.where((mirrored < low) | (mirrored > high), uniform, mirrored)
+
+
+def _moves(
+    size: int, turn: int, is_paired: bool, is_separable: bool, generator: np.random.Generator
+) -> NDArray[np.intp]:
+    """A row for each move: one element, or a pair that keeps the sum. Several touch different terms."""
+    if is_separable and not is_paired:
+        return np.arange(turn % 2, size, 2)[:, None]
+    width = 2 if is_paired else 1
+    moves = generator.permutation(size)[: size - size % width].reshape(-1, width)
+    return moves if is_separable else moves[:1]
 
 
 def _log_density(

@@ -106,7 +106,7 @@ class ModelPosterior:
         return pipeline.checked.evaluator.array(pipeline.outline.variables[name].symbol)
 
     def censoring(self, name: str) -> Floats | None:
-        from mhdsl.simulation.pointwise import censoring_intervals
+        from mhdsl.simulation.replicates import censoring_intervals
 
         return censoring_intervals(self.model.checked, name)
 
@@ -130,7 +130,7 @@ class ModelPosterior:
         return np.asarray(self._in_blocks(run, compute)[name])
 
     def predict(self, run: Run, seed: int | None) -> Mapping[str, NDArray[Any]]:
-        from mhdsl.simulation.pointwise import replicates
+        from mhdsl.simulation.replicates import replicates
 
         pipeline, generator = self.model.pipeline, np.random.default_rng(seed)
 

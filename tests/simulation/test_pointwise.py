@@ -8,8 +8,9 @@ from scipy import stats
 
 import mhdsl
 from mhdsl.simulation import blocks
-from mhdsl.simulation.pointwise import log_likelihood, replicates
+from mhdsl.simulation.pointwise import log_likelihood
 from mhdsl.simulation.recovery import recovered
+from mhdsl.simulation.replicates import replicates
 
 Y = np.array([0.4, 2.5, 1.1, 3.0])
 COUNT = 4000

@@ -70,9 +70,8 @@ class Layout:
         self.replaced -= self.groups
         self.changed = self.replaced | self.resized
         # Responses whose rows are correlated, as in an observed Gaussian process.
-        self.joint = [
-            s.variable for s in model.likelihoods if self.correlates(s) & (self.first | self.resized)
-        ]
+        along = self.first | self.resized
+        self.joint = [site.variable for site in model.likelihoods if self.correlates(site) & along]
 
     @cached_property
     def responses(self) -> set[Symbol]:

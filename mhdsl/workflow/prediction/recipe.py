@@ -13,8 +13,8 @@ from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.indexed import symbols_of
 from mhdsl.model.checked import SampleSite, Variable
 from mhdsl.sampling.target import Floats
-from mhdsl.simulation.ancestral import simulate
-from mhdsl.simulation.pointwise import redrawn
+from mhdsl.simulation.ancestral import places, simulate
+from mhdsl.simulation.replicates import redrawn
 from mhdsl.workflow.generative import require_generative
 from mhdsl.workflow.prediction.jitter import with_jitter
 from mhdsl.workflow.prediction.layout import padded
@@ -58,9 +58,8 @@ class Recipe:
 
     def covered(self, site: SampleSite) -> NDArray[np.bool_]:
         """Which elements of its variable a statement gives."""
-        evaluator, symbol = self.model.evaluator, site.variable.symbol
-        grid, covered = evaluator.grid(site.element_rows), np.zeros(evaluator.shape(symbol), bool)
-        covered.flat[grid.flat(evaluator.positions(symbol, site.indices, grid))] = True
+        covered = np.zeros(self.model.evaluator.shape(site.variable.symbol), bool)
+        covered.flat[places(self.model.evaluator, site)] = True
         return covered
 
     def notes(self) -> Iterator[str]:

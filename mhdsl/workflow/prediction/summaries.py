@@ -100,11 +100,8 @@ class Summaries:
         """Whatever says which rows there are, or picks among them, stays as it is."""
         layout, parts = self.layout, list(node.args)
         if isinstance(node, Element) and (subscripts := layout.subscripts(node)):
-            free = [
-                n
-                for n, (at, sizes) in enumerate(subscripts, 1)
-                if not sizes & (layout.rows | layout.sizes(at))
-            ]
+            is_place = [sizes & (layout.rows | layout.sizes(at)) for at, sizes in subscripts]
+            free = [n + 1 for n in range(len(subscripts)) if not is_place[n]]
         elif loops_of(node):
             free = [0]
         elif node.is_Mul:
@@ -178,9 +175,8 @@ class Summaries:
         sums = [leaf for leaf in leaves(sympy.Tuple(product, *named)) if not isinstance(leaf, Element)]
         new = [leaf for leaf in sums if self._collapsed(leaf) and self._fitted(leaf, term, pinned) is None]
         if new and not layout.is_in_density(term):
-            return [
-                f for f in product.args if evaluator.is_fixed(f) and not layout.indices(f, along=layout.rows)
-            ]
+            fixed = filter(evaluator.is_fixed, product.args)
+            return [factor for factor in fixed if not layout.indices(factor, along=layout.rows)]
         ranges = {leaf.args[2:] for leaf in new if isinstance(leaf, Total)}
         return [f for f in product.args if all(_is_count(n) and n.args[2:] in ranges for n in leaves(f))]
 
