@@ -34,6 +34,16 @@ STEPS = [
     "k ~ DiscreteUniform(1, T); b ~ Normal(0, 1); a[t] = where(t < k, 0, b) for t in 1:T",
     "C = [0.5^abs(s - t) for s in 1:T, t in 1:T]; a[1:T] ~ MvNormal(0, C)",
     "a[1:T] ~ MvNormal(0, [0.5^abs(s - t) for s in 1:T, t in 1:T])",
+    "b ~ Normal(0, 1); a[t] = where(t > 3, b, 0) for t in 1:T",
+    "b ~ Normal(0, 1); half = T / 2; a[t] ~ Normal(b * (t >= half), 1) for t in 1:T",
+    "a[1:T] ~ MvNormal([t > 3 for t in 1:T], diag([1 for t in 1:T]))",
+    "a[t] = 0 for t in 1:T if t <= 2; a[t] ~ Normal(0, 1) for t in 1:T if t > 2",
+    "a[1:T] ~ Normal(0, 1); early = sum(a[t] for t in 1:T if t < 3)",
+    "a[1:T] ~ Normal(0, 1); factor -sum(t * a[t] for t in 1:T)^2",
+    "a[1:T] ~ Normal(0, 1); factor -a[max(day - 1, 1)]^2",
+    "b[1:2] ~ Normal(0, 1); a[t] = b[1 + mod(t, 2)] for t in 1:T",
+    "C[s, t] = (s == t) + (s == t + 1 or t == s + 1) / 3 for s in 1:T, t in 1:T; a[1:T] ~ MvNormal(0, C)",
+    "C[s, t] = (s == t) + (abs(s - t) == 1) / 3 for s in 1:T, t in 1:T; a[1:T] ~ MvNormal(0, C)",
 ]
 NO_STEPS = [
     "a[1] = 0; a[2:T] ~ Normal(0, 1)",
@@ -50,6 +60,16 @@ NO_STEPS = [
     "a[1:T] ~ Normal(0, 1); factor -(a[s] - a[t])^2 for s in 1:T, t in 1:s - 1",
     "a[1:T] ~ Normal(0, 1); factor -(a[day[i]] - a[day[i - 1]])^2 for i in 2:N",
     "a[1:T] ~ Normal(0, 1); c[1:2] ~ Normal(0, 1) ordered; total = cumsum(a[day])",
+    f"{EACH}; a[t] = where(t > 1, b[t], 0) + (t < T) for t in 1:T",
+    "a[1] = 0; a[2] = 1; a[3:T] ~ Normal(0, 1)",
+    "b[1:T - 2] ~ Normal(0, 1); a = concat(0, 1, b)",
+    "b[1:T - 2] ~ Normal(0, 1); a = concat(b, [0, 1])",
+    "b[1:T - 1] ~ Normal(0, 1); a[t] = where(t == 1, 0, b[max(t - 1, 1)]) for t in 1:T",
+    f"{EACH}; a[1:T] ~ Normal(0, 1); both = concat(a, 0, b)",
+    "a[1:T] ~ Normal(0, 1); best = sum(t * (a[t] == max(a)) for t in 1:T)",
+    "B[1:T, 1:T] ~ Normal(0, 1); C[s, t] = B[min(s, t), max(s, t)] for s in 1:T, t in 1:T; a = C[:, 1]",
+    "L[f, f] ~ HalfNormal(1) for f in 1:3; L[t, f] ~ Normal(0, 1) for f in 1:3, t in f + 1:T; "
+    "L[t, f] = 0 for t in 1:2, f in t + 1:3; a = L @ [1, 2, 3]",
 ]
 
 
