@@ -51,6 +51,11 @@ def other_tail(atom: Expr) -> Expr | None:
     return None
 
 
+def has_cdf(node: Expr) -> bool:
+    """Whether arithmetic combines anything but plain exponentials here."""
+    return any(not isinstance(atom, exp) or other_tail(atom) is not None for atom in atoms_of(node))
+
+
 def antilog(logarithm: Expr) -> Expr:
     """exp(logarithm), with the distribution functions in it brought out."""
     found = _antilog(logarithm)
@@ -129,7 +134,11 @@ class Rewriter:
         if node.is_Add:
             return self._sum(self._without_odd_functions(node))
         changed = {operand: self.value(operand) for operand in operands(node)}
-        return node.func(*(changed.get(argument, argument) for argument in node.args))
+        node = node.func(*(changed.get(argument, argument) for argument in node.args))
+        if node.is_Mul and any(_divides(factor) and has_cdf(factor) for factor in node.args):
+            mantissa, scale = scaled(node, self.may_vanish)  # both sides of a ratio may underflow
+            return mantissa * exp(scale)
+        return node
 
     def _without_odd_functions(self, total: Expr) -> Expr:
         """With `erf`, `tanh` and `atan` as distribution functions, if the constants that this adds cancel."""
@@ -153,10 +162,10 @@ class Rewriter:
             return self._as_written(constant, terms)
         if not subtracted:
             return -self._sum(-total)
-        if any(atoms_of(f) and f.is_Pow and f.exp.is_negative for t in terms for f in Mul.make_args(t[1])):
+        if any(_divides(factor) for term in terms for factor in Mul.make_args(term.probability)):
             top, bottom = total.as_numer_denom()
             if atoms_of(bottom):
-                return self.value(top) / self.value(bottom)
+                return self.value(top / bottom)
         remainder = constant + Add(*(term.weight for term in subtracted))
         if constant != 0 and self.is_zero(remainder):
             return self._by_complements(subtracted) + self._as_written(S.Zero, added)
@@ -251,6 +260,10 @@ class Rewriter:
         rest = self.value(1 - factor)
         logarithm = total(Where(Less(rest, S.Half), Log1p(-rest), self.logarithm(factor)))
         return Where(Less(Abs(logarithm), TINY), total(rest), -Expm1(logarithm))
+
+
+def _divides(factor: Expr) -> bool:
+    return bool(factor.is_Pow and factor.exp.is_negative)
 
 
 def _is_symmetric(node: Expr) -> bool:

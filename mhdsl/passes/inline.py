@@ -17,10 +17,12 @@ from mhdsl.passes.joint import Joint, Term
 
 LARGEST_INLINED = 400  # nodes; this keeps a chain of definitions from growing without bound
 DEEPEST_INLINED = 30  # and later stages within Python's recursion limit
+LARGEST_SUMMED = 10_000  # an unknown can be summed out only if the arrays that read it are inlined
 
 
-def _is_small(body: Expr) -> bool:
-    return size_of(body) <= LARGEST_INLINED and depth_of(body) <= DEEPEST_INLINED
+def _is_small(body: Expr, summable: set[Symbol]) -> bool:
+    largest = LARGEST_INLINED if summable.isdisjoint(symbols_of(body)) else LARGEST_SUMMED
+    return size_of(body) <= largest and depth_of(body) <= DEEPEST_INLINED
 
 
 class Inliner:
@@ -39,6 +41,7 @@ class Inliner:
             array: found for array, found in joint.evaluator.steps.items() if array in joint.evaluator.varying
         }
         given = {block.coordinate for block in joint.blocks}
+        summable = {b.coordinate for b in joint.blocks if b.integer and b.site.support[1].is_finite}
         self.steps: dict[Step, Step] = {}
 
         def inputs(array: Symbol) -> list[Symbol]:
@@ -49,7 +52,7 @@ class Inliner:
             array, step = group[0], self.steps[steps[group[0]][0]]
             alone = len(group) == len(steps[array]) == 1 and array not in symbols_of(step.body)
             kept = array in joint.stored or array in given or array in self._factors
-            if alone and step.whole and not kept and _is_small(step.body):
+            if alone and step.whole and not kept and _is_small(step.body, summable):
                 self._bodies[array] = step
 
     def __call__(self, expression: Expr) -> Expr:

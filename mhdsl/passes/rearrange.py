@@ -20,6 +20,7 @@ from mhdsl.functions.cancelling import LARGEST_SIZE, Cancelling
 from mhdsl.functions.logic import between
 from mhdsl.functions.primitive import Comparison, Equal, Less, LessEqual, Where
 from mhdsl.ir.evaluator import NotSupplied
+from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import (
     Choose,
     Element,
@@ -33,7 +34,7 @@ from mhdsl.ir.indexed import (
     size_of,
     symbols_of,
 )
-from mhdsl.ir.probability import Rewriter, antilog, atoms_of, operands, other_tail
+from mhdsl.ir.probability import Rewriter, antilog, atoms_of, has_cdf, operands
 from mhdsl.ir.stable import stabilise
 from mhdsl.ir.steps import Loop, Rows, Step
 from mhdsl.passes.joint import Joint, Term
@@ -108,6 +109,9 @@ class _Forms:
                 return _better(node, log(value), self.rewriter.logarithm(value))
         elif isinstance(node, Less | LessEqual):
             left, right = node.args
+            if isinstance(left, sympy.Abs) and self._needs_care(value := self._written_out(left.args[0])):
+                # Probabilities must sum to 1, which is best seen without computing them.
+                return node.func(0 if self._is_zero(value) else abs(self.rewriter.value(value)), right)
             if left != 0 and (gap := self._gap(right, left)) != right - left:
                 return node.func(0, gap)
             if left == 0 and self._needs_care(value := self._written_out(right)):
@@ -120,9 +124,7 @@ class _Forms:
 
     def _needs_care(self, value: Expr) -> bool:
         """Plain exponentials that are only added or multiplied are left to `stabilise`."""
-        atoms = atoms_of(value)
-        has_cdf = any(not isinstance(atom, exp) or other_tail(atom) is not None for atom in atoms)
-        return bool(atoms) and (has_cdf or self.rewriter.value(value) != value)
+        return has_cdf(value) or self.rewriter.value(value) != value
 
     def _write_out(self, node: Expr) -> Expr:
         """With the named arrays and short sums that its arithmetic reads written out."""
@@ -130,24 +132,20 @@ class _Forms:
             return self._element(node)
         if isinstance(node, exp | Expm1):
             return antilog(self._written_out(node.args[0])) - int(isinstance(node, Expm1))
+        if isinstance(node, Total) and (positions := self._positions(node)):
+            return Add(*(self._written_out(node.args[0].xreplace({node.args[1]: S(k)})) for k in positions))
         changed = {operand: self._written_out(operand) for operand in operands(node)}
         if any(old != new for old, new in changed.items()):
             node = node.func(*(changed.get(argument, argument) for argument in node.args))
-        if isinstance(node, Total) and (positions := self._positions(node)):
-            return Add(*(node.args[0].xreplace({node.args[1]: S(k)}) for k in positions))
         # 1 / (1 + exp(-x)) and exp(x) / (1 + exp(x)) are sigmoids.
         parts = Add.make_args(node.base) if node.is_Pow else node.args if node.is_Mul else ()
         return stabilise(node) if any(isinstance(f, exp) for p in parts for f in Mul.make_args(p)) else node
 
     def _positions(self, node: Total) -> range:
         """Of a sum that is short, and the same at every row."""
-        if not any(
-            symbol.is_Dummy and symbol.is_integer for symbol in symbols_of(sympy.Tuple(*node.args[2:]))
-        ):
-            with suppress(NotSupplied):
-                low, high = map(self.evaluator.integer, node.args[2:])
-                return range(low, high + 1) if high - low < MOST_WRITTEN_OUT else range(0)
-        return range(0)
+        low, high = map(self._settled, node.args[2:])
+        is_short = low.is_Integer and high.is_Integer and high - low < MOST_WRITTEN_OUT
+        return range(low, high + 1) if is_short else range(0)
 
     def _element(self, read: Expr) -> Expr:
         """What a named element stands for. That of a recurrence keeps its name."""
@@ -239,7 +237,15 @@ class _Forms:
                 return None
         if len(values) < len(loops) or len(indices) != len(step.indices):
             return None
-        return Mul(*conditions).xreplace(values), step.body.xreplace(values)
+        return Mul(*(self._settled(c.xreplace(values)) for c in conditions)), step.body.xreplace(values)
+
+    def _settled(self, node: Expr) -> Expr:
+        """Its value, if the data makes it one whole number at every row."""
+        if self.evaluator.is_fixed(node) and not any(s.is_Dummy and s.is_integer for s in symbols_of(node)):
+            with suppress(NotSupplied):
+                value = float(self.evaluator.at(node, Grid()))
+                return S(int(value)) if value.is_integer() else node
+        return node
 
 
 def _writes_first(step: Step) -> bool:

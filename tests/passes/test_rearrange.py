@@ -74,6 +74,12 @@ SPELLINGS = {
         p[i, 3] = F(-hi[i]) for i in 1:N
         p[i, 2] = 1 - p[i, 1] - p[i, 3] for i in 1:N"""
     + EACH_ROW,
+    "less a sum": """
+        K = N - 1
+        p[i, 1] = F(lo[i]) for i in 1:N
+        p[i, k] = F(c[k] - b * x[i]) - F(c[k - 1] - b * x[i]) for i in 1:N, k in 2:K - 1
+        p[i, 3] = 1 - sum(p[i, 1:K - 1]) for i in 1:N"""
+    + EACH_ROW,
     "padded": """
         C[i, 1] = 0 for i in 1:N
         C[i, k + 1] = F(c[k] - b * x[i]) for i in 1:N, k in 1:2
@@ -192,6 +198,34 @@ def test_the_weights_of_a_mixture():
     text = "data y\na ~ Flat()\ny ~ Mixture([Phi(a), 1 - Phi(a)], Normal(-50, 1), Normal(50, 1))"
     model = mhdsl.parse(text, data={"y": 50})
     check(model, lambda a: log(ncdf(a) * mpmath.npdf(100) + ncdf(-a) * mpmath.npdf(0)), [[45]])
+
+
+@pytest.mark.parametrize("count", [3, 12, 14])
+def test_probabilities_that_are_normalised(count):
+    weights = f"w[k] = Phi(k + 1 - a) - Phi(k - a) for k in 1:{count}"
+    text = f"data y\na ~ Flat()\n{weights}\ny ~ Categorical(w / sum(w))"
+    model = mhdsl.parse(text, data={"y": 2})
+    check(
+        model,
+        lambda a: log((ncdf(3 - a) - ncdf(2 - a)) / (ncdf(count + 1 - a) - ncdf(1 - a))),
+        [[1], [-42], [56]],
+    )
+
+
+def test_a_class_is_still_summed_out():
+    text = """
+        data y[N], x[N]
+        c[1:2] ~ Normal(0, 1) ordered
+        z[1:N] ~ Bernoulli(0.5)
+        cut = concat(-inf, c, inf)
+        terms = log(Phi(cut[y + 1] - z * x) - Phi(cut[y] - z * x))
+        factor terms"""
+
+    def density(first, log_gap):
+        rows = zip(*(ordinal_rows(ncdf, first, log_gap, z) for z in (0, 1)), strict=True)
+        return ordinal_density(ncdf)(first, log_gap, 0) + sum(log((1 + exp(b - a)) / 2) for a, b in rows)
+
+    check(mhdsl.parse(text, data={"y": Y, "x": X}), density, [[0.1, 0.2], [12, 0]])
 
 
 def test_a_simplex_of_weights_sums_to_one():
