@@ -18,6 +18,7 @@ import sympy
 from sympy import Expr, S, Symbol, exp, log, oo, pi
 
 from mhdsl.functions import Log1p
+from mhdsl.functions.cancelling import Cancelling
 from mhdsl.functions.primitive import Where
 from mhdsl.ir.indexed import Element, Total, new_index, symbols_of
 from mhdsl.ir.operations import Cholesky
@@ -166,6 +167,8 @@ def _form(block: Block, z: Symbol, joint: Joint) -> _Form | None:
     location, scale = map(S, found)
     x = location + scale * _Z
     own = distribution.log_kernel(block.transform.inverse(x)) + block.transform.log_jacobian(x) + log(scale)
+    if any(size.is_number for huge in own.atoms(Cancelling) for size in huge.args[2:]):
+        return None  # at a huge shape, only the form that `rearrange` chose is accurate
     own = stabilise(own)
     # On the log scale, an unknown shape would move the location too.
     if site.support != REAL_LINE and scale == 1 and not joint.evaluator.is_fixed(sympy.expand_log(own)):

@@ -301,6 +301,18 @@ def test_huge_shapes(distribution):
     check(model, lambda c: density(exp(c)), [[-30], [0], [2], [14], [25], [36]], 150)
 
 
+def test_a_prior_with_a_huge_shape_and_an_unknown_rate():
+    model = mhdsl.parse("c ~ Flat()\nx ~ Gamma(1e14, 1e14 * exp(c))")
+    check(model, lambda c, u: log_gamma(exp(u), mpf(1e14), 1e14 * exp(c)) + u, [[0, 1e-7]], 100, 1e-6)
+
+
+def test_a_huge_multinomial():
+    counts = [10**14 + 10**7, 10**14 - 10**7, 0]
+    text = "data y[3]\nc ~ Flat()\np = inv_logit(c)\ny ~ Multinomial(2e14, [p, 1 - p, 0])"
+    density = functools.partial(HUGE_COUNTS["Binomial(2e14, inv_logit(c))"], mpf(counts[0]))
+    check(mhdsl.parse(text, data={"y": counts}), density, [[1e-7]], 100, 1e-6)
+
+
 def test_a_shape_that_underflows():
     model = mhdsl.parse("data y\nc ~ Flat()\ny ~ Gamma(exp(c), 3)", data={"y": 2})
     check(model, lambda c: log_gamma(2, exp(c), 3), [[-800]], 150)
