@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import sympy
@@ -10,6 +10,7 @@ from sympy import Expr, S
 
 from mhdsl.functions.primitive import Equal, Where
 from mhdsl.ir.indexed import Operand, Reduction, Total, new_index
+from mhdsl.ir.steps import Loop
 
 Shape = tuple[Expr, ...]
 
@@ -23,6 +24,14 @@ class Array:
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    def any_element(self) -> Expr:
+        """At new indices, so that what holds of it holds of every element."""
+        return self.at(*(new_index("i") for _ in self.shape))
+
+    def broadcast(self, indices: Sequence[Expr]) -> Expr:
+        """The element at these indices; a scalar is the same at all."""
+        return self.at(*indices[: self.rank])
 
     def map(self, function: Callable[[Expr], Expr]) -> Array:
         return Array(self.shape, lambda *at: function(self.at(*at)))
@@ -52,6 +61,16 @@ class Gram(Array):
 
 def scalar(value: Expr) -> Array:
     return Array((), lambda: value)
+
+
+def tabulated(expression: Expr, loops: Sequence[Loop]) -> Array:
+    """An expression in the indices of some loops, as an array indexed from 1."""
+
+    def at(*positions: Expr) -> Expr:
+        pairs = zip(loops, positions, strict=True)
+        return expression.xreplace({loop.symbol: position + loop.low - 1 for loop, position in pairs})
+
+    return Array(tuple(loop.length for loop in loops), at)
 
 
 def over(length: Expr, body: Callable[[Expr], Expr], reduction: type[Reduction] = Total) -> Expr:

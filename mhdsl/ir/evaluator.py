@@ -18,7 +18,7 @@ from mhdsl.functions.logic import Floor
 from mhdsl.functions.primitive import Comparison, Where
 from mhdsl.functions.record import record_of
 from mhdsl.functions.root import Root, root_on_arrays
-from mhdsl.ir.graphs import components
+from mhdsl.ir.graphs import components, reachable
 from mhdsl.ir.grid import DRAW, MOST_TERMS, Grid, require_few
 from mhdsl.ir.indexed import (
     MEMO_SIZE,
@@ -85,6 +85,15 @@ class Evaluator:
 
     def define(self, step: Step) -> None:
         self.steps[step.array] = [*self.steps.get(step.array, ()), step]
+
+    def inputs(self, array: Symbol) -> list[Symbol]:
+        """What the steps of an array read, in a fixed order."""
+        read = frozenset().union(*(symbols_of(step.body) for step in self.steps.get(array, ())))
+        return sorted(read, key=Symbol.sort_key)
+
+    def ancestors(self, expression: Expr) -> list[Symbol]:
+        """What an expression reads, directly or through steps."""
+        return reachable(sorted(symbols_of(expression), key=Symbol.sort_key), self.inputs)
 
     def is_fixed(self, expression: Expr) -> bool:
         return symbols_of(expression).isdisjoint(self.varying)
@@ -156,8 +165,7 @@ class Evaluator:
     def _unknown_inputs(self, array: Symbol) -> list[Symbol]:
         if array not in self.steps or (array in self.varying and self.draws is None):
             raise NotSupplied(array)
-        read = frozenset().union(*(symbols_of(step.body) for step in self.steps[array]))
-        return sorted((s for s in read if s in self.steps and s not in self.values), key=Symbol.sort_key)
+        return [read for read in self.inputs(array) if read in self.steps and read not in self.values]
 
     def _compute(self, arrays: list[Symbol]) -> None:
         steps = [step for array in arrays for step in self.steps[array]]
@@ -306,7 +314,7 @@ class Evaluator:
         level, increasing, unknown, *ends = node.args
 
         def value(trial: Any) -> Any:
-            return self.at(increasing, Grid({**grid.indices, unknown: trial}, grid.shape))
+            return self.at(increasing, grid.with_values({unknown: trial}))
 
         return root_on_arrays(self.at(level, grid), value, *(self.at(end, grid) for end in ends))
 

@@ -8,6 +8,11 @@ from typing import TypeVar
 T = TypeVar("T", bound=Hashable)
 
 
+def reachable(roots: Iterable[T], needs: Callable[[T], Iterable[T]]) -> list[T]:
+    """The roots and all that they need, with what is needed first."""
+    return [node for group in components(roots, needs) for node in group]
+
+
 def components(roots: Iterable[T], needs: Callable[[T], Iterable[T]]) -> list[list[T]]:
     """Strongly connected components reachable from the roots, each after all that it needs.
 

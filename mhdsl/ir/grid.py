@@ -38,6 +38,10 @@ class Grid:
         """0..length-1 along a new first axis."""
         return np.arange(float(length)).reshape(length, *[1] * len(self.shape))
 
+    def with_values(self, values: dict[Symbol, Any]) -> Grid:
+        """The same rows, at which more symbols have values."""
+        return Grid(self.indices | values, self.shape)
+
     def around(self, index: Symbol, values: Any) -> Grid:
         """With one more index, along a new first axis."""
         return Grid({**self.indices, index: values}, (len(values), *self.shape))

@@ -9,13 +9,25 @@ from typing import NamedTuple
 from sympy import Expr, S, Symbol
 
 from mhdsl.errors import Span
-from mhdsl.ir.indexed import Element, symbols_of
+from mhdsl.functions.primitive import Where
+from mhdsl.ir.indexed import Element, Operand, Reduction, Total, symbols_of
 
 
 class Loop(NamedTuple):
     symbol: Symbol
     low: Expr
     high: Expr
+
+    @property
+    def length(self) -> Expr:
+        return self.high - self.low + 1
+
+
+def loops_of(node: Expr) -> list[Loop]:
+    """Those that a sum, or an operand of a matrix operation, runs."""
+    if isinstance(node, Operand):
+        return [Loop(index, S.One, length) for index, length in zip(node.bound, node.shape, strict=True)]
+    return [Loop(*node.args[1:])] if isinstance(node, Reduction) else []
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,13 @@ class Rows:
 
     def where(self, condition: Expr) -> Rows:
         return Rows(self.loops, self.condition * condition)
+
+    def reduce(self, term: Expr, reduction: type[Reduction] = Total) -> Expr:
+        """The sum, or another reduction, of a term over these rows."""
+        result = Where(self.condition, term, reduction.identity)
+        for loop in reversed(self.loops):
+            result = reduction(result, *loop)
+        return result
 
 
 @dataclass(frozen=True, eq=False)

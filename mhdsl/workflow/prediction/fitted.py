@@ -12,9 +12,10 @@ from mhdsl.functions.logic import is_condition
 from mhdsl.functions.primitive import Comparison, Equal, Less, LessEqual, Where
 from mhdsl.ir.indexed import Element, Reduction, Total, array_and_indices, parts_of, symbols_of
 from mhdsl.ir.operations import Operation
+from mhdsl.ir.steps import loops_of
 from mhdsl.workflow.generative import ancestors
 from mhdsl.workflow.prediction.layout import Layout
-from mhdsl.workflow.prediction.terms import leaves, loops_of, summand, summed_indices
+from mhdsl.workflow.prediction.terms import leaves, summand, summed_indices
 
 
 class NoFittedValue(Exception):

@@ -12,10 +12,11 @@ from sympy import Expr, Symbol
 
 from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Element, Node, Reduction, parts_of, symbols_of
+from mhdsl.ir.steps import loops_of
 from mhdsl.model.checked import CheckedModel, SampleSite, Variable
 from mhdsl.sampling.target import Floats
 from mhdsl.workflow.generative import ancestors
-from mhdsl.workflow.prediction.terms import Term, leaves, loops_of, terms_of
+from mhdsl.workflow.prediction.terms import Term, leaves, terms_of
 
 
 def padded(values: Floats, shape: tuple[int, ...]) -> Floats:

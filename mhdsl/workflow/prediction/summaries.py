@@ -18,8 +18,9 @@ from sympy import Expr, S, Symbol
 from mhdsl.functions.logic import is_condition
 from mhdsl.functions.primitive import Comparison, Where
 from mhdsl.ir import indexed
-from mhdsl.ir.graphs import components
+from mhdsl.ir.graphs import reachable
 from mhdsl.ir.indexed import Element, Largest, Smallest, Total, parts_of, symbols_of
+from mhdsl.ir.steps import loops_of
 from mhdsl.sampling.target import Floats
 from mhdsl.workflow.generative import ancestors
 from mhdsl.workflow.prediction.fitted import NoFittedValue, OverFittedRows
@@ -27,7 +28,6 @@ from mhdsl.workflow.prediction.layout import Layout
 from mhdsl.workflow.prediction.terms import (
     Term,
     leaves,
-    loops_of,
     on_data,
     rewritten,
     summand,
@@ -66,7 +66,7 @@ class Summaries:
         for span, array in layout.model.phrases:
             if not unnamed:
                 break
-            value = array.at(*(indexed.new_index("i") for _ in array.shape))
+            value = array.any_element()
             parts = set(map(self._spelling, leaves(value)))
             if parts.isdisjoint(unnamed):
                 continue
@@ -228,8 +228,8 @@ class Summaries:
             names = symbols_of(sympy.Tuple(*expressions)) & steps.keys()
             return [name for name in names if not layout.sizes(*layout.variables[name].shape) & layout.rows]
 
-        groups = components(names_in(places), lambda name: names_in([step.body for step in steps[name]]))
-        return {layout.model.variables[size].symbol for size in sizes}.union(*groups)
+        lengths = reachable(names_in(places), lambda name: names_in([step.body for step in steps[name]]))
+        return {layout.model.variables[size].symbol for size in sizes}.union(lengths)
 
 
 def _is_count(node: Expr) -> bool:

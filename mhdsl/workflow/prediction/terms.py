@@ -17,7 +17,7 @@ from mhdsl.ir.array import Array
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.indexed import Choose, Node, Operand, Reduction, symbols_of
 from mhdsl.ir.operations import Operation
-from mhdsl.ir.steps import Loop, Rows, Step
+from mhdsl.ir.steps import Rows, Step, loops_of
 from mhdsl.model.checked import CheckedModel, SampleSite, Variable
 
 
@@ -90,23 +90,14 @@ def _within(value: Any, term: Term, rule: Callable[[Term], Expr]) -> Any:
         return tuple(_within(item, term, rule) for item in value)
     if isinstance(value, Array):
         operand = value.operand()
-        axes, rows = (
-            tuple(zip(operand.bound, operand.shape, strict=True)),
-            term.rows.within(*loops_of(operand)),
-        )
+        axes = tuple(zip(operand.bound, operand.shape, strict=True))
+        rows = term.rows.within(*loops_of(operand))
         body = rule(term._replace(body=operand.args[0], rows=rows, places=term.places + axes))
         return value if body == operand.args[0] else Array(value.shape, Operand(body, *operand.args[1:]).at)
     if is_dataclass(value) and not isinstance(value, type | Family):
         names = [field.name for field in fields(value) if field.name != "shape"]
         return replace(value, **{name: _within(getattr(value, name), term, rule) for name in names})
     return value
-
-
-def loops_of(node: Expr) -> list[Loop]:
-    """Those that a sum, or an operand of a matrix operation, runs."""
-    if isinstance(node, Operand):
-        return [Loop(index, S.One, length) for index, length in zip(node.bound, node.shape, strict=True)]
-    return [Loop(*node.args[1:])] if isinstance(node, Reduction) else []
 
 
 def summed_indices(node: Expr) -> set[Symbol]:
