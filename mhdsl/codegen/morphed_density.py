@@ -6,20 +6,18 @@ import math
 from typing import Any
 
 from mhdsl.codegen.morph_data import INVERT, PLACE, Wrapping
-from mhdsl.machine.inlining import compiled
+from mhdsl.machine.instructions import Doubles, shifted
 from mhdsl.machine.loading import Code
-from mhdsl.sampling.native.layout import Doubles
-from mhdsl.sampling.native.lowering import call_model, object_code, shifted
+from mhdsl.sampling.native.lowering import call_model, object_code
 from mhdsl.sampling.native.vectors import combine, copy, dot, set_scaled
 from mhdsl.sampling.target import GRADIENT, VALUES
 from mhdsl.transforms.radial import numeric_source
 
 _GENERATED: dict[str, Any] = {}
 exec(compile(numeric_source(), "<radial maps>", "exec"), _GENERATED)
-_polynomial, _exponential = compiled(_GENERATED["polynomial"]), compiled(_GENERATED["exponential"])
+_polynomial, _exponential = _GENERATED["polynomial"], _GENERATED["exponential"]
 
 
-@compiled
 def _radial(wrapping: Wrapping, radius: float) -> tuple[float, float, float]:
     """For the composed map: f / s, f', and by the chain rule the derivative of the log Jacobian."""
     k, b, r, p = float(wrapping.dimension), wrapping.b, wrapping.r, wrapping.p
@@ -30,7 +28,6 @@ def _radial(wrapping: Wrapping, radius: float) -> tuple[float, float, float]:
     return ratio, slope, change
 
 
-@compiled
 def _inverse(wrapping: Wrapping, image: float) -> float:
     """By bisection, down to neighbouring doubles. Overflow counts as too far."""
     low, high = 0.0, 1.0
@@ -47,7 +44,6 @@ def _inverse(wrapping: Wrapping, image: float) -> float:
     return low
 
 
-@compiled
 def _scale(wrapping: Wrapping, out: Doubles, matrix: Doubles, values: Doubles) -> None:
     if wrapping.dense:
         combine(out, matrix, values, wrapping.dimension)

@@ -14,7 +14,6 @@ from numba.extending import models, register_model
 
 from mhdsl.machine.building import TYPES, c_module, instruction
 from mhdsl.machine.instructions import Doubles
-from mhdsl.machine.instructions import shifted as shifted
 from mhdsl.machine.linking import link
 from mhdsl.machine.loading import Code
 from mhdsl.sampling.native.layout import C_TYPES, Layout, Struct
@@ -65,10 +64,6 @@ def call_model(
     raise NotImplementedError("only compiled code calls by address")
 
 
-def call_entry(address: int, argument: Struct) -> None:
-    raise NotImplementedError("only compiled code calls by address")
-
-
 def call_kernel(address: int, state: int, metric: int, chain: Struct) -> None:
     """Call kernel(state, metric, chain), given the addresses of the first three."""
     raise NotImplementedError("only compiled code calls by address")
@@ -92,5 +87,4 @@ def _call_address(result: Any, builder: Any, address: Any, *arguments: Any) -> A
 
 _NONE = ir.IntType(8).as_pointer()  # what Numba's C functions return for None
 instruction(call_model, types.float64, functools.partial(_call_address, ir.DoubleType()))
-instruction(call_entry, types.void, functools.partial(_call_address, _NONE))
 instruction(call_kernel, types.void, functools.partial(_call_address, _NONE))
