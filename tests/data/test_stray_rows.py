@@ -7,6 +7,8 @@ import openpyxl
 import pytest
 from numpy.testing import assert_array_equal
 
+from mhdsl.errors import DataError
+
 ROWS = "a,1,0.5 / b,2,0.25 / c,6,2"  # y has the sum 9, the mean 3 and the sd 2.6458
 
 
@@ -94,8 +96,11 @@ def test_each_group_may_have_its_own_summaries(load, table):
     "rows",
     [
         "NY,1 / CA,2 / SD,7",
-        "NY,1 / CA,3 / WA,5 / SD,2 / TX,4",
-        "Ann,1 / Bo,5 / Max,5 / Min,1 / Cy,4",
+        "NY,1 / CA,3 / WA,6 / SD,3 / TX,4",
+        "Ann,1 / Bo,5 / Max,3 / Min,2 / Cy,4",
+        "Ann,1 / Bo,0 / Cy,1 / Max,1 / Di,0 / Ed,1",
+        "Poor,0 / Average,1 / Good,1 / Good,1 / Average,0 / Poor,0 / Good,1",
+        "None,1 / Some,3 / All,7",
         "BP,1 / Shell,2 / Total,7 / Eni,4",
         "Poor,1 / Good,5 / Average,4 / Poor,2 / Good,3 / Average,1",
         "mean,1 / sd,2 / mean,4 / sd,3",
@@ -145,6 +150,11 @@ def test_a_stated_label_is_always_an_observation(load, table):
         ("Poor,1 / Good,5 / Average,3", '"Average"'),
         ("a,1 / b,5 / ,3", "it has no label"),
         ("a,1 / b,2 / c,3 / d,4 / e,5 / Yhteensä,15", "7, looks like a row of totals"),
+        ("a,1 / b,5 / Max,5 / c,2", '4, looks like a row of totals or another summary: it has "Max"'),
+        ("a,1 / b,5 / c,2 / Median,2 / d,7", '"Median"'),
+        ("a,1.2 / b,3.4 / North Total,4.7 / c,2.0 / d,5.1 / South Total,7.0", '"North Total"'),  # rounded
+        ("a,21 / b,25 / Average,24 / c,26", '"Average"'),
+        ("a,1 / b,2 / c,3 / d,4 / e,9 / Overall,2.2", '"Overall"'),  # weighted
         ("a,1 / #b,99 / b,2", '3, starts with "#b"'),
     ],
 )
@@ -161,6 +171,22 @@ def test_a_row_is_never_lost_or_gained_in_silence(load, write, seed):
     summaries = [f"Total,{y.sum():.2f}", f"Mean,{y.mean():.3f}", f"Std. Dev.,{y.std(ddof=1):.3f}"]
     rows += [""] * rng.integers(2) + list(rng.permutation(summaries)[: rng.integers(4)])
     assert_array_equal(load("y[N]", write("\n".join(["g,y", *rows]))).values["y"], y)
+
+
+@pytest.mark.parametrize("word", ["Total", "Mean", "Average", "Median", "Max"])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_summary_anywhere_is_skipped_or_refused(load, write, word, seed):
+    """Published tables summarise values that they then round, and sorting a sheet moves its summaries."""
+    rng = np.random.default_rng(seed)
+    exact, digits, place = rng.gamma(2, 50, 20), seed % 3, rng.integers(5, 15)
+    y, statistic = exact.round(digits), {"Total": np.sum, "Median": np.median, "Max": np.max}.get(word, np.mean)
+    for summarised in exact[:place], exact[place:], exact:
+        rows = [f"site {index},{value}" for index, value in enumerate(y)]
+        rows.insert(place, f"{word},{statistic(summarised):.{digits}f}")
+        try:
+            assert_array_equal(load("y[N]", write("\n".join(["g,y", *rows]))).values["y"], y)
+        except DataError as error:
+            assert f"line {place + 2}, looks like a row of totals" in error.message
 
 
 def test_a_formula_marks_a_sum_that_has_no_other_sign(load, workbook):
