@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from mhdsl.data.columns import Column, Floats, Origin, counted, quote, some
+from mhdsl.data.columns import Column, Floats, Origin, index_at, quote, some
 from mhdsl.data.dataset import Dataset, element_name
 from mhdsl.data.dates import Calendar
 from mhdsl.data.groups import Grouping, declared_groups, size_key
@@ -19,7 +19,7 @@ from mhdsl.data.numerals import numbers_of
 from mhdsl.data.places import Places, Stack
 from mhdsl.data.sizes import Sizes, names_in
 from mhdsl.data.sources import open_all
-from mhdsl.errors import DataError, ModelError
+from mhdsl.errors import DataError, ModelError, counted
 from mhdsl.syntax import tree
 
 
@@ -35,10 +35,6 @@ def bind(
     all missing if they are not given.
     """
     return _Binding(declarations, data, fitted or Dataset()).run(optional)
-
-
-def _source(origin: Origin) -> str:
-    return f" ({origin.name})" if origin.name else ""
 
 
 class _Binding:
@@ -96,15 +92,13 @@ class _Binding:
         for name in self.size_names:
             if self.offers.get(name) and self._is_size(name) and self.declarations[name].group is None:
                 self._read(self.declarations[name])
-                self.sizes.give(name, float(self.values[name]), _source(self.offers[name][0].supply.origin))
+                self.sizes.give(name, float(self.values[name]), self.offers[name][0].supply.origin)
                 continue
             # A table's column is not a size unless it is declared, whatever its name. R writes 3 as [3].
             for supply in self.catalogue.supplies:
-                for column in [] if supply.origin.is_table else self.catalogue.exact(supply, name):
-                    if column.parts is None and column.cells.array.size == 1:
-                        self.sizes.give(
-                            name, numbers_of(name, column, self.notes).item(), _source(supply.origin)
-                        )
+                for column in self.catalogue.exact(supply, name):
+                    if not supply.origin.is_table and column.parts is None and column.cells.array.size == 1:
+                        self.sizes.give(name, numbers_of(name, column, self.notes).item(), supply.origin)
 
     def _read(self, declaration: tree.Data) -> None:
         name, offers = declaration.name.name, self.offers[declaration.name.name]
@@ -117,10 +111,9 @@ class _Binding:
             for offer, array in zip(offers[1:], arrays[1:], strict=True):
                 self._check_same(declaration, (origin, offer.supply.origin), (arrays[0], array))
             self.values[name], self.places.stacks[name] = arrays[0], Stack([origin])
-        if (
-            self.values[name].shape != (0,) or len(declaration.shape) == 1
-        ):  # `[]` does not show which size is 0
-            self.sizes.measure(declaration, self.values[name].shape, _source(origin))
+        # `[]` does not show which size is 0.
+        if self.values[name].shape != (0,) or len(declaration.shape) == 1:
+            self.sizes.measure(declaration, self.values[name].shape, origin)
 
     def _column(self, declaration: tree.Data, name: str, column: Column) -> Floats:
         if declaration.group is None:
@@ -131,11 +124,10 @@ class _Binding:
     def _array(self, declaration: tree.Data, offer: Offer) -> Floats:
         """One offer's values, with as many indices as are declared."""
         name, rank = declaration.name.name, len(declaration.shape)
-        array = (
-            self._matrix(declaration, offer)
-            if offer.is_matrix
-            else self._column(declaration, name, offer.columns[0])
-        )
+        if offer.is_matrix:
+            array = self._matrix(declaration, offer)
+        else:
+            array = self._column(declaration, name, offer.columns[0])
         if rank == 0 and array.ndim == 1 and (array.size == 1 or offer.supply.origin.is_table):
             distinct = np.unique(array[~np.isnan(array)])  # a constant, repeated down its column
             if len(distinct) <= 1:
@@ -148,10 +140,11 @@ class _Binding:
     def _wrong_rank(self, declaration: tree.Data, shape: tuple[int, ...], offer: Offer) -> DataError:
         name = declaration.name.name
         declared = counted(len(declaration.shape), "size") if declaration.shape else "no size"
-        found = {0: "is a single value", 1: f"has {counted(sum(shape), 'value')}"}.get(
-            len(shape), f"has the shape {' × '.join(map(str, shape))}"
-        )
-        hint = f"write `data {name}{'[' + ', '.join('NKLM'[: len(shape)]) + ']' if shape else ''}`"
+        found, hint = "is a single value", f"write `data {name}`"
+        if shape:
+            extent = " × ".join(map(str, shape))
+            found = f"has {counted(shape[0], 'value')}" if len(shape) == 1 else f"has the shape {extent}"
+            hint = f"write `data {name}[{', '.join('NKLM'[: len(shape)])}]`"
         if len(declaration.shape) == 2 and offer.supply.origin.is_table:
             hint += ', or list the columns of the matrix: `from ["a", "b"]`'
         message = f"`{name}` is declared with {declared}, but in {offer.supply.origin} it {found}"
@@ -161,12 +154,9 @@ class _Binding:
         name, columns = declaration.name.name, self.column_labels.arrange(declaration, offer)
         arrays = [self._column(declaration, column.header, column) for column in columns]
         if len({array.shape for array in arrays}) != 1 or arrays[0].ndim > 1:
-            lengths = ", ".join(
-                f"{quote(c.header)} has {a.size}" for c, a in zip(columns, arrays, strict=True)
-            )
-            raise DataError(
-                f"`{name}` needs columns of one length: {lengths or 'it has none'}", declaration.span
-            )
+            lengths = (f"{quote(c.header)} has {a.size}" for c, a in zip(columns, arrays, strict=True))
+            message = f"`{name}` needs columns of one length: {', '.join(lengths) or 'it has none'}"
+            raise DataError(message, declaration.span)
         return np.stack(arrays, axis=-1)
 
     def _refuse_file_order(self, declaration: tree.Data, offer: Offer) -> None:
@@ -189,9 +179,9 @@ class _Binding:
     def _shown(self, declaration: tree.Data, value: float) -> str:
         if np.isnan(value):
             return "missing"
-        return quote(
-            self.grouping.names_of(declaration.group)[int(value) - 1] if declaration.group else value
-        )
+        if declaration.group is None:
+            return quote(value)
+        return quote(self.grouping.names_of(declaration.group)[int(value) - 1])
 
     def _check_same(
         self, declaration: tree.Data, origins: Sequence[Origin], arrays: Sequence[Floats]
@@ -203,14 +193,14 @@ class _Binding:
             return
         else:
             differs = (first != second) & ~(np.isnan(first) & np.isnan(second))
-            index = tuple(map(int, np.unravel_index(np.argmax(differs), first.shape)))
+            index = index_at(np.argmax(differs), first.shape)
             one, other = (self._shown(declaration, array[index]) for array in arrays)
             detail = f"{element_name(name, index)} is {one} in one and {other} in the other"
         message = f"`{name}` has different values in {origins[0]} and {origins[1]}: {detail}"
-        hint = (
-            f"name the one to read, as in `{origins[0].address}`" if all(o.address for o in origins) else None
-        )
-        raise DataError(message, declaration.span, hint or "remove or rename one of them")
+        hint = "remove or rename one of them"
+        if all(origin.address for origin in origins):
+            hint = f"name the one to read, as in `{origins[0].address}`"
+        raise DataError(message, declaration.span, hint)
 
     def _join(self, declaration: tree.Data, offers: list[Offer], arrays: list[Floats]) -> Floats:
         assert declaration.by is not None
@@ -230,9 +220,8 @@ class _Binding:
                 raise DataError(
                     f"{place} is missing, so its `{name}` belongs to no group", declaration.by.span
                 )
-        stack = Stack(
-            [offer.supply.origin for offer in offers], [0, *itertools.accumulate(map(len, arrays[:-1]))]
-        )
+        starts = [0, *itertools.accumulate(map(len, arrays[:-1]))]
+        stack = Stack([offer.supply.origin for offer in offers], starts)
         labels = self.grouping.names_of(size)
         joined, rows = join(
             declaration,
@@ -280,12 +269,10 @@ class _Binding:
         notes = []
         for supply in supplies:
             gives_size = any(self.catalogue.exact(supply, name) for name in self.size_names)
-            unused = (
-                [f"the model uses nothing from {os.path.basename(supply.origin.name)}"]
-                if supply.origin.name and not gives_size
-                else []
-            )
-            notes += supply.notes if supply in used else unused
+            if supply in used:
+                notes += supply.notes
+            elif supply.origin.name and not gives_size:
+                notes.append(f"the model uses nothing from {os.path.basename(supply.origin.name)}")
         sizes = self.sizes.values
         kept = {size: labels for size, labels in self.fitted.labels.items() if len(labels) == sizes[size]}
         return Dataset(

@@ -18,6 +18,7 @@ Integers = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 
 LARGEST_EXACT_INTEGER = 2**53
+LONGEST_QUOTE = 60  # characters
 
 
 class Wanted(NamedTuple):
@@ -54,10 +55,12 @@ class Origin:
     def __str__(self) -> str:
         return self.name or ("the data frame" if self.is_table else "the mapping")
 
-    def at(self, row: int) -> str:
-        return self.name if self.lines is None else f"{self.name}, {self.line_word} {self.lines[row]}"
+    def at(self, row: int | None) -> str:
+        if row is None or self.lines is None:
+            return self.name
+        return f"{self.name}, {self.line_word} {self.lines[row]}"
 
-    def cite(self, row: int) -> str:
+    def cite(self, row: int | None = None) -> str:
         """` (survey.csv, line 6)`, to follow an element's name."""
         return f" ({self.at(row)})" if self.name else ""
 
@@ -83,7 +86,7 @@ class Cells:
     def are_empty(self) -> Flags:
         if self.distinct is None:
             return np.asarray(np.isnan(self.array))
-        return np.take(list(map(is_empty, self.distinct)), self.array).astype(bool)
+        return np.array(list(map(is_empty, self.distinct)), dtype=bool).take(self.array)
 
 
 @dataclass(eq=False)
@@ -99,7 +102,7 @@ class Column:
         return self.read()
 
     def place(self, name: str, flat_index: int) -> str:
-        index = tuple(map(int, np.unravel_index(flat_index, self.cells.array.shape)))
+        index = index_at(flat_index, self.cells.array.shape)
         return element_name(name, index) + self.origin.cite(index[0] if index else 0)
 
     def first_place(self, name: str, code: int) -> str:
@@ -114,11 +117,20 @@ class Supply:
     notes: list[str] = field(default_factory=list)
 
 
+def index_at(flat_index: int | np.intp, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(flat_index, shape)))
+
+
 def encode(values: Iterable[object]) -> tuple[Integers, list[object]]:
     """An index for each value, and the distinct values in order of appearance."""
     seen: dict[object, int] = {}
     codes = np.array([seen.setdefault(value, len(seen)) for value in values], dtype=np.intp)
     return codes, list(seen)
+
+
+def has_vast(numbers: NDArray[Any]) -> bool:
+    """Whether any is so large that a double may have rounded it from an integer."""
+    return bool((numbers >= LARGEST_EXACT_INTEGER).any() or (numbers <= -LARGEST_EXACT_INTEGER).any())
 
 
 def is_empty(cell: object) -> bool:
@@ -135,7 +147,9 @@ def quote(value: object) -> str:
     if isinstance(value, float):
         return repr(float(value)).removesuffix(".0")
     text = str(value)
-    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:60]) + "…" * (len(text) > 60)
+    if len(text) > LONGEST_QUOTE:
+        text = text[:LONGEST_QUOTE] + "…"
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
     return f'"{shown}"' if isinstance(value, str) else shown
 
 
@@ -143,7 +157,3 @@ def some(items: Sequence[object], limit: int = 8) -> str:
     """The first few of a list, for a message."""
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(map(quote, items[:limit])) + more
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

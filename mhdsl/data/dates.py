@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mhdsl.data.columns import Column, Floats, quote
-from mhdsl.data.numerals import parse_number
+from mhdsl.data.numerals import parse_number, possible_marks
 from mhdsl.errors import DataError
 
 EPOCH = datetime(1970, 1, 1)
@@ -107,7 +107,7 @@ def days_of(labels: Sequence[object]) -> list[float] | None:
 
 def is_value(cell: object) -> bool:
     """Whether a cell could be in a column of numbers."""
-    return any(parse_number(cell, mark) is not None for mark in ".,") or bool(readings_of(cell))
+    return bool(possible_marks(cell) or readings_of(cell))
 
 
 def _is_missing(value: object) -> bool:
@@ -195,5 +195,6 @@ def _check_plain(spelt: dict[int, Parts], values: Sequence[object]) -> None:
         if np.ptp(firsts) < np.ptp(lasts):
             raise _Doubt(numeric[0], "which may start with its year")
     timed = [code for code, parts in spelt.items() if "hour" in parts]
-    if 0 < len(local := [code for code in timed if "zone" not in spelt[code]]) < len(timed):
+    local = [code for code in timed if "zone" not in spelt[code]]
+    if 0 < len(local) < len(timed):
         raise _Doubt(local[0], "which has no time zone, though other times have")

@@ -11,17 +11,16 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from mhdsl.data import layout
-from mhdsl.data.columns import LARGEST_EXACT_INTEGER, Cells, Integers, Origin, Row, Supply, Wanted, counted
+from mhdsl.data.columns import Cells, Integers, Origin, Row, Supply, Wanted, has_vast
 from mhdsl.data.numerals import MISSING, decimal_mark_of
 from mhdsl.data.objects import arrow_cells
-from mhdsl.errors import DataError
+from mhdsl.errors import DataError, counted
 
 SEPARATORS = (",", ";", "\t", "|", " ")  # in order of preference
 MAX_CELL_CHARACTERS = 10_000_000
@@ -120,8 +119,9 @@ class _Dialect:
 
     def trimmed(self, content: bytes) -> bytes:
         """Without the spaces that would hide an opening quote, or pass for empty cells."""
-        padding = (b"  ", b"\n ", b" \n") if self.separator == " " else (self.separator.encode() + b' "',)
-        if content.startswith(b" ") or any(gap in content for gap in padding):
+        # A pattern that starts with a fixed character is several times as quick to find.
+        padding = r" (?:[ \n]|(?<=\n ))" if self.separator == " " else f' "(?<=[{self.separator}] ")'
+        if content.startswith(b" ") or re.search(padding.encode(), content):
             spaces = rf'("[^"]*")|(?<![^{self.separator}\n]) +| +(?=\n|\Z)'
             content = re.sub(spaces.encode(), rb"\1", content)
         return content if content.endswith(b"\n") else content + b"\n"
@@ -132,7 +132,7 @@ class _Dialect:
         """The columns of the rows that fit the header, the rows that do not, and the count of both."""
         uneven: list[int] = []
 
-        def set_aside(row: Any) -> str:
+        def set_aside(row: arrow_csv.InvalidRow) -> str:
             uneven.append(row.number - 1)
             return "skip"
 
@@ -162,7 +162,8 @@ class _Dialect:
         )
         found = {at: arrow_cells(self.headers[at], table[names[at]], keep_order=True) for at in positions}
         # Arrow rounds long integers and overflows without a word, so these are read as they are written.
-        if vast := [position for position, cells in found.items() if _is_vast(cells)]:
+        doubles = {at: cells.array for at, cells in found.items() if cells.array.dtype == float}
+        if vast := [at for at, numbers in doubles.items() if has_vast(numbers)]:
             return self.read(content, block, [*as_text, *vast])
         columns = {position: Cells(cells.array, cells.distinct) for position, cells in found.items()}
         return columns, uneven, table.num_rows + len(uneven)
@@ -182,17 +183,13 @@ class _Dialect:
         return (self.separator.join(quoted) + "\n").encode()
 
 
-def _is_vast(cells: Cells) -> bool:
-    return cells.array.dtype.kind == "f" and bool((np.abs(cells.array) >= LARGEST_EXACT_INTEGER).any())
-
-
 class _Text:
     """The rows below a header, as a `layout.Body`."""
 
     def __init__(self, dialect: _Dialect, content: bytes, first_line: int) -> None:
         self.dialect, self.content = dialect, content
-        self.starts = np.append(0, np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n")) + 1)
-        self.lines: Integers = np.arange(len(self.starts) - 1) + first_line
+        self.starts = np.append(-1, np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n"))) + 1
+        self.lines: Integers = np.arange(first_line, first_line + len(self.starts) - 1)
         try:
             self.columns, self.uneven, count = dialect.read(content, BLOCK_BYTES)
         except pa.ArrowInvalid:  # a row is longer than a block, or a quote is left open

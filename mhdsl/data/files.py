@@ -51,7 +51,7 @@ def _read(path: str, sheet: str | None, wanted: Wanted) -> list[Supply]:
     if suffix in WORKBOOKS:
         return _read_workbook(path, content, wanted, sheet)
     if suffix in (".parquet", ".pq"):
-        return [_read_parquet(path, content)]
+        return [_read_parquet(path, content, wanted)]
     if suffix == ".npz":
         return [_read_npz(path, content)]
     if suffix in statistical.R:
@@ -125,7 +125,8 @@ def _as_utf8(path: str, content: bytes) -> tuple[bytes, str]:
     ).best()
     if text is None or re.match(r"[^\r\n]*\0", str(text)):
         raise DataError(f"{path} is not text in a known encoding", hint=f"save it as UTF-8; {FORMATS}")
-    return text.output(), text.encoding
+    is_unchanged = text.encoding == "utf_8" and not text.bom
+    return content if is_unchanged else text.output(), text.encoding
 
 
 class _JsonObject(dict[str, Any]):
@@ -188,24 +189,34 @@ def _read_npz(path: str, content: bytes) -> Supply:
     return Supply(origin, [Column(tidy(name), origin, partial(read, name)) for name in archive.files])
 
 
-def _read_parquet(path: str, content: bytes) -> Supply:
+def _read_parquet(path: str, content: bytes, wanted: Wanted) -> Supply:
     import pyarrow as pa
     from pyarrow import parquet
 
     with _reading(path, "Parquet"):
         file = parquet.ParquetFile(pa.BufferReader(content))
         schema = file.schema_arrow
+        pandas_columns = (schema.pandas_metadata or {}).get("columns", [])
+        ordered = [entry["name"] for entry in pandas_columns if (entry.get("metadata") or {}).get("ordered")]
     if file.metadata.num_rows > MAX_ROWS:
         raise DataError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
     # Other writers list an unordered dictionary in order of appearance, which means nothing.
-    from_pandas = b"pandas" in (schema.metadata or {})
+    from_pandas = bool(pandas_columns)
 
     def read(name: str) -> Cells:
         with _reading(path, "Parquet"):
             return objects.arrow_cells(name, file.read([name]).column(name), keep_order=from_pandas)
 
     origin = Origin(path, is_table=True)
-    return Supply(origin, [Column(tidy(name), origin, partial(read, name)) for name in schema.names])
+    supply = Supply(origin, [Column(tidy(name), origin, partial(read, name)) for name in schema.names])
+    for field in schema:
+        is_lost = field.name in ordered and not pa.types.is_dictionary(field.type)
+        if is_lost and tidy(field.name).casefold() in wanted.labels:
+            supply.notes.append(
+                f"{path} does not record the order of the categories of `{field.name}`, as they are not "
+                "text; they go by value unless the labels are stated with `= [...]`"
+            )
+    return supply
 
 
 def _read_workbook(path: str, content: bytes, wanted: Wanted, sheet: str | None) -> list[Supply]:

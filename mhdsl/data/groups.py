@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mhdsl.data.columns import Column, Floats, counted, quote, some
+from mhdsl.data.columns import Column, Floats, quote, some
 from mhdsl.data.dataset import Dataset, Label
 from mhdsl.data.dates import Calendar, readings_of
 from mhdsl.data.labels import LabelSet, as_label, read_labels, unite
 from mhdsl.data.lookup import Offer
 from mhdsl.data.numerals import numbers_of
 from mhdsl.data.sizes import Sizes, names_in
-from mhdsl.errors import DataError, ModelError
+from mhdsl.errors import DataError, ModelError, counted
 from mhdsl.syntax import tree
 
 
@@ -100,9 +100,8 @@ class Grouping:
     def names_of(self, size: tree.Node) -> Sequence[object]:
         """What messages call each group."""
         key = size_key(size)
-        return self.labels.get(key) or range(
-            1, (self.sizes.values[key] if isinstance(size, tree.Name) else int(key)) + 1
-        )
+        count = self.sizes.values[key] if isinstance(size, tree.Name) else int(key)
+        return self.labels.get(key) or range(1, count + 1)
 
     def _given_count(self, size: str, group: Group) -> int | None:
         if isinstance(group.size, tree.Number):
@@ -132,8 +131,8 @@ class Grouping:
             self.labels[size] = found.labels
             if not found.has_order:
                 self.unordered.add(size)
-        used = np.zeros(count + 1, dtype=bool)
         if not known and any(column.cells.categorical for column in group.columns):
+            used = np.zeros(count + 1, dtype=bool)
             for array in found.positions.values():
                 used[np.nan_to_num(array).astype(np.intp)] = True
             if unused := [label for label, occurs in zip(found.labels, used[1:], strict=True) if not occurs]:
@@ -143,10 +142,8 @@ class Grouping:
         rule = f"`{name}` must hold integers in 1..{count}"
         hint = "to use its values as labels, write `in J`"
         if not size.isdecimal():
-            rule, hint = (
-                f"{rule}, as the data gives `{size}`",
-                f"to use its values as labels, leave `{size}` out of the data",
-            )
+            rule += f", as the data gives `{size}`"
+            hint = f"to use its values as labels, leave `{size}` out of the data"
         try:
             numbers = numbers_of(name, column, self.notes)
         except DataError as error:

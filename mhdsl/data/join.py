@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mhdsl.data.columns import Column, Floats, Integers, quote
+from mhdsl.data.columns import Floats, Integers, quote
 from mhdsl.errors import DataError
 from mhdsl.syntax import tree
 
@@ -45,22 +45,3 @@ def join(
             "correct one or, if it varies within a group, declare it for each row and without `by`",
         )
     return joined, first_rows
-
-
-def labels_its_values(name: str, index: Column, beside: Column | None) -> bool:
-    """Whether an index with another name lists the groups, or only numbers the rows `beside` it."""
-    own = index.cells.tolist()
-    counts = own == list(range(len(own)))
-    groups = beside.cells.tolist() if beside else []
-    if beside is None or len(groups) != len(own):
-        return not counts
-    if any(key.cells.tolist() == own for key in beside.keys):  # two columns of one frame
-        return False
-    if counts and own != groups and set(own) == set(groups):
-        raise DataError(
-            f"the index of `{name}` counts from 0, so it may be the labels of `{beside.header}` or its rows",
-            hint=f'for labels, give `{name}.rename_axis("{beside.header}")`; for rows, `list({name})`',
-        )
-    # Where a group has several rows, the join checks that they agree.
-    is_shared_text = any(isinstance(label, str) for label in set(own) & set(groups))
-    return not counts and (is_shared_text or len(set(groups)) == len(groups))

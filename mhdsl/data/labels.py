@@ -7,18 +7,18 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from mhdsl.data.columns import Column, Floats, Integers, counted, quote, some
+from mhdsl.data.columns import Column, Floats, Integers, quote, some
 from mhdsl.data.dataset import Label
 from mhdsl.data.dates import Calendar, days_of
-from mhdsl.data.numerals import parse_all, parse_number
-from mhdsl.errors import DataError, did_you_mean
+from mhdsl.data.numerals import parse_all, parse_number, possible_marks
+from mhdsl.errors import DataError, counted, did_you_mean
 
 # Among text labels, "None" and "null" are more often levels than gaps.
 MISSING_LABELS = frozenset({"NA", "N/A", "#N/A", "<NA>", "NaN", "nan"})
@@ -82,6 +82,8 @@ def _spell(labels: Sequence[Label | None]) -> list[str]:
 
 def _as_numbers(name: str, column: Column, spellings: list[str]) -> list[Label | None] | None:
     """The labels as numbers, unless that would lose a leading zero or make two labels one."""
+    if not all(map(possible_marks, spellings)):
+        return None
     if any(re.match(r"[+-]?0[0-9]|[0-9]+[eE][0-9]|(?i:none|null)", text) for text in spellings):
         return None
     assert column.cells.distinct is not None
@@ -119,15 +121,18 @@ def unite(
     position = {text: place for place, text in enumerate(_spell(allowed), 1)}
     positions = {}
     for column, column_keys in zip(columns, keys, strict=True):
-        places = np.array(
-            [math.nan if key is None else position.get(str(key), 0) for key in column_keys], dtype=float
-        )
-        found = positions[column.column] = np.asarray(places[column.codes])
+        places = [math.nan if key is None else position.get(str(key), 0) for key in column_keys]
+        found = positions[column.column] = np.asarray(np.array(places, dtype=float)[column.codes])
         if (found == 0).any():
             raise _not_stated(size, column, int(column.codes[found == 0][0]), known)
-        _note_missing(column, column_keys, notes)
+        notes += _read_as_missing(column, column_keys)
     if not closed:
-        _note_surprises(size, labels, others if known else None, notes)
+        if known and others:
+            count = counted(len(others), "label")
+            notes.append(f"`{size}` has {count} that the fit did not see: {some(others)}")
+        notes += _look_alikes(size, labels)
+        if not known:
+            notes += _gaps(size, labels)
     is_chosen = (earlier.has_order or bool(categories)) and not others
     return LabelSet(tuple(allowed), is_chosen or _are_rising(allowed), positions)
 
@@ -194,19 +199,15 @@ def _not_stated(size: str, column: LabelColumn, code: int, stated: Sequence[Labe
     )
 
 
-def _note_missing(column: LabelColumn, keys: list[Label | None], notes: list[str]) -> None:
+def _read_as_missing(column: LabelColumn, keys: list[Label | None]) -> Iterator[str]:
     if any(isinstance(label, str) for label in column.labels):
+        cure = "if it is a label, state the labels with `= [...]`"
         for key, spelling in zip(keys, column.spellings, strict=True):
             if key is None and spelling:
-                notes.append(
-                    f"{quote(spelling)} in `{column.name}` is read as missing; "
-                    "if it is a label, state the labels with `= [...]`"
-                )
+                yield f"{quote(spelling)} in `{column.name}` is read as missing; {cure}"
 
 
-def _note_surprises(size: str, labels: Sequence[Label], new: list[Label] | None, notes: list[str]) -> None:
-    if new:
-        notes.append(f"`{size}` has {counted(len(new), 'label')} that the fit did not see: {some(new)}")
+def _look_alikes(size: str, labels: Sequence[Label]) -> Iterator[str]:
     first_spelling: dict[str, Label] = {}
     alike = []
     for label in labels:
@@ -215,14 +216,20 @@ def _note_surprises(size: str, labels: Sequence[Label], new: list[Label] | None,
             if twin != label:
                 alike.append(f"{quote(twin)} and {quote(label)}")
     if alike:
-        notes.append(f"`{size}` has labels that look alike and are kept apart: {'; '.join(alike[:4])}")
+        yield f"`{size}` has labels that look alike and are kept apart: {'; '.join(alike[:4])}"
+
+
+def _gaps(size: str, labels: Sequence[Label]) -> Iterator[str]:
     integers = sorted(label for label in labels if isinstance(label, int))
-    if new is None and integers and len(integers) == len(labels):
-        # Labels that begin a little above 1 have probably lost their first values.
-        steps = itertools.pairwise([0, *integers] if 1 < integers[0] <= len(integers) else integers)
-        gaps = [str(a + 1) if b == a + 2 else f"{a + 1} to {b - 1}" for a, b in steps if b > a + 1]
-        if gaps:
-            notes.append(
-                f"the labels of `{size}` have gaps: no {', '.join(gaps[:4])}{', …' * (len(gaps) > 4)}. "
-                f"`{size}` is {len(labels)}, the number that occur; to keep the others, supply `{size}`"
-            )
+    if not integers or len(integers) < len(labels):
+        return
+    # Labels that begin a little above 1 have probably lost their first values.
+    steps = itertools.pairwise([0, *integers] if 1 < integers[0] <= len(integers) else integers)
+    gaps = [str(a + 1) if b == a + 2 else f"{a + 1} to {b - 1}" for a, b in steps if b > a + 1]
+    if len(gaps) > 4:
+        gaps[4:] = ["…"]
+    if gaps:
+        yield (
+            f"the labels of `{size}` have gaps: no {', '.join(gaps)}. "
+            f"`{size}` is {len(labels)}, the number that occur; to keep the others, supply `{size}`"
+        )

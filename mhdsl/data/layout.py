@@ -18,7 +18,6 @@ from mhdsl.data.columns import (
     Row,
     Supply,
     Wanted,
-    counted,
     is_empty,
     quote,
     some,
@@ -26,7 +25,7 @@ from mhdsl.data.columns import (
 )
 from mhdsl.data.numerals import is_number
 from mhdsl.data.summaries import Summaries
-from mhdsl.errors import DataError
+from mhdsl.errors import DataError, counted
 
 MAX_TITLE_ROWS = 100
 ROWS_COMPARED = 20
@@ -75,18 +74,16 @@ def headers_of(row: Row) -> list[str]:
 
 def find_header(rows: Sequence[Row], wanted: Wanted) -> Header | None:
     """The row that names most of the wanted columns, and otherwise looks most like a header."""
-    kept = [
-        (position, row, filled) for position, row in enumerate(rows[:SAMPLE_ROWS]) if (filled := row.filled())
-    ]
+    positions = [position for position, row in enumerate(rows[:SAMPLE_ROWS]) if row.filled()]
     candidates = []
-    for rank, (position, row, filled) in enumerate(kept[:MAX_TITLE_ROWS]):
+    filled: list[object] = []
+    for rank, position in enumerate(positions[:MAX_TITLE_ROWS], 1):
+        row, above = rows[position], filled
+        filled = row.filled()
         # A number beneath a row that could be its header marks a row of data.
-        above = len(kept[rank - 1][2]) if rank else 0
-        if above >= max(len(filled) - 1, min(len(filled), 2)) and any(map(is_number, filled)):
+        if len(above) >= max(len(filled) - 1, min(len(filled), 2)) and any(map(is_number, filled)):
             continue
-        surplus = [
-            len(below.cells) - len(row.cells) for _, below, _ in kept[rank + 1 : rank + 1 + ROWS_COMPARED]
-        ]
+        surplus = [len(rows[at].cells) - len(row.cells) for at in positions[rank : rank + ROWS_COMPARED]]
         fits = 2 * sum(extra in (0, 1) for extra in surplus) > len(surplus)
         named = len({header.casefold() for header in headers_of(row)} & wanted.headers)
         is_comment = re.match(rf"\s*{COMMENT}", str(row.cells[0]))
@@ -136,7 +133,7 @@ def _observations(
         raise DataError(f"{origin} has a header but no rows")
     body = body.without(blanks + remarks)
     search = Summaries(replace(origin, lines=body.lines), headers, body.columns, wanted)
-    summaries = search.find(np.isin(body.lines - 1, lines[blanks]), np.isin(body.lines, list(formulas)))
+    summaries = search.find(np.isin(body.lines, lines[blanks] + 1), np.isin(body.lines, list(formulas)))
     notes += search.notes
     kept = body.without(summaries)
     within = [row for row in blanks if kept.lines[0] < lines[row] < kept.lines[-1]]
@@ -152,11 +149,15 @@ def _blanks_and_remarks(
     origin: Origin, width: int, body: Body, wanted: Wanted
 ) -> tuple[list[int], list[int]]:
     """Only the rows that their columns give reason to suspect are looked at one by one."""
-    even, first = np.delete(np.arange(len(body.lines)), body.uneven), body.columns[0]
+    first = body.columns[0]
     is_bare = np.logical_and.reduce([cells.are_empty() for cells in body.columns.values()])
     is_marked = first.where(MARKED.match)
+    is_even = np.ones(len(body.lines), dtype=bool)
+    is_even[body.uneven] = False
+    is_suspect = ~is_even
+    is_suspect[is_even] = is_bare | is_marked
     blanks, remarks, hashed = [], set(_footnotes(width, body)), []
-    for index in sorted([*body.uneven, *even[is_bare | is_marked].tolist()]):
+    for index in np.flatnonzero(is_suspect).tolist():
         row = body.row(index)
         if not row.filled():
             if width > 1 or row.cells != [""]:  # as pandas writes a missing value

@@ -6,7 +6,6 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from mhdsl.data.columns import Column, Supply, Wanted, quote, some, tidy
-from mhdsl.data.join import labels_its_values
 from mhdsl.errors import DataError, did_you_mean
 from mhdsl.syntax import tree
 
@@ -28,6 +27,10 @@ def headers_for(declaration: tree.Data) -> list[str]:
         return [declaration.name.name]
     items = stated.items if isinstance(stated, tree.List) else (stated,)
     return [tidy(item.value) for item in items if isinstance(item, tree.Text)]
+
+
+def first_size(declaration: tree.Data) -> str | None:
+    return declaration.shape[0].span.text if declaration.shape else None
 
 
 def wanted_by(declarations: Sequence[tree.Data]) -> Wanted:
@@ -52,9 +55,10 @@ class Catalogue:
                 self._folded[supply].setdefault(column.header.casefold(), []).append(column)
 
     def exact(self, supply: Supply, header: str) -> list[Column]:
-        return [
-            column for column in self._folded[supply].get(header.casefold(), []) if column.header == header
-        ]
+        return [column for column in self._in_any_case(supply, header) if column.header == header]
+
+    def _in_any_case(self, supply: Supply, header: str) -> list[Column]:
+        return self._folded[supply].get(header.casefold(), [])
 
     def offers(self, declaration: tree.Data) -> list[Offer]:
         """Every supply's version of a declared name. They must all turn out to agree."""
@@ -90,12 +94,8 @@ class Catalogue:
         """Exact matches, or else those in another case that no other declaration or size claims."""
         if (exact := self.exact(supply, header)) or header in self.sizes:
             return exact
-        return [
-            column
-            for column in self._folded[supply].get(header.casefold(), [])
-            if column.header not in self.wanted
-            and (supply.origin.is_table or column.header not in self.sizes)
-        ]
+        claimed = self.wanted if supply.origin.is_table else {*self.wanted, *self.sizes}
+        return [column for column in self._in_any_case(supply, header) if column.header not in claimed]
 
     def _has(self, supply: Supply, declaration: tree.Data) -> bool:
         return all(self._matches(supply, header) for header in headers_for(declaration))
@@ -120,14 +120,8 @@ class Catalogue:
         joined = [other for other in everything if other.by and other.by.name == declaration.name.name]
         if not joined or declaration.by:
             return supplies
-        rows = [size.span.text for size in declaration.shape[:1]]
-        beside = [
-            other
-            for other in everything
-            if other is not declaration
-            and not other.by
-            and [size.span.text for size in other.shape[:1]] == rows
-        ]
+        others = (other for other in everything if other is not declaration and not other.by)
+        beside = [other for other in others if first_size(other) == first_size(declaration)]
         return (
             [supply for supply in supplies if any(self._has(supply, other) for other in beside)]
             or [supply for supply in supplies if not any(self._has(supply, other) for other in joined)]
@@ -145,24 +139,21 @@ class Catalogue:
                 declaration.span,
                 "give a list (from pandas, `orient='list'` or `'records'`), or join it to a group with `by`",
             )
-        is_list, index = (
-            isinstance(declaration.columns, tree.List),
-            first.keys[0] if len(first.keys) == 1 else None,
-        )
+        index = first.keys[0] if len(first.keys) == 1 else None
+        is_list = isinstance(declaration.columns, tree.List)
         if is_list or first.parts is None:
             return Offer(supply, columns, is_list, key, index)
         return Offer(supply, first.parts, True, key, index)
 
     def _key(self, supply: Supply, declaration: tree.Data, by: tree.Name, values: Column) -> Column:
-        headers = [
-            by.name,
-            *(headers_for(self.declarations[by.name]) if by.name in self.declarations else []),
-        ]
+        headers = [by.name]
+        if by.name in self.declarations:
+            headers += headers_for(self.declarations[by.name])
         for key in values.keys:
             if key.header.casefold() in ("", *map(str.casefold, headers)):
                 return key
         beside = next((self._one(supply, h, by) for h in reversed(headers) if self._matches(supply, h)), None)
-        own = (key for key in values.keys if labels_its_values(declaration.name.name, key, beside))
+        own = (key for key in values.keys if _labels_its_values(declaration.name.name, key, beside))
         if found := next(own, beside):
             return found
         raise DataError(
@@ -170,3 +161,22 @@ class Catalogue:
             by.span,
             f"add a column `{by.name}` beside it",
         )
+
+
+def _labels_its_values(name: str, index: Column, beside: Column | None) -> bool:
+    """Whether an index with another name lists the groups, or only numbers the rows `beside` it."""
+    own = index.cells.tolist()
+    counts = own == list(range(len(own)))
+    groups = beside.cells.tolist() if beside else []
+    if beside is None or len(groups) != len(own):
+        return not counts
+    if any(key.cells.tolist() == own for key in beside.keys):  # two columns of one frame
+        return False
+    if counts and own != groups and set(own) == set(groups):
+        raise DataError(
+            f"the index of `{name}` counts from 0, so it may be the labels of `{beside.header}` or its rows",
+            hint=f'for labels, give `{name}.rename_axis("{beside.header}")`; for rows, `list({name})`',
+        )
+    # Where a group has several rows, the join checks that they agree.
+    is_shared_text = any(isinstance(label, str) for label in set(own) & set(groups))
+    return not counts and (is_shared_text or len(set(groups)) == len(groups))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence, Set
 from mhdsl.data.columns import Column, Floats, some
 from mhdsl.data.dataset import Label
 from mhdsl.data.dates import readings_of
-from mhdsl.data.lookup import Offer
+from mhdsl.data.lookup import Offer, first_size
 from mhdsl.errors import DataError
 from mhdsl.syntax import tree
 
@@ -66,8 +66,8 @@ def pair_by_index(
     """Put series of one size in one order, where their indexes hold the same labels in different orders."""
     by_size: dict[str, list[tuple[tree.Data, Column | None]]] = {}
     for declaration, offer in offered:
-        if declaration.shape and not declaration.by:
-            by_size.setdefault(declaration.shape[0].span.text, []).append((declaration, offer.index))
+        if (size := first_size(declaration)) and not declaration.by:
+            by_size.setdefault(size, []).append((declaration, offer.index))
     for size, arrays in by_size.items():
         indexes = {item.name.name: index.cells.tolist() for item, index in arrays if index}
         first = next(iter(indexes), "")

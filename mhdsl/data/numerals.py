@@ -10,7 +10,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from mhdsl.data.columns import LARGEST_EXACT_INTEGER, Column, Floats, quote
+from mhdsl.data.columns import LARGEST_EXACT_INTEGER, Column, Floats, has_vast, quote
 from mhdsl.errors import DataError
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "."})
@@ -61,13 +61,18 @@ def _typed_number(value: object) -> float | None:
 
 
 def is_number(value: object) -> bool:
-    return any((number := parse_number(value, mark)) is not None and not math.isnan(number) for mark in ".,")
+    numbers = (parse_number(value, mark) for mark in ".,")
+    return any(number is not None and not math.isnan(number) for number in numbers)
+
+
+def possible_marks(value: object) -> list[str]:
+    """The decimal marks with which it reads as a number or as missing."""
+    return [mark for mark in ".," if parse_number(value, mark) is not None]
 
 
 def _marks_shown(texts: Iterable[str]) -> set[str]:
     """The decimal marks that some value can only be read with: 4.5 and 1,234,567 both show the point."""
-    possible = ([mark for mark in ".," if parse_number(text, mark) is not None] for text in set(texts))
-    return {marks[0] for marks in possible if len(marks) == 1}
+    return {marks[0] for marks in map(possible_marks, set(texts)) if len(marks) == 1}
 
 
 def decimal_mark_of(texts: Iterable[str], default: str | None) -> str | None:
@@ -92,9 +97,8 @@ def parse_all(name: str, column: Column, values: Sequence[object], notes: list[s
             raise _not_a_number(name, column.first_place(name, code), value, mark, code == 0)
         numbers.append(number)
     if has_commas and mark != column.origin.decimal_mark:
-        notes.append(
-            f"read the commas in `{name}` as {'decimal marks' if mark == ',' else 'thousands separators'}"
-        )
+        meaning = "decimal marks" if mark == "," else "thousands separators"
+        notes.append(f"read the commas in `{name}` as {meaning}")
     return numbers
 
 
@@ -145,7 +149,7 @@ def numbers_of(name: str, column: Column, notes: list[str]) -> Floats:
         raise DataError(f"{column.place(name, 0)} is a date")
     if cells.distinct is None:
         result = cells.array.astype(np.float64, order="C")
-        rounded = cells.array.dtype.kind in "iu" and bool((np.abs(result) >= LARGEST_EXACT_INTEGER).any())
+        rounded = cells.array.dtype.kind in "iu" and has_vast(result)
     else:
         used = np.bincount(cells.array.ravel(), minlength=len(cells.distinct)) > 0
         values = [value if occurs else None for value, occurs in zip(cells.distinct, used, strict=True)]

@@ -11,21 +11,20 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mhdsl.data.columns import LARGEST_EXACT_INTEGER, Cells, Column, Origin, Supply, encode, tidy
+from mhdsl.data.columns import Cells, Column, Origin, Supply, encode, has_vast, tidy
 from mhdsl.errors import DataError
 
 NOT_A_TIME = np.datetime64("NaT").astype(np.int64)
 
 
-def _is_from(value: object, library: str) -> bool:
-    return any(kind.__module__.partition(".")[0] == library for kind in type(value).__mro__)
+def _is_from(value: object, *libraries: str) -> bool:
+    return any(kind.__module__.partition(".")[0] in libraries for kind in type(value).__mro__)
 
 
 def is_frame(value: object) -> bool:
-    return hasattr(type(value), "columns") and any(
-        _is_from(value, name) for name in ("pandas", "polars", "pyarrow")
-    )
+    return hasattr(type(value), "columns") and _is_from(value, "pandas", "polars", "pyarrow")
 
 
 def from_pairs(pairs: Iterable[tuple[object, object]], origin: Origin) -> Supply:
@@ -102,15 +101,13 @@ def _nested_cells(header: str, value: object) -> Cells:
     if kinds <= {int, float, bool, type(None)}:
         with contextlib.suppress(OverflowError):
             numbers = array.astype(np.float64)
-            if int not in kinds or not (np.abs(numbers) >= LARGEST_EXACT_INTEGER).any():
+            if int not in kinds or not has_vast(numbers):
                 return Cells(numbers)
     if any(issubclass(kind, Iterable) and not issubclass(kind, str) for kind in kinds):
         raise uneven
     codes, distinct = encode(items)
-    blanks = ("NAType", "NaTType")
-    return Cells(
-        codes.reshape(array.shape), [None if type(item).__name__ in blanks else item for item in distinct]
-    )
+    distinct = [None if type(item).__name__ in ("NAType", "NaTType") else item for item in distinct]
+    return Cells(codes.reshape(array.shape), distinct)
 
 
 def _pandas_cells(header: str, values: Any) -> Cells:
@@ -145,7 +142,7 @@ def arrow_cells(header: str, array: Any, keep_order: bool) -> Cells:
         return Cells(_arrow_values(array, f"float{kind.bit_width}", np.nan))
     if pa.types.is_integer(kind):
         numbers = _arrow_values(array, str(kind), np.nan)
-        if not (array.null_count and (np.abs(numbers) >= LARGEST_EXACT_INTEGER).any()):
+        if not (array.null_count and has_vast(numbers)):
             return Cells(numbers)
     is_dictionary = pa.types.is_dictionary(kind)
     if is_dictionary and not (keep_order or kind.ordered):  # only a way of storing the values
@@ -158,7 +155,7 @@ def arrow_cells(header: str, array: Any, keep_order: bool) -> Cells:
     return Cells(codes, distinct, categorical=is_dictionary, ordered=is_dictionary and kind.ordered)
 
 
-def _arrow_values(array: Any, dtype: str, missing: Any) -> Any:
+def _arrow_values(array: Any, dtype: str, missing: float | np.integer) -> NDArray[Any]:
     """An Arrow array of fixed width as a NumPy one. Arrow's own `to_numpy` would import pandas."""
     if len(array) == 0:
         return np.empty(0, dtype)

@@ -6,8 +6,8 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 
-from mhdsl.data.columns import counted, quote
-from mhdsl.errors import DataError, ModelError
+from mhdsl.data.columns import Origin, quote
+from mhdsl.errors import DataError, ModelError, counted
 from mhdsl.syntax import tree
 
 MAX_SIZE = 2**31 - 1
@@ -54,7 +54,8 @@ class Sizes:
         self._reasons: dict[str, str] = {}
         self._formulas: list[tuple[tree.Node, int, str]] = []
 
-    def give(self, name: str, value: float, source: str) -> None:
+    def give(self, name: str, value: float, origin: Origin) -> None:
+        source = origin.cite()
         if not (0 <= value <= MAX_SIZE and value % 1 == 0):
             raise DataError(
                 f"`{name}` is {quote(value)}{source}, but a size is a whole number from 0 to {MAX_SIZE:,}"
@@ -70,11 +71,11 @@ class Sizes:
             )
         self._reasons.setdefault(name, reason)
 
-    def measure(self, declaration: tree.Data, shape: tuple[int, ...], source: str) -> None:
+    def measure(self, declaration: tree.Data, shape: tuple[int, ...], origin: Origin) -> None:
         nouns = {1: ["value"], 2: ["row", "column"]}.get(len(shape))
         for axis, (size, length) in enumerate(zip(declaration.shape, shape, strict=False)):
             extent = counted(length, nouns[axis]) if nouns else f"length {length} along index {axis + 1}"
-            reason = f"`{declaration.name.name}`{source} has {extent}"
+            reason = f"`{declaration.name.name}`{origin.cite()} has {extent}"
             if isinstance(size, tree.Name):
                 self.set(size.name, length, reason, size)
             else:

@@ -12,10 +12,10 @@ import numpy as np
 from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetVisibleEnum
 
 from mhdsl.data import layout
-from mhdsl.data.columns import Cells, Origin, Row, Supply, Wanted, counted, encode, is_empty, quote, some
+from mhdsl.data.columns import Cells, Origin, Row, Supply, Wanted, encode, is_empty, quote, some
 from mhdsl.data.dates import is_value
 from mhdsl.data.numerals import decimal_mark_of
-from mhdsl.errors import DataError, did_you_mean
+from mhdsl.errors import DataError, counted, did_you_mean
 
 MAX_CELLS = 50_000_000
 SIDE_SHEET = re.compile(r"pivot|summar|code ?book|dictionary|read ?me|metadata|legend", re.IGNORECASE)
@@ -69,11 +69,7 @@ def _choose(sheets: list[_Sheet]) -> list[_Sheet]:
     main = [sheet for sheet in sheets if sheet.offered and not sheet.is_side]
     covered = set().union(*(sheet.offered for sheet in main))
     main += [sheet for sheet in sheets if sheet.is_side and sheet.offered - covered]
-    return [
-        sheet
-        for sheet in main
-        if not any(sheet.offered < other.offered and other.is_side <= sheet.is_side for other in main)
-    ] or sheets
+    return [sheet for sheet in main if not any(other.covers(sheet) for other in main)] or sheets
 
 
 class _Sheet:
@@ -86,6 +82,9 @@ class _Sheet:
         self.top = header.position if header else 0
         self.headers = layout.headers_of(self.rows[self.top]) if header else []
         self.offered = {header.casefold() for at, header in enumerate(self.headers) if self._offers(at)}
+
+    def covers(self, other: _Sheet) -> bool:
+        return other.offered < self.offered and (other.is_side or not self.is_side)
 
     def _offers(self, position: int) -> bool:
         """A codebook names the wanted columns too, but has only words where the model wants numbers."""

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mhdsl.errors import counted
 from mhdsl.results.diagnostics import Estimates, autocorrelation, unwrapped
 from mhdsl.results.examination import Examination
-from mhdsl.results.naming import UnknownName, counted, drawn_quantity
+from mhdsl.results.naming import UnknownName, drawn_quantity
 from mhdsl.results.posterior import Page, Posterior, Quantity
 from mhdsl.results.summary import Section, Summary
 from mhdsl.results.table import paragraphs, wrapped

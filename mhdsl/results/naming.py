@@ -70,7 +70,3 @@ def listed(names: Sequence[str], most: int = 4) -> str:
     if len(names) > most:
         words[-1] = f"{len(names) - most + 1:,} more"
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

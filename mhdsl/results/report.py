@@ -13,10 +13,10 @@ import numpy as np
 import pygments
 from pygments.formatters import HtmlFormatter
 
+from mhdsl.errors import counted
 from mhdsl.results import extras
 from mhdsl.results.inference import Inference
 from mhdsl.results.mathml import typeset
-from mhdsl.results.naming import counted
 from mhdsl.results.pictures import chains
 from mhdsl.results.pictures.checks import predictive_panels, survival_panel
 from mhdsl.results.pictures.panel import Panel

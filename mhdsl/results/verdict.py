@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mhdsl.errors import counted
 from mhdsl.results import causes
 from mhdsl.results.diagnostics import FEWEST_DRAWS, as_columns, estimate
 from mhdsl.results.examination import Examination
-from mhdsl.results.naming import counted, element_name, listed
+from mhdsl.results.naming import element_name, listed
 from mhdsl.results.posterior import Posterior, Quantity
 from mhdsl.sampling.run import Run
 from mhdsl.sampling.target import Floats

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from mhdsl.analysis.outline import notes_on
+from mhdsl.errors import counted
 from mhdsl.pipeline import Pipeline
-from mhdsl.results.naming import counted
 from mhdsl.results.table import wrapped
 
 HEADINGS = {"data": "data", "parameter": "parameters", "expression": "expressions"}

@@ -12,13 +12,13 @@ from sympy import Symbol
 from mhdsl.analysis.angles import periods
 from mhdsl.analysis.outline import quantity_of
 from mhdsl.data.dataset import Dataset
-from mhdsl.errors import DataError, Error, Source
+from mhdsl.errors import DataError, Error, Source, counted
 from mhdsl.ir.grid import DRAW
 from mhdsl.model.build import elaborate
 from mhdsl.model.checked import Variable
 from mhdsl.results.extras import spread_draws
 from mhdsl.results.fit import Fit
-from mhdsl.results.naming import counted, element_name, listed
+from mhdsl.results.naming import element_name, listed
 from mhdsl.results.posterior import Quantity, Role
 from mhdsl.results.predictions import Predictions
 from mhdsl.sampling.target import Floats

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import special
 
-from mhdsl.results.naming import counted
+from mhdsl.errors import counted
 from mhdsl.results.pictures.panel import ALARM, INK, MAIN, Mark, Panel
 from mhdsl.results.pictures.svg import svg
 from mhdsl.results.table import Row, Rows, Table

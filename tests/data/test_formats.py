@@ -150,6 +150,18 @@ def test_ordered_categories_in_files(load, tmp_path, name):
         assert_is_the_ratings(load("r[N] in K", pd.read_parquet(tmp_path / name, dtype_backend="pyarrow")))
 
 
+def test_parquet_cannot_record_the_order_of_numeric_categories(load, write):
+    rising, falling = (
+        pd.DataFrame({"r": pd.Categorical([1, 3, 2], order, ordered=True)}).to_parquet()
+        for order in ([1, 2, 3], [3, 2, 1])
+    )
+    assert rising == falling
+    data = load("r[N] in K", write(falling, "d.parquet"))
+    assert data.labels == {"K": (1, 2, 3)}
+    assert "d.parquet does not record the order of the categories of `r`" in data.notes[0]
+    assert not load("r[N]", "d.parquet").notes
+
+
 def test_a_workspace_that_r_saved(load, refusal):
     """`workspace.R` wrote it."""
     path = Path(__file__).with_name("workspace.RData")

@@ -179,7 +179,10 @@ def test_a_summary_anywhere_is_skipped_or_refused(load, write, word, seed):
     """Published tables summarise values that they then round, and sorting a sheet moves its summaries."""
     rng = np.random.default_rng(seed)
     exact, digits, place = rng.gamma(2, 50, 20), seed % 3, rng.integers(5, 15)
-    y, statistic = exact.round(digits), {"Total": np.sum, "Median": np.median, "Max": np.max}.get(word, np.mean)
+    y, statistic = (
+        exact.round(digits),
+        {"Total": np.sum, "Median": np.median, "Max": np.max}.get(word, np.mean),
+    )
     for summarised in exact[:place], exact[place:], exact:
         rows = [f"site {index},{value}" for index, value in enumerate(y)]
         rows.insert(place, f"{word},{statistic(summarised):.{digits}f}")
