@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import sympy
 from sympy import Expr, Mul, S, Symbol, log, oo
 
-from mhdsl.derivation.gradient import Shares, gathered
+from mhdsl.derivation.gradient import Share, Shares, gathered
 from mhdsl.derivation.tidy import tidy
 from mhdsl.functions.logic import wall_condition
 from mhdsl.functions.primitive import Comparison, Equal, Where
@@ -37,7 +38,6 @@ from mhdsl.transforms.scalar import default_transform
 from mhdsl.transforms.structured import SIMPLEX
 
 LARGEST_TERM = 200  # nodes
-_LINEAR = (Node, Where)
 
 
 class Conditional(NamedTuple):
@@ -56,35 +56,36 @@ class _Form(NamedTuple):
     power: int = 1  # of the parameter that has this distribution
 
 
-_HALF_LINE, _UNIT = (S.Zero, oo), (S.Zero, S.One)
+def _gamma(family: str, second: str, power: int) -> _Form:
+    """The density x^a exp(b x^power)."""
+
+    def arguments(a: Expr, b: Expr) -> dict[str, Expr]:
+        return {"shape": (a + 1) / power, second: -b}
+
+    return _Form(family, (S.Zero, oo), (log, lambda x: x**power), arguments, abs(power))
+
+
+_UNIT = (S.Zero, S.One)
 _DIRICHLET = _Form("Dirichlet", _UNIT, (log,), lambda a: {"alpha": a + 1})
 _FORMS = (
     _Form("Beta", _UNIT, (log, lambda x: log(1 - x)), lambda a, b: {"alpha": a + 1, "beta": b + 1}),
-    _Form("Gamma", _HALF_LINE, (log, lambda x: x), lambda a, b: {"shape": a + 1, "rate": -b}),
-    _Form("InverseGamma", _HALF_LINE, (log, lambda x: 1 / x), lambda a, b: {"shape": -a - 1, "scale": -b}),
-    _Form(
-        "InverseGamma",
-        _HALF_LINE,
-        (log, lambda x: x**-2),
-        lambda a, b: {"shape": -(a + 1) / 2, "scale": -b},
-        2,
-    ),
-    _Form("Gamma", _HALF_LINE, (log, lambda x: x**2), lambda a, b: {"shape": (a + 1) / 2, "rate": -b}, 2),
+    _gamma("Gamma", "rate", 1),
+    _gamma("InverseGamma", "scale", -1),
+    _gamma("InverseGamma", "scale", -2),
+    _gamma("Gamma", "rate", 2),
 )
 
 
 def on_original_scale(joint: Joint) -> Joint:
     """The density of the user's own variables, with named expressions written out."""
     own = {step for block in joint.blocks for step in block.steps}
-    terms = tuple(
-        term
-        for term in joint.terms
-        if term.kind != "jacobian" and not (term.kind == "support" and term.site and not term.site.observed)
-    )
-    bare = replace(
-        joint, blocks=(), steps=tuple(step for step in joint.steps if step not in own), terms=terms
-    )
-    return inline(bare)
+    steps = tuple(step for step in joint.steps if step not in own)
+    terms = tuple(term for term in joint.terms if not _is_of_coordinates(term))
+    return inline(replace(joint, blocks=(), steps=steps, terms=terms))
+
+
+def _is_of_coordinates(term: Term) -> bool:
+    return term.kind in ("jacobian", "support") and term.site is not None and not term.site.observed
 
 
 def conditionals(joint: Joint) -> dict[SampleSite, Conditional]:
@@ -118,10 +119,12 @@ def conditionals(joint: Joint) -> dict[SampleSite, Conditional]:
     return found
 
 
+def _reads(body: Expr, array: Symbol) -> list[Expr]:
+    return [part for part in parts_of(body) if isinstance(part, Element) and part.args[0] == array] or [array]
+
+
 def _replaced(body: Expr, array: Symbol, value: Callable[[Expr], Expr]) -> Expr:
-    """With each read of the array replaced."""
-    reads = [p for p in parts_of(body) if isinstance(p, Element) and p.args[0] == array] or [array]
-    return body.xreplace({read: value(read) for read in reads})
+    return body.xreplace({read: value(read) for read in _reads(body, array)})
 
 
 def _is_idle(wall: Expr, site: SampleSite) -> bool:
@@ -174,14 +177,8 @@ def _coefficients(
     stand_ins = [sympy.Dummy(real=True) for _ in form.statistics]
     shares = Shares(stand_ins)
     for rows, body in terms:
-        reads = [p for p in parts_of(body) if isinstance(p, Element) and p.args[0] == array] or [array]
-        body = body.xreplace(
-            {
-                statistic(read): Element(stand_in, *array_and_indices(read)[1])
-                for read in reads
-                for statistic, stand_in in zip(form.statistics, stand_ins, strict=True)
-            }
-        )
+        pairs = itertools.product(_reads(body, array), zip(form.statistics, stand_ins, strict=True))
+        body = body.xreplace({of(read): Element(name, *read.args[1:]) for read, (of, name) in pairs})
         if array in symbols_of(body):
             return None
         shares.add(body, rows)
@@ -196,13 +193,8 @@ def _normal(site: SampleSite, terms: list[tuple[Rows, Expr]], at: tuple[Expr, ..
     first, second = Shares([array]), Shares([array])
     for rows, body in terms:
         first.add(body, rows)
-    if any(
-        p.is_Function
-        and (isinstance(p, CholeskySlope) or not isinstance(p, _LINEAR))
-        and array in symbols_of(p)
-        for s in first.of[array]
-        for p in parts_of(s.weight)
-    ):
+    parts = (part for share in first.of[array] for part in parts_of(share.weight))
+    if any(_is_curved(part) and array in symbols_of(part) for part in parts):
         return None
     slope = gathered(first.of[array], at, shape)
     second.add(slope, Rows(), S.NegativeOne)
@@ -212,14 +204,7 @@ def _normal(site: SampleSite, terms: list[tuple[Rows, Expr]], at: tuple[Expr, ..
     shift = tidy(_replaced(slope, array, lambda _: S.Zero))
     subject, truncated = Element(array, *at), site.support != REAL_LINE
 
-    def is_own(index: Expr, own: Expr, condition: Expr) -> bool:
-        return bool(index == own or Equal(index, own) in Mul.make_args(condition))
-
-    if all(
-        is_own(i, own, share.rows.condition)
-        for share in shares
-        for i, own in zip(share.indices, at, strict=True)
-    ):
+    if all(_is_diagonal(share, at) for share in shares):
         precision = gathered((share._replace(indices=()) for share in shares), (), ())
         if precision.is_nonpositive:
             return None
@@ -228,3 +213,12 @@ def _normal(site: SampleSite, terms: list[tuple[Rows, Expr]], at: tuple[Expr, ..
         return Conditional(subject, "Normal", arguments, truncated, ((), precision, shift))
     other = tuple(new_index("m") for _ in at)
     return Conditional(subject, "MvNormal", {}, truncated, (other, gathered(shares, other, shape), shift))
+
+
+def _is_curved(node: Expr) -> bool:
+    return isinstance(node, CholeskySlope) or (node.is_Function and not isinstance(node, Node | Where))
+
+
+def _is_diagonal(share: Share, at: tuple[Expr, ...]) -> bool:
+    tests = Mul.make_args(share.rows.condition)
+    return all(i == own or Equal(i, own) in tests for i, own in zip(share.indices, at, strict=True))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any
@@ -89,7 +89,7 @@ class Exact:
     def __init__(self, joint: Joint) -> None:
         self.joint, self._evaluator = joint, joint.evaluator
         self._writers: dict[Symbol, dict[tuple[int, ...], list[tuple[Step, Row]]]] = {}
-        self._shared: dict[tuple[Expr, frozenset[Any]], Any] = {}
+        self._shared: dict[tuple[Expr, frozenset[tuple[Symbol, Expr]]], Any] = {}
         self._operations = self._chain = 0
         self._elements: dict[Place, Expr] = {}
         self.coordinates: dict[Place, Symbol] = {}
@@ -192,7 +192,8 @@ class Exact:
                 return sympy.Add(*(weight * term for term in deep[0].args))
         return node.func(*arguments)
 
-    def _once(self, node: Expr, row: Row, compute: Any) -> Any:
+    def _once(self, node: Expr, row: Row, compute: Callable[[Any, Row], Any]) -> Any:
+        """Rows that differ only in indices that the node does not read share its value."""
         key = node, frozenset((index, row[index]) for index in symbols_of(node) if index in row)
         if key not in self._shared:
             self._shared[key] = compute(node, row)
@@ -267,7 +268,9 @@ class Exact:
         return checked(sympy.Add(*parts)) if parts or steps[0].accumulates else S.NaN
 
 
-def _pick(indices: list[Expr], shape: Any, entry: Any, chosen: tuple[int, ...] = ()) -> Expr:
+def _pick(
+    indices: list[Expr], shape: Sequence[int], entry: Callable[..., Expr], chosen: tuple[int, ...] = ()
+) -> Expr:
     """entry(*indices), by cases where an index is a whole-number coordinate."""
     if not indices:
         return entry(*chosen)

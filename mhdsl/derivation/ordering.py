@@ -37,12 +37,12 @@ def _rank(factor: Expr) -> tuple[int, int]:
 def in_order(terms: Sequence[Expr]) -> list[Expr]:
     """Short terms first and numbers last, but for `1 + f(x)`; and a positive term in front."""
     ordered = sorted(terms, key=lambda term: (term.is_number, size_of(term.as_coeff_Mul()[1])))
-    is_plain = ordered[0].is_Symbol or isinstance(ordered[0], Element) or ordered[0].is_integer
-    if ordered[1:] == [1] and not is_plain:
+    first = ordered[0]
+    if ordered[1:] == [1] and not (first.is_Symbol or isinstance(first, Element) or first.is_integer):
         ordered.reverse()
-    first = next((k for k, term in enumerate(ordered) if not is_negative(term)), 0)
-    if not ordered[first].is_number or ordered[first].is_Atom or ordered[0].is_number:
-        ordered.insert(0, ordered.pop(first))
+    k = next((k for k, term in enumerate(ordered) if not is_negative(term)), 0)
+    if not ordered[k].is_number or ordered[k].is_Atom or ordered[0].is_number:
+        ordered.insert(0, ordered.pop(k))
     return ordered
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from itertools import product
-from typing import Any
 
 import numpy as np
 import sympy
@@ -66,7 +65,7 @@ def _subscripts(exact: Exact, variable: Variable, key: str) -> tuple[int, ...]:
 
 
 def _elements(
-    exact: Exact, value: Any, what: str, at: tuple[int, ...]
+    exact: Exact, value: object, what: str, at: tuple[int, ...]
 ) -> Iterator[tuple[tuple[int, ...], Expr]]:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()

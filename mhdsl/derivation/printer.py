@@ -39,7 +39,9 @@ Piece = tuple[str, Level]
 _CONSTANTS = {S.Pi: "π", S.Exp1: "e", S.Infinity: "∞", S.NegativeInfinity: "-∞"}
 _SUBSCRIPTS = "₀₁₂₃₄"
 _REDUCTIONS = {"Total": "∑", "Prod": "∏", "Largest": "max", "Smallest": "min"}
-_RELATIONS = {"<": ("<", ">", "≥", "≤"), "<=": ("≤", "≥", ">", "<"), "==": ("=", "=", "≠", "≠")}
+_RELATIONS = {"<": "<", "<=": "≤", "==": "="}
+_NEGATED = {"<": "≥", "<=": ">", "==": "≠"}
+_MIRRORED = str.maketrans("<>≤≥", "><≥≤")
 
 
 def _signed(text: str) -> str:
@@ -113,6 +115,7 @@ class Printer:
             self.used["∂₁"] = None
             call = self._call(whole.notation.removeprefix("log "), whole.shown(*node.args))[0]
             return f"{write.signs(f'∂{_SUBSCRIPTS[which]}log')} {call}", Level.OPEN
+        # A node of the class `LowerSolve` is set by the method `_lower_solve_node`, if there is one.
         method = re.sub("(?=[A-Z])", "_", kind).lower() + "_node"
         special: Callable[..., Piece] | None = getattr(self, method, None)
         if special is None and isinstance(node, Operation):
@@ -146,9 +149,8 @@ class Printer:
             text, level = self._piece(factor)
             if level == Level.OPEN and not (last_is_open and k == len(factors)):
                 inside = antilog(factor)
-                text, level = (
-                    (write.group(text), Level.ATOM) if inside is None else self._call("log", [inside])
-                )
+                text = write.group(text) if inside is None else self._call("log", [inside])[0]
+                level = Level.ATOM
             elif level in (Level.SUM, Level.QUOTIENT) and not alone:
                 text, level = write.group(text), Level.ATOM
             texts.append(text)
@@ -210,7 +212,10 @@ class Printer:
             return word.join(write.group(t) if " or " in t or " and " in t else t for t in texts)
         if not isinstance(node, Comparison):
             return self.condition(Equal(node, 0, evaluate=False), not holds)
-        left, right = node.args
+        return self._comparison(node, holds)
+
+    def _comparison(self, node: Comparison, holds: bool) -> str:
+        (left, right), write = node.args, self.notation
         if node.sign == "<=" and any(side.is_Float and abs(side) > 1e308 for side in node.args):
             ends = (side * oo if side.is_Float else side for side in node.args)  # the largest double
             return self.condition(Less(*ends, evaluate=False), holds)
@@ -219,9 +224,10 @@ class Printer:
         if left == 0 and right.is_Add:
             left = -Add(*(term for term in right.args if is_negative(term)))
             right += left
-        swapped = left.is_number
-        sign = write.signs(_RELATIONS[node.sign][swapped + 2 * (not holds)])
-        return f" {sign} ".join(map(self, (right, left) if swapped else (left, right)))
+        sign = (_RELATIONS if holds else _NEGATED)[node.sign]
+        if left.is_number:
+            left, sign, right = right, sign.translate(_MIRRORED), left
+        return f"{self(left)} {write.signs(sign)} {self(right)}"
 
     def _holds_node(self, condition: Expr) -> Piece:
         return self.condition(condition), Level.SUM
@@ -232,14 +238,14 @@ class Printer:
         return self.notation.element(text, list(map(self, indices))) if indices else text, Level.ATOM
 
     def _named_node(self, name: Symbol, *arguments: Expr) -> Piece:
-        return (
-            self._call(name.name, arguments) if arguments else (self.notation.function(name.name), Level.ATOM)
-        )
+        if not arguments:
+            return self.notation.function(name.name), Level.ATOM
+        return self._call(name.name, arguments)
 
     def _where_node(self, condition: Expr, chosen: Expr, otherwise: Expr) -> Piece:
         if otherwise == 0:
             indicator, (text, level) = self(condition), self._piece(chosen)
-            sign = "-" * (text.startswith("-") and not chosen.is_Add)
+            sign = "-" if text.startswith("-") and not chosen.is_Add else ""
             text = self.notation.group(text) if chosen.is_Add else text.removeprefix(sign)
             level = Level.PRODUCT if chosen.is_Add else min(max(level, Level.OPEN), Level.PRODUCT)
             text = indicator if text == "1" else self.notation.product([indicator, text])
@@ -272,12 +278,11 @@ class Printer:
                 array, *lead = node.args[: -len(bound)]
                 full = self.taken.get(array.name, ())[len(lead) :]
                 if not any((a - b).is_nonzero for a, b in zip(full, axes[1::2], strict=False)):
-                    return Element(array, *lead, *[Symbol(":")] * len(bound) * bool(lead))
+                    return Element(array, *lead, *[Symbol(":")] * len(bound)) if lead else array
             if isinstance(node, Choose) and node.args[0] in bound:
                 return Listed(*map(whole, node.args[1:]))
-            return (
-                named("chol", node.args[0]) if isinstance(node, Cholesky) and node.indices == bound else node
-            )
+            is_factor = isinstance(node, Cholesky) and node.indices == bound
+            return named("chol", node.args[0]) if is_factor else node
 
         # Only multiples of single arrays: a product of two would read as a matrix product.
         total = Add(*(c * whole(rest) for c, rest in (term.as_coeff_Mul() for term in Add.make_args(body))))

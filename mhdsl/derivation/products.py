@@ -20,14 +20,16 @@ LONGEST_EXPONENT = 16  # nodes
 def _plus(*terms: Expr) -> Expr:
     flat = [part for term in terms for part in Add.make_args(term)]
     number = Add(*(part for part in flat if part.is_Number))
-    return Add(*[number] * (number != 0), *(part for part in flat if not part.is_Number), evaluate=False)
+    return Add(*filter(None, [number]), *(part for part in flat if not part.is_Number), evaluate=False)
+
+
+def _times(*factors: Expr) -> Expr:
+    return Mul(*(factor for factor in factors if factor != 1), evaluate=False)
 
 
 def _minus(first: Expr, second: Expr) -> Expr:
     terms = (term.as_coeff_Mul() for term in Add.make_args(second))
-    return _plus(
-        first, *(Mul(-c, *(f for f in Mul.make_args(rest) if f != 1), evaluate=False) for c, rest in terms)
-    )
+    return _plus(first, *(_times(-size, *Mul.make_args(rest)) for size, rest in terms))
 
 
 def _choice(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr | None:
@@ -96,6 +98,7 @@ def is_short_power(base: Expr, exponent: Expr) -> bool:
     return bool(max(abs(base.p), base.q).bit_length() * abs(exponent) <= LONGEST_NUMBER)
 
 
+@lru_cache(MEMO_SIZE)
 def exponential(total: Expr) -> Expr:
     """exp(total), with each logarithm in it turned into a factor."""
     if total.is_infinite:
@@ -118,7 +121,7 @@ def exponential(total: Expr) -> Expr:
             factors.append(base if exponent == 1 else Pow(base, exponent, evaluate=False))
     if rest:
         factors.append(exp(Add(*rest), evaluate=False))
-    return Mul(*([coefficient] if coefficient != 1 else []), *factors, evaluate=False)
+    return _times(coefficient, *factors)
 
 
 def textbook_factors(product: Expr) -> list[Expr]:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, lru_cache
-from typing import Any
 
 import sympy
 from sympy import Add, Expr, Mul, S, exp, log, oo
@@ -60,12 +59,9 @@ def _factored(matrix: Operand) -> Operand | None:
 
 def _matrix_form(body: Expr, index: Expr) -> Expr | None:
     """The determinant, quadratic form or trace that a sum over a Cholesky factor computes."""
-    if (
-        isinstance(body, log)
-        and isinstance(body.args[0], Cholesky)
-        and body.args[0].indices == (index, index)
-    ):
-        return LogDeterminant(body.args[0].args[0]) / 2
+    logged = body.args[0] if isinstance(body, log) else None
+    if isinstance(logged, Cholesky) and logged.indices == (index, index):
+        return LogDeterminant(logged.args[0]) / 2
     square = body.args[0] if isinstance(body, Total) else body
     if square.is_Pow and square.exp == 2 and isinstance(square.base, LowerSolve):
         (lower, right), at = square.base.operands, square.base.indices
@@ -78,10 +74,9 @@ def _matrix_form(body: Expr, index: Expr) -> Expr | None:
 
 def _total(body: Expr, index: Expr, low: Expr, high: Expr) -> Expr:
     if low == 1 and (form := _matrix_form(body, index)) is not None:
-        operands = (part for part in parts_of(body) if isinstance(part, Operand))
-        if all(
-            index not in symbols_of(o) and (o.shape[0] == high or not isinstance(body, log)) for o in operands
-        ):
+        operands = [part for part in parts_of(body) if isinstance(part, Operand)]
+        is_whole = not isinstance(body, log) or all(operand.shape[0] == high for operand in operands)
+        if is_whole and index not in symbols_of(sympy.Tuple(*operands)):
             return form
     if low.is_Integer and high.is_Integer and high - low < FEW:
         picked = any(isinstance(part, Choose) and part.args[0] == index for part in parts_of(body))
@@ -98,7 +93,8 @@ def _total(body: Expr, index: Expr, low: Expr, high: Expr) -> Expr:
 
 @lru_cache(MEMO_SIZE)
 def _height(node: Expr) -> int:
-    return max(map(_height, node.args), default=0) + isinstance(node, Total | Operand)
+    below = max(map(_height, node.args), default=0)
+    return below + 1 if isinstance(node, Total | Operand) else below
 
 
 @cache
@@ -137,11 +133,9 @@ def _where(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr | None:
         return chosen if otherwise.is_infinite else None  # lets data be infinite
     if isinstance(condition, Less) and condition.args[1] == -log(2) and isinstance(chosen, LogSubtractExp):
         return chosen  # both branches are the probability of one interval
-    return (
-        Where(1 - condition, otherwise, 0)
-        if chosen == 0 and is_condition(condition) and otherwise != -oo
-        else None
-    )
+    if chosen == 0 and is_condition(condition) and otherwise != -oo:
+        return Where(1 - condition, otherwise, 0)
+    return None
 
 
 def _is_huge(end: Expr) -> bool:
@@ -153,6 +147,10 @@ def _less(left: Expr, right: Expr) -> Expr | None:
     if _is_huge(right) or (right == SUM_TOLERANCE and isinstance(left, sympy.Abs)):
         return S.One
     return right if left == 0 and is_condition(right) else None
+
+
+def _less_equal(left: Expr, right: Expr) -> Expr | None:
+    return S.Zero if _is_huge(-right) else None
 
 
 def _power(base: Expr, exponent: Expr) -> Expr | None:
@@ -206,22 +204,26 @@ def _sum(*terms: Expr) -> Expr:
         if sum(term.has(Softplus) for term in terms) > 1:
             total = _one_softplus(terms)
         for term in Add.make_args(total):  # (a - 1) x + x = a x
-            if (spread := _unguarded(term) or _distributed(term)) is not term and term in Add.make_args(
-                total
-            ):
+            spread = _unguarded(term) or _distributed(term)
+            if spread is not term and term in Add.make_args(total):
                 total = min(total, total - term + spread, key=_length)
-    numbers = [term for term in Add.make_args(total) if _as_square_and_pi(term) is not None]
-    if len(numbers) > 1 or (numbers and numbers[0].as_coeff_Mul()[1].args[0] not in (2 * S.Pi, S.Pi)):
-        squares, powers = zip(*map(_as_square_and_pi, numbers), strict=True)
-        if is_short_power(Mul(*squares), S.One):
-            return Add(
-                *(t for t in Add.make_args(total) if t not in numbers), _logarithm(Mul(*squares), sum(powers))
-            )
-    return total
+    return _with_one_constant(total)
+
+
+def _with_one_constant(total: Expr) -> Expr:
+    """With the logs of short fractions and of π gathered."""
+    logs = {term: found for term in Add.make_args(total) if (found := _as_square_and_pi(term))}
+    if not logs or [term.as_coeff_Mul()[1].args[0] for term in logs] in ([2 * S.Pi], [S.Pi]):
+        return total
+    squares, powers = zip(*logs.values(), strict=True)
+    if not is_short_power(Mul(*squares), S.One):
+        return total
+    others = (term for term in Add.make_args(total) if term not in logs)
+    return Add(*others, _logarithm(Mul(*squares), sum(powers)))
 
 
 @lru_cache(MEMO_SIZE)
-def _as_square_and_pi(term: Expr) -> Any:
+def _as_square_and_pi(term: Expr) -> tuple[Expr, Expr] | None:
     """(s, c) if the term is log(√s π^c) for a short fraction s."""
     size, rest = term.as_coeff_Mul()
     if not (isinstance(rest, log) and rest.is_number):
@@ -268,7 +270,7 @@ def _length(total: Expr) -> int:
     return sum(size_of(term) for term in Add.make_args(total))
 
 
-_RULES: dict[str, Any] = {
+_RULES: dict[str, Callable[..., Expr | None]] = {
     "Add": _sum,
     "Mul": _product,
     "Operand": _operand,
@@ -277,7 +279,7 @@ _RULES: dict[str, Any] = {
     "Total": _total,
     "Where": _where,
     "Less": _less,
-    "LessEqual": lambda left, right: S.Zero if _is_huge(-right) else None,
+    "LessEqual": _less_equal,
     "Choose": lambda index, *options: options[0] if len(set(options)) == 1 else None,
 }
 
@@ -292,36 +294,31 @@ def _common_factor(terms: list[Expr]) -> Expr:
     return Mul(size, shared, Add(*(term / shared / size for term in terms)))
 
 
+def _split(factors: Iterable[Expr], indices: Collection[Expr]) -> tuple[Expr, Expr]:
+    """The product of those that read none of the indices, and that of the others."""
+    fixed, varying = sympy.sift(factors, lambda factor: symbols_of(factor).isdisjoint(indices), binary=True)
+    return Mul(*fixed), Mul(*varying)
+
+
 def summed(body: Expr, rows: Rows) -> Expr:
     """The sum of the body over the rows, with whatever does not vary taken out of it."""
-    indices = frozenset(rows.indices)
-    tests = Mul.make_args(rows.condition)
-    outer = Mul(*(test for test in tests if symbols_of(test).isdisjoint(indices)))
-    groups: dict[Expr, list[Expr]] = defaultdict(list)
-    for term in Add.make_args(body) if indices else ():
+    if not rows.loops:
+        return tidy(Where(rows.condition, body, 0))
+    groups: dict[tuple[Expr, bool], list[Expr]] = defaultdict(list)
+    for term in Add.make_args(body):
         size, rest = term.as_coeff_Mul()
-        fixed = Mul(*(factor for factor in Mul.make_args(rest) if symbols_of(factor).isdisjoint(indices)))
-        varying = Mul(*(f for f in Mul.make_args(rest) if not symbols_of(f).isdisjoint(indices)))
-        groups[fixed].append(size * varying)
+        fixed, varying = _split(Mul.make_args(rest), rows.indices)
+        groups[fixed, varying == 1].append(size * varying)  # a constant is counted, not summed
+    outer, inner = _split(Mul.make_args(rows.condition), rows.indices)
     sums = []
-    for fixed, terms in groups.items():
-        for part in _apart(terms):
-            size, inner = _common_factor(part).as_coeff_Mul()
-            sums.append(
-                size
-                * fixed
-                * _nested(inner, rows, [t for t in tests if not symbols_of(t).isdisjoint(indices)])
-            )
-    return tidy(Where(outer, Add(*sums) if indices else body, 0))
+    for (fixed, _), terms in groups.items():
+        size, term = _common_factor(terms).as_coeff_Mul()
+        sums.append(size * fixed * _nested(term, rows, Mul.make_args(inner)))
+    return tidy(Where(outer, Add(*sums), 0))
 
 
-def _apart(terms: list[Expr]) -> Iterable[list[Expr]]:
-    return filter(
-        None, ([term for term in terms if term.is_number == constant] for constant in (False, True))
-    )
-
-
-def _nested(body: Expr, rows: Rows, tests: list[Expr]) -> Expr:
+def _nested(body: Expr, rows: Rows, tests: Sequence[Expr]) -> Expr:
+    """Each test goes in the outermost sum that can hold it. One that fixes an index removes its sum."""
     for loop in reversed(rows.loops):
         own = [test for test in tests if loop.symbol in symbols_of(test)]
         tests = [test for test in tests if test not in own]

@@ -111,8 +111,7 @@ def is_condition(expression: Expr) -> bool:
     if expression.is_Mul:
         return all(map(is_condition, expression.args))
     if expression.is_Add:
-        opposite = 1 - expression
-        return not opposite.is_Add and is_condition(opposite)
+        return len(expression.args) == 2 and S.One in expression.args and is_condition(1 - expression)
     return expression in (0, 1) or isinstance(expression, Comparison | Present)
 
 
