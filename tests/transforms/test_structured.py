@@ -21,7 +21,7 @@ from mhdsl.passes.joint import reparameterise
 from mhdsl.transforms.structured import STRUCTURES
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
-(RECIPE,) = re.findall(r"```py\n(.*?)```", MANUAL, re.S)
+(RECIPE,) = (code for code in re.findall(r"```py\n(.*?)```", MANUAL, re.S) if "Structure(" in code)
 DRAWS = 40
 
 
