@@ -72,10 +72,7 @@ def predict(
     predictions = model.predict(fit=fit, data=list(new) or None, draws=draws, seed=seed)
     tell_each("note", predictions.notes)
     table = predictions.summary(*names, full=full)
-    if as_json:
-        show(json_text({"seed": seed, "summary": table.to_dict()}))
-    else:
-        show(table)
+    show(json_text({"seed": seed, "summary": table.to_dict()}) if as_json else table)
     if fit is not None and not fit.ok:
         tell(f"problem: {fit_path} failed its diagnostics, so these predictions are not reliable.")
     if file is not None:

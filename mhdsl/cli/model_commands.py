@@ -92,9 +92,11 @@ def calibrate(
 
     file = None if out is None else arguments.destination(out, SUFFIXES, [path, *data])
     model = load_model(path, ())  # the data needs no responses, which loading it here would ask for
-    options = {"data": list(data) or None, **({} if runs is None else {"runs": runs})}
+    options: dict[str, Any] = {"data": list(data) or None, "seed": arguments.announced_seed(seed)}
+    if runs is not None:
+        options["runs"] = runs
     with _executor(jobs) as executor:
-        calibration = model.calibrate(seed=arguments.announced_seed(seed), executor=executor, **options)
+        calibration = model.calibrate(executor=executor, **options)
     show(calibration)
     if file is not None:
         calibration.save(file)

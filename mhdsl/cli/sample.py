@@ -74,7 +74,8 @@ def sample(
     options |= {"checkpoint": checkpoint, "resume": resume}
 
     def run(inputs: Inputs) -> Status:
-        chosen, options["resume"] = dict(options), False  # only the first run resumes
+        chosen = dict(options)
+        options["resume"] = False  # only the first run resumes
         with _discarded_on_failure(checkpoint):
             fit = _fit(arguments.load_model(path, data), keep, quiet, inputs, chosen)
         if "seed" not in options:

@@ -100,9 +100,8 @@ def run_once_or_watch(
         tell(f"\n{time.strftime('%X')}  {', '.join(changed)} changed.")
         runs += 1
         if runs >= RUNS_IN_ONE_PROCESS and os.name == "posix":  # Windows cannot replace a process
-            os.execv(
-                sys.executable, [sys.executable, *(word for word in sys.orig_argv[1:] if word != "--resume")]
-            )
+            words = [word for word in sys.orig_argv[1:] if word != "--resume"]
+            os.execv(sys.executable, [sys.executable, *words])
 
 
 def _attempt(run: Callable[[Inputs], Status], inputs: Inputs) -> Status:

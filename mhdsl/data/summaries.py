@@ -97,7 +97,7 @@ class Summaries:
                 self._judge(np.array([row]), is_last=True)
             elif self.is_data[row] and self._best_fit(row, shortest=2) == Fit.PROVES:
                 raise self._doubt(row)
-        self._refuse_last_sum()
+        self._judge_last_by_numbers()
         return np.flatnonzero(~self.is_data).tolist()
 
     def _mark(self, below_blank: Flags, has_formula: Flags) -> None:
@@ -129,19 +129,27 @@ class Summaries:
         fits_too_well = min(fits) >= (Fit.AGREES if labels_data == "often" else Fit.MAY_AGREE)
         # Whatever its numbers, since an average may be weighted. A short table may list levels: None, All.
         is_suspect = labels_data == "seldom" or (labels_data == "sometimes" and rows[0] >= FEWEST_SUMMED)
-        if fits_too_well or (is_last and is_suspect):
+        if fits_too_well or (is_last and is_suspect) or (labels_data == "seldom" and self._add_up(rows)):
             raise self._doubt(rows[0])
         if labels_data == "seldom" or (labels_data == "sometimes" and is_lone) or _most(fits, Fit.MAY_AGREE):
             place = self.origin.at(rows[0])
             self.notes.append(f"{place}, has {self._word(rows[0])}, but is read as an observation")
 
-    def _refuse_last_sum(self) -> None:
+    def _judge_last_by_numbers(self) -> None:
         """Whatever its label, which may be in any language."""
         last = len(self.is_data) - 1 - int(np.argmax(self.is_data[::-1]))
         above = self.is_data.copy()
         above[last] = False
-        if np.count_nonzero(above) >= FEWEST_SUMMED and self._fit(last, above, [np.sum]) == Fit.PROVES:
-            raise self._doubt(last, "it is the sum of the rows above", "move it up a row")
+        fit = self._fit(last, above, [np.sum, np.mean])
+        if fit == Fit.PROVES and np.count_nonzero(above) >= FEWEST_SUMMED:
+            raise self._doubt(last, "it is the sum or the mean of the rows above", "move it up a row")
+
+    def _add_up(self, rows: Integers) -> bool:
+        """Whether several totals together equal the other rows, in whatever order these are sorted."""
+        others = self.is_data & (self.kinds == 0)
+        sums = ((np.nansum(column[rows]), np.nansum(column[others])) for column in self._numbers)
+        are_fewer = 1 < len(rows) <= np.count_nonzero(others) / 2
+        return bool(are_fewer) and any(own != 0 and math.isclose(own, rest) for own, rest in sums)
 
     def _best_fit(self, row: int, shortest: int) -> Fit:
         statistics = _kind(self.kinds[row]).statistics

@@ -71,9 +71,8 @@ def compare(fits: Mapping[str, Source] | Sequence[Source], variable: str | None 
 
 def _named(fits: Mapping[str, Source] | Sequence[Source]) -> dict[str, Fit]:
     sources = fits.values() if isinstance(fits, Mapping) else fits
-    if isinstance(fits, Fit | str | PathLike) or not all(
-        isinstance(s, Fit | str | PathLike) for s in sources
-    ):
+    kinds = (Fit, str, PathLike)
+    if isinstance(fits, kinds) or not all(isinstance(source, kinds) for source in sources):
         hint = 'write `compare([first, second])` or `compare({"full": first, "saved": "fit.nc"})`'
         raise Error("`compare` takes a list or mapping of fits, or of their files", hint=hint)
     if not isinstance(fits, Mapping):
@@ -120,17 +119,15 @@ def _loo(name: str, fit: Fit, variables: Sequence[str]) -> Loo:
 
 
 def _row(loo: Loo, best: Loo, weight: float) -> Row:
-    def total_and_error(terms: NDArray[Any]) -> tuple[float, float]:
-        return terms.sum(), math.sqrt(terms.size * terms.var())
-
-    effective_parameters = (loo.fitted - loo.elpd).sum()
-    values = (
-        *total_and_error(loo.elpd),
-        effective_parameters,
-        *total_and_error(loo.elpd - best.elpd),
-        weight,
-    )
-    return dict(zip(LAYOUTS, map(float, values), strict=True))
+    differences = loo.elpd - best.elpd
+    return {
+        "elpd": float(loo.elpd.sum()),
+        "se": math.sqrt(loo.elpd.size * loo.elpd.var()),
+        "p_loo": float((loo.fitted - loo.elpd).sum()),
+        "elpd_diff": float(differences.sum()),
+        "diff_se": math.sqrt(differences.size * differences.var()),
+        "weight": float(weight),
+    }
 
 
 def _problems(name: str, fit: Fit, loo: Loo) -> list[str]:

@@ -21,8 +21,9 @@ def observed_quantities(fit: Inference) -> list[Quantity]:
     return [quantity for quantity in fit.posterior.quantities.values() if quantity.role == "observed"]
 
 
-def spread_draws(length: int, count: int) -> NDArray[np.intp]:
-    """`count` evenly spaced places in a chain."""
+def spread_draws(length: int, most: int) -> NDArray[np.intp]:
+    """Evenly spaced places in a chain: `most` of them, or all."""
+    count = min(length, most)
     return np.arange(count) * length // max(count, 1)
 
 
@@ -31,7 +32,7 @@ def replicates(fit: Inference) -> Mapping[str, NDArray[Any]]:
     size = sum(quantity.size for quantity in observed_quantities(fit))
     if not (size and fit.draws):
         return {}
-    chosen = spread_draws(fit.draws, min(fit.draws, max(1, MOST_REPLICATED_VALUES // (size * fit.chains))))
+    chosen = spread_draws(fit.draws, max(1, MOST_REPLICATED_VALUES // (size * fit.chains)))
     statistics = {name: values[:, chosen] for name, values in fit.run.statistics.items()}
     positions = np.ascontiguousarray(fit.run.positions[:, chosen])
     try:

@@ -8,10 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mhdsl.results import netcdf
-from mhdsl.results.datatree import contents, to_datatree
 from mhdsl.results.inference import Inference, Names
-from mhdsl.results.writing import check_destination, write_bytes, write_csv
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -25,10 +22,16 @@ class Fit(Inference):
 
     def to_arviz(self, keep: Sequence[str] | None = None) -> xarray.DataTree:
         """The fit in ArviZ's schema. `keep` names the expressions to include; by default, the small ones."""
+        from mhdsl.results.datatree import to_datatree
+
         return to_datatree(self, keep)
 
     def save(self, path: str | PathLike[str], keep: Sequence[str] | None = None) -> None:
         """Write the whole fit to a `.nc` file, or its draws to a `.csv` file."""
+        from mhdsl.results import netcdf
+        from mhdsl.results.datatree import contents
+        from mhdsl.results.writing import check_destination, write_bytes, write_csv
+
         path = check_destination(path, SUFFIXES)
         if path.suffix.lower() == ".nc":
             write_bytes(path, netcdf.encode(contents(self, keep)))

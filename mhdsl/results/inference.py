@@ -15,7 +15,7 @@ from mhdsl.results.examination import Examination
 from mhdsl.results.naming import UnknownName, drawn_quantity
 from mhdsl.results.posterior import Page, Posterior, Quantity
 from mhdsl.results.summary import Section, Summary
-from mhdsl.results.table import paragraphs, wrapped
+from mhdsl.results.table import wrapped
 from mhdsl.results.verdict import Verdict, judge
 from mhdsl.sampling.run import Run
 from mhdsl.sampling.target import Floats
@@ -157,5 +157,7 @@ class Inference:
         return "\n".join([str(self.summary()), "", self.description, *notes, self.conclusion, *problems])
 
     def _repr_html_(self) -> str:
+        from mhdsl.results.markup import paragraphs
+
         verdict = f"<p><strong>{self.conclusion}</strong></p>{paragraphs(self.problems)}"
         return self.summary()._repr_html_() + paragraphs([self.description, *self.notes]) + verdict

@@ -39,9 +39,8 @@ def axis_labels(axis: Axis) -> Sequence[str | int | float]:
 
 def element_names(quantity: Quantity) -> list[str]:
     """`a[Hennepin]`, `b[2,3]` or `sigma`, in row-major order."""
-    return [
-        _subscripted(quantity.name, labels) for labels in itertools.product(*map(axis_labels, quantity.axes))
-    ]
+    subscripts = itertools.product(*map(axis_labels, quantity.axes))
+    return [_subscripted(quantity.name, labels) for labels in subscripts]
 
 
 def element_name(quantity: Quantity, flat_index: int) -> str:

@@ -81,6 +81,5 @@ def _loaded(value: Any) -> Any:
 
 def _array(array: Any) -> NDArray[Any]:
     values: NDArray[Any] = array[...]
-    return (
-        values.astype(bool) if "dtype" in array.attrs and _loaded(array.attrs["dtype"]) == "bool" else values
-    )
+    is_boolean = "dtype" in array.attrs and _loaded(array.attrs["dtype"]) == "bool"
+    return values.astype(bool) if is_boolean else values

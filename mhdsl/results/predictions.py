@@ -44,7 +44,7 @@ class Predictions(Tabular):
 
     def table(self) -> Table:
         table = self.summary().table()
-        return Table(table.header, table.rows, [*table.notes, *self.notes])
+        return replace(table, notes=[*table.notes, *self.notes])
 
     def save(self, path: str | PathLike[str], *names: str) -> None:
         """Write a CSV file with a row for each draw."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from mhdsl.sampling.run import COMPILING, Progress
@@ -22,15 +22,13 @@ def progress_bar(enabled: bool | Progress = True) -> Iterator[Progress]:
     """A callback that draws a bar if someone is watching, and erases it at the end; or the one given."""
     if callable(enabled):
         yield enabled
-        return
-    if not (enabled and (_in_notebook() or (sys.stderr is not None and sys.stderr.isatty()))):
-        yield _announce_compiling if enabled else lambda stage, done, planned: None
-        return
-    bar = _Bar()
-    try:
-        yield bar.update
-    finally:
-        bar.close()
+    elif not enabled:
+        yield lambda stage, done, planned: None
+    elif _in_notebook() or (sys.stderr is not None and sys.stderr.isatty()):
+        with closing(_Bar()) as bar:
+            yield bar.update
+    else:
+        yield _announce_compiling
 
 
 def _announce_compiling(stage: str, done: int, planned: int) -> None:

@@ -16,6 +16,7 @@ from pygments.formatters import HtmlFormatter
 from mhdsl.errors import counted
 from mhdsl.results import extras
 from mhdsl.results.inference import Inference
+from mhdsl.results.markup import paragraphs
 from mhdsl.results.mathml import typeset
 from mhdsl.results.pictures import chains
 from mhdsl.results.pictures.checks import predictive_panels, survival_panel
@@ -23,7 +24,6 @@ from mhdsl.results.pictures.panel import Panel
 from mhdsl.results.pictures.svg import svg
 from mhdsl.results.posterior import Quantity
 from mhdsl.results.summary import LONGEST_TABLE
-from mhdsl.results.table import paragraphs
 from mhdsl.results.writing import check_destination, write_text
 from mhdsl.sampling.target import Floats
 from mhdsl.syntax.lexer import MhdslLexer
@@ -62,9 +62,8 @@ def _page(fit: Inference, names: Sequence[str]) -> str:
         f'<section id="{anchor}"><h2>{title}</h2>{sections[title]}</section>\n'
         for title, anchor in anchors.items()
     )
-    style = (
-        formatter.get_style_defs(".model") + resources.files(__package__).joinpath("report.css").read_text()
-    )
+    style = formatter.get_style_defs(".model")
+    style += resources.files(__package__).joinpath("report.css").read_text()
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
@@ -76,7 +75,9 @@ def _page(fit: Inference, names: Sequence[str]) -> str:
 
 def _verdict(fit: Inference) -> str:
     rates = ", ".join(f"{rate:.2f}" for rate in fit.acceptance_rates if np.isfinite(rate))
-    facts = [fit.description, *([f"Acceptance rates by chain: {rates}."] if rates else []), *fit.notes]
+    facts = [fit.description, *fit.notes]
+    if rates:
+        facts.insert(1, f"Acceptance rates by chain: {rates}.")
     box = f'<div class="verdict {"ok" if fit.ok else "failed"}">'
     return f"{box}<strong>{fit.conclusion}</strong>{paragraphs(fit.problems)}</div>{paragraphs(facts)}"
 
@@ -91,14 +92,9 @@ def _summary(fit: Inference, names: Sequence[str]) -> str:
 
 def _draws(fit: Inference, names: Sequence[str]) -> str:
     sizes = {name: fit.quantity(name).size for name in names}
-    quota = max(
-        (
-            most
-            for most in range(1, MOST_ELEMENTS + 1)
-            if sum(min(n, most) for n in sizes.values()) <= MOST_ELEMENTS
-        ),
-        default=1,
-    )
+    quota = MOST_ELEMENTS  # for each quantity
+    while quota > 1 and sum(min(size, quota) for size in sizes.values()) > MOST_ELEMENTS:
+        quota -= 1
     parts = [
         paragraphs(["Each chain has its own colour. Chains that agree overlap, and their ranks are flat."])
     ]
@@ -120,16 +116,13 @@ def _pairs(fit: Inference, names: Sequence[str]) -> str:
     def priority(name: str) -> tuple[bool, bool]:
         return not (f"`{name}`" in verdict or f"`{name}[" in verdict), fit.quantity(name).size > 1
 
-    candidates = [
-        chains.elements(fit, name, MOST_PAIRED) for name in sorted(names, key=priority)[:MOST_PAIRED]
-    ]
+    leading = sorted(names, key=priority)[:MOST_PAIRED]
+    candidates = [chains.elements(fit, name, MOST_PAIRED) for name in leading]
     in_turn = itertools.chain.from_iterable(itertools.zip_longest(*candidates))
     chosen = [element for element in in_turn if element is not None][:MOST_PAIRED]
     if len(chosen) < 2:
         return ""
-    diverging = np.asarray(
-        fit.run.statistics.get("diverging", np.zeros((fit.chains, fit.draws))), bool
-    ).ravel()
+    diverging = np.ravel(fit.run.statistics.get("diverging", np.zeros(fit.chains * fit.draws))).astype(bool)
     rows = (
         _row((chains.pair(across, up, diverging) for across in chosen[:place]), height=200)
         for place, up in enumerate(chosen[1:], 1)

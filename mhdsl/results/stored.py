@@ -52,9 +52,8 @@ class StoredPosterior:
             return {name: arrays[names[name]] for name in self.quantities if names[name] in arrays}
 
         def responses(title: str) -> dict[str, NDArray[Any]]:
-            return {
-                name: label_positions(self.quantities[name], stored) for name, stored in group(title).items()
-            }
+            stored = group(title)
+            return {name: label_positions(self.quantities[name], stored[name]) for name in stored}
 
         self._values = group("posterior") | responses("observed_data")
         self._censoring = group("censoring")
@@ -82,10 +81,9 @@ class StoredPosterior:
         arrays |= self._groups.get("constant_data", {})
         sizes = entry["sizes"]
         values = {name: sizes[name] if name in sizes else arrays[names[name]] for name in entry["axes"]}
-        dataset = Dataset.from_record(
-            {name: np.asarray(array, float) for name, array in values.items()}, entry
-        )
-        return Inputs(dataset, {name: _axes(axes) for name, axes in entry["axes"].items()})
+        floats = {name: np.asarray(array, float) for name, array in values.items()}
+        axes = {name: _axes(listed) for name, listed in entry["axes"].items()}
+        return Inputs(Dataset.from_record(floats, entry), axes)
 
     def log_likelihood(self, name: str, run: Run) -> NDArray[Any]:
         if name not in self._log_likelihoods:

@@ -17,6 +17,7 @@ from mhdsl.results.table import Row, Rows, Table
 HEADINGS = {"q5": "5%", "q50": "50%", "q95": "95%"}
 ESTIMATES = ("mean", "sd", "q5", "q50", "q95")
 NEEDS_MOMENT = {"mean": 1, "sd": 2, "mcse": 2}
+UNDEFINED = {1: "The mean and sd do not exist", 2: "The sd and the mean's Monte Carlo error do not exist"}
 LONGEST_TABLE = 40  # a longer one is abridged
 LEADING_ROWS = 5  # of each abridged quantity
 ABSENT = "-"
@@ -52,27 +53,18 @@ class Summary(Rows):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        lacking = {
-            moment: [section.quantity.name for section in self._sections if section.missing_moment == moment]
-            for moment in (1, 2)
-        }
-        absent = {
-            1: "The mean and sd do not exist",
-            2: "The sd and the mean's Monte Carlo error do not exist",
-        }
-        notes = [
-            f"{absent[moment]} for {listed(names)}: the tails are too heavy. Use the quantiles."
-            for moment, names in lacking.items()
-            if names
-        ]
-        if angles := [section.quantity.name for section in self._sections if section.quantity.period]:
+        notes = []
+        for moment, absent in UNDEFINED.items():
+            if names := [quantity.name for quantity, _, missing in self._sections if missing == moment]:
+                notes.append(f"{absent} for {listed(names)}: the tails are too heavy. Use the quantiles.")
+        quantities = [section.quantity for section in self._sections]
+        if angles := [quantity.name for quantity in quantities if quantity.period]:
             notes.append(
                 f"The mean and sd of {listed(angles)} are circular, and the quantiles lie within half a turn "
                 "of that mean."
             )
-        if texts := [
-            s.quantity.name for s in self._sections if s.quantity.role == "observed" and s.quantity.is_text
-        ]:
+        observed = [quantity for quantity in quantities if quantity.role == "observed"]
+        if texts := [quantity.name for quantity in observed if quantity.is_text]:
             notes.append(f"For {listed(texts)}, the last index is a label, and the mean is its probability.")
         return tuple(notes)
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import html
 import itertools
 import math
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -40,21 +39,16 @@ class Table:
         cells[0].justify = "left"
         grid.add_row(*cells)
         screen = console.Console(width=WIDEST_TABLE, height=1, force_jupyter=False)
-        lines = [
-            "".join(piece.text for piece in line).rstrip() for line in screen.render_lines(grid, pad=False)
-        ]
-        return "\n".join([*lines, *([""] if self.notes else []), *map(wrapped, self.notes)])
+        rendered = screen.render_lines(grid, pad=False)
+        lines = ["".join(piece.text for piece in line).rstrip() for line in rendered]
+        if self.notes:
+            lines += ["", *map(wrapped, self.notes)]
+        return "\n".join(lines)
 
     def html(self) -> str:
-        header = "".join(f"<th>{html.escape(title)}</th>" for title in self.header)
-        rows = "".join(map(self._html_row, self.rows))
-        return f"<table><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>{paragraphs(self.notes)}"
+        from mhdsl.results import markup
 
-    def _html_row(self, row: Sequence[str]) -> str:
-        name, *cells = map(html.escape, row)
-        span = "" if cells else f' colspan="{len(self.header)}"'
-        numbers = "".join(f"<td>{cell}</td>" for cell in cells)
-        return f'<tr><th style="text-align:left"{span}>{name}</th>{numbers}</tr>'
+        return markup.table(self.header, self.rows) + markup.paragraphs(self.notes)
 
 
 class Tabular(ABC):
@@ -109,13 +103,3 @@ def wrapped(sentence: str, bullet: str = "") -> str:
     return textwrap.fill(
         sentence, PROSE_WIDTH, initial_indent=bullet, subsequent_indent=indent, break_on_hyphens=False
     )
-
-
-def inline_html(sentence: str) -> str:
-    """Escaped, with `names` as code."""
-    pieces = html.escape(sentence).split("`")
-    return "".join(f"<code>{piece}</code>" if i % 2 else piece for i, piece in enumerate(pieces))
-
-
-def paragraphs(sentences: Iterable[str]) -> str:
-    return "".join(f"<p>{inline_html(sentence)}</p>" for sentence in sentences)

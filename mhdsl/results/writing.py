@@ -110,11 +110,9 @@ def _arrow(column: NDArray[Any]) -> Any:
     import pyarrow as pa
 
     if column.dtype.kind in "UO":
-        return pa.array(
-            [None if label is None else _inert(str(label)) for label in column.tolist()], pa.string()
-        )
+        labels = [None if label is None else _inert(str(label)) for label in column.tolist()]
+        return pa.array(labels, pa.string())
     numbers = np.ascontiguousarray(column, float if column.dtype.kind == "f" else np.int64)
     # `pa.array` would import pandas.
-    return pa.Array.from_buffers(
-        pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, pa.py_buffer(numbers)]
-    )
+    kind = pa.from_numpy_dtype(numbers.dtype)
+    return pa.Array.from_buffers(kind, len(numbers), [None, pa.py_buffer(numbers)])

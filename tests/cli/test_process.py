@@ -45,6 +45,13 @@ def test_a_model_that_has_run_before_needs_no_heavy_library(mhdsl, options, unwa
     assert not modules & {"numba", "pandas", "matplotlib", *unwanted.split()}
 
 
+def test_a_plain_sample_imports_no_other_output(mhdsl):
+    line = "sample groups.mh --data d.csv --seed 1"
+    assert mhdsl(line).status == 0
+    outputs = ["datatree", "netcdf", "writing", "files", "markup", "report", "pictures", "predictions"]
+    assert not imported_by(*line.split()) & {f"mhdsl.results.{name}" for name in outputs}
+
+
 def test_output_is_utf8_in_any_locale(folder):
     environment = os.environ | {"PYTHONIOENCODING": "ascii", "LC_ALL": "C", "PYTHONUNBUFFERED": ""}
     shown = subprocess.run([*COMMAND, "derive", "gamma.mh"], capture_output=True, env=environment, check=True)

@@ -155,6 +155,8 @@ def test_a_stated_label_is_always_an_observation(load, table):
         ("a,1.2 / b,3.4 / North Total,4.7 / c,2.0 / d,5.1 / South Total,7.0", '"North Total"'),  # rounded
         ("a,21 / b,25 / Average,24 / c,26", '"Average"'),
         ("a,1 / b,2 / c,3 / d,4 / e,9 / Overall,2.2", '"Overall"'),  # weighted
+        ("a,1 / b,2 / c,3 / d,4 / e,9 / Durchschnitt,3.8", "the sum or the mean of the rows above"),
+        ("Male,10 / Male,11 / Female,12 / Female,15 / Total,22 / Total,26", "6, looks like a row of totals"),
         ("a,1 / #b,99 / b,2", '3, starts with "#b"'),
     ],
 )

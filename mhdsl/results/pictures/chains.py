@@ -47,14 +47,12 @@ def elements(fit: Inference, name: str, most: int) -> list[Element]:
         label, values = name, unwrapped(values, estimates.mean, quantity.period)
     found = []
     for index in chosen.tolist():
-        title = element_name(quantity, index)
+        title, own = element_name(quantity, index), values[..., index]
         if label == name or index >= coordinates.shape[2]:
-            found.append(Element(title, values[..., index], title, values[..., index]))
+            found.append(Element(title, own, title, own))
         else:
             place = title.removeprefix(name) if paired else f"coordinate {index + 1}"
-            found.append(
-                Element(title, values[..., index], f"{label} {place}".strip(), coordinates[..., index])
-            )
+            found.append(Element(title, own, f"{label} {place}".strip(), coordinates[..., index]))
     return found
 
 
@@ -73,7 +71,7 @@ def element_panels(element: Element) -> list[Panel]:
 def intervals(fit: Inference, name: str) -> Panel:
     """The median and 90% interval of each element of an array."""
     quantity, estimates = fit.quantity(name), fit.estimates(name)
-    chosen = extras.spread_draws(quantity.size, min(quantity.size, MOST_INTERVALS))
+    chosen = extras.spread_draws(quantity.size, MOST_INTERVALS)
     few = quantity.size <= MOST_NAMED_INTERVALS
     names = [title[len(name) + 1 : -1] for title in element_names(quantity)] if few else []
     marks = [
@@ -90,7 +88,7 @@ def pair(across: Element, up: Element, diverging: NDArray[np.bool_]) -> Panel:
         (np.flatnonzero(~diverging), CHAIN_COLOURS[0], 0.35),
         (np.flatnonzero(diverging), ALARM, 1.0),
     ):
-        shown = places[extras.spread_draws(len(places), min(len(places), PAIR_POINTS))]
+        shown = places[extras.spread_draws(len(places), PAIR_POINTS)]
         marks.append(Mark("points", x[shown], y[shown], colour, opacity, width=3))
     return Panel("", marks, across.coordinate_name, up.coordinate_name)
 
@@ -107,8 +105,7 @@ def _density(title: str, name: str, values: NDArray[Any]) -> Panel:
 
 
 def _trace(name: str, values: NDArray[Any]) -> Panel:
-    length = values.shape[1]
-    shown = extras.spread_draws(length, min(length, TRACE_POINTS))
+    shown = extras.spread_draws(values.shape[1], TRACE_POINTS)
     return Panel("Trace", _by_chain(shown + 1, values[:, shown], opacity=0.7, width=0.7), "draw", name)
 
 
@@ -117,13 +114,11 @@ def _ranks(values: NDArray[Any]) -> Panel:
     order = np.lexsort((np.random.default_rng(0).random(values.size), values.ravel()))
     bins = np.empty(values.size, int)
     bins[order] = np.arange(values.size) * RANK_BINS // values.size
-    shares = [
-        np.bincount(row, minlength=RANK_BINS) * RANK_BINS / len(row) for row in bins.reshape(values.shape)
-    ]
+    counts = np.array([np.bincount(row, minlength=RANK_BINS) for row in bins.reshape(values.shape)])
+    shares = counts * RANK_BINS / values.shape[1]
     steps = np.repeat(np.linspace(0, 1, RANK_BINS + 1), 2)[1:-1]
-    frame = Mark(
-        "line", np.array([0, 1]), np.array([0, 2]), opacity=0
-    )  # keeps mere noise from filling the plot
+    # An unseen mark keeps mere noise from filling the plot.
+    frame = Mark("line", np.array([0, 1]), np.array([0, 2]), opacity=0)
     return Panel("Ranks by chain", [frame, *_by_chain(steps, np.repeat(shares, 2, axis=1))], "pooled rank")
 
 

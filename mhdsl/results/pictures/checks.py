@@ -73,7 +73,7 @@ def survival_panel(name: str, intervals: Floats, replicates: Floats) -> Panel:
 
 
 def _overlaid(copies: Floats) -> Floats:
-    return copies[extras.spread_draws(len(copies), min(len(copies), OVERLAID))]
+    return copies[extras.spread_draws(len(copies), OVERLAID)]
 
 
 def _share(position: int, values: Floats, axis: int) -> Floats:

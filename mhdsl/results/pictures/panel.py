@@ -60,6 +60,5 @@ def resolvable(low: float, high: float) -> bool:
 
 def uprights(x: NDArray[Any], low: NDArray[Any], high: NDArray[Any], **style: Any) -> Mark:
     """A vertical stroke at each x."""
-    return Mark(
-        "line", np.repeat(x, 3), np.column_stack([low, high, np.full(len(x), np.nan)]).ravel(), **style
-    )
+    gaps = np.full(len(x), np.nan)
+    return Mark("line", np.repeat(x, 3), np.column_stack([low, high, gaps]).ravel(), **style)

@@ -30,7 +30,7 @@ class Scale(NamedTuple):
 def svg(panel: Panel, width: int = 230, height: int = 150) -> str:
     y_limits = panel.limits("y")
     y_ticks = _ticks(*y_limits, most=5) if panel.y_ticks else {}
-    left = 10 + 14 * bool(panel.y_label) + CHARACTER_WIDTH * max(map(len, y_ticks.values()), default=0)
+    left = (24 if panel.y_label else 10) + CHARACTER_WIDTH * max(map(len, y_ticks.values()), default=0)
     right, top, bottom = width - 10, 20 if panel.title else 6, height - 32
     across, up = Scale(*panel.limits("x"), left, right), Scale(*y_limits, bottom, top)
     parts = [f'<path class="axis" d="M{left:.0f} {top}V{bottom}H{right}"/>']
