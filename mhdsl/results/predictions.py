@@ -31,7 +31,7 @@ class Predictions(Tabular):
             raise UnknownName.among(name, self, "the prediction")
         quantity, values = self.quantities[name], self._draws[name]
         is_whole = quantity.integer and np.all(np.abs(values) < 2**53)
-        return quantity.labelled(values.astype(np.int64) if is_whole else values)
+        return quantity.labelled(values.astype(np.int64, copy=False) if is_whole else values)
 
     def keys(self) -> list[str]:
         return list(self._draws)

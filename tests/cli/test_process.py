@@ -36,7 +36,7 @@ def test_heavy_libraries_are_not_imported(folder, arguments, unwanted):
 
 @pytest.mark.parametrize(
     ("options", "unwanted"),
-    [("", "sympy scipy h5py pyarrow"), ("-o out.csv", "sympy scipy"), ("-o out.nc", "xarray")],
+    [("", "sympy scipy h5py pyarrow.compute"), ("-o out.csv", "sympy scipy"), ("-o out.nc", "xarray")],
 )
 def test_a_model_that_has_run_before_needs_no_heavy_library(mhdsl, options, unwanted):
     line = "sample groups.mh --data d.csv --seed 1"

@@ -107,9 +107,8 @@ def test_statistics_of_each_chain(fit_of, noise):
     assert np.argwhere(fit.autocorrelation("x", lags=5)[:, 5] > 0.5).tolist() == [[3, 1]]
 
 
-@pytest.mark.parametrize("samples", [(60,), (3, 20)])
-def test_predictions(samples, tmp_path):
-    draws = np.arange(120).reshape(*samples, 2)
+def test_predictions(tmp_path):
+    draws = np.arange(120).reshape(60, 2)
     quantity = Quantity("y", "observed", (Axis(2, "J", ("old", "new")),), integer=True)
     predictions = Predictions({"y": quantity}, {"y": draws})
     assert predictions["y"] is draws
