@@ -118,6 +118,10 @@ class Element(SignedNode):
         return None if indices else array
 
 
+def is_read(part: Expr) -> bool:
+    return bool(part.is_Symbol) or isinstance(part, Element)
+
+
 def array_and_indices(read: Expr) -> tuple[Symbol, tuple[Expr, ...]]:
     return (read.args[0], read.args[1:]) if isinstance(read, Element) else (read, ())
 

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sympy import Expr, Symbol
 
+from mhdsl.data.dataset import element_name
 from mhdsl.errors import DataError, Error, ModelError
 from mhdsl.ir.evaluator import Evaluator, NotSupplied
-from mhdsl.ir.graphs import components
 from mhdsl.ir.grid import DRAW, Grid
-from mhdsl.ir.indexed import Element, array_and_indices, parts_of, symbols_of
+from mhdsl.ir.indexed import Element, array_and_indices, is_read, parts_of, symbols_of
 from mhdsl.ir.operations.record import Operation, Trouble
 from mhdsl.ir.reads import visits
-from mhdsl.ir.steps import Rows, Step
-from mhdsl.model.checked import CheckedModel
+from mhdsl.ir.steps import Rows
+from mhdsl.model.checked import CheckedModel, written_name
 from mhdsl.model.distributions import Distribution, Named, Truncated
 
 MOST_LISTED = 5
@@ -34,53 +33,17 @@ def first_row(grid: Grid, wrong: Any) -> Grid:
 class Blame:
     def __init__(self, model: CheckedModel, evaluator: Evaluator) -> None:
         self.model, self.evaluator = model, evaluator
-        values = model.dataset.values if model.dataset else {}
-        self._gappy = {name for name in values if np.isnan(values[name]).any()}
-        self.has_gaps = bool(self._gappy)
-        self._visited: dict[Step, Any] = {}
-
-    def _inputs(self, array: Symbol) -> list[Symbol]:
-        read = {symbol for step in self.evaluator.steps.get(array, ()) for symbol in symbols_of(step.body)}
-        return sorted(read, key=Symbol.sort_key)
-
-    def _ancestors(self, expression: Expr) -> list[Symbol]:
-        roots = sorted(symbols_of(expression), key=Symbol.sort_key)
-        return [symbol for group in components(roots, self._inputs) for symbol in group]
-
-    def gaps_under(self, expression: Expr) -> list[Symbol]:
-        """The data with missing values that an expression is computed from."""
-        ancestors = self._ancestors(expression) if self._gappy else []
-        return [
-            s
-            for s in ancestors
-            if s.name in self._gappy and not s.is_Dummy and s not in self.evaluator.varying
-        ]
-
-    @cached_property
-    def recursive(self) -> set[Symbol]:
-        groups = components(self.evaluator.steps, self._inputs)
-        return {
-            array for group in groups for array in group if len(group) > 1 or array in self._inputs(array)
-        }
-
-    def first_visit(self, step: Step, rows: Any) -> bool:
-        """Whether any of these rows of a step has yet to be checked."""
-        before = self._visited.get(step, np.False_)
-        self._visited[step] = before | rows
-        return bool(np.any(rows & ~before))
+        self.gappy = {name for name, values in model.data.items() if np.isnan(values).any()}
 
     def kind(self, expression: Expr) -> type[Error]:
-        data = self.model.dataset.values if self.model.dataset else {}
-        return DataError if any(symbol.name in data for symbol in self._ancestors(expression)) else ModelError
+        reads_data = any(symbol.name in self.model.data for symbol in self.evaluator.ancestors(expression))
+        return DataError if reads_data else ModelError
 
     def place(self, array: Symbol, index: tuple[int, ...]) -> str:
-        name, dataset = (
-            array.name.removesuffix("_observed") if array.is_Dummy else array.name,
-            self.model.dataset,
+        name, dataset = written_name(array), self.model.dataset
+        return (
+            dataset.locate(name, index) if dataset and name in dataset.values else element_name(name, index)
         )
-        if dataset is not None and name in dataset.values:
-            return dataset.locate(name, index)
-        return f"{name}[{', '.join(str(i + 1) for i in index)}]" if index else str(name)
 
     def name(self, read: Expr, row: Grid) -> str:
         array, indices = array_and_indices(read)
@@ -93,9 +56,7 @@ class Blame:
         """ ", where x[3] is 0": the values that an expression reads at one row."""
         free, facts = symbols_of(expression), []
         arrays = {part.args[0] for part in parts_of(expression) if isinstance(part, Element)}
-        reads = [
-            p for p in parts_of(expression) if (isinstance(p, Element) or p.is_Symbol) and p not in arrays
-        ]
+        reads = [part for part in parts_of(expression) if is_read(part) and part not in arrays]
         for read in (read for read in reads if read not in row.indices and symbols_of(read) <= free):
             with suppress(NotSupplied, KeyError, ValueError):
                 facts.append(f"{self.name(read, row)} is {self.value(read, row)}")
@@ -104,12 +65,12 @@ class Blame:
 
     def missing(self, read: Expr, grid: Grid, absent: Any) -> DataError:
         array = array_and_indices(read)[0]
-        source = next(iter(self.gaps_under(read)), array)
+        data = (s for s in self.evaluator.ancestors(read) if not s.is_Dummy and self.evaluator.is_fixed(s))
+        source = next((symbol for symbol in data if symbol.name in self.gappy), array)
         gaps = np.isnan(self.evaluator.array(source))
         if source == array and self.evaluator.is_fixed(read) and gaps.ndim:
-            positions, used = np.broadcast_arrays(
-                self.evaluator.positions(*array_and_indices(read), grid), absent
-            )
+            positions = self.evaluator.positions(*array_and_indices(read), grid)
+            positions, used = np.broadcast_arrays(positions, absent)
             gaps = gaps & np.isin(np.arange(gaps.size), positions[used]).reshape(gaps.shape)
         found = np.argwhere(gaps)
         listed = "; ".join(self.place(source, tuple(map(int, index))) for index in found[:MOST_LISTED])
@@ -130,9 +91,8 @@ class Blame:
     def check_operations(self, expression: Expr, rows: Rows) -> None:
         """As far as the data settles them."""
         evaluator = self.evaluator
-        for node, grid, active, certain in visits(
-            expression, evaluator.grid(rows), evaluator, symbols_of(expression)
-        ):
+        parts = visits(expression, evaluator.grid(rows), evaluator, symbols_of(expression))
+        for node, grid, active, certain in parts:
             if not (isinstance(node, Operation) and certain and evaluator.is_fixed(node.outside())):
                 continue
             if evaluator.is_fixed(node) and not np.any(active & np.isnan(evaluator.at(node, grid))):
@@ -144,37 +104,28 @@ class Blame:
 
     def check_requirements(self, distribution: Distribution, rows: Rows) -> None:
         """Those that data settles; and all of them, if the evaluator holds a draw."""
+        evaluator = self.evaluator
         for requirement in distribution.requirements():
-            if requirement.condition == 1 or not (
-                self.evaluator.draws or self.evaluator.is_fixed(requirement.condition)
-            ):
+            condition, message, value = requirement.condition, requirement.message, requirement.value
+            if condition == 1 or not (evaluator.draws or evaluator.is_fixed(condition)):
                 continue
             with suppress(NotSupplied):
-                grid = (
-                    Grid()
-                    if requirement.condition.is_Integer
-                    else self.evaluator.grid(rows.within(*requirement.loops))
-                )
-                grid = grid.for_draws(self.evaluator.draws)
-                wrong = self.evaluator.at(requirement.condition, grid) != 1
-                if grid.size and np.any(wrong):
-                    row, message, value = first_row(grid, wrong), requirement.message, requirement.value
-                    if value is not None and (
-                        value.is_number or row.indices.keys() - {DRAW} or not rows.loops
-                    ):
-                        message += f", but it is {self.value(value, row)}{self.where(value, row)}"
-                    kind = self.kind(requirement.condition)
-                    raise kind(
-                        message,
-                        hint="correct or remove that row" if kind is DataError else _usage(distribution),
-                    )
+                grid = Grid() if condition.is_Integer else evaluator.grid(rows.within(*requirement.loops))
+                grid = grid.for_draws(evaluator.draws)
+                wrong = evaluator.at(condition, grid) != 1
+                if not (grid.size and np.any(wrong)):
+                    continue
+                row = first_row(grid, wrong)
+                if value is not None and (value.is_number or row.indices.keys() - {DRAW} or not rows.loops):
+                    message += f", but it is {self.value(value, row)}{self.where(value, row)}"
+                if self.kind(condition) is DataError:
+                    raise DataError(message, hint="correct or remove that row")
+                raise ModelError(message, hint=_usage(distribution))
 
 
 def _usage(distribution: Distribution) -> str:
-    family = next((part for part in distribution.nested() if isinstance(part, Named)), None)
-    if family is None or distribution.name == "Mixture":
+    named = distribution.find(Named)
+    if not named or distribution.name == "Mixture":
         return "check the arguments and their order"
-    names = ", ".join(name for name, _ in family.written)
-    return f"here it is `{family.name}({names})`" + ", with bounds `(low, high)`" * isinstance(
-        distribution, Truncated
-    )
+    usage = f"here it is `{named[0].name}({', '.join(name for name, _ in named[0].written)})`"
+    return f"{usage}, with bounds `(low, high)`" if isinstance(distribution, Truncated) else usage

@@ -8,11 +8,10 @@ from dataclasses import replace
 import numpy as np
 from sympy import Expr, Symbol
 
-from mhdsl.data.dataset import Dataset, Label
+from mhdsl.data.dataset import Dataset
 from mhdsl.errors import DataError, ModelError, Source, Span
 from mhdsl.ir.array import Diagonal, Shape
 from mhdsl.ir.graphs import components
-from mhdsl.ir.indexed import new_index
 from mhdsl.ir.steps import Step
 from mhdsl.model import functions, missing
 from mhdsl.model.audit import audit
@@ -26,6 +25,8 @@ from mhdsl.model.scope import Scope, located
 from mhdsl.model.sites import SiteReader, parameter_symbol
 from mhdsl.model.weights import weighted
 from mhdsl.syntax import tree
+
+INHERITED = ("integer", "positive", "nonnegative")  # what a name is known to be if its value is
 
 
 def check_model(
@@ -47,9 +48,8 @@ def elaborate(
     """Names, shapes and supports are settled, but the values of the data are not yet audited."""
     if not any(isinstance(statement, tree.Sampling) for statement in statements):
         span = statements[-1].span if statements else Span(source, 0, 0)
-        raise ModelError(
-            "the model has no `~` statement", span, "a model is as short as `theta ~ Gamma(3, 2)`"
-        )
+        hint = "a model is as short as `theta ~ Gamma(3, 2)`"
+        raise ModelError("the model has no `~` statement", span, hint)
     builder = _Builder(source, statements, dataset)
     builder.scope.lengths = lengths
     return builder.build(predicting)
@@ -68,10 +68,8 @@ class _Builder:
 
     def _declare_data(self, items: list[tree.Data]) -> None:
         scope, dataset = self.scope, self.scope.dataset
-        for size in (
-            n for item in items for n in nodes_in((item.shape, item.group)) if isinstance(n, tree.Name)
-        ):
-            if size.name not in scope.variables:
+        for size in nodes_in(tuple((item.shape, item.group) for item in items)):
+            if isinstance(size, tree.Name) and size.name not in scope.variables:
                 sign = "nonnegative" if dataset and dataset.sizes[size.name] == 0 else "positive"
                 symbol = Symbol(size.name, integer=True, **{sign: True})
                 variable = scope.declare(Variable(symbol, (), "size", size.span))
@@ -92,7 +90,8 @@ class _Builder:
                 if group and group not in scope.labels.sizes:
                     scope.labels.sizes.append(group)
                 if group and item.labels:
-                    scope.labels.stated[group] = tuple(map(_label, item.labels))
+                    labels = (n.value if isinstance(n, tree.Text) else float(n.value) for n in item.labels)
+                    scope.labels.stated[group] = tuple(labels)
 
     def build(self, predicting: bool) -> CheckedModel:
         self._refuse_undeclared_columns()
@@ -117,11 +116,10 @@ class _Builder:
         for name, givers in self.names.givers.items():
             site = next((giver for giver in givers if isinstance(giver, tree.Sampling)), None)
             if site is not None and self.scope.dataset and name in self.scope.dataset.supplied:
-                hint = (
-                    f"to observe it, declare it: `data {name}[N]`; otherwise give the parameter another name"
-                )
+                message = f"`{name}` is a parameter here, but the data has it too"
+                observe = f"to observe it, declare it: `data {name}[N]`"
                 raise DataError(
-                    f"`{name}` is a parameter here, but the data has it too", site.left.span, hint
+                    message, site.left.span, f"{observe}; otherwise give the parameter another name"
                 )
 
     def _plan_imputation(self) -> None:
@@ -134,31 +132,23 @@ class _Builder:
         """Elaborate the statements of names that need each other, or of one that needs only earlier ones."""
         names, scope = self.names, self.scope
         givers = {id(giver): giver for name in group for giver in names.givers[name]}.values()
-        needed = [
-            scope.variables[n].symbol for name in group for n in names.needs(name) if n in scope.variables
-        ]
-        varies = any(isinstance(g, tree.Sampling) for g in givers) or not scope.evaluator.varying.isdisjoint(
-            needed
-        )
+        needed = {other for name in group for other in names.needs(name) if other in scope.variables}
+        varies = any(isinstance(giver, tree.Sampling) for giver in givers)
+        varies |= any(scope.variables[name].symbol in scope.evaluator.varying for name in needed)
         for name in group:
             if name not in scope.variables:
                 self._declare_if_indexed(name, varies)
         whole = [name for name in group if name not in scope.variables]
 
         def waits_for(name: str) -> list[str]:
-            together = [
-                name_of(target)
-                for target in names.targets[id(names.givers[name][0])]
-                if name_of(target) != name
-            ]
+            together = set(map(name_of, names.targets[id(names.givers[name][0])])) - {name}
             return [other for other in names.needs(name) if other in whole and other not in together]
 
         for name, *others in components(whole, waits_for):
             if others or name in waits_for(name):
                 cycle = " → ".join(f"`{member}`" for member in [name, *others, name])
-                raise ModelError(
-                    f"there is a cycle: {cycle}", names.givers[name][0].span, "nothing may depend on itself"
-                )
+                span = names.givers[name][0].span
+                raise ModelError(f"there is a cycle: {cycle}", span, "nothing may depend on itself")
             self._give(names.givers[name][0], len(group) == 1)
         for giver in givers:
             self._give(giver, len(givers) == 1 and not set(group) & set(names.needs(group[0])))
@@ -175,34 +165,30 @@ class _Builder:
         symbol = parameter_symbol(name, bool(sites) and all(is_discrete(site.right) for site in sites))
         with located(targets[0].span):
             shape = self._shape(list(zip(givers, targets, strict=True)))
-            self.scope.declare(
-                Variable(symbol, shape, "parameter" if sites else "expression", targets[0].span), varies
-            )
+            variable = Variable(symbol, shape, "parameter" if sites else "expression", targets[0].span)
+            self.scope.declare(variable, varies)
 
     def _shape(self, parts: list[tuple[Giving, Reference]]) -> Shape:
         """`b[1, :]` and `b["low"]` take their meaning from the statements that write their ranges out."""
         indices = [target.indices if isinstance(target, tree.Index) else () for _, target in parts]
         for own, (_, target) in zip(indices, parts, strict=True):
             if len(own) != len(indices[0]):
-                message = (
-                    f"`{target.span.text}` and `{parts[0][1].span.text}` differ in their number of indices"
-                )
+                both = f"`{target.span.text}` and `{parts[0][1].span.text}`"
+                message = f"{both} differ in their number of indices"
                 raise ModelError(message, target.span, "write `:` for a whole axis")
 
         def covered(giver: Giving, target: Reference, lengths: Sequence[Expr | None]) -> Covered:
             with located(giver.span):
-                return cover_reference(
-                    self.elaborator, target, *self.elaborator.rows(giver.over, {}), lengths
-                )
+                rows, local = self.elaborator.rows(giver.over, {})
+                return cover_reference(self.elaborator, target, rows, local, lengths)
 
         unknown, later = [None] * len(indices[0]), [any(map(_needs_length, own)) for own in indices]
         covers = [covered(*part, unknown) for part, waits in zip(parts, later, strict=True) if not waits]
         known = shape_covering(self.scope, covers) or unknown
         for part, own, waits in zip(parts, indices, later, strict=True):
-            lengths = [
-                length if _needs_length(index) else None for index, length in zip(own, known, strict=True)
-            ]
-            covers += [covered(*part, lengths)] if waits else []
+            if waits:
+                lengths = [n if _needs_length(index) else None for index, n in zip(own, known, strict=True)]
+                covers.append(covered(*part, lengths))
         return tuple(map(self._length, shape_covering(self.scope, covers), zip(*indices, strict=True)))
 
     def _length(self, covered: Expr, indices: Sequence[tree.Node]) -> Expr:
@@ -224,56 +210,44 @@ class _Builder:
                 return
             reader = SiteReader(self.elaborator, statement)
             reader.declare_whole(targets)
-            name = name_of(targets[0]) or ""
+            name = name_of(targets[0])
             if isinstance(statement.left, tree.Tuple):
                 self.model.sites += reader.joint(targets)
             elif name in self.recorded:
-                self.model.sites += missing.split(
-                    reader.parameter(targets[0], False), self.recorded[name], self.scope
-                )
+                site = reader.parameter(targets[0], False)
+                self.model.sites += missing.split(site, self.recorded[name], self.scope)
             else:
                 self.model.sites.append(reader.parameter(targets[0], alone))
 
     def _define(self, statement: tree.Define, alone: bool) -> None:
         scope, left = self.scope, statement.left
-        rows, local = self.elaborator.rows(statement.over, {})
-        scope.require_fixed(rows.condition, "the condition of a `for`", statement.span)
+        rows, local = self.elaborator.rows_of(statement)
+        value = self.elaborator.raw(statement.right, local)
         if isinstance(left, tree.Name):
-            value = self.elaborator.raw(statement.right, local)
-            body = value.at(*(new_index("i") for _ in value.shape))
-            facts = {
-                fact: True for fact in ("integer", "positive", "nonnegative") if getattr(body, f"is_{fact}")
-            }
+            body = value.any_element()
+            facts = {fact: True for fact in INHERITED if getattr(body, f"is_{fact}")}
             symbol = Symbol(left.name, real=True, **facts)
             variable = Variable(symbol, value.shape, "expression", left.span, value.labelled)
             scope.declare(variable, not scope.evaluator.is_fixed(body))
             scope.written[left.name] = statement.right
-            scope.diagonal.update([left.name] if isinstance(value, Diagonal) else [])
+            if isinstance(value, Diagonal):
+                scope.diagonal.add(left.name)
+        elif alone and value.labelled:
+            variable = scope.declare(replace(scope.variables[name_of(left)], labelled=value.labelled))
         else:
-            value, variable = (
-                self.elaborator.raw(statement.right, local),
-                scope.variables[name_of(left) or ""],
-            )
-            if alone and value.labelled:
-                variable = scope.declare(replace(variable, labelled=value.labelled))
-            else:
-                value = self.elaborator.numbers(value, statement.right.span)
+            variable = scope.variables[name_of(left)]
+            value = self.elaborator.numbers(value, statement.right.span)
         covered = cover_reference(self.elaborator, left, rows, local, variable.shape)
-        body = covered.element(value, scope, statement.right.span, left.span)
+        body = covered.element(value, statement.right.span, left.span)
         scope.define(Step(variable.symbol, covered.indices, covered.rows, body, statement.span))
 
     def _factor(self, statement: tree.Factor) -> None:
-        rows, local = self.elaborator.rows(statement.over, {})
-        self.scope.require_fixed(rows.condition, "the condition of a `for`", statement.span)
+        rows, local = self.elaborator.rows_of(statement)
         terms = self.elaborator.value(statement.body, local)
-        covered = cover(self.scope, rows, terms.shape, lambda *at: at)
+        covered = cover(self.scope, rows, terms.shape)
         rows, body = weighted(terms.at(*covered.positions), covered.rows, self.model.evaluator)
         self.model.factors.append(Factor(statement.span, rows, body))
 
 
 def _needs_length(index: tree.Node) -> bool:
     return isinstance(index, tree.Text) or (isinstance(index, tree.Range) and index.high is None)
-
-
-def _label(node: tree.Node) -> Label:
-    return node.value if isinstance(node, tree.Text) else float(getattr(node, "value", "nan"))

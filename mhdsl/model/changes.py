@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import fields, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +13,7 @@ from sympy import Expr, S, Symbol, oo
 
 from mhdsl.errors import ModelError
 from mhdsl.ir.evaluator import Evaluator, NotSupplied
-from mhdsl.ir.indexed import Element, array_and_indices, parts_of, symbols_of
+from mhdsl.ir.indexed import Element, array_and_indices, is_read, parts_of, symbols_of
 from mhdsl.ir.steps import Rows
 from mhdsl.model.constraints import bounded
 from mhdsl.model.distributions import REAL_LINE, Changed, Distribution, Interval
@@ -26,7 +27,7 @@ def data_in(expression: Expr, rows: Rows, evaluator: Evaluator) -> list[Expr]:
     """The observations that an expression transforms: not its constants, indices or what it sums over."""
     parts, free = list(parts_of(expression)), symbols_of(expression)
     inner = {p for e in parts if isinstance(e, Element) for a in e.args for p in parts_of(a)}
-    reads = (p for p in parts if (isinstance(p, Element) or p.is_Symbol) and p not in inner)
+    reads = (p for p in parts if is_read(p) and p not in inner)
     data = [r for r in reads if evaluator.is_fixed(r) and r not in rows.indices and symbols_of(r) <= free]
     return [r for r in data if not symbols_of(r).isdisjoint(rows.indices)] if rows.loops else data
 
@@ -58,34 +59,29 @@ def changed(
     rename = "draw a new name, and define this one from it with `=`"
     if distribution.discrete or distribution.structure:
         raise ModelError(f"the left side of {distribution.name} must be a plain variable", hint=rename)
-    change, values = None, evaluator.values.get(array)
-    if observed and bounds == REAL_LINE and values is not None and not np.any(values <= 0):
-        try:
-            change = _change(expression, point, bounds, distribution.support, rows, evaluator)
-        except ModelError:  # one-to-one on the side of 0 where the data lies will do
-            change = _change(expression, point, (S.Zero, oo), distribution.support, rows, evaluator)
+    values, is_unbounded_data = evaluator.values.get(array), observed and bounds == REAL_LINE
+    change_within = partial(_change, expression, point, distribution.support, rows, evaluator)
     try:
-        change = change or _change(expression, point, bounds, distribution.support, rows, evaluator)
+        change = change_within(bounds)
     except ModelError as error:
-        if observed and evaluator.is_fixed(expression):
+        if is_unbounded_data and values is not None and not np.any(values <= 0):
+            change = change_within((S.Zero, oo))  # one-to-one on the side of 0 where the data lies will do
+        elif observed and evaluator.is_fixed(expression):
             hint = f"{error.hint}; to observe the expression itself, name it with `=` first"
             raise ModelError(error.message, hint=hint) from None
-        raise
+        else:
+            raise
     if distribution.shape:
         along = rows.indices[-len(distribution.shape) :]
         if change.image != distribution.support or not symbols_of(expression).isdisjoint(along):
-            message = (
-                f"the left side of {distribution.name} must map every element in one way onto the real line"
-            )
-            raise ModelError(message, hint=rename)
-    inner = (
-        distribution if observed and bounds == REAL_LINE else bounded(distribution, change.image, restricted)
-    )
+            message = "must map every element in one way onto the real line"
+            raise ModelError(f"the left side of {distribution.name} {message}", hint=rename)
+    inner = distribution if is_unbounded_data else bounded(distribution, change.image, restricted)
     return Changed(inner, expression, point, change)
 
 
 def _change(
-    expression: Expr, point: Symbol, bounds: Interval, target: Interval, rows: Rows, evaluator: Evaluator
+    expression: Expr, point: Symbol, target: Interval, rows: Rows, evaluator: Evaluator, bounds: Interval
 ) -> Change:
     """Parts that the data fixes, such as `sd(y)`, are analysed as symbols with the signs that they have."""
     from mhdsl.transforms.monotone import change_of_variable
@@ -94,17 +90,15 @@ def _change(
 
     def visit(part: Expr) -> None:
         if point in symbols_of(part) or not evaluator.is_fixed(part):
-            for argument in (
-                part.args if isinstance(part, sympy.Add | sympy.Mul | sympy.Pow | sympy.log) else ()
-            ):
-                visit(argument)
+            if isinstance(part, sympy.Add | sympy.Mul | sympy.Pow | sympy.log):
+                for argument in part.args:
+                    visit(argument)
         elif not (part.is_number or part.is_positive):
-            facts = {"positive": True} if part.is_Pow and not part.exp.is_integer else {}
+            is_positive = part.is_Pow and not part.exp.is_integer
             with suppress(NotSupplied):
-                if np.all(evaluator.at(part, evaluator.grid(rows)) > 0):
-                    facts = {"positive": True}
-            if facts:
-                stand_ins[part] = sympy.Dummy(str(part), **facts)
+                is_positive = is_positive or np.all(evaluator.at(part, evaluator.grid(rows)) > 0)
+            if is_positive:
+                stand_ins[part] = sympy.Dummy(str(part), positive=True)
 
     visit(expression)
     change = change_of_variable(expression.xreplace(stand_ins), point, *bounds, target)

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from sympy import Expr, S, Symbol
 
 from mhdsl.data.dataset import Dataset
 from mhdsl.errors import Source, Span
-from mhdsl.ir.array import Array, Shape
+from mhdsl.ir.array import Array, Shape, tabulated
 from mhdsl.ir.evaluator import Evaluator
-from mhdsl.ir.indexed import Element
+from mhdsl.ir.indexed import Element, symbols_of
 from mhdsl.ir.steps import Loop, Rows, Step
 from mhdsl.model.distributions import Distribution, Interval
 from mhdsl.transforms.scalar import Transform
 from mhdsl.transforms.structured import Structure
+
+RECORDED = "_observed"  # ends the name of the data behind a variable that is partly imputed
+
+
+def written_name(array: Symbol) -> str:
+    return str(array.name.removesuffix(RECORDED) if array.is_Dummy else array.name)
 
 
 @dataclass(frozen=True)
@@ -83,16 +91,10 @@ class SampleSite:
         return self.rows if self.distribution.shape else self.element_rows
 
     def along_event(self, expression: Expr) -> Array:
-        """An expression in the event's indices, as an array indexed from 1."""
-        return Array(
-            tuple(loop.high - loop.low + 1 for loop in self.event),
-            lambda *at: expression.xreplace(
-                {e.symbol: k + e.low - 1 for e, k in zip(self.event, at, strict=True)}
-            ),
-        )
+        return tabulated(expression, self.event)
 
     @property
-    def subject(self) -> Any:
+    def subject(self) -> Array | Expr:
         """What the distribution is the distribution of."""
         return self.along_event(self.element) if self.distribution.shape else self.element
 
@@ -134,12 +136,19 @@ class CheckedModel:
     phrases: list[tuple[Span, Array]] = field(default_factory=list)
 
     @property
+    def data(self) -> dict[str, NDArray[np.float64]]:
+        return self.dataset.values if self.dataset else {}
+
+    @property
     def priors(self) -> list[SampleSite]:
         return [site for site in self.sites if not site.observed]
 
     @property
     def likelihoods(self) -> list[SampleSite]:
         return [site for site in self.sites if site.observed]
+
+    def unknowns_in(self, expression: Expr) -> list[str]:
+        return sorted(symbol.name for symbol in symbols_of(expression) & self.evaluator.varying)
 
     def without_responses(self) -> CheckedModel:
         """The observed values, and all that is computed from them, are unknown."""

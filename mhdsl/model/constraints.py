@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import sympy
-from sympy import S, oo
+from sympy import Expr, S, oo
 
 from mhdsl.errors import ModelError, did_you_mean
 from mhdsl.ir.indexed import Choose, rewrite, symbols_of
 from mhdsl.model.checked import SampleSite
-from mhdsl.model.distribution_calls import end_of
 from mhdsl.model.distributions import (
     REAL_LINE,
     Distribution,
@@ -20,9 +20,7 @@ from mhdsl.model.distributions import (
     Truncated,
     intersect,
 )
-from mhdsl.model.expressions import Elaborator
-from mhdsl.model.left_sides import Covered
-from mhdsl.model.scope import Locals, Scope
+from mhdsl.model.scope import Scope
 from mhdsl.syntax import tree
 from mhdsl.transforms.branch import shown_interval
 from mhdsl.transforms.structured import STRUCTURES, Prior, Structure
@@ -52,21 +50,14 @@ def is_restricted(statement: tree.Sampling) -> bool:
     return any(constraint.kind == "restricted" for constraint in statement.constraints)
 
 
-def bounds_of(
-    elaborator: Elaborator, statement: tree.Sampling, local: Locals, covered: Covered, discrete: bool
-) -> Interval:
-    least = S(int(discrete))
+def bounds_of(statement: tree.Sampling, stated: Callable[[tree.Ends], Interval], discrete: bool) -> Interval:
+    """`stated` reads the ends of an `in (low, high)`."""
+    least = S.One if discrete else S.Zero
     named = {"positive": (least, oo), "negative": (-oo, -least), "unit": (S.Zero, S.One)}
     bounds = REAL_LINE
     for constraint in statement.constraints:
         if constraint.bounds is not None:
-            low, high = (
-                covered.element(
-                    end_of(elaborator, end, local, side), elaborator.scope, end.span, statement.left.span
-                )
-                for side, end in enumerate(constraint.bounds)
-            )
-            bounds = intersect(bounds, (low, high))
+            bounds = intersect(bounds, stated(constraint.bounds))
         bounds = intersect(bounds, named.get(constraint.kind, REAL_LINE))
         if bounds[0] == oo or bounds[1] == -oo or (bounds[1] - bounds[0] + least).is_extended_nonpositive:
             raise ModelError("these constraints leave no values", constraint.span, "write `in (low, high)`")
@@ -79,9 +70,7 @@ def bounded(distribution: Distribution, bounds: Interval, restricted: bool) -> D
     truncated = Truncated(distribution, bounds, restricted)
     low, high = truncated.support
     if (high - low + int(distribution.discrete)).is_extended_nonpositive:
-        hint = f"its support runs from {distribution.support[0]} to {distribution.support[1]}".replace(
-            "oo", "inf"
-        )
+        hint = "its support runs from {} to {}".format(*distribution.support).replace("oo", "inf")
         raise ModelError(f"{distribution.name} has no support within these constraints", hint=hint)
     return distribution if truncated.support == distribution.support else truncated
 
@@ -94,16 +83,15 @@ def structure_of(statement: tree.Sampling, distribution: Distribution) -> Struct
         raise ModelError(f"{listed} cannot be combined", hint="keep one, and compute the rest with `=`")
     if distribution.discrete and structure:
         hint = "bound each element by the one before it: `k[2] ~ ... in (k[1] + 1, inf)`"
-        raise ModelError(
-            f"`{structure.name}` is for continuous distributions, which {distribution.name} is not", hint=hint
-        )
+        message = f"`{structure.name}` is for continuous distributions, which {distribution.name} is not"
+        raise ModelError(message, hint=hint)
     return structure
 
 
 def require_room(site: SampleSite, structure: Structure, scope: Scope) -> None:
     """Refuse a range or bounds that the coordinates of a structure could not respect."""
     (low, high), along = site.support, site.event[0]
-    length = scope.number(along.high - along.low + 1)
+    length = scope.number(along.length)
     if length is not None and length < 1:
         raise ModelError(f"`{site.variable.name}` has no elements to constrain", hint="check its range")
     if structure.elements is None:
@@ -116,21 +104,19 @@ def require_room(site: SampleSite, structure: Structure, scope: Scope) -> None:
 
 
 def _exchangeable(site: SampleSite) -> bool:
-    distribution = site.distribution
+    distribution, index = site.distribution, site.event[0].symbol
+    inputs = distribution.dependencies
     if distribution.shape:
         while isinstance(distribution, Truncated):
             distribution = distribution.inner
         if not (isinstance(distribution, Named) and distribution.name == "Dirichlet"):
             return False
-    inputs = (
-        distribution.arguments[0].at(site.event[0].symbol)
-        if isinstance(distribution, Named) and distribution.shape
-        else distribution.dependencies
-    )
-    inputs = rewrite(
-        inputs, lambda e: e.args[1] if isinstance(e, Choose) and len(set(e.args[1:])) == 1 else e
-    )
-    return site.event[0].symbol not in symbols_of(inputs)
+        inputs = distribution.arguments[0].at(index)
+
+    def merged(part: Expr) -> Expr:
+        return part.args[1] if isinstance(part, Choose) and len(set(part.args[1:])) == 1 else part
+
+    return index not in symbols_of(rewrite(inputs, merged))
 
 
 def _as_prior(site: SampleSite) -> Prior:
@@ -155,8 +141,7 @@ def normalised(site: SampleSite, scope: Scope, restricted: bool) -> SampleSite:
         return site
     found = site.structure.normaliser(_as_prior(site)) if site.structure and not narrowed else None
     known, unknown = found or (S.Zero, (distribution.dependencies,))
-    parameters = sorted(s.name for s in symbols_of(sympy.Tuple(*unknown)) & scope.evaluator.varying)
-    if parameters:
+    if parameters := scope.model.unknowns_in(sympy.Tuple(*unknown)):
         raise ModelError(
             f"the normaliser of this constraint has no closed form, and depends on `{parameters[0]}`",
             hint="add `restricted` to leave it out, as Stan does; that changes the prior of the arguments",

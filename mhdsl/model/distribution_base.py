@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
 
 import sympy
 from sympy import Expr, S, oo
 
 from mhdsl.errors import ModelError
 from mhdsl.functions.logic import Floor, Larger, Smaller, between
-from mhdsl.functions.primitive import Equal, Where
+from mhdsl.functions.primitive import Equal, Less, Where
 from mhdsl.ir.array import Shape
 from mhdsl.ir.requirement import Requirement
 
 Interval = tuple[Expr, Expr]
 REAL_LINE: Interval = (-oo, oo)
+Kind = TypeVar("Kind", bound="Distribution")
 
 
 def intersect(first: Interval, second: Interval) -> Interval:
@@ -78,6 +79,10 @@ class Distribution:
         """For a value that is given, not drawn: an angle may then lie in any turn."""
         return self
 
+    def has_room(self, low: Expr, high: Expr) -> Expr:
+        """Whether an interval holds any values; one of whole numbers includes its ends."""
+        return Less(low, high + 1 if self.discrete else high)
+
     def includes_edge(self, side: int) -> bool:
         """Whether the density can be positive and finite at the lower (0) or upper (1) end of the support."""
         return True
@@ -99,6 +104,10 @@ class Distribution:
 
     def nested(self) -> list[Distribution]:
         return [self, *(distribution for part in self.parts for distribution in part.nested())]
+
+    def find(self, kind: type[Kind]) -> list[Kind]:
+        """Those of one kind, among this distribution and all that it is built from."""
+        return [distribution for distribution in self.nested() if isinstance(distribution, kind)]
 
     @property
     def dependencies(self) -> Expr:

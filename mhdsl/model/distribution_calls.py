@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from sympy import Abs, Expr, S, Symbol, log, oo
+from sympy import Abs, Expr, S, log, oo
 
 from mhdsl.distributions import REGISTRY
 from mhdsl.distributions.base import Argument, Family
@@ -16,8 +16,7 @@ from mhdsl.errors import ModelError
 from mhdsl.functions.primitive import LessEqual, Where
 from mhdsl.ir.array import Array, Shape, part, scalar
 from mhdsl.ir.evaluator import NotSupplied
-from mhdsl.ir.graphs import components
-from mhdsl.ir.indexed import new_index, symbols_of
+from mhdsl.ir.indexed import symbols_of
 from mhdsl.model import hints
 from mhdsl.model.distributions import Custom, Distribution, Mixture, Named, PointMass, Truncated
 from mhdsl.model.expressions import Elaborator
@@ -37,6 +36,9 @@ class Distributions:
     event: Shape  # of one value
     at: Callable[..., Distribution]
 
+    def broadcast(self, indices: tuple[Expr, ...]) -> Distribution:
+        return self.at(*indices[: len(self.shape)])
+
 
 def is_distribution(name: str) -> bool:
     return name in REGISTRY or name in BUILT
@@ -49,7 +51,7 @@ def is_discrete(node: tree.Node) -> bool:
     name = node.function.name
     if name in ("Mixture", "Truncated"):
         return all(map(is_discrete, node.arguments[1:] if name == "Mixture" else node.arguments[:1]))
-    return is_distribution(name) and name in REGISTRY and REGISTRY[name].discrete
+    return name in REGISTRY and REGISTRY[name].discrete
 
 
 def distributions_of(
@@ -61,7 +63,7 @@ def distributions_of(
         hint = f"call it: `{node.span.text}(...)`" if is_distribution(node.span.text) else hint
         raise ModelError("a distribution is needed here", node.span, hint)
     name = node.function.name
-    if is_distribution(name) and name in REGISTRY:
+    if name in REGISTRY:
         return _family(elaborator, REGISTRY[name], node, local, left)
     if name not in BUILT:
         hint = hints.distribution_hint(name, [*REGISTRY, *BUILT])
@@ -75,20 +77,11 @@ def distributions_of(
         return Distributions((), (), lambda: Custom(name, S.Zero))
     if name == "Truncated":
         inner = distributions_of(elaborator, written[0], local, left, subject)
-        if inner.event:
-            hint = "bound each element with `in (low, high)` after the distribution"
-            raise ModelError("only a distribution of single values can be truncated", written[0].span, hint)
-        ends = [end_of(elaborator, end, local, side) for side, end in enumerate(written[1:])]
-        shapes = zip([inner.shape, *(end.shape for end in ends)], (w.span for w in written), strict=True)
-        return Distributions(
-            elaborator.scope.common_shape(list(shapes)),
-            (),
-            lambda *at: Truncated(inner.at(*at[: len(inner.shape)]), (_at(ends[0], at), _at(ends[1], at))),
-        )
+        return _truncated(elaborator, inner, written, local)
     value = elaborator.value(written[0], local)
     if name == "PointMass":
         return Distributions(value.shape, (), lambda *at: PointMass(value.at(*at)))
-    if name == "Density" and value.at(*(new_index("i") for _ in value.shape)).is_extended_nonpositive:
+    if name == "Density" and value.any_element().is_extended_nonpositive:
         raise ModelError("this density is never positive", written[0].span, "for its log, write `LogDensity`")
     return _custom(name, value.map(log) if name == "Density" else value, subject)
 
@@ -96,12 +89,8 @@ def distributions_of(
 def end_of(elaborator: Elaborator, node: tree.Node, local: Locals, side: int) -> Array:
     """The lower (0) or upper (1) end of an interval. SymPy takes data to be finite, unless it is marked."""
     ends, evaluator, infinity = elaborator.value(node, local), elaborator.scope.evaluator, (-oo, oo)[side]
-    sample = ends.at(*(new_index("i") for _ in ends.shape))
-
-    def inputs(array: Symbol) -> list[Symbol]:
-        return [symbol for step in evaluator.steps.get(array, ()) for symbol in symbols_of(step.body)]
-
-    arrays = [array for group in components(symbols_of(sample), inputs) for array in group]
+    sample = ends.any_element()
+    arrays = evaluator.ancestors(sample)
     bodies = [sample, *(step.body for array in arrays for step in evaluator.steps.get(array, ()))]
     data = (evaluator.values[array] for array in arrays if array in evaluator.values)
     with suppress(NotSupplied):
@@ -113,20 +102,30 @@ def end_of(elaborator: Elaborator, node: tree.Node, local: Locals, side: int) ->
     return ends
 
 
-def _at(array: Array, indices: tuple[Expr, ...]) -> Expr:
-    return array.at(*indices[: array.rank])
+def _truncated(
+    elaborator: Elaborator, inner: Distributions, written: list[tree.Node], local: Locals
+) -> Distributions:
+    if inner.event:
+        hint = "bound each element with `in (low, high)` after the distribution"
+        raise ModelError("only a distribution of single values can be truncated", written[0].span, hint)
+    low, high = (end_of(elaborator, end, local, side) for side, end in enumerate(written[1:]))
+    shapes = [(inner.shape, written[0].span), (low.shape, written[1].span), (high.shape, written[2].span)]
+
+    def at(*indices: Expr) -> Distribution:
+        return Truncated(inner.broadcast(indices), (low.broadcast(indices), high.broadcast(indices)))
+
+    return Distributions(elaborator.scope.common_shape(shapes), (), at)
 
 
 def _custom(name: str, logs: Array, subject: Array | None) -> Distributions:
     if subject is None:
         return Distributions(logs.shape, (), lambda *at: Custom(name, logs.at(*at)))
     if subject.shape and not logs.shape:
-        element = subject.at(*(new_index("i") for _ in subject.shape))
+        element = subject.any_element()
         if element.args and element.args[0] in symbols_of(logs.at()):  # one joint density, counted once
             return Distributions((), subject.shape, lambda: Custom(name, logs.at(), None, subject.shape))
-    return Distributions(
-        logs.shape or subject.shape, (), lambda *at: Custom(name, _at(logs, at), _at(subject, at))
-    )
+    shape = logs.shape or subject.shape
+    return Distributions(shape, (), lambda *at: Custom(name, logs.broadcast(at), subject.broadcast(at)))
 
 
 def _match(node: tree.Call, arguments: tuple[Argument, ...]) -> list[tuple[str, tree.Node]]:
@@ -134,12 +133,9 @@ def _match(node: tree.Call, arguments: tuple[Argument, ...]) -> list[tuple[str, 
     usage = ", ".join(" | ".join([a.name, *(f"{other}=" for other in a.alternatives)]) for a in arguments)
     usage = f"it is `{node.function.name}({usage})`"
     if len(node.arguments) > len(arguments):
-        message = f"`{node.function.name}` takes {len(arguments)} argument{'s' * (len(arguments) != 1)}"
-        raise ModelError(f"{message}, not {len(node.arguments)}", node.span, usage)
-    given = {
-        argument.name: (argument.name, value)
-        for argument, value in zip(arguments, node.arguments, strict=False)
-    }
+        count = "1 argument" if len(arguments) == 1 else f"{len(arguments)} arguments"
+        raise ModelError(f"`{node.function.name}` takes {count}, not {len(node.arguments)}", node.span, usage)
+    given = {a.name: (a.name, value) for a, value in zip(arguments, node.arguments, strict=False)}
     for name, value in node.named:
         owner = next((a for a in arguments if name.name in (a.name, *a.alternatives)), None)
         if owner is None:
@@ -176,10 +172,7 @@ def _family(
             wanted = "a vector" if argument.rank == 1 else "a matrix"
             hint = "write `[a, b]`" if argument.rank == 1 else "write `[[a, b], [c, d]]`, or `diag(v)`"
             raise ModelError(f"the {name} of {family.name} must be {wanted}", written.span, hint)
-        sample = value.at(*(new_index("i") for _ in value.shape))
-        if argument.domain.integer and not (
-            sample.is_integer or scope.continuous.isdisjoint(symbols_of(sample))
-        ):
+        if argument.domain.integer and scope.is_continuous(value.any_element()):
             hint = "give the unknown a discrete distribution, such as Poisson"
             raise ModelError(f"the {name} of {family.name} must be a whole number", written.span, hint)
         split = max(0, value.rank - argument.rank)
@@ -190,9 +183,8 @@ def _family(
     if family.rank:
         event = (scope.common_shape(lengths) or (left or ())[-1:]) * family.rank
         if not event:
-            raise ModelError(
-                f"the size of this {family.name} is not known", node.span, "write it, as in `x[1:K] ~ ...`"
-            )
+            hint = "write it, as in `x[1:K] ~ ...`"
+            raise ModelError(f"the size of this {family.name} is not known", node.span, hint)
 
     def at(*indices: Expr) -> Distribution:
         written, converted = [], []
@@ -217,19 +209,17 @@ def _mixture(
     written, *others = node.arguments
     weights = _argument(elaborator, written, 1, local, left)
     if not weights.shape or not scope.same_length(weights.shape[-1], S(len(others))):
-        message = (
-            f"{len(others)} components need {len(others)} weights, but this {scope.describe(weights.shape)}"
-        )
-        raise ModelError(message, written.span, usage)
+        needed = f"{len(others)} components need {len(others)} weights"
+        raise ModelError(f"{needed}, but this {scope.describe(weights.shape)}", written.span, usage)
     components = [distributions_of(elaborator, other, local, left, subject) for other in others]
     if len({len(component.event) for component in components}) > 1:
         raise ModelError("the components of a Mixture must have values of one shape", node.span)
     event = scope.common_shape([(c.event, other.span) for c, other in zip(components, others, strict=True)])
     shapes = [(c.shape, other.span) for c, other in zip(components, others, strict=True)]
-    return Distributions(
-        scope.common_shape([(weights.shape[:-1], written.span), *shapes]),
-        event,
-        lambda *at: Mixture(
-            part(weights, at[: weights.rank - 1]), tuple(c.at(*at[: len(c.shape)]) for c in components)
-        ),
-    )
+
+    def at(*indices: Expr) -> Distribution:
+        return Mixture(
+            part(weights, indices[: weights.rank - 1]), tuple(c.broadcast(indices) for c in components)
+        )
+
+    return Distributions(scope.common_shape([(weights.shape[:-1], written.span), *shapes]), event, at)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sympy
 from sympy import Expr, S, Symbol, log, oo
@@ -21,14 +21,18 @@ from mhdsl.ir.requirement import Requirement
 from mhdsl.model.distribution_base import REAL_LINE, Distribution, Interval, intersect, whole_numbers
 from mhdsl.model.requirements import requirements_of
 
+if TYPE_CHECKING:
+    from mhdsl.transforms.joint import JointChange
+    from mhdsl.transforms.monotone import Change
+
 __all__ = [
     "REAL_LINE", "Changed", "Custom", "Distribution", "Interval", "JointPart", "Mixture", "Named",
     "PointMass", "Truncated", "intersect", "whole_numbers",
 ]  # fmt: skip
 
 
-def _expression(value: Any) -> Expr:
-    return value.operand() if isinstance(value, Array) else value
+def _is_finite(log_density: Expr) -> bool:
+    return not log_density.has(S.NaN, S.ComplexInfinity, oo, -oo)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +57,7 @@ class Named(Distribution):
 
     @cached_property
     def inputs(self) -> tuple[Expr, ...]:
-        return tuple(_expression(value) for _, value in self.written)
+        return tuple(value.operand() if isinstance(value, Array) else value for _, value in self.written)
 
     def log_kernel(self, x: Any) -> Expr:
         return self.family.log_density(x, *self.arguments)
@@ -67,7 +71,7 @@ class Named(Distribution):
         edge = self.support[side]
         if self.discrete or self.shape or edge.is_infinite:
             return self.discrete
-        return not self.log_kernel(edge).has(S.NaN, S.ComplexInfinity, oo, -oo)
+        return _is_finite(self.log_kernel(edge))
 
     def requirements(self) -> list[Requirement]:
         found = []
@@ -75,19 +79,12 @@ class Named(Distribution):
             found += requirements_of(value, argument.domain, f"the {name} of {self.name}", name == "cholesky")
         low, high = self.support
         if low.is_finite and high.is_finite:
-            width = Less(low, high + int(self.discrete))
-            found.append(
-                Requirement(width, None, f"the upper end of {self.name} must be above its lower end")
-            )
+            message = f"the upper end of {self.name} must be above its lower end"
+            found.append(Requirement(self.has_room(low, high), None, message))
         if self.structure == "covariance":
-            room = Less(self.shape[0] - 1, self.arguments[0])
-            found.append(
-                Requirement(room, self.arguments[0], f"the df of {self.name} must exceed its size less 1")
-            )
+            df, message = self.arguments[0], f"the df of {self.name} must exceed its size less 1"
+            found.append(Requirement(Less(self.shape[0] - 1, df), df, message))
         return found
-
-    def total_is_right(self, x: Array) -> Expr:
-        return Equal(over(x.shape[0], x.at), self.arguments[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,12 +181,8 @@ class Truncated(Wrapper):
         return self.inner.contains(x) * between(x, *self.bounds, closed=True)
 
     def requirements(self) -> list[Requirement]:
-        low, high = self.support
-        room = Less(low, high + int(self.discrete))
-        return [
-            *super().requirements(),
-            Requirement(room, None, f"the bounds must leave {self.name} some support"),
-        ]
+        message = f"the bounds must leave {self.name} some support"
+        return [*super().requirements(), Requirement(self.has_room(*self.support), None, message)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,11 +192,11 @@ class Changed(Wrapper):
     inner: Distribution
     expression: Expr
     variable: Symbol
-    change: Any  # a transforms.monotone.Change
+    change: Change
 
     @property
     def support(self) -> Interval:
-        return self.change.support[0], self.change.support[1]
+        return self.change.support
 
     @property
     def inputs(self) -> tuple[Expr, ...]:
@@ -226,9 +219,7 @@ class Changed(Wrapper):
 
     def includes_edge(self, side: int) -> bool:
         edge = self.support[side]
-        return bool(edge.is_finite and not self.shape) and not self.log_kernel(edge).has(
-            S.NaN, S.ComplexInfinity, oo, -oo
-        )
+        return bool(edge.is_finite) and not self.shape and _is_finite(self.log_kernel(edge))
 
     def log_mass(self, low: Expr, high: Expr) -> Expr:
         (first, last), (least, most) = self.support, self.change.image
@@ -280,18 +271,14 @@ class Mixture(Distribution):
         return reduce(LogAddExp, (log(w) + value for w, value in zip(self.inputs, logs, strict=True)))
 
     def log_kernel(self, x: Any) -> Expr:
-        alike = (
-            len({(c.support, c.discrete, c.includes_edge(0), c.includes_edge(1)) for c in self.components})
-            == 1
-        )
+        supports = {(c.support, c.discrete, c.includes_edge(0), c.includes_edge(1)) for c in self.components}
+        alike = len(supports) == 1
         logs = [c.log_density(x) if alike else c.log_density_anywhere(x) for c in self.components]
         atoms = [component.contains(x) for component in self.components if component.discrete and not alike]
         if atoms:  # beside a probability, a density counts for nothing
             on_atom = Less(0, sympy.Add(*atoms))
-            logs = [
-                v if c.discrete else Where(on_atom, -oo, v)
-                for c, v in zip(self.components, logs, strict=True)
-            ]
+            pairs = zip(self.components, logs, strict=True)
+            logs = [value if c.discrete else Where(on_atom, -oo, value) for c, value in pairs]
         return self._blend(logs)
 
     def log_mass(self, low: Expr, high: Expr) -> Expr:
@@ -313,7 +300,7 @@ class JointPart(Distribution):
     elements: tuple[Expr, ...]  # what those stand for
     expressions: tuple[Expr, ...]
     distributions: tuple[Distribution, ...]
-    change: Any  # a transforms.joint.JointChange
+    change: JointChange
     name = "joint"
 
     @property
@@ -326,16 +313,13 @@ class JointPart(Distribution):
 
     @property
     def support(self) -> Interval:
-        low, high = self.change.supports[self.position]
-        return low, high
+        return self.change.supports[self.position]
 
     def log_kernel(self, x: Any) -> Expr:
         if self.position:
             return S.Zero
-        densities = (
-            distribution.log_density_anywhere(value)
-            for distribution, value in zip(self.distributions, self.expressions, strict=True)
-        )
+        pairs = zip(self.distributions, self.expressions, strict=True)
+        densities = (distribution.log_density_anywhere(value) for distribution, value in pairs)
         total = sympy.Add(*densities, self.change.log_determinant)
         return total.xreplace(dict(zip(self.variables, (x, *self.elements[1:]), strict=True)))
 

@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import mul, truediv
 
 import sympy
 from sympy import Expr, S
@@ -14,12 +15,14 @@ from mhdsl.data.dates import days_of
 from mhdsl.errors import ModelError, Span
 from mhdsl.functions.logic import is_condition
 from mhdsl.functions.primitive import Equal, Less, LessEqual
-from mhdsl.ir.array import Array, Diagonal, product, scalar
+from mhdsl.ir.array import Array, Diagonal, product, scalar, tabulated
 from mhdsl.ir.indexed import Choose, array_and_indices, depth_of, new_index, parts_of, size_of
 from mhdsl.ir.steps import Loop, Rows
 from mhdsl.model.scope import Locals, Scope
 from mhdsl.model.subscripts import subscripts
 from mhdsl.syntax import tree
+
+Written = tuple[Array, Span]  # a value, and where it stands
 
 MOST_NODES = 300_000  # in all, with every function expanded
 LARGEST_EXPRESSION = 20_000
@@ -28,6 +31,7 @@ MOST_FACTORS = 100  # the derivatives of a product grow with the square of its l
 MOST_BITS = 4096  # in an exact number
 TOO_LARGE = f"this number is too large: numbers have at most {MOST_BITS} bits"
 RESCALE, NAME_PIECES = "rescale the model, or work with logs", "name its pieces with `=`"
+NOT_REAL = (S.NaN, S.ComplexInfinity, S.ImaginaryUnit, sympy.AccumBounds)
 
 
 def _less(left: Expr, right: Expr) -> Expr:
@@ -72,9 +76,8 @@ def _power(base: Expr, exponent: Expr, span: Span) -> Expr:
 
 
 def _too_deep(span: Span) -> ModelError:
-    return ModelError(
-        f"this is nested more than {DEEPEST} deep once functions are expanded", span, NAME_PIECES
-    )
+    message = f"this is nested more than {DEEPEST} deep once functions are expanded"
+    return ModelError(message, span, NAME_PIECES)
 
 
 def checked(value: Expr, span: Span) -> Expr:
@@ -87,10 +90,7 @@ def checked(value: Expr, span: Span) -> Expr:
         raise _too_deep(span)
     if any(_bits(term.as_coeff_Mul()[0]) > MOST_BITS for term in sympy.Add.make_args(value)):
         raise ModelError(TOO_LARGE, span, RESCALE)
-    if (
-        value.has(S.NaN, S.ComplexInfinity, S.ImaginaryUnit, sympy.AccumBounds)
-        or value.is_extended_real is False
-    ):
+    if value.has(*NOT_REAL) or value.is_extended_real is False:
         hint = "look for a division by 0, or for the log or root of a negative number"
         raise ModelError(f"`{span.text}` is not a real number", span, hint)
     if value.is_number and not value.is_Rational and value.is_finite and abs(value.evalf(3)) > 2**MOST_BITS:
@@ -118,13 +118,9 @@ class Elaborator:
 
     def numbers(self, found: Array, span: Span) -> Array:
         """In `a[g - 1]`, a label of a's own size stands for its position."""
-        labels = self.scope.labels
-        own = labels.of(found.labelled)
-        if (
-            own
-            and self._axis is not None
-            and (own == labels.of(self._axis) or labels.are_text(found.labelled))
-        ):
+        labels, size = self.scope.labels, found.labelled
+        is_in_index = self._axis is not None and bool(labels.of(size))
+        if is_in_index and (labels.of(size) == labels.of(self._axis) or labels.are_text(size)):
             return found
         return labels.as_numbers(found, span)
 
@@ -189,13 +185,11 @@ class Elaborator:
     ) -> Array:
         return self.elementwise(function, node.span, [(self.value(o, local), o.span) for o in operands])
 
-    def elementwise(
-        self, function: Callable[..., Expr], span: Span, operands: Sequence[tuple[Array, Span]]
-    ) -> Array:
+    def elementwise(self, function: Callable[..., Expr], span: Span, operands: Sequence[Written]) -> Array:
         shape = self.scope.common_shape([(array.shape, where) for array, where in operands])
         # Evaluated once, here, so that a long expression is neither a deep closure nor checked twice.
         indices = [new_index("i") for _ in shape]
-        body = checked(function(*(array.at(*indices[: array.rank]) for array, _ in operands)), span)
+        body = checked(function(*(array.broadcast(indices) for array, _ in operands)), span)
         return Array(shape, lambda *at: body.xreplace(dict(zip(indices, at, strict=True))))
 
     def _chain(self, node: tree.Chain, local: Locals) -> Array:
@@ -203,9 +197,7 @@ class Elaborator:
         nodes = [node.first, *(operand for _, operand in node.rest)]
         if operators[0] in "+-":
             signs = [1] + [1 if operator == "+" else -1 for operator in operators]
-            return self.apply(
-                lambda *xs: sympy.Add(*(s * x for s, x in zip(signs, xs, strict=True))), node, nodes, local
-            )
+            return self.apply(lambda *xs: sympy.Add(*map(mul, signs, xs)), node, nodes, local)
         if operators[0] == "and":
             return self.apply(lambda *xs: sympy.Mul(*dict.fromkeys(map(truth, xs))), node, nodes, local)
         if operators[0] == "or":
@@ -214,15 +206,12 @@ class Elaborator:
         left = node.first.span
         for operator, operand in node.rest:
             both = Span(left.source, left.start, operand.span.end)
-            result = self._multiply(
-                operator, (result, left), (self.value(operand, local), operand.span), both
-            )
+            right = self.value(operand, local), operand.span
+            result = self._multiply(operator, (result, left), right, both)
             left = both
         return result
 
-    def _multiply(
-        self, operator: str, left: tuple[Array, Span], right: tuple[Array, Span], span: Span
-    ) -> Array:
+    def _multiply(self, operator: str, left: Written, right: Written, span: Span) -> Array:
         first, second = left[0], right[0]
         if operator == "@":
             if not (0 < first.rank < 3 and 0 < second.rank < 3):
@@ -238,21 +227,18 @@ class Elaborator:
             if isinstance(diagonal, Diagonal) and not factor.shape and operator == "*":
                 return Diagonal(self.elementwise(sympy.Mul, span, [(diagonal.entries, span), (factor, span)]))
         if first.shape and second.shape and any(isinstance(side, Diagonal) for side in (first, second)):
-            hint = "`*` works element by element; write `@` for the matrix product"
-            raise ModelError(
-                f"`{operator}` with a diagonal matrix would wipe out the other elements", span, hint
-            )
+            message = f"`{operator}` with a diagonal matrix would wipe out the other elements"
+            raise ModelError(message, span, "`*` works element by element; write `@` for the matrix product")
         if {first.rank, second.rank} == {1, 2} and operator == "*":
-            raise ModelError(
-                "`*` cannot multiply a matrix and a vector", span, "write `@` for the matrix product"
-            )
-        return self.elementwise(lambda a, b: a * b if operator == "*" else a / b, span, [left, right])
+            hint = "write `@` for the matrix product"
+            raise ModelError("`*` cannot multiply a matrix and a vector", span, hint)
+        return self.elementwise(mul if operator == "*" else truediv, span, [left, right])
 
     def _compare(self, node: tree.Binary, local: Locals) -> Array:
         """Labels are compared with text, with each other and with their own counter by position."""
         labels, nodes = self.scope.labels, [node.left, node.right]
         sides = [None if isinstance(side, tree.Text) else self.raw(side, local) for side in nodes]
-        counted = [self._counted(s.at(*(new_index("i") for _ in s.shape))) if s else None for s in sides]
+        counted = [self._counted(side.any_element()) if side else None for side in sides]
         size = next((side.labelled for side in sides if side and side.labelled), None)
         size = size or (next(filter(None, counted), None) if None in sides else None)
         ranks, worded = node.operator not in ("==", "!="), labels.are_text(size)
@@ -264,7 +250,7 @@ class Elaborator:
                 if days_of([written.value]) and (size is None or (ranks and not worded and not any(counted))):
                     return None
                 return scalar(labels.position(size, written.value, written.span))
-            sample = side.at(*(new_index("i") for _ in side.shape))
+            sample = side.any_element()
             if labels.of(size) and sample.is_Rational and not ranks:
                 return scalar(labels.position(size, float(sample), written.span))
             if side.labelled or counts:
@@ -275,8 +261,9 @@ class Elaborator:
         if ranks and (worded or None not in positions):
             labels.require_order(size, node.span)
         if None in positions:
+            pairs = zip(sides, nodes, strict=True)
             positions = [
-                self.numbers(s or self.raw(n, local), n.span) for s, n in zip(sides, nodes, strict=True)
+                self.numbers(side or self.raw(written, local), written.span) for side, written in pairs
             ]
         operands = [(side, at.span) for side, at in zip(positions, nodes, strict=True) if side]
         return self.elementwise(COMPARISONS[node.operator], node.span, operands)
@@ -289,25 +276,18 @@ class Elaborator:
             if not rows.rectangular:
                 raise ModelError("a list cannot skip elements", node.span, "use `where(condition, a, b)`")
             body, count = self.value(node.items[0].body, inner), len(rows.loops)
-            return Array(
-                tuple(high - low + 1 for _, low, high in rows.loops) + body.shape,
-                lambda *at: body.at(*at[count:]).xreplace(
-                    {loop.symbol: k + loop.low - 1 for loop, k in zip(rows.loops, at, strict=False)}
-                ),
-            )
-        items = [self.value(item, local) for item in node.items]
-        shape = self.scope.common_shape(
-            [(a.shape, item.span) for a, item in zip(items, node.items, strict=True)]
-        )
-        return Array((S(len(items)), *shape), lambda k, *at: Choose(k, *(a.at(*at[: a.rank]) for a in items)))
+            shape = tuple(loop.length for loop in rows.loops) + body.shape
+            return Array(shape, lambda *at: tabulated(body.at(*at[count:]), rows.loops).at(*at[:count]))
+        items = [(self.value(item, local), item.span) for item in node.items]
+        shape = (S(len(items)), *self.scope.common_shape([(item.shape, span) for item, span in items]))
+        return Array(shape, lambda k, *at: Choose(k, *(item.broadcast(at) for item, _ in items)))
 
     def rows(self, over: tree.For | None, local: Locals) -> tuple[Rows, Locals]:
         loops, inner = [], dict(local)
         for name, low, high in over.ranges if over else ():
             if name.name in self.scope.names or name.name in inner:
-                raise ModelError(
-                    f"`{name.name}` already has a meaning", name.span, "give the index another name"
-                )
+                hint = "give the index another name"
+                raise ModelError(f"`{name.name}` already has a meaning", name.span, hint)
             loops.append(Loop(new_index(name.name), self.end(low, inner), self.end(high, inner)))
             inner[name.name] = scalar(loops[-1].symbol)
             size = self.scope.labels.size_in(loops[-1].high) or self._counted(loops[-1].high)
@@ -317,15 +297,18 @@ class Elaborator:
             return Rows(tuple(loops)), inner
         return Rows(tuple(loops), truth(self.single(over.condition, inner, "a condition"))), inner
 
+    def rows_of(self, statement: tree.Sampling | tree.Define | tree.Factor) -> tuple[Rows, Locals]:
+        rows, local = self.rows(statement.over, {})
+        self.scope.require_fixed(rows.condition, "the condition of a `for`", statement.span)
+        return rows, local
+
     def _counted(self, value: Expr) -> str | None:
         return self.scope.labels.counters.get(array_and_indices(value.as_coeff_Add()[1])[0])
 
     def end(self, node: tree.Node, local: Locals) -> Expr:
         end = self.single(node, local, "the end of a range")
         if lengths := self.scope.lengths:
-            end = end.xreplace(
-                {part: S(lengths[str(part)]) for part in parts_of(end) if str(part) in lengths}
-            )
+            end = end.xreplace({p: S(lengths[str(p)]) for p in parts_of(end) if str(p) in lengths})
         hint = "range up to a fixed bound, and switch terms off with `where(k <= n, ..., 0)`"
         self.scope.require_fixed(end, "a range", node.span, hint)
         if end.is_number and not end.is_Integer:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import sympy
 from sympy import Expr, S, exp, oo
@@ -34,7 +35,12 @@ OF_A_DISTRIBUTION: dict[str, Callable[[Distribution, Expr], Expr]] = {
     "logccdf": lambda distribution, x: distribution.log_above(x),
 }
 
+# Reduces any function of the terms of a call.
 Reduce = Callable[[type[Reduction], Callable[[Expr], Expr]], Expr]
+
+
+def _plain(kind: type[Reduction], reduced: Reduce) -> Expr:
+    return reduced(kind, lambda x: x)
 
 
 def _mean(reduced: Reduce) -> Expr:
@@ -47,6 +53,7 @@ def _variance(reduced: Reduce) -> Expr:
 
 
 STATISTICS: dict[str, Callable[[Reduce], Expr]] = {
+    **{name: partial(_plain, kind) for name, kind in REDUCTIONS.items()},
     "mean": _mean,
     "var": _variance,
     "sd": lambda reduced: sympy.sqrt(_variance(reduced)),
@@ -68,9 +75,11 @@ def _concat(*pieces: Array) -> Array:
         return pieces[0] if pieces[0].shape else Array((S.One,), lambda _: pieces[0].at())
     left, right = _concat(*pieces[: len(pieces) // 2]), _concat(*pieces[len(pieces) // 2 :])
     split = left.shape[0]
-    return Array(
-        (split + right.shape[0],), lambda k: Where(LessEqual(k, split), left.at(k), right.at(k - split))
-    )
+
+    def at(k: Expr) -> Expr:
+        return Where(LessEqual(k, split), left.at(k), right.at(k - split))
+
+    return Array((split + right.shape[0],), at)
 
 
 def _diag(values: Array) -> Array:
@@ -85,12 +94,12 @@ OF_ARRAYS: dict[str, tuple[tuple[tuple[int | str, ...], ...], Callable[..., Arra
     "transpose": (((2,),), arrays.transpose),
     "concat": ((), _concat),
 }
-NAMES = frozenset([*CALLS, *REDUCTIONS, *OF_A_DISTRIBUTION, *OF_ARRAYS, *STATISTICS, *RECORDS])
+NAMES = frozenset([*CALLS, *OF_A_DISTRIBUTION, *OF_ARRAYS, *STATISTICS, *RECORDS])
 
 
 def call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
     found = _call(elaborator, node, local)
-    checked(found.at(*(new_index("i") for _ in found.shape)), node.span)
+    checked(found.any_element(), node.span)
     return found
 
 
@@ -118,10 +127,7 @@ def _call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
         _require_count(node, RECORDS[name].arguments())
         return apply_operation(elaborator, node, local)
     _require_count(node, ["x"])
-    reduced = _reducer(elaborator, node, local)
-    statistic: Callable[[Reduce], Expr] = STATISTICS.get(name, lambda r: r(REDUCTIONS[name], lambda x: x))
-    shape, at = reduced
-    return Array(shape, lambda *indices: statistic(at(indices)))
+    return _reduction(elaborator, node, local)
 
 
 def _where(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
@@ -147,9 +153,8 @@ def _unknown(elaborator: Elaborator, node: tree.Call) -> ModelError:
         hint = f"draw from it with `x ~ {name}(...)`, or take `logpdf({name}(...), x)`"
         return ModelError(f"`{name}` is a distribution, not a value", span, hint)
     if name in elaborator.scope.names:
-        return ModelError(
-            f"`{name}` is not a function", span, f"index with `{name}[...]`, or multiply with `*`"
-        )
+        hint = f"index with `{name}[...]`, or multiply with `*`"
+        return ModelError(f"`{name}` is not a function", span, hint)
     hint = function_hint(name, sorted(NAMES), elaborator.scope.functions)
     return ModelError(f"there is no function called `{name}`", span, hint)
 
@@ -170,36 +175,28 @@ def _of_a_distribution(elaborator: Elaborator, node: tree.Call, local: Locals) -
     if isinstance(at, tree.Call) and is_distribution(at.function.name):
         hint = f"write `{name}({at.span.text}, {written.span.text})`"
         raise ModelError("the distribution comes first", at.span, hint)
-    x = elaborator.value(at, local)
+    scope, x = elaborator.scope, elaborator.value(at, local)
     distributions = distributions_of(elaborator, written, local, x.shape)
-    if distributions.event and name != "logpdf":
+    event, split = distributions.event, x.rank - len(distributions.event)
+    if event and name != "logpdf":
         raise ModelError(f"`{name}` needs a distribution of single values", written.span)
-    elaborator.scope.common_shape(
-        [(distributions.event, written.span), (x.shape[x.rank - len(distributions.event) :], at.span)]
-    )
-    if (split := x.rank - len(distributions.event)) < 0:
-        message = f"a value of this distribution {elaborator.scope.describe(distributions.event)}"
-        raise ModelError(f"{message}, but `{at.span.text}` {elaborator.scope.describe(x.shape)}", at.span)
-    shape = elaborator.scope.common_shape([(distributions.shape, written.span), (x.shape[:split], at.span)])
+    scope.common_shape([(event, written.span), (x.shape[split:], at.span)])
+    if split < 0:
+        message = f"a value of this distribution {scope.describe(event)}"
+        raise ModelError(f"{message}, but `{at.span.text}` {scope.describe(x.shape)}", at.span)
 
     def element(*indices: Expr) -> Expr:
-        distribution, value = (
-            distributions.at(*indices[: len(distributions.shape)]),
-            arrays.part(x, indices[:split]),
-        )
+        distribution, value = distributions.broadcast(indices), arrays.part(x, indices[:split])
         distribution = distribution.at_any_angle() if name == "logpdf" else distribution
-        valid = sympy.Mul(
-            *(r.condition for r in distribution.requirements() if not (r.loops or r.self_enforcing))
-        )
+        needs = distribution.requirements()
+        valid = sympy.Mul(*(need.condition for need in needs if not (need.loops or need.self_enforcing)))
         if valid == 0:
-            raise ModelError(
-                next(r.message for r in distribution.requirements() if r.condition == 0), written.span
-            )
-        return Where(
-            valid, OF_A_DISTRIBUTION[name](distribution, value if distributions.event else value.at()), -oo
-        )
+            raise ModelError(next(need.message for need in needs if need.condition == 0), written.span)
+        return Where(valid, OF_A_DISTRIBUTION[name](distribution, value if event else value.at()), -oo)
 
-    return Array(shape, element)
+    return Array(
+        scope.common_shape([(distributions.shape, written.span), (x.shape[:split], at.span)]), element
+    )
 
 
 def _of_arrays(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
@@ -213,34 +210,16 @@ def _of_arrays(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
     return function(*values)
 
 
-def _reducer(
-    elaborator: Elaborator, node: tree.Call, local: Locals
-) -> tuple[arrays.Shape, Callable[[tuple[Expr, ...]], Reduce]]:
-    """The shape of a reduction's result, and at each element a way to reduce any function of its terms."""
-    (argument,) = node.arguments
-    if not isinstance(argument, tree.Comprehension):
-        values = elaborator.value(argument, local)
-        if values.rank != 1:
-            name = node.function.name
-            hint = (
-                f"say which index with `for`, as in `{name}(X[i, k] for k in 1:K)`" if values.rank else None
-            )
-            raise ModelError(
-                f"`{name}` takes a vector, but this {elaborator.scope.describe(values.shape)}",
-                argument.span,
-                hint,
-            )
-        return (), lambda _: lambda kind, term: over(values.shape[0], lambda k: term(values.at(k)), kind)
-    rows, inner = elaborator.rows(argument.over, local)
-    body = elaborator.value(argument.body, inner)
-
-    def at(indices: tuple[Expr, ...]) -> Reduce:
-        def reduced(kind: type[Reduction], term: Callable[[Expr], Expr]) -> Expr:
-            result = Where(rows.condition, term(body.at(*indices)), kind.identity)
-            for loop in reversed(rows.loops):
-                result = kind(result, *loop)
-            return result
-
-        return reduced
-
-    return body.shape, at
+def _reduction(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
+    name, (argument,) = node.function.name, node.arguments
+    statistic = STATISTICS[name]
+    if isinstance(argument, tree.Comprehension):
+        rows, inner = elaborator.rows(argument.over, local)
+        body = elaborator.value(argument.body, inner)
+        return body.map(lambda x: statistic(lambda kind, term: rows.reduce(term(x), kind)))
+    values = elaborator.value(argument, local)
+    if values.rank != 1:
+        message = f"`{name}` takes a vector, but this {elaborator.scope.describe(values.shape)}"
+        hint = f"say which index with `for`, as in `{name}(X[i, k] for k in 1:K)`" if values.rank else None
+        raise ModelError(message, argument.span, hint)
+    return arrays.scalar(statistic(lambda kind, term: over(values.shape[0], values.map(term).at, kind)))

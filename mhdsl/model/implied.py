@@ -9,8 +9,9 @@ import sympy
 from sympy import Expr, oo
 
 from mhdsl.errors import DataError
-from mhdsl.functions.primitive import Equal, Less, Where
+from mhdsl.functions.primitive import Equal
 from mhdsl.ir.indexed import Largest, Smallest, array_and_indices, new_index, parts_of, symbols_of
+from mhdsl.ir.steps import Rows
 from mhdsl.model.checked import CheckedModel, SampleSite
 from mhdsl.model.distributions import Interval, Mixture, intersect, whole_numbers
 
@@ -21,7 +22,7 @@ def with_implied_bounds(model: CheckedModel) -> CheckedModel:
     for place, site in enumerate(model.sites):
         if not site.observed or site.censored or site.event or not model.evaluator.is_fixed(site.element):
             continue
-        if any(isinstance(distribution, Mixture) for distribution in site.distribution.nested()):
+        if site.distribution.find(Mixture):
             continue
         respected = frozenset(side for side in (0, 1) if _narrow(model, site, side))
         model.sites[place] = replace(site, implied_ends=respected) if respected else site
@@ -45,20 +46,17 @@ def _narrow(model: CheckedModel, site: SampleSite, side: int) -> bool:
         return False
     if model.dataset and evaluator.grid(site.rows).size * evaluator.grid(prior.rows).size > MOST_PAIRS:
         return False
-    bound = _bound(
-        site, prior, read, (site.element - offset) / slope, is_lower=(side == 1) == bool(slope > 0)
-    )
+    is_lower = bool(slope > 0) == (side == 1)
+    bound = _bound(site, prior, read, (site.element - offset) / slope, is_lower)
     if bound is None:
         return False
     low, high = intersect(prior.support, whole_numbers(bound) if prior.distribution.discrete else bound)
-    model.sites[place], room = (
-        replace(prior, support=(low, high)),
-        Less(low, high + int(prior.distribution.discrete)),
-    )
+    model.sites[place] = replace(prior, support=(low, high))
+    room = prior.distribution.has_room(low, high)
     if (
         model.dataset
         and evaluator.is_fixed(room)
-        and np.any(evaluator.at(room, evaluator.grid(prior.rows)) == 0)
+        and not np.all(evaluator.at(room, evaluator.grid(prior.rows)))
     ):
         name = prior.variable.name
         message = f"the prior of `{name}` has no value at which all of `{site.variable.name}` is possible"
@@ -68,26 +66,19 @@ def _narrow(model: CheckedModel, site: SampleSite, side: int) -> bool:
 
 def _bound(site: SampleSite, prior: SampleSite, read: Expr, limit: Expr, is_lower: bool) -> Interval | None:
     indices = array_and_indices(read)[1]
-    if (
-        site.rows.condition == 1
-        and indices == site.rows.indices
-        and site.rows.loops == _renamed(prior, indices)
-    ):
+    if indices == site.rows.indices and site.rows == _renamed(prior, indices):
         limit = limit.xreplace(dict(zip(indices, prior.indices, strict=True)))  # one observation each
     else:
-        extreme = Largest if is_lower else Smallest
-        if indices and prior.support[not is_lower].is_infinite:
+        if indices and prior.support[0 if is_lower else 1].is_infinite:
             return None  # an element with no observations would have an infinite bound
         same = sympy.Mul(*(Equal(index, own) for index, own in zip(indices, prior.indices, strict=True)))
-        limit = Where(same * site.rows.condition, limit, extreme.identity)
-        for loop in reversed(site.rows.loops):
-            limit = extreme(limit, *loop)
+        limit = site.rows.where(same).reduce(limit, Largest if is_lower else Smallest)
         # The bound is read within this statement's own loops, which must not capture its indices.
         limit = limit.xreplace({index: new_index(index.name) for index in site.rows.indices})
     return (limit, oo) if is_lower else (-oo, limit)
 
 
-def _renamed(prior: SampleSite, indices: tuple[Expr, ...]) -> tuple[object, ...] | None:
+def _renamed(prior: SampleSite, indices: tuple[Expr, ...]) -> Rows | None:
     if prior.indices != prior.rows.indices or prior.rows.condition != 1:
         return None
-    return tuple(loop._replace(symbol=index) for loop, index in zip(prior.rows.loops, indices, strict=True))
+    return Rows(tuple(loop._replace(symbol=i) for loop, i in zip(prior.rows.loops, indices, strict=True)))

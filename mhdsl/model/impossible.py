@@ -31,14 +31,12 @@ def check_possible(blame: Blame, site: SampleSite) -> None:
     exact = site.observed and evaluator.is_fixed(site.element)
     rows = site.term_rows.where(site.uncensored)
     inputs = _expanded(distribution.dependencies, evaluator)
+    needs = [need for need in distribution.requirements() if not need.loops and need.value is not None]
     for row in islice(_suspects(inputs, site.element if exact else S.Zero, rows, evaluator), MOST_SUSPECTS):
-        for need in (
-            need for need in distribution.requirements() if not need.loops and need.value is not None
-        ):
+        for need in needs:
             value = _expanded(need.value, evaluator)
-            if _at(need.condition, row, evaluator) == 0 or (
-                need.self_enforcing and _is_lost(value, row, evaluator)
-            ):
+            is_broken = _at(need.condition, row, evaluator) == 0
+            if is_broken or (need.self_enforcing and _is_lost(value, row, evaluator)):
                 message = f"{need.message}, but it cannot be{blame.where(value, row)}"
                 raise blame.kind(value)(message, hint="correct or remove that row, or change the expression")
         if exact and _is_lost(distribution.log_kernel(site.element), row, evaluator):
@@ -67,8 +65,8 @@ def _fixed_parts(node: Expr, evaluator: Evaluator) -> Iterator[Expr]:
     """The largest ones, outside sums."""
     if isinstance(node, Expr) and evaluator.is_fixed(node):
         yield node
-    elif not isinstance(node, Node) or isinstance(node, Element):
-        for argument in node.args[isinstance(node, Element) :]:
+    elif isinstance(node, Element) or not isinstance(node, Node):
+        for argument in node.args[1:] if isinstance(node, Element) else node.args:
             yield from _fixed_parts(argument, evaluator)
 
 
@@ -91,10 +89,9 @@ def _at(expression: Expr, row: Grid, evaluator: Evaluator) -> Expr | None:
     expression = _expanded(expression, evaluator)
     parts = (part for part in _fixed_parts(expression, evaluator) if not part.is_number)
     values = {part: float(np.ravel(evaluator.at(part, row))[0]) for part in parts}
+    exact = {part: sympy.Rational(v) if np.isfinite(v) else S(v) for part, v in values.items()}
     with suppress(TypeError, ValueError):
-        return expression.xreplace(
-            {p: sympy.Rational(v) if np.isfinite(v) else S(v) for p, v in values.items()}
-        )
+        return expression.xreplace(exact)
     return None
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sympy import Expr, S
 
 from mhdsl.errors import ModelError, Span
-from mhdsl.ir.array import Array, Shape
+from mhdsl.ir.array import Array, Shape, tabulated
 from mhdsl.ir.indexed import Largest, new_index, symbols_of
 from mhdsl.ir.steps import Loop, Rows
 from mhdsl.model.expressions import Elaborator
@@ -17,29 +17,39 @@ from mhdsl.model.scope import Locals, Scope
 from mhdsl.model.subscripts import Lengths, subscripts
 from mhdsl.syntax import tree
 
+Indices = tuple[Expr, ...]
+
 
 @dataclass(frozen=True)
 class Covered:
     """A statement's `for` rows, and then one loop for each axis of its left side."""
 
+    scope: Scope
     rows: Rows
     shape: Shape
-    positions: tuple[Expr, ...]  # along each axis of the left side, from 1
-    indices: tuple[Expr, ...]  # into the variable
+    positions: Indices  # along each axis of the left side, from 1
+    indices: Indices  # into the variable
 
-    def element(self, array: Array, scope: Scope, span: Span, left: Span) -> Expr:
+    def element(self, array: Array, span: Span, left: Span) -> Expr:
         """The element of a matching array, or a scalar, that goes with each row."""
-        if array.shape and not self.shape and span == left:
-            message = f"the left side {scope.describe(array.shape)}, but its variable is a single value"
-            raise ModelError(message, span, "write the variable's range, as in `a[1:N]`")
         if array.shape and not self.shape:
-            message = f"`{left.text}` is a single value, but `{span.text}` {scope.describe(array.shape)}"
+            has_shape = self.scope.describe(array.shape)
+            if span == left:
+                message = f"the left side {has_shape}, but its variable is a single value"
+                raise ModelError(message, span, "write the variable's range, as in `a[1:N]`")
+            message = f"`{left.text}` is a single value, but `{span.text}` {has_shape}"
             raise ModelError(message, span, "index it as the left side is indexed")
-        scope.common_shape([(self.shape, left), (array.shape, span)])
-        return array.at(*self.positions[: array.rank])
+        self.scope.common_shape([(self.shape, left), (array.shape, span)])
+        return array.broadcast(self.positions)
+
+    def array_of(self, expression: Expr) -> Array:
+        """An expression in these loops, as an array along the axes of the left side."""
+        return tabulated(expression, self.rows.loops[len(self.rows.loops) - len(self.shape) :])
 
 
-def cover(scope: Scope, rows: Rows, shape: Shape, indices_at: Callable[..., tuple[Expr, ...]]) -> Covered:
+def cover(
+    scope: Scope, rows: Rows, shape: Shape, indices_at: Callable[..., Indices] = lambda *at: at
+) -> Covered:
     probes = [new_index("i") for _ in shape]
     probed = indices_at(*probes)
     positions = []
@@ -50,7 +60,7 @@ def cover(scope: Scope, rows: Rows, shape: Shape, indices_at: Callable[..., tupl
         symbol = scope.index_for(length + offset, rows.indices)
         rows = rows.within(Loop(symbol, 1 + offset, length + offset))
         positions.append(symbol - offset)
-    return Covered(rows, shape, tuple(positions), indices_at(*positions))
+    return Covered(scope, rows, shape, tuple(positions), indices_at(*positions))
 
 
 def cover_reference(
@@ -58,7 +68,7 @@ def cover_reference(
 ) -> Covered:
     """The variable's lengths may be unknown only if the target has indices."""
     if not isinstance(target, tree.Index):
-        return cover(elaborator.scope, rows, tuple(lengths), lambda *at: at)
+        return cover(elaborator.scope, rows, tuple(lengths))
     covered = cover(elaborator.scope, rows, *subscripts(elaborator, target, lengths, local))
     for index in covered.indices:
         elaborator.scope.require_fixed(index, "an index on the left", target.span)
@@ -70,9 +80,8 @@ def _highest(index: Expr, loops: Sequence[Loop]) -> Expr:
         if symbol in symbols_of(index):
             slope, rest = index.coeff(symbol), index.coeff(symbol, 0)
             linear = slope.is_Integer and index == slope * symbol + rest and symbol not in symbols_of(rest)
-            index = (
-                rest + slope * (high if slope > 0 else low) if linear else Largest(index, symbol, low, high)
-            )
+            end = high if linear and slope > 0 else low
+            index = rest + slope * end if linear else Largest(index, symbol, low, high)
     return index
 
 

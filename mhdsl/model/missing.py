@@ -13,9 +13,9 @@ from mhdsl.errors import DataError
 from mhdsl.functions.logic import Present
 from mhdsl.functions.primitive import Less, Where
 from mhdsl.ir.evaluator import NotSupplied
-from mhdsl.ir.indexed import Element, Total
+from mhdsl.ir.indexed import Element
 from mhdsl.ir.steps import Rows, Step
-from mhdsl.model.checked import Censored, SampleSite, Variable
+from mhdsl.model.checked import RECORDED, Censored, SampleSite, Variable, written_name
 from mhdsl.model.distributions import Custom
 from mhdsl.model.left_sides import cover
 from mhdsl.model.names import Names, Reference, has_density, last_written, name_of, references
@@ -30,7 +30,7 @@ def to_impute(
     statements: Sequence[tree.Statement], names: Names, scope: Scope
 ) -> dict[str, list[tuple[tree.Sampling, Reference]]]:
     """Data that has gaps and a distribution, and that the model also reads; with its `~` statements."""
-    values = scope.dataset.values if scope.dataset else {}
+    values = scope.model.data
     gappy = {name for name in values if np.isnan(values[name]).any()}
     sites: dict[str, list[tuple[tree.Sampling, Reference]]] = {}
     read: set[str] = set()
@@ -38,39 +38,39 @@ def to_impute(
         if isinstance(statement, tree.Sampling):
             left = list(references(statement.left))
             target = last_written(left)
-            own = name_of(target) or "" if target else ""
+            own = name_of(target) if target else ""
             lags = {reference.span.text for reference in left if name_of(reference) == own}
-            read.update([own] if len(lags) > 1 else [])
+            if len(lags) > 1:
+                read.add(own)
             read.update(names.mentioned(statement.left, [own]))
             read.update(names.mentioned(statement.right, [own] if has_density(statement) else []))
             columns = {name_of(reference) for reference in left} & values.keys()
             if target and own in gappy and len(columns) == 1 and id(statement) not in names.targets:
                 sites.setdefault(own, []).append((statement, target))
-                read.update([own] if _is_multivariate(statement) else [])
+                if _is_multivariate(statement):
+                    read.add(own)
         elif isinstance(statement, tree.Define | tree.Factor):
             read.update(names.mentioned(statement))
     return {name: found for name, found in sites.items() if name in read}
 
 
 def _is_multivariate(statement: tree.Sampling) -> bool:
-    return isinstance(statement.right, tree.Call) and statement.right.function.name in (
-        "MvNormal",
-        "MvStudentT",
-    )
+    right = statement.right
+    return isinstance(right, tree.Call) and right.function.name in ("MvNormal", "MvStudentT")
 
 
 def complete(scope: Scope, name: str, discrete: bool) -> Variable:
     """Make the name a parameter that equals the data wherever there is any, and return that data."""
     declared = scope.variables[name]
-    recorded = replace(declared, symbol=sympy.Dummy(f"{name}_observed", real=True))
+    recorded = replace(declared, symbol=sympy.Dummy(name + RECORDED, real=True))
     scope.evaluator.values[recorded.symbol] = scope.evaluator.values.pop(declared.symbol)
     whole = scope.declare(replace(declared, symbol=parameter_symbol(name, discrete), role="parameter"), True)
-    covered = cover(scope, Rows(), whole.shape, lambda *at: at)
+    covered = cover(scope, Rows(), whole.shape)
     value = Element(recorded.symbol, *covered.indices)
-    scope.define(
-        Step(whole.symbol, covered.indices, covered.rows.where(Present(value)), value, declared.span)
-    )
-    scope.continuous -= {whole.symbol} if discrete else set()
+    rows = covered.rows.where(Present(value))
+    scope.define(Step(whole.symbol, covered.indices, rows, value, declared.span))
+    if discrete:
+        scope.continuous.discard(whole.symbol)
     return recorded
 
 
@@ -96,7 +96,7 @@ def _absent_whole(site: SampleSite, scope: Scope) -> Expr:
     gaps = scope.evaluator.grid(site.element_rows.where((1 - absent) * (1 - Present(site.element))))
     if gaps.size:
         at = ", ".join(str(int(gaps.flat(scope.evaluator.at(index, gaps))[0])) for index in site.indices)
-        name = site.variable.name.removesuffix("_observed")
+        name = written_name(site.variable.symbol)
         raise DataError(f"{name}[{at}] is missing, which leaves its vector incomplete", hint=ONLY_WHOLE)
     return absent
 
@@ -118,10 +118,7 @@ def without_missing(site: SampleSite, scope: Scope) -> list[SampleSite]:
 
 def _count_present(site: SampleSite) -> Expr:
     """How many elements of one value are not missing."""
-    count = Present(site.element)
-    for loop in site.event:
-        count = Total(count, *loop)
-    return count
+    return Rows(site.event).reduce(Present(site.element))
 
 
 def _decided(part: Censored, known: Expr) -> Censored:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TypeGuard
 
 from mhdsl.errors import ModelError
 from mhdsl.ir.graphs import components
@@ -15,7 +15,7 @@ Giving = tree.Sampling | tree.Define
 USE_FACTOR = "to add a density without a new variable, write `factor logpdf(Distribution(...), expression)`"
 
 
-def nodes_in(item: Any) -> Iterator[tree.Node]:
+def nodes_in(item: object) -> Iterator[tree.Node]:
     """Every node under a node or a tuple, as written, but for the names of functions and arguments."""
     if isinstance(item, tuple):
         for inner in item:
@@ -28,26 +28,30 @@ def nodes_in(item: Any) -> Iterator[tree.Node]:
         yield from nodes_in(tuple(vars(item).values()))
 
 
-def name_of(node: tree.Node) -> str | None:
-    """The name in `x` or `x[i]`."""
+def name_of(node: tree.Node) -> str:
+    """The name in `x` or `x[i]`. It is empty for anything else."""
     base = node.base if isinstance(node, tree.Index) else node
-    return base.name if isinstance(base, tree.Name) else None
+    return base.name if isinstance(base, tree.Name) else ""
 
 
-def references(item: Any) -> Iterator[Reference]:
+def is_reference(node: tree.Node) -> TypeGuard[Reference]:
+    return bool(name_of(node))
+
+
+def references(item: object) -> Iterator[Reference]:
     """Each `x` and `x[i]`, but for those within indices."""
     skipped: set[int] = set()
     for node in nodes_in(item):
-        if isinstance(node, tree.Name | tree.Index) and name_of(node) and id(node) not in skipped:
+        if is_reference(node) and id(node) not in skipped:
             skipped.update(map(id, nodes_in(node)))
             yield node
 
 
-def _first_references(site: tree.Sampling) -> dict[str | None, Reference]:
+def _first_references(site: tree.Sampling) -> dict[str, Reference]:
     """Of each name on the left, but for loop indices."""
     loops = (node for node in nodes_in(site) if isinstance(node, tree.For))
     counters = {name.name for loop in loops for name, _, _ in loop.ranges}
-    found: dict[str | None, Reference] = {}
+    found: dict[str, Reference] = {}
     for reference in references(site.left):
         found.setdefault(name_of(reference), reference)
     return {name: reference for name, reference in found.items() if name not in counters}
@@ -58,17 +62,19 @@ def last_written(found: list[Reference]) -> Reference | None:
 
     def offset(index: tree.Node) -> float:
         terms = index.rest if isinstance(index, tree.Chain) else ()
-        return sum(
-            float(n.value) * {"+": 1, "-": -1}.get(sign, 0) for sign, n in terms if isinstance(n, tree.Number)
-        )
+        numbers = [(sign, float(term.value)) for sign, term in terms if isinstance(term, tree.Number)]
+        return sum(number if sign == "+" else -number for sign, number in numbers if sign in "+-")
 
     same = (reference for reference in found if name_of(reference) == name_of(found[0]))
     return max(same, key=lambda reference: list(map(offset, getattr(reference, "indices", ()))), default=None)
 
 
 def has_density(statement: Giving) -> bool:
-    calls = (node for node in nodes_in(statement.right) if isinstance(node, tree.Call))
-    return any(call.function.name in ("Density", "LogDensity") for call in calls)
+    return not {"Density", "LogDensity"}.isdisjoint(_called(statement.right))
+
+
+def _called(item: tree.Node) -> list[str]:
+    return [node.function.name for node in nodes_in(item) if isinstance(node, tree.Call)]
 
 
 def _extent(statement: Giving) -> tuple[str, ...] | None:
@@ -76,10 +82,8 @@ def _extent(statement: Giving) -> tuple[str, ...] | None:
     if not isinstance(statement.left, tree.Index):
         return None
     highs = {name.name: high for name, _, high in statement.over.ranges} if statement.over else {}
-    ends = (
-        i.high or i if isinstance(i, tree.Range) else highs.get(i.span.text, i)
-        for i in statement.left.indices
-    )
+    indices = statement.left.indices
+    ends = (i.high or i if isinstance(i, tree.Range) else highs.get(i.span.text, i) for i in indices)
     return tuple(end.span.text.replace(" ", "") for end in ends)
 
 
@@ -99,25 +103,21 @@ class Names:
         sites = [statement for statement in statements if isinstance(statement, tree.Sampling)]
         for site in sites:
             name = name_of(site.left)
-            if name and name not in self.data and not self._restates(site, name):
+            if is_reference(site.left) and name not in self.data and not self._restates(site, name):
                 self.introduce(site, [site.left])
         self._add_expressions([site for site in sites if not name_of(site.left)])
 
-    def introduce(self, statement: Giving, targets: Sequence[Any]) -> None:
+    def introduce(self, statement: Giving, targets: Sequence[Reference]) -> None:
         self.targets[id(statement)] = list(targets)
         for target in targets:
-            self.givers[name_of(target) or ""].append(statement)
+            self.givers[name_of(target)].append(statement)
 
     def _add_function(self, function: tree.Function) -> None:
         if self.functions.setdefault(function.name.name, function) is not function:
             raise ModelError(f"the function `{function.name.name}` is defined twice", function.name.span)
-        if len({parameter.name for parameter in function.parameters}) < len(function.parameters):
-            raise ModelError(f"two arguments of `{function.name.name}` have the same name", function.span)
 
     def _add_definition(self, statement: tree.Define) -> None:
         name = name_of(statement.left)
-        if name is None:
-            raise ModelError("only a name, or elements of one, can be defined", statement.left.span)
         if name in self.data:
             hint = "use another name; a size that is fixed goes in the `data` line, as in `data X[N, 3]`"
             raise ModelError(f"`{name}` is data, so it cannot be defined", statement.left.span, hint)
@@ -125,8 +125,7 @@ class Names:
 
     def _close_functions(self) -> None:
         def called(name: str) -> list[str]:
-            calls = (node for node in nodes_in(self.functions[name].body) if isinstance(node, tree.Call))
-            return [call.function.name for call in calls if call.function.name in self.functions]
+            return [other for other in _called(self.functions[name].body) if other in self.functions]
 
         for name, *others in components(self.functions, called):
             function = self.functions[name]
@@ -136,7 +135,7 @@ class Names:
             own = {parameter.name for parameter in function.parameters}
             self._free[name] = self.mentioned(function.body, own)
 
-    def mentioned(self, item: Any, hidden: Iterable[str] = ()) -> list[str]:
+    def mentioned(self, item: object, hidden: Iterable[str] = ()) -> list[str]:
         found: list[str] = []
         for node in nodes_in(item):
             if isinstance(node, tree.Name) and node.name not in hidden:
@@ -149,10 +148,9 @@ class Names:
         """Whether this is a likelihood for values that `=` has already given."""
         for other in self.givers.get(name, ()):
             if isinstance(other, tree.Define):
+                ours, theirs = _extent(site), _extent(other)
                 everywhere = other.over is None or other.over.condition is None
-                if None in (_extent(site), _extent(other)) or (
-                    everywhere and _extent(site) == _extent(other)
-                ):
+                if ours is None or theirs is None or (everywhere and ours == theirs):
                     return True
         return False
 
@@ -160,9 +158,8 @@ class Names:
         firsts = {id(site): _first_references(site) for site in sites}
 
         def unknown(site: tree.Sampling) -> list[Reference]:
-            return [
-                r for name, r in firsts[id(site)].items() if name not in self.data and name not in self.givers
-            ]
+            found = firsts[id(site)]
+            return [found[name] for name in found if name not in self.data and name not in self.givers]
 
         def wanted(site: tree.Sampling) -> int:
             return len(site.left.items) if isinstance(site.left, tree.Tuple) else 1
@@ -184,15 +181,16 @@ class Names:
                 raise ModelError(message, site.left.span, hint)
             # Further elements of an array, as in `x[t] - x[t - 1] ~ ... for t in 2:T`.
             first = last_written(list(references(site.left)))
-            others = self.givers.get(name_of(first) or "", []) if isinstance(first, tree.Index) else []
-            if wanted(site) == 1 and any(isinstance(other, tree.Sampling) for other in others):
+            if not isinstance(first, tree.Index) or wanted(site) != 1:
+                continue
+            if any(isinstance(other, tree.Sampling) for other in self.givers.get(name_of(first), [])):
                 self.introduce(site, [first])
 
     def needs(self, name: str) -> list[str]:
         """The names that must be known to settle this one."""
         found = []
         for statement in self.givers[name]:
-            own = [name_of(target) or "" for target in self.targets[id(statement)]]
+            own = [name_of(target) for target in self.targets[id(statement)]]
             found += self.mentioned(statement.left, own) + [other for other in own if other != name]
             found += self.mentioned(statement.right, own if has_density(statement) else ())
             found += self.mentioned(statement.over)

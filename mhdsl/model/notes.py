@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sympy import S
 
-from mhdsl.ir.indexed import array_and_indices, symbols_of
+from mhdsl.ir.indexed import array_and_indices
 from mhdsl.model.checked import CheckedModel, SampleSite
 from mhdsl.model.distributions import Named
 
@@ -13,11 +13,9 @@ def note_site(model: CheckedModel, site: SampleSite) -> None:
     notes = _arguments(model, site)
     if site.drops_constant:
         notes.append("its normaliser is a constant with no closed form, and is dropped")
-    unknown = (
-        symbols_of(site.distribution.log_normaliser + site.structure_normaliser) & model.evaluator.varying
-    )
+    unknown = model.unknowns_in(site.distribution.log_normaliser + site.structure_normaliser)
     if unknown and not site.observed:
-        names = ", ".join(sorted(f"`{symbol.name}`" for symbol in unknown))
+        names = ", ".join(f"`{name}`" for name in unknown)
         notes.append(f"its normaliser depends on {names}; add `restricted` to leave it out")
     model.notes += [f"`{site.variable.name}` (line {site.span.line}): {note}." for note in notes]
 
@@ -35,9 +33,7 @@ def note_censoring(model: CheckedModel, site: SampleSite) -> None:
 def _arguments(model: CheckedModel, site: SampleSite) -> list[str]:
     """An argument outside its domain has density 0, which cuts the prior of a parameter that can go there."""
     found = []
-    for distribution in (
-        distribution for distribution in site.distribution.nested() if isinstance(distribution, Named)
-    ):
+    for distribution in site.distribution.find(Named):
         for argument, (name, value) in zip(distribution.family.arguments, distribution.written, strict=True):
             array, domain = array_and_indices(S.One if argument.rank else value)[0], argument.domain
             if array in model.evaluator.varying and not array.is_positive and domain.low.is_finite:

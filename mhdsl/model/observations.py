@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from sympy import Abs, Expr, S
@@ -11,6 +10,7 @@ from sympy import Abs, Expr, S
 from mhdsl.errors import DataError
 from mhdsl.functions.logic import Floor, Present
 from mhdsl.functions.primitive import Equal, Less, LessEqual
+from mhdsl.ir.array import over
 from mhdsl.ir.indexed import symbols_of
 from mhdsl.ir.steps import Rows
 from mhdsl.model.blame import Blame, first_row
@@ -19,6 +19,7 @@ from mhdsl.model.distributions import Changed, Mixture, Named
 from mhdsl.model.missing import ONLY_WHOLE
 
 CORRECT = "correct the data, or choose a distribution that allows it"
+FROM_ONE = "categories are numbered from 1, or declared as labels: `y[N] in K`"
 ON_AN_EDGE = (
     "there the density is zero or infinite. If such values are real, give them a probability, as in "
     "`Mixture([p, 1 - p], PointMass(0), ...)`; if they stand for values under a limit, use `left_censored`"
@@ -30,23 +31,17 @@ def check_observations(blame: Blame, site: SampleSite) -> None:
         return
     _check_labels(blame, site)
     distribution, x, require = site.distribution, site.element, partial(_require, blame, site)
-    name = (
-        f"`{site.span.text.partition('~')[0].strip()} ~ {distribution.name}`"
-        if isinstance(distribution, Changed)
-        else distribution.name
-    )
+    name = distribution.name
+    if isinstance(distribution, Changed):
+        name = f"`{site.span.text.partition('~')[0].strip()} ~ {name}`"
     exact = site.element_rows.where(site.uncensored)
     hint = "make the conditions exclusive"
     require(site.element_rows, LessEqual(0, site.uncensored), "is censored in more than one way", hint)
     for part in site.censored:
-        rows, (low, high), whole = (
-            site.element_rows.where(part.condition),
-            part.interval,
-            int(distribution.discrete),
-        )
+        rows, (low, high) = site.element_rows.where(part.condition), part.interval
         if part.kind == "interval":
             hint = "leave a value that is known exactly uncensored: `if low < high`"
-            require(rows, Less(low, high + whole), "is censored to an empty interval", hint)
+            require(rows, distribution.has_room(low, high), "is censored to an empty interval", hint)
         else:
             require(rows, Present(x), "is censored, and so needs its limit", "record the limit as its value")
         below = LessEqual if any(component.discrete for component in distribution.nested()) else Less
@@ -57,11 +52,8 @@ def check_observations(blame: Blame, site: SampleSite) -> None:
     if distribution.discrete and not isinstance(distribution, Mixture):
         require(exact, Equal(Floor(x), x), f"is not a whole number, as {name} needs")
     for side, end in enumerate(distribution.support):
-        hint = (
-            "categories are numbered from 1, or declared as labels: `y[N] in K`"
-            if (end, side) == (1, 0) and distribution.discrete
-            else CORRECT
-        )
+        starts_at_one = distribution.discrete and (side, end) == (0, 1)
+        hint = FROM_ONE if starts_at_one else CORRECT
         complaint = f"is {('below', 'above')[side]} the support of {name}"
         require(exact, LessEqual(x, end) if side else LessEqual(end, x), complaint, hint, end)
         inside = distribution.below_high(x) if side else distribution.above_low(x)
@@ -76,14 +68,11 @@ def _check_labels(blame: Blame, site: SampleSite) -> None:
     labels = dataset.labels.get(size or "") if dataset else None
     if dataset is None or labels is None:
         return
-    families = {
-        distribution.name for distribution in site.distribution.nested() if isinstance(distribution, Named)
-    }
+    families = {distribution.name for distribution in site.distribution.find(Named)}
     if size in dataset.unordered and "OrderedLogistic" in families:
         hint = f'state it in the `data` line: `{name}[N] in {size} = ["low", "mid", "high"]`'
-        raise DataError(
-            f"`{name}` is text with no stated order, so it cannot be an ordinal response", hint=hint
-        )
+        message = f"`{name}` is text with no stated order, so it cannot be an ordinal response"
+        raise DataError(message, hint=hint)
     if not families <= {"Categorical", "OrderedLogistic"} and labels != tuple(range(1, len(labels) + 1)):
         last = f'"{labels[-1]}"' if isinstance(labels[-1], str) else labels[-1]
         hint = f"use Categorical, or observe a comparison such as `({name} == {last}) ~ Bernoulli(p)`"
@@ -95,9 +84,8 @@ def _check_structure(blame: Blame, site: SampleSite) -> None:
     for need in site.structure.conditions(values, "it") if site.structure else ():
         _require(blame, site, site.rows.within(*need.loops), need.condition, f"is not valid: {need.message}")
     if distribution.structure == "counts" and isinstance(distribution, Named):
-        _require(
-            blame, site, site.rows, distribution.total_is_right(values), "has counts that do not add up to n"
-        )
+        adds_up = Equal(over(values.shape[0], values.at), distribution.arguments[0])
+        _require(blame, site, site.rows, adds_up, "has counts that do not add up to n")
 
 
 def _require(
@@ -107,7 +95,7 @@ def _require(
     condition: Expr,
     complaint: str,
     hint: str = CORRECT,
-    end: Any = None,
+    end: Expr | None = None,
 ) -> None:
     evaluator = blame.evaluator
     if condition == 1 or not evaluator.is_fixed(condition):
@@ -117,14 +105,12 @@ def _require(
     if not grid.size or not np.any(wrong):
         return
     row, count = first_row(grid, wrong), int(grid.flat(wrong).sum())
-    if symbols_of(site.element).isdisjoint(set(site.element_rows.indices) - row.indices.keys()):
+    whole = set(site.element_rows.indices) - row.indices.keys()  # the indices that the condition spans
+    if whole.isdisjoint(symbols_of(site.element)):
         value = blame.value(site.element, row).replace("nan", "missing")
         subject = f"{blame.name(site.element, row)} is {value}, which"
     else:
-        whole = set(site.element_rows.indices) - row.indices.keys()
-        at = (
-            blame.value(index, row) if whole.isdisjoint(symbols_of(index)) else ":" for index in site.indices
-        )
+        at = (blame.value(i, row) if whole.isdisjoint(symbols_of(i)) else ":" for i in site.indices)
         subject = f"`{site.variable.name}[{', '.join(at)}]`"
     limit = "" if end is None else f" (it ends at {blame.value(end, row)})"
     others = f"; {count - 1:,} more like it" if count > 1 else ""

@@ -68,10 +68,9 @@ def _terms(elaborator: Elaborator, node: tree.Comprehension, local: Locals) -> t
     rows, inner = elaborator.rows(node.over, local)
     body = elaborator.value(node.body, inner)
     if body.shape:
-        raise ModelError(
-            f"each term must be a number, but this {elaborator.scope.describe(body.shape)}", node.span
-        )
-    lengths = [loop.high - loop.low + 1 for loop in rows.loops]
+        message = f"each term must be a number, but this {elaborator.scope.describe(body.shape)}"
+        raise ModelError(message, node.span)
+    lengths = [loop.length for loop in rows.loops]
 
     def along(expression: Expr) -> Array:
         def at(position: Expr) -> Expr:

@@ -28,7 +28,7 @@ from mhdsl.ir.indexed import (
     parts_of,
     symbols_of,
 )
-from mhdsl.ir.steps import Loop, Rows
+from mhdsl.ir.steps import Loop, Rows, loops_of
 from mhdsl.model.checked import CheckedModel
 from mhdsl.model.labels import MOST_SHOWN
 
@@ -41,12 +41,8 @@ class _Statement:
         self.parts = list(parts_of(self.body))
         self.sums = [part for part in self.parts if isinstance(part, Reduction)]
         self.operands = [part for part in self.parts if isinstance(part, Operand)]
-        self.elements = [  # the loops over whole vectors and matrices
-            Loop(index, sympy.S.One, length)
-            for operand in self.operands
-            for index, length in zip(operand.bound, operand.shape, strict=True)
-        ]
-        self.loops = [*rows.loops, *self.elements, *(Loop(*total.args[1:]) for total in self.sums)]
+        self.elements = [loop for operand in self.operands for loop in loops_of(operand)]
+        self.loops = [*rows.loops, *(loop for part in self.parts for loop in loops_of(part))]
         self.indices = [
             ((part.args[0], axis), branch)
             for part in self.parts

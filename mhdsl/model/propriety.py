@@ -5,17 +5,14 @@ from __future__ import annotations
 from sympy import Symbol
 
 from mhdsl.errors import ModelError
-from mhdsl.ir.graphs import components
+from mhdsl.ir.graphs import reachable
 from mhdsl.ir.indexed import symbols_of
 from mhdsl.model.checked import CheckedModel, SampleSite
 from mhdsl.model.distributions import Truncated
 
 
 def _integrates_to_one(site: SampleSite) -> bool:
-    restricted = any(
-        isinstance(distribution, Truncated) and distribution.restricted
-        for distribution in site.distribution.nested()
-    )
+    restricted = any(truncated.restricted for truncated in site.distribution.find(Truncated))
     return site.distribution.normalised and not restricted and not site.is_constrained
 
 
@@ -31,15 +28,16 @@ def require_posterior(model: CheckedModel) -> None:
         read = symbols_of(site.distribution.dependencies)
         inputs.setdefault(site.variable.symbol, set()).update(read)
         if site.observed or not _integrates_to_one(site):
-            informed |= read | ({site.variable.symbol} if site.observed or not _is_flat(site) else set())
-    informed = {s for group in components(informed, lambda symbol: inputs.get(symbol, ())) for s in group}
+            informed |= read
+            if site.observed or not _is_flat(site):
+                informed.add(site.variable.symbol)
+    informed = set(reachable(informed, lambda symbol: inputs.get(symbol, ())))
     for site in filter(_is_flat, model.priors):
         if site.variable.symbol not in informed and any(end.is_infinite for end in site.support):
             name = site.variable.name
             message = f"`{name}` has a flat prior and nothing informs it, so the posterior is improper"
-            raise ModelError(
-                message, site.span, "give it a proper prior, use it in a likelihood, or remove it"
-            )
+            hint = "give it a proper prior, use it in a likelihood, or remove it"
+            raise ModelError(message, site.span, hint)
 
 
 def _is_flat(site: SampleSite) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from sympy import Expr, Symbol
 
@@ -31,6 +31,13 @@ def located(span: Span | None) -> Iterator[None]:
         raise type(error)(error.message, span, error.hint) from None
 
 
+@contextmanager
+def if_known(span: Span | None) -> Iterator[None]:
+    """A check that is passed over if it needs data that is not there."""
+    with located(span), suppress(NotSupplied):
+        yield
+
+
 class Scope:
     def __init__(self, source: Source, dataset: Dataset | None) -> None:
         self.model = CheckedModel(source, dataset, Evaluator())
@@ -55,11 +62,12 @@ class Scope:
     def define(self, step: Step) -> None:
         self.model.definitions.append(step)
         self.evaluator.define(step)
-        if not step.body.is_integer and not self.continuous.isdisjoint(symbols_of(step.body)):
+        if self.is_continuous(step.body):
             self.continuous.add(step.array)
 
-    def is_data(self, name: str) -> bool:
-        return self.dataset is not None and name in self.dataset.values
+    def is_continuous(self, expression: Expr) -> bool:
+        """Whether it depends on parameters, and need not be a whole number."""
+        return not (expression.is_integer or self.continuous.isdisjoint(symbols_of(expression)))
 
     def look_up(self, name: tree.Name, local: Locals) -> Array:
         if name.name in local:
@@ -73,20 +81,17 @@ class Scope:
             raise ModelError(f"`{name.name}` is a function", name.span, f"call it: `{name.name}(...)`")
         if name.name in self.names:
             raise ModelError(f"`{name.name}` depends on itself", name.span, "a cycle cannot be sampled")
-        hint = did_you_mean(name.name, [*self.names, *local, "pi", "inf"])
-        if name.name.islower() and name.name.upper() in self.names:
-            hint = f"if it is an index, end the line with `for {name.name} in 1:{name.name.upper()}`"
-        if any(name.name in (self.labels.of(size) or ()) for size in self.labels.sizes):
-            hint = f'a label is written in quotes: `"{name.name}"`'
-        if self.dataset and name.name.casefold() in {
-            supplied.casefold() for supplied in self.dataset.supplied
-        }:
-            hint = f"the data has it; declare it in a `data` line, such as `data {name.name}[N]`"
-        raise ModelError(
-            f"`{name.name}` is not defined",
-            name.span,
-            hint or "declare it with `data`, `~` or `=`, or in a `for`",
-        )
+        raise ModelError(f"`{name.name}` is not defined", name.span, self._hint_for(name.name, local))
+
+    def _hint_for(self, name: str, local: Locals) -> str:
+        if self.dataset and name.casefold() in map(str.casefold, self.dataset.supplied):
+            return f"the data has it; declare it in a `data` line, such as `data {name}[N]`"
+        if any(name in (self.labels.of(size) or ()) for size in self.labels.sizes):
+            return f'a label is written in quotes: `"{name}"`'
+        if name.islower() and name.upper() in self.names:
+            return f"if it is an index, end the line with `for {name} in 1:{name.upper()}`"
+        close = did_you_mean(name, [*self.names, *local, *tree.CONSTANTS])
+        return close or "declare it with `data`, `~` or `=`, or in a `for`"
 
     def number(self, expression: Expr) -> int | None:
         """The value of a size, if it is known."""
@@ -110,30 +115,26 @@ class Scope:
 
     def describe(self, shape: Shape) -> str:
         """What follows "`x` " in a message."""
-        known = (self.number(length) for length in shape)
         lengths = (
-            f"{s}" if n is None or s.is_Integer else f"{s} = {n}" for s, n in zip(shape, known, strict=True)
+            f"{s}" if s.is_Integer or self.number(s) is None else f"{s} = {self.number(s)}" for s in shape
         )
         return f"has shape [{', '.join(lengths)}]" if shape else "is a single value"
 
     def common_shape(self, shapes: Sequence[tuple[Shape, Span]]) -> Shape:
         """The one shape among these that is not a scalar's."""
         arrays = [(shape, span) for shape, span in shapes if shape]
-        for shape, span in arrays[1:]:
-            first, first_span = arrays[0]
-            if len(shape) != len(first) or not all(map(self.same_length, shape, first)):
-                message = (
-                    f"`{first_span.text}` {self.describe(first)}, but `{span.text}` {self.describe(shape)}"
-                )
-                hint = "only scalars broadcast; index by a grouping column, or write the statement with `for`"
-                if len(shape) == len(first) and list(map(self.number, shape)) == list(
-                    map(self.number, first)
-                ):
-                    hint = (
-                        "file order is never taken for the order of labels: index by the column, or use `by`"
-                    )
-                raise ModelError(message, span, hint)
-        return arrays[0][0] if arrays else ()
+        if not arrays:
+            return ()
+        (first, left), *others = arrays
+        for shape, span in others:
+            if len(shape) == len(first) and all(map(self.same_length, shape, first)):
+                continue
+            message = f"`{left.text}` {self.describe(first)}, but `{span.text}` {self.describe(shape)}"
+            hint = "only scalars broadcast; index by a grouping column, or write the statement with `for`"
+            if list(map(self.number, shape)) == list(map(self.number, first)):
+                hint = "file order is never taken for the order of labels: index by the column, or use `by`"
+            raise ModelError(message, span, hint)
+        return first
 
     def index_for(self, length: Expr, taken: Sequence[Symbol]) -> Symbol:
         """A new index with a name that a reader would expect, and that means nothing else."""
@@ -142,9 +143,7 @@ class Scope:
         free = (name for name in [*natural, *"ijklmnrsqvw"] if name not in used and name not in self.names)
         return new_index(next(free, f"i{len(taken)}"))
 
-    def require_fixed(self, expression: Expr, what: str, span: Span, hint: str | None = None) -> Expr:
-        unknown = sorted(symbol.name for symbol in symbols_of(expression) & self.evaluator.varying)
-        if unknown:
+    def require_fixed(self, expression: Expr, what: str, span: Span, hint: str | None = None) -> None:
+        if unknown := self.model.unknowns_in(expression):
             hint = hint or "use `where(condition, a, b)` for a choice that depends on parameters"
             raise ModelError(f"{what} must depend on data alone, but `{unknown[0]}` is unknown", span, hint)
-        return expression

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Protocol
 
 from sympy import Expr, S
 
 from mhdsl.errors import DataError, ModelError, Span
 from mhdsl.functions.logic import is_condition
 from mhdsl.ir.array import Array, Shape, scalar
-from mhdsl.ir.indexed import Element, new_index, symbols_of
+from mhdsl.ir.indexed import Element
 from mhdsl.model.scope import Locals, Scope
 from mhdsl.syntax import tree
 
@@ -32,7 +32,7 @@ class Elaborator(Protocol):
 
 def subscripts(
     elaborator: Elaborator, node: tree.Index, lengths: Lengths, local: Locals
-) -> tuple[Shape, Callable[..., Any]]:
+) -> tuple[Shape, Callable[..., tuple[Expr, ...]]]:
     """The shape of `x[...]`, and the indices of x at each of its elements.
 
     Each range is an axis of its own; index arrays are paired, and share their axes.
@@ -42,25 +42,26 @@ def subscripts(
         hint = f"write `:` for a whole axis, as in `{name}[i, :]`" if given < len(lengths) else None
         hint = hint if lengths else f"a vector is introduced with its range, as in `{name}[1:J] ~ ...`"
         shape = elaborator.scope.describe(tuple(lengths))
-        raise ModelError(
-            f"`{name}` {shape}, but is given {given} ind{'ex' if given == 1 else 'ices'}", node.span, hint
-        )
-    parts = [
-        (_subscript(elaborator, i, n, name, local), i) for i, n in zip(node.indices, lengths, strict=True)
-    ]
+        indices = "1 index" if given == 1 else f"{given} indices"
+        raise ModelError(f"`{name}` {shape}, but is given {indices}", node.span, hint)
+    pairs = zip(node.indices, lengths, strict=True)
+    parts = [(_subscript(elaborator, index, length, name, local), index) for index, length in pairs]
     elaborator.scope.common_shape([(a.shape, i.span) for a, i in parts if not isinstance(i, tree.Range)])
     result: list[Expr] = []
-    starts, shared = [], None
+    starts, shared = [], None  # where the axes of each part begin, and those of the index arrays
     for part, index in parts:
-        if isinstance(index, tree.Range) or not part.shape or shared is None:
-            starts.append(len(result))
-            shared = len(result) if part.shape and not isinstance(index, tree.Range) else shared
-            result += part.shape
-        else:
+        is_paired = bool(part.shape) and not isinstance(index, tree.Range)
+        if is_paired and shared is not None:
             starts.append(shared)
-    return tuple(result), lambda *at: tuple(
-        a.at(*at[s : s + a.rank]) for (a, _), s in zip(parts, starts, strict=True)
-    )
+        else:
+            starts.append(len(result))
+            shared = len(result) if is_paired else shared
+            result += part.shape
+
+    def indices_at(*at: Expr) -> tuple[Expr, ...]:
+        return tuple(part.broadcast(at[start:]) for (part, _), start in zip(parts, starts, strict=True))
+
+    return tuple(result), indices_at
 
 
 def _subscript(
@@ -73,9 +74,8 @@ def _subscript(
     if isinstance(node, tree.Range):
         high = length if node.high is None else elaborator.end(node.high, local)
         if high is None:
-            raise ModelError(
-                f"the size of `{name}` is not known yet", node.span, "write the range out, as in `1:J`"
-            )
+            hint = "write the range out, as in `1:J`"
+            raise ModelError(f"the size of `{name}` is not known yet", node.span, hint)
         low = S.One if node.low is None else elaborator.end(node.low, local)
         _require_within(low, None, name, node.span)
         if (high - low + 1).is_negative:
@@ -85,11 +85,11 @@ def _subscript(
         return Array((high - low + 1,), lambda k: k + low - 1)
     with elaborator.indexing(scope.labels.size_in(length) or ""):
         index = elaborator.raw(node, local)
-    sample = index.at(*(new_index("i") for _ in index.shape))
+    sample = index.any_element()
     if is_condition(sample) and not sample.is_number:
         hint = "choose rows with `for i in 1:N if CONDITION`, or one of two elements with `1 + (CONDITION)`"
         raise ModelError("a condition is worth 0 or 1, so it cannot be an index", node.span, hint)
-    if not sample.is_integer and not scope.continuous.isdisjoint(symbols_of(sample)):
+    if scope.is_continuous(sample):
         hint = "an unknown index needs a discrete distribution, such as Categorical"
         raise ModelError(f"the index `{node.span.text}` is not a whole number", node.span, hint)
     if length is not None:

@@ -10,7 +10,7 @@ from sympy import Add, Expr, Mul
 from mhdsl.functions.primitive import Equal, Weighted
 from mhdsl.ir.evaluator import Evaluator, NotSupplied
 from mhdsl.ir.indexed import Total
-from mhdsl.ir.steps import Loop, Rows
+from mhdsl.ir.steps import Rows, loops_of
 
 
 def weighted(body: Expr, rows: Rows, evaluator: Evaluator) -> tuple[Rows, Expr]:
@@ -35,7 +35,7 @@ def _silenced(node: Expr, rows: Rows, evaluator: Evaluator) -> Expr:
     if node.is_Add:
         return Add(*(_silenced(term, rows, evaluator) for term in node.args))
     if isinstance(node, Total):
-        return Total(_silenced(node.args[0], rows.within(Loop(*node.args[1:])), evaluator), *node.args[1:])
+        return Total(_silenced(node.args[0], rows.within(*loops_of(node)), evaluator), *node.args[1:])
     if not node.is_Mul:
         return node
     kept = _is_kept(node, rows, evaluator)

@@ -48,15 +48,13 @@ class Builder:
         for clause in clauses:
             field, value = self.data_clause(clause)
             if field in fields:
-                raise ModelError(
-                    f"`{token}` already has a clause of this kind", self.span(clause), "remove one"
-                )
+                message = f"`{token}` already has a clause of this kind"
+                raise ModelError(message, self.span(clause), "remove one")
             fields[field] = value
         if "labels" in fields and "group" not in fields:
+            hint = f"for a constant write `{token} = [...]`; for labels, `data {token}[N] in K = [...]`"
             raise ModelError(
-                "a `data` line declares inputs, and cannot give their values",
-                self.span(node),
-                f"for a constant write `{token} = [...]`; for labels, `data {token}[N] in K = [...]`",
+                "a `data` line declares inputs, and cannot give their values", self.span(node), hint
             )
         return tree.Data(self.span(node), self.identifier(token), **fields)
 
@@ -100,9 +98,8 @@ class Builder:
                 case "word":
                     constraints.append(self.constraint(clause))
                 case "bounds":
-                    constraints.append(
-                        tree.Constraint(self.span(clause), "in", self.bounds(clause.children[0]))
-                    )
+                    ends = self.bounds(clause.children[0])
+                    constraints.append(tree.Constraint(self.span(clause), "in", ends))
                 case "censoring":
                     censoring.append(self.censoring(clause))
                 case "via":
@@ -135,7 +132,7 @@ class Builder:
         bounds = self.bounds(interval[0]) if interval else None
         return tree.Censoring(span, CENSORINGS[word], self.expression(condition), bounds)
 
-    def bounds(self, pair: Parsed) -> tuple[tree.Node, tree.Node]:
+    def bounds(self, pair: Parsed) -> tree.Ends:
         if len(pair.children) != 2:
             raise ModelError("an interval has two ends", self.span(pair), "write `(low, high)`")
         return self.expression(pair.children[0]), self.expression(pair.children[1])
@@ -144,9 +141,8 @@ class Builder:
         left = self.left_side(node)
         named = left.base if isinstance(left, tree.Index) else left
         if isinstance(left, tree.Name | tree.Index) and isinstance(named, tree.Name):
-            return tree.Define(
-                self.span(node), left, self.expression(node.children[1]), self.trailing_loop(node)
-            )
+            right = self.expression(node.children[1])
+            return tree.Define(self.span(node), left, right, self.trailing_loop(node))
         hint = "write `name = ...` or `name[i] = ... for i in 1:N`"
         if isinstance(left, tree.Call):
             hint = "a function starts with `def`; for a link, invert it on the right: `p = inv_logit(...)`"
@@ -158,17 +154,14 @@ class Builder:
         parameters: dict[str, tree.Name] = {}
         for parameter in written:
             if not isinstance(parameter, tree.Name):
-                raise ModelError(
-                    "a function's parameters are plain names", parameter.span, "write `def f(x, k) = ...`"
-                )
+                hint = "write `def f(x, k) = ...`"
+                raise ModelError("a function's parameters are plain names", parameter.span, hint)
             if parameter.name in parameters:
-                raise ModelError(
-                    f"the parameter `{parameter.name}` is repeated", parameter.span, "rename one"
-                )
+                message = f"the parameter `{parameter.name}` is repeated"
+                raise ModelError(message, parameter.span, "rename one")
             parameters[parameter.name] = parameter
-        return tree.Function(
-            self.span(node), name, tuple(parameters.values()), self.expression(node.children[1])
-        )
+        body = self.expression(node.children[1])
+        return tree.Function(self.span(node), name, tuple(parameters.values()), body)
 
     def trailing_loop(self, node: Parsed) -> tree.For | None:
         return self.loop(node.children[-1]) if node.children[-1].data == "loop" else None
@@ -177,10 +170,9 @@ class Builder:
         ranges, condition = [], None
         for part in node.children:
             if part.data == "counter":
-                name, low, high = part.children
-                ranges.append(
-                    (self.identifier(name.children[0]), self.expression(low), self.expression(high))
-                )
+                name, low, high = map(self.expression, part.children)
+                assert isinstance(name, tree.Name)
+                ranges.append((name, low, high))
             else:
                 condition = self.expression(part)
         return tree.For(self.span(node), tuple(ranges), condition)
@@ -201,10 +193,10 @@ class Builder:
                 return tree.Constant(span, str(parts[0]))
             case "parenthesised":
                 return build(parts[0])
+            case "unary" if parts[0] == "+":
+                return build(parts[1])
             case "unary":
-                return (
-                    build(parts[1]) if parts[0] == "+" else tree.Unary(span, str(parts[0]), build(parts[1]))
-                )
+                return tree.Unary(span, str(parts[0]), build(parts[1]))
             case "binary":
                 return tree.Binary(span, str(parts[1]).replace("**", "^"), build(parts[0]), build(parts[2]))
             case "chain":
@@ -268,7 +260,7 @@ def _exact(span: Span) -> Fraction:
     raise ModelError(message, span, "rescale the model, or write 0 or `inf`")
 
 
-def _label(item: tree.Node) -> tree.Node:
+def _label(item: tree.Node) -> tree.Text | tree.Number:
     match item:
         case tree.Text() | tree.Number():
             return item

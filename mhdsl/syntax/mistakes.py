@@ -59,9 +59,8 @@ def explain(source: Source, before: list[Token], found: Token) -> ModelError:
     if opened and found.type in LINE_ENDS:
         return _unclosed(source, opened[-1])
     if found in OPENER_OF and not opened:
-        return ModelError(
-            f"this `{found}` closes nothing", span, f"remove it, or add its `{OPENER_OF[found]}`"
-        )
+        hint = f"remove it, or add its `{OPENER_OF[found]}`"
+        return ModelError(f"this `{found}` closes nothing", span, hint)
     if found in OPENER_OF and opened[-1] != OPENER_OF[found]:
         return ModelError(f"`{opened[-1]}` is closed by `{found}`", span, f"write `{CLOSER_OF[opened[-1]]}`")
     if found.type in LINE_ENDS:
@@ -71,9 +70,12 @@ def explain(source: Source, before: list[Token], found: Token) -> ModelError:
 
 def _without_comments_and_text(text: str) -> str:
     """The same positions, with nothing left in a comment or label to be taken for code."""
-    return re.sub(
-        r'"[^"\n]*"|#[^\n]*', lambda found: ('"' if found[0][0] == '"' else " ") * len(found[0]), text
-    )
+
+    def blanked(found: re.Match[str]) -> str:
+        filler = '"' if found[0].startswith('"') else " "
+        return filler * len(found[0])
+
+    return re.sub(r'"[^"\n]*"|#[^\n]*', blanked, text)
 
 
 def _open_brackets(tokens: list[Token]) -> list[Token]:
@@ -93,16 +95,14 @@ def _habit(source: Source, code: str, start: int, position: int) -> ModelError |
     start = max(start, position - reach)
     for habit in HABITS:
         if found := re.search(habit.pattern, code[start:end]):
-            return ModelError(
-                habit.message, Span(source, start + found.start(1), start + found.end(1)), habit.hint
-            )
+            span = Span(source, start + found.start(1), start + found.end(1))
+            return ModelError(habit.message, span, habit.hint)
     return None
 
 
 def _unclosed(source: Source, bracket: Token) -> ModelError:
-    return ModelError(
-        f"this `{bracket}` is never closed", span_of(source, bracket), f"add its `{CLOSER_OF[bracket]}`"
-    )
+    hint = f"add its `{CLOSER_OF[bracket]}`"
+    return ModelError(f"this `{bracket}` is never closed", span_of(source, bracket), hint)
 
 
 def _stray_character(span: Span) -> ModelError:
@@ -133,9 +133,8 @@ def _ends_early(source: Source, before: list[Token], end: Span) -> ModelError:
         return ModelError("this `for` has no range", last, "write `for i in 1:N`")
     whole = Span(source, span_of(source, before[0]).start, last.end)
     if before[0].type == "SIGN":
-        return ModelError(
-            "this line starts with an operator", whole, "to continue a line, put the expression in `( )`"
-        )
+        hint = "to continue a line, put the expression in `( )`"
+        return ModelError("this line starts with an operator", whole, hint)
     hint = "write `=` to define a name; `==` compares" if "==" in before else STATEMENT_FORMS
     return ModelError("this is not a complete statement", whole, hint)
 
@@ -153,9 +152,8 @@ def _misplaced(span: Span, before: list[Token], found: Token, inside_brackets: b
     if after_value and found == ":" and before[0] != "data":
         message = "a range belongs in an index or after `for`"
         return ModelError(message, span, "for a vector, write `[k for k in 1:K]`")
-    return ModelError(
-        f"`{found}` cannot follow `{last}`", span, _likely_meant(before, found, inside_brackets)
-    )
+    hint = _likely_meant(before, found, inside_brackets)
+    return ModelError(f"`{found}` cannot follow `{last}`", span, hint)
 
 
 def _likely_meant(before: list[Token], found: Token, inside_brackets: bool) -> str:

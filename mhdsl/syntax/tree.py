@@ -18,6 +18,9 @@ class Node:
     span: Span
 
 
+Ends = tuple[Node, Node]  # of an interval
+
+
 @dataclass(frozen=True)
 class Number(Node):
     value: Fraction
@@ -114,14 +117,14 @@ class Call(Node):
 @dataclass(frozen=True)
 class Constraint(Node):
     kind: str  # `in`, or a word such as `positive`; the model checks which words there are
-    bounds: tuple[Node, Node] | None = None
+    bounds: Ends | None = None
 
 
 @dataclass(frozen=True)
 class Censoring(Node):
     kind: str  # left, right or interval
     condition: Node
-    bounds: tuple[Node, Node] | None = None
+    bounds: Ends | None = None
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,7 @@ class Data(Node):
     name: Name
     shape: tuple[Node, ...] = ()
     group: Node | None = None  # `in J`: a Name, or a Number
-    labels: tuple[Node, ...] | None = None  # `= ["low", "high"]`: each a Text or a Number
+    labels: tuple[Text | Number, ...] | None = None  # `= ["low", "high"]`
     by: Name | None = None
     columns: Text | List | None = None  # `from "Body mass (g)"`, or `from ["age", "height"]`
 

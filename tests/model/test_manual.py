@@ -9,7 +9,7 @@ import pytest
 
 import mhdsl
 from mhdsl.ir import grid
-from mhdsl.model import audit, expressions, functions
+from mhdsl.model import coverage, expressions, functions
 from mhdsl.passes import marginalise as discrete
 from mhdsl.syntax import parser
 
@@ -38,7 +38,7 @@ def test_every_function_is_listed():
 def test_the_limits_are_those_of_the_code():
     limits = (
         parser.MAX_CHARACTERS, parser.MAX_NESTING, expressions.DEEPEST, expressions.LARGEST_EXPRESSION,
-        expressions.MOST_NODES, expressions.MOST_BITS, grid.MOST_ROWS, grid.MOST_TERMS, audit.MOST_PARAMETERS,
+        expressions.MOST_NODES, expressions.MOST_BITS, grid.MOST_ROWS, grid.MOST_TERMS, coverage.MOST_PARAMETERS,
         discrete.MOST_ENTRIES,
     )  # fmt: skip
     stated = re.findall(r"\d+(?:,\d+)*", PAGES["language"].partition("## Limits")[2])
