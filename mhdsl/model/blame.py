@@ -77,7 +77,9 @@ class Blame:
         more = f"; and {len(found) - MOST_LISTED:,} more" if len(found) > MOST_LISTED else ""
         name, variable = source.name, self.model.variables.get(source.name)
         distribution = "Categorical(p)" if variable and variable.labelled else "Normal(m, s)"
-        hint = f"remove those rows, or give it a distribution to be imputed from: `{name} ~ {distribution}`"
+        is_response = any(site.variable.symbol == source for site in self.model.likelihoods)
+        left = element_name(name, tuple(map(int, found[0]))) if is_response and len(found) else name
+        hint = f"remove those rows, or give it a distribution to be imputed from: `{left} ~ {distribution}`"
         return DataError(f"`{name}` is needed here, but is missing at {listed}{more}", hint=hint)
 
     def rounding(self, node: Operation, grid: Grid) -> Trouble | None:

@@ -50,19 +50,33 @@ def elaborate(
         span = statements[-1].span if statements else Span(source, 0, 0)
         hint = "a model is as short as `theta ~ Gamma(3, 2)`"
         raise ModelError("the model has no `~` statement", span, hint)
-    builder = _Builder(source, statements, dataset)
-    builder.scope.lengths = lengths
-    return builder.build(predicting)
+    builder = _Builder(source, statements, dataset, lengths)
+    imputed = {} if predicting else missing.to_impute(statements, builder.names, builder.scope)
+    model = builder.build(imputed, predicting)
+    # Data stays data if its statements pass over every gap. Only their rows can show that.
+    gaps = (site for site in model.priors if site.variable.name in imputed)
+    covered = {site.variable.name for site in gaps if model.evaluator.grid(site.element_rows).size}
+    if len(covered) < len(imputed):
+        imputed = {name: sites for name, sites in imputed.items() if name in covered}
+        return _Builder(source, statements, dataset, lengths).build(imputed, predicting)
+    return model
 
 
 class _Builder:
-    def __init__(self, source: Source, statements: Sequence[tree.Statement], dataset: Dataset | None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        statements: Sequence[tree.Statement],
+        dataset: Dataset | None,
+        lengths: Mapping[str, int],
+    ) -> None:
         self.statements, self.scope = statements, Scope(source, dataset)
         self.model, self.elaborator = self.scope.model, Elaborator(self.scope, functions.call)
         self._declare_data([statement for statement in statements if isinstance(statement, tree.Data)])
         self.names = Names(statements, self.scope.variables)
         self.scope.functions = self.names.functions
         self.scope.names = self.names.data | self.names.givers.keys()
+        self.scope.lengths = lengths
         self.done: set[int] = set()
         self.recorded: dict[str, Variable] = {}  # the data of each variable that is partly imputed
 
@@ -93,10 +107,12 @@ class _Builder:
                     labels = (n.value if isinstance(n, tree.Text) else float(n.value) for n in item.labels)
                     scope.labels.stated[group] = tuple(labels)
 
-    def build(self, predicting: bool) -> CheckedModel:
+    def build(self, imputed: missing.Imputed, predicting: bool) -> CheckedModel:
         self._refuse_undeclared_columns()
-        if not predicting:
-            self._plan_imputation()
+        for name, sites in imputed.items():
+            self.recorded[name] = missing.complete(self.scope, name, is_discrete(sites[0][0].right))
+            for sampling, target in sites:
+                self.names.introduce(sampling, [target])
         for group in components(list(self.names.givers), self.names.needs):
             self._settle(group)
         for statement in self.statements:
@@ -121,12 +137,6 @@ class _Builder:
                 raise DataError(
                     message, site.left.span, f"{observe}; otherwise give the parameter another name"
                 )
-
-    def _plan_imputation(self) -> None:
-        for name, sites in missing.to_impute(self.statements, self.names, self.scope).items():
-            self.recorded[name] = missing.complete(self.scope, name, is_discrete(sites[0][0].right))
-            for site, target in sites:
-                self.names.introduce(site, [target])
 
     def _settle(self, group: list[str]) -> None:
         """Elaborate the statements of names that need each other, or of one that needs only earlier ones."""

@@ -12,7 +12,7 @@ from sympy import Abs, Expr, S, log, oo
 
 from mhdsl.distributions import REGISTRY
 from mhdsl.distributions.base import Argument, Family
-from mhdsl.errors import ModelError
+from mhdsl.errors import ModelError, counted
 from mhdsl.functions.primitive import LessEqual, Where
 from mhdsl.ir.array import Array, Shape, part, scalar
 from mhdsl.ir.evaluator import NotSupplied
@@ -133,7 +133,7 @@ def _match(node: tree.Call, arguments: tuple[Argument, ...]) -> list[tuple[str, 
     usage = ", ".join(" | ".join([a.name, *(f"{other}=" for other in a.alternatives)]) for a in arguments)
     usage = f"it is `{node.function.name}({usage})`"
     if len(node.arguments) > len(arguments):
-        count = "1 argument" if len(arguments) == 1 else f"{len(arguments)} arguments"
+        count = counted(len(arguments), "argument")
         raise ModelError(f"`{node.function.name}` takes {count}, not {len(node.arguments)}", node.span, usage)
     given = {a.name: (a.name, value) for a, value in zip(arguments, node.arguments, strict=False)}
     for name, value in node.named:

@@ -8,7 +8,7 @@ from functools import partial
 import sympy
 from sympy import Expr, S, exp, oo
 
-from mhdsl.errors import ModelError
+from mhdsl.errors import ModelError, counted
 from mhdsl.functions.primitive import LessEqual, Where
 from mhdsl.functions.record import CALLS, shorthand
 from mhdsl.ir import array as arrays
@@ -142,8 +142,8 @@ def _where(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
 
 def _require_count(node: tree.Call, takes: Sequence[str]) -> None:
     if len(node.arguments) != len(takes):
-        name, count = node.function.name, "1 argument" if len(takes) == 1 else f"{len(takes)} arguments"
-        message = f"`{name}` takes {count}, not {len(node.arguments)}"
+        name = node.function.name
+        message = f"`{name}` takes {counted(len(takes), 'argument')}, not {len(node.arguments)}"
         raise ModelError(message, node.span, f"write `{name}({', '.join(takes)})`")
 
 

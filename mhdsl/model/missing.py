@@ -23,16 +23,15 @@ from mhdsl.model.scope import Scope
 from mhdsl.model.sites import parameter_symbol
 from mhdsl.syntax import tree
 
+Imputed = dict[str, list[tuple[tree.Sampling, Reference]]]
 ONLY_WHOLE = "a vector with gaps is imputed under MvNormal and MvStudentT only"
 
 
-def to_impute(
-    statements: Sequence[tree.Statement], names: Names, scope: Scope
-) -> dict[str, list[tuple[tree.Sampling, Reference]]]:
+def to_impute(statements: Sequence[tree.Statement], names: Names, scope: Scope) -> Imputed:
     """Data that has gaps and a distribution, and that the model also reads; with its `~` statements."""
     values = scope.model.data
     gappy = {name for name in values if np.isnan(values[name]).any()}
-    sites: dict[str, list[tuple[tree.Sampling, Reference]]] = {}
+    sites: Imputed = {}
     read: set[str] = set()
     for statement in statements if gappy else ():
         if isinstance(statement, tree.Sampling):

@@ -38,8 +38,8 @@ def test_every_function_is_listed():
 def test_the_limits_are_those_of_the_code():
     limits = (
         parser.MAX_CHARACTERS, parser.MAX_NESTING, expressions.DEEPEST, expressions.LARGEST_EXPRESSION,
-        expressions.MOST_NODES, expressions.MOST_BITS, grid.MOST_ROWS, grid.MOST_TERMS, coverage.MOST_PARAMETERS,
-        discrete.MOST_ENTRIES,
+        expressions.MOST_NODES, expressions.MOST_BITS, grid.MOST_ROWS, grid.MOST_TERMS,
+        coverage.MOST_PARAMETERS, discrete.MOST_ENTRIES,
     )  # fmt: skip
     stated = re.findall(r"\d+(?:,\d+)*", PAGES["language"].partition("## Limits")[2])
     assert {f"{limit:,}" for limit in limits} <= set(stated)
