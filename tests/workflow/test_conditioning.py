@@ -165,3 +165,32 @@ def test_a_covariance_given_as_data_has_no_entries_for_new_and_fitted_rows():
     )
     with pytest.raises(mhdsl.DataError, match="`V` does not say how the new rows relate"):
         model.predict(fit, {"V": np.eye(2)})
+
+
+def grouped(effects):
+    text = f"data y[N], g[N] in J\n{effects}\ny ~ Normal(a[g], 0.01)".replace("; ", "\n")
+    model = mhdsl.parse(text, {"y": [1, 2, 3], "g": ["a", "b", "c"]})
+    return model, model.sample(chains=1, warmup=20, draws=4, seed=1, progress=False, kernel="rwm")
+
+
+@pytest.mark.parametrize(
+    "effects",
+    [
+        "a[1:J - 1] ~ Normal(0, 1); a[J] = -sum(a[1:J - 1])",
+        "raw[1:J - 1] ~ Normal(0, 1); a = concat(raw, 0)",
+        "raw[1:J] ~ Normal(0, 1); a[j] = where(j == J, 0, raw[j]) for j in 1:J",
+    ],
+)
+def test_a_new_label_does_not_take_the_place_of_the_last(effects):
+    model, fit = grouped(effects)
+    with pytest.raises(mhdsl.DataError, match="singles out the last label of `J`"):
+        model.predict(fit, data={"g": ["c", "z"]})
+    seen = model.predict(fit, data={"g": ["c"]}, draws=4, seed=1)
+    np.testing.assert_allclose(seen["y"][:, 0], fit["a"][0, :, 2], atol=0.05)
+
+
+@pytest.mark.parametrize("joined", ["concat(0, raw[2:J])", "concat(raw, 0)[1:J]", "raw - raw[J]"])
+def test_fitted_labels_keep_their_effects_beside_a_new_one(joined):
+    model, fit = grouped(f"raw[1:J] ~ Normal(0, 1); a = {joined}")
+    new = model.predict(fit, data={"g": ["c", "z"]}, draws=4, seed=1)
+    np.testing.assert_allclose(new["a"][:, :3], fit["a"][0])

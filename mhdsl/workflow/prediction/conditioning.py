@@ -16,7 +16,8 @@ from sympy import Expr
 
 from mhdsl.data.dataset import Dataset
 from mhdsl.errors import DataError
-from mhdsl.functions.primitive import Equal, LessEqual
+from mhdsl.functions.primitive import Comparison, Equal, LessEqual
+from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Element, Node, Operand, parts_of, symbols_of
 from mhdsl.ir.operations import Operation
 from mhdsl.model.checked import CheckedModel, Variable
@@ -147,6 +148,11 @@ def require_conditionable(recipe: Recipe, generator: np.random.Generator) -> Non
     """Drawing new elements after the fitted ones is right only if the fitted ones do not depend on them."""
     layout = recipe.layout
     _refuse_tying_factors(layout.model, {site.variable for site in recipe.priors})
+    for size in sorted(layout.resized & layout.groups):
+        for term in (term for term in recipe.summaries.terms if _singles_out_last(layout, term, size)):
+            message = f"this singles out the last label of `{size}`, and a new label would take its place"
+            hint = "make the first label the reference, or use `sum_to_zero`; then fit again"
+            raise DataError(message, term.span, hint)
     extended = sorted(layout.resized - layout.replaced)
     terms = [term for size in extended for term in _mixing_terms(recipe.summaries, size)]
     if not terms:
@@ -159,6 +165,20 @@ def require_conditionable(recipe: Recipe, generator: np.random.Generator) -> Non
         if not np.allclose(values, values[:1], 1e-9, 1e-12, equal_nan=True):
             message = "here new elements would change the fitted ones, so they cannot be conditioned on them"
             raise DataError(message, term.span, REFIT)
+
+
+def _singles_out_last(layout: Layout, term: Term, size: str) -> bool:
+    """`a[J] = 0` does, and so does the test `j <= J - 1` within `concat(raw, 0)`."""
+    symbol, count = layout.model.variables[size].symbol, layout.old.sizes[size]
+    if any(symbols_of(subscript) == {symbol} for subscript, _ in term.places):
+        return True
+    for test in (part for part in parts_of(term.body) if isinstance(part, Comparison)):
+        for counter in layout.indices(test, along={size}):
+            if symbols_of(test) == {symbol, counter}:
+                fitted = Grid().inside(counter, 1, count)
+                if np.any(layout.model.evaluator.at(test - test.xreplace({symbol: sympy.S(count)}), fitted)):
+                    return True
+    return False
 
 
 def _refuse_tying_factors(model: CheckedModel, simulated: set[Variable]) -> None:
