@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
+from typing import SupportsFloat
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sympy import Expr, Symbol
 
 from mhdsl.data.dataset import element_name
@@ -22,11 +23,11 @@ from mhdsl.model.distributions import Distribution, Named, Truncated
 MOST_LISTED = 5
 
 
-def show(value: Any) -> str:
+def show(value: SupportsFloat) -> str:
     return f"{float(value):.12g}"
 
 
-def first_row(grid: Grid, wrong: Any) -> Grid:
+def first_row(grid: Grid, wrong: ArrayLike) -> Grid:
     return grid.take(np.flatnonzero(grid.flat(wrong))[:1])
 
 
@@ -63,7 +64,7 @@ class Blame:
         facts = facts or [f"{read.name} is {self.value(read, row)}" for read in reads if read in row.indices]
         return f", where {' and '.join(facts[:MOST_LISTED])}" if facts else ""
 
-    def missing(self, read: Expr, grid: Grid, absent: Any) -> DataError:
+    def missing(self, read: Expr, grid: Grid, absent: ArrayLike) -> DataError:
         array = array_and_indices(read)[0]
         data = (s for s in self.evaluator.ancestors(read) if not s.is_Dummy and self.evaluator.is_fixed(s))
         source = next((symbol for symbol in data if symbol.name in self.gappy), array)

@@ -224,7 +224,7 @@ class _Builder:
             if isinstance(statement.left, tree.Tuple):
                 self.model.sites += reader.joint(targets)
             elif name in self.recorded:
-                site = reader.parameter(targets[0], False)
+                site = reader.parameter(targets[0], alone=False)
                 self.model.sites += missing.split(site, self.recorded[name], self.scope)
             else:
                 self.model.sites.append(reader.parameter(targets[0], alone))

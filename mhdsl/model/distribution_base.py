@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import TypeAlias, TypeVar
 
 import sympy
 from sympy import Expr, S, oo
@@ -10,11 +10,12 @@ from sympy import Expr, S, oo
 from mhdsl.errors import ModelError
 from mhdsl.functions.logic import Floor, Larger, Smaller, between
 from mhdsl.functions.primitive import Equal, Less, Where
-from mhdsl.ir.array import Shape
+from mhdsl.ir.array import Array, Shape
 from mhdsl.ir.requirement import Requirement
 
 Interval = tuple[Expr, Expr]
 REAL_LINE: Interval = (-oo, oo)
+Value: TypeAlias = "Expr | Array"
 Kind = TypeVar("Kind", bound="Distribution")
 
 
@@ -60,11 +61,11 @@ class Distribution:
         """What truncation adds to the log density."""
         return S.Zero
 
-    def log_kernel(self, x: Any) -> Expr:
+    def log_kernel(self, x: Value) -> Expr:
         """The log density before truncation, for x in the support."""
         raise NotImplementedError
 
-    def log_density(self, x: Any) -> Expr:
+    def log_density(self, x: Value) -> Expr:
         return self.log_kernel(x) + self.log_normaliser
 
     def log_mass(self, low: Expr, high: Expr) -> Expr:
@@ -96,7 +97,7 @@ class Distribution:
     def contains(self, x: Expr) -> Expr:
         return self.above_low(x) * self.below_high(x) * (Equal(Floor(x), x) if self.discrete else 1)
 
-    def log_density_anywhere(self, x: Any) -> Expr:
+    def log_density_anywhere(self, x: Value) -> Expr:
         return self.log_density(x) if self.shape else Where(self.contains(x), self.log_density(x), -oo)
 
     def requirements(self) -> list[Requirement]:

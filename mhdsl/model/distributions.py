@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import sympy
 from sympy import Expr, S, Symbol, log, oo
@@ -18,7 +18,7 @@ from mhdsl.functions.logic import Larger, Smaller, between
 from mhdsl.functions.primitive import Equal, Less, Where
 from mhdsl.ir.array import Array, Shape, over
 from mhdsl.ir.requirement import Requirement
-from mhdsl.model.distribution_base import REAL_LINE, Distribution, Interval, intersect, whole_numbers
+from mhdsl.model.distribution_base import REAL_LINE, Distribution, Interval, Value, intersect, whole_numbers
 from mhdsl.model.requirements import requirements_of
 
 if TYPE_CHECKING:
@@ -38,8 +38,8 @@ def _is_finite(log_density: Expr) -> bool:
 @dataclass(frozen=True, eq=False)
 class Named(Distribution):
     family: Family
-    arguments: tuple[Any, ...]  # in the distribution's own convention
-    written: tuple[tuple[str, Any], ...]  # under the names that the user chose
+    arguments: tuple[Value, ...]  # in the distribution's own convention
+    written: tuple[tuple[str, Value], ...]  # under the names that the user chose
     shape: Shape = ()
     wraps: bool = False
 
@@ -59,7 +59,7 @@ class Named(Distribution):
     def inputs(self) -> tuple[Expr, ...]:
         return tuple(value.operand() if isinstance(value, Array) else value for _, value in self.written)
 
-    def log_kernel(self, x: Any) -> Expr:
+    def log_kernel(self, x: Value) -> Expr:
         return self.family.log_density(x, *self.arguments)
 
     def log_mass(self, low: Expr, high: Expr) -> Expr:
@@ -101,7 +101,7 @@ class Custom(Distribution):
     def inputs(self) -> tuple[Expr, ...]:
         return (self.expression if self.shape else self.log_kernel(sympy.Dummy(real=True)),)
 
-    def log_kernel(self, x: Any) -> Expr:
+    def log_kernel(self, x: Value) -> Expr:
         return self.expression if self.subject is None else self.expression.xreplace({self.subject: x})
 
 
@@ -122,7 +122,7 @@ class PointMass(Distribution):
     def contains(self, x: Expr) -> Expr:
         return Equal(x, self.atom)
 
-    def log_kernel(self, x: Any) -> Expr:
+    def log_kernel(self, x: Value) -> Expr:
         return S.Zero
 
     def log_mass(self, low: Expr, high: Expr) -> Expr:
@@ -166,7 +166,7 @@ class Truncated(Wrapper):
             return self.inner.log_normaliser
         return self.inner.log_normaliser - self.inner.log_mass(*self.support)
 
-    def log_kernel(self, x: Any) -> Expr:
+    def log_kernel(self, x: Value) -> Expr:
         return self.inner.log_kernel(x)
 
     def log_mass(self, low: Expr, high: Expr) -> Expr:
@@ -212,7 +212,7 @@ class Changed(Wrapper):
     def log_slope(self, x: Expr) -> Expr:
         return self.change.log_slope.xreplace({self.variable: x})
 
-    def log_kernel(self, x: Any) -> Expr:
+    def log_kernel(self, x: Value) -> Expr:
         if self.shape:
             return self.inner.log_kernel(x.map(self.mapped)) + over(x.shape[0], x.map(self.log_slope).at)
         return self.inner.log_kernel(self.mapped(x)) + self.log_slope(x)
@@ -270,7 +270,7 @@ class Mixture(Distribution):
     def _blend(self, logs: list[Expr]) -> Expr:
         return reduce(LogAddExp, (log(w) + value for w, value in zip(self.inputs, logs, strict=True)))
 
-    def log_kernel(self, x: Any) -> Expr:
+    def log_kernel(self, x: Value) -> Expr:
         supports = {(c.support, c.discrete, c.includes_edge(0), c.includes_edge(1)) for c in self.components}
         alike = len(supports) == 1
         logs = [c.log_density(x) if alike else c.log_density_anywhere(x) for c in self.components]
@@ -315,7 +315,7 @@ class JointPart(Distribution):
     def support(self) -> Interval:
         return self.change.supports[self.position]
 
-    def log_kernel(self, x: Any) -> Expr:
+    def log_kernel(self, x: Value) -> Expr:
         if self.position:
             return S.Zero
         pairs = zip(self.distributions, self.expressions, strict=True)

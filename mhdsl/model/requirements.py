@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from sympy import Abs, S
+from sympy import Abs, Expr, S
 
 from mhdsl.distributions.base import Domain
 from mhdsl.functions.logic import Floor, between
@@ -16,7 +14,9 @@ from mhdsl.ir.steps import Loop
 from mhdsl.transforms.structured import STRUCTURES
 
 
-def requirements_of(value: Any, domain: Domain, what: str, is_factor: bool = False) -> list[Requirement]:
+def requirements_of(
+    value: Array | Expr, domain: Domain, what: str, is_factor: bool = False
+) -> list[Requirement]:
     shape = value.shape if isinstance(value, Array) else ()
     loops = tuple(Loop(new_index(name), S.One, length) for name, length in zip("kl", shape, strict=False))
     at = [loop.symbol for loop in loops]

@@ -86,7 +86,7 @@ class SiteReader:
         shape = self.scope.common_shape(shapes)
         for target in new:
             symbol = parameter_symbol(target.name, is_discrete(right))
-            self.scope.declare(Variable(symbol, shape, "parameter", target.span), True)
+            self.scope.declare(Variable(symbol, shape, "parameter", target.span), varies=True)
 
     def parameter(self, target: Reference, alone: bool) -> SampleSite:
         """`alone`: no other statement has seen the variable, so its symbol may still take a sign."""
@@ -96,7 +96,7 @@ class SiteReader:
         unsigned = has_density(self.statement) or site.distribution.discrete or self.statement.via is not None
         if alone and self._plain and not unsigned:
             signed = replace(variable, symbol=parameter_symbol(variable.name, False, site.support))
-            site = replace(site, variable=self.scope.declare(signed, True))
+            site = replace(site, variable=self.scope.declare(signed, varies=True))
         size = self.scope.labels.size_in(site.support[1])
         if size and site.distribution.discrete and site.support[0] == 1:
             self.scope.labels.counters[variable.symbol] = size
@@ -134,7 +134,8 @@ class SiteReader:
         if (len(data) == 1 or last is not None) and not discrete:
             array, indices = array_and_indices(data[last or 0])
             if array.name in self.scope.variables:
-                return self._finish(self.scope.variables[array.name], replace(covered, indices=indices), True)
+                variable = self.scope.variables[array.name]
+                return self._finish(variable, replace(covered, indices=indices), observed=True)
         if not fixed and len(data) > 1:
             hint = "keep the response on the left, as in `y ~ Normal(b * x, s)`"
             message = "the left side has several columns of data, so it has no Jacobian"
@@ -259,7 +260,9 @@ class SiteReader:
         if any(distribution.discrete or distribution.shape for distribution in distributions):
             raise ModelError("a joint statement takes continuous distributions of single values", right.span)
         supports = [distribution.support for distribution in distributions]
-        change = joint_change(expressions, points, [self._bounds(covered, False)] * len(points), supports)
+        change = joint_change(
+            expressions, points, [self._bounds(covered, discrete=False)] * len(points), supports
+        )
         sites = []
         for position, (variable, at) in enumerate(zip(variables, indices, strict=True)):
             part = JointPart(position, points, elements, expressions, distributions, change)
@@ -278,7 +281,7 @@ class SiteReader:
             raise ModelError(message, statement.right.span, "a vector is proposed element by element")
         bounds = self._bounds(covered, discrete)
         if self._plain:
-            distribution = constraints.bounded(distribution, bounds, False)
+            distribution = constraints.bounded(distribution, bounds, restricted=False)
         else:
             proposed = replace(variable, symbol=sympy.Dummy(name, real=True))
             self.local = {**self.local, f"{name}'": proposed.array()}

@@ -38,8 +38,8 @@ def draws_that_fit(target: Target, chains: int) -> int:
 
 def validate(target: Target, options: Options) -> None:
     """Raise `Error` for options that make no sense, alone or for this target."""
-    _require_count("chains", options.chains, 1, MOST_CHAINS)
-    _require_count("thin", options.thin, 1, MOST_STEPS)
+    require_count("chains", options.chains, 1, MOST_CHAINS)
+    require_count("thin", options.thin, 1, MOST_STEPS)
     for name, least, most in (
         ("draws", 1, None),
         ("warmup", 0, MOST_STEPS),
@@ -47,7 +47,7 @@ def validate(target: Target, options: Options) -> None:
         ("threads", 1, None),
     ):
         if getattr(options, name) is not None:
-            _require_count(name, getattr(options, name), least, most)
+            require_count(name, getattr(options, name), least, most)
     _require_choice("shape", options.shape, SHAPES)
     _require_choice("adaptation", options.adaptation, ADAPTATIONS)
     if (options.draws or 1) > (room := draws_that_fit(target, options.chains)):
@@ -79,11 +79,12 @@ def _validate_morph(target: Target, options: Options) -> None:
         raise Error("a morph needs `morpher` among the options")
 
 
-def _require_count(name: str, value: object, least: int, most: int | None) -> None:
+def require_count(name: str, value: object, least: int, most: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise Error(f"`{name}` must be a whole number of at least {least}, not {value!r}")
     if most is not None and int(value) > most:
         raise Error(f"`{name}` can be at most {most:,}")
+    return int(value)
 
 
 def _require_choice(name: str, value: object, choices: tuple[str, ...], others: str = "") -> None:

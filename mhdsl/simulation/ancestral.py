@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 import sympy
@@ -19,16 +18,15 @@ from mhdsl.model.checked import CheckedModel, SampleSite
 from mhdsl.model.distributions import JointPart, Named, Truncated
 from mhdsl.model.scope import located
 from mhdsl.simulation.distributions import Floats, Sampler
-from mhdsl.simulation.vectors import along_event, completed, sample_event, sample_joint
+from mhdsl.simulation.vectors import completed, sample_event, sample_joint
 
 
 def can_simulate(site: SampleSite) -> bool:
     """False for a density that is improper, or is taken as given."""
     distribution = site.distribution
     if distribution.name == "Flat":
-        return isinstance(distribution, Truncated) and not any(
-            end.is_infinite for end in distribution.support
-        )
+        is_bounded = not any(end.is_infinite for end in distribution.support)
+        return is_bounded and isinstance(distribution, Truncated)
     if isinstance(distribution, JointPart) and distribution.change.inverse(distribution.variables) is None:
         return False
     return all(
@@ -42,7 +40,7 @@ def simulate(
     sites: Collection[SampleSite],
     count: int,
     generator: np.random.Generator,
-    given: Mapping[Symbol, Any],
+    given: Mapping[Symbol, Floats],
 ) -> Evaluator:
     """A branch with `count` draws, in which the variables of these statements have been simulated.
 
@@ -95,8 +93,8 @@ def _step(site: SampleSite, narrowed: bool) -> Step:
     return Step(site.variable.symbol, site.indices, site.element_rows, inputs, site.span)
 
 
-def _source(sampler: Sampler, site: SampleSite, narrowed: bool, evaluator: Evaluator, grid: Grid) -> Any:
-    known = evaluator.at(site.element, Grid(grid.indices, grid.shape))
+def _source(sampler: Sampler, site: SampleSite, narrowed: bool, evaluator: Evaluator, grid: Grid) -> Floats:
+    known = _current(evaluator, site, grid)
     if not grid.size or not np.isnan(known).any():
         return known
     with located(site.span):
@@ -108,19 +106,23 @@ def _source(sampler: Sampler, site: SampleSite, narrowed: bool, evaluator: Evalu
             _fill_events(sampler, site, grid)
         else:
             # Observations may have narrowed a parameter's support below its distribution's.
-            values = sampler.within(
-                site.distribution, site.support if narrowed else site.distribution.support, grid
-            )
+            bounds = site.support if narrowed else site.distribution.support
+            values = sampler.within(site.distribution, bounds, grid)
             return np.where(np.isnan(known), values, known)
-    return evaluator.at(site.element, Grid(grid.indices, grid.shape))
+    return _current(evaluator, site, grid)
+
+
+def _current(evaluator: Evaluator, site: SampleSite, grid: Grid) -> Floats:
+    """Read afresh, since the grid may remember gaps that have now been filled."""
+    return np.asarray(evaluator.at(site.element, Grid(grid.indices, grid.shape)))
 
 
 def _fill_events(sampler: Sampler, site: SampleSite, elements: Grid) -> None:
     evaluator = sampler.evaluator
     rows = evaluator.grid(site.rows).for_draws(evaluator.draws)
-    if elements.size < along_event(sampler, site, rows).size:  # one element of a recurrence
+    if elements.size < sampler.along_event(site, rows).size:  # one element of a recurrence
         rows = Grid({index: elements.indices[index] for index in rows.indices}, elements.shape)
-    elements = along_event(sampler, site, rows)
+    elements = sampler.along_event(site, rows)
     known = sampler.at(site.element, elements).reshape(rows.size, -1)
     gaps = np.isnan(known)
     values = sample_event(sampler, site, rows).reshape(known.shape) if gaps.all(-1).any() else known.copy()
@@ -134,7 +136,6 @@ def _fill(evaluator: Evaluator, element: Expr, grid: Grid, values: Floats) -> No
     symbol, indices = array_and_indices(element)
     array = evaluator.values.get(symbol, evaluator.initial[symbol])
     flat = array.reshape(len(array), -1)
-    where = tuple(
-        np.broadcast_arrays(grid.indices[DRAW], evaluator.positions(symbol, indices, grid), values)[:2]
-    )
+    draws, positions = grid.indices[DRAW], evaluator.positions(symbol, indices, grid)
+    where = tuple(np.broadcast_arrays(draws, positions, values)[:2])
     flat[where] = np.where(np.isnan(flat[where]), values, flat[where])

@@ -10,16 +10,16 @@ from mhdsl.errors import ModelError
 from mhdsl.ir.grid import Grid
 from mhdsl.ir.operations import Cholesky
 from mhdsl.model.distributions import REAL_LINE, Changed, Distribution, Named, Truncated
-from mhdsl.simulation.distributions import Floats, Sampler, X, with_values
+from mhdsl.simulation.distributions import Floats, Sampler, X
 
 
 def conditioned(sampler: Sampler, distribution: Distribution, grid: Grid, known: Floats) -> Floats:
     """Values at rows along one axis, given those of their elements that are not NaN."""
     if isinstance(distribution, Changed):
         elements = grid.inside(sympy.Dummy(integer=True), 1, known.shape[-1])
-        mapped = sampler.at(distribution.mapped(X), with_values(elements, {X: known}))
+        mapped = sampler.at(distribution.mapped(X), elements.with_values({X: known}))
         values = conditioned(sampler, distribution.inner, grid, mapped)
-        return sampler.at(distribution.change.inverse(X), with_values(elements, {X: values}))
+        return sampler.at(distribution.change.inverse(X), elements.with_values({X: values}))
     if isinstance(distribution, Truncated) and distribution.support == REAL_LINE:
         return conditioned(sampler, distribution.inner, grid, known)
     if not (isinstance(distribution, Named) and distribution.name in ("MvNormal", "MvStudentT")):
@@ -46,7 +46,6 @@ def _gaps(
         z[:, k] = (residuals[:, k] - np.vecdot(factor[..., k, :k], z[:, :k])) / factor[..., k, k]
     if df:  # the known elements also tell of the scale that they all share
         distance = np.sum(z[:, :count] ** 2, axis=-1)
-        z[:, count:] *= np.sqrt((df[0] + distance) / sampler.generator.chisquare(df[0] + count, len(z)))[
-            :, None
-        ]
+        variance = (df[0] + distance) / sampler.generator.chisquare(df[0] + count, len(z))
+        z[:, count:] *= np.sqrt(variance)[:, None]
     return np.asarray(location[..., is_gap] + (factor[..., count:, :] @ z[..., None])[..., 0])

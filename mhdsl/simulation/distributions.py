@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import sympy
 from numpy.typing import NDArray
-from sympy import Expr, Symbol
+from sympy import Expr
 
 from mhdsl.distributions.base import Argument
 from mhdsl.distributions.categorical import pick
@@ -19,6 +19,7 @@ from mhdsl.functions.root import root_on_arrays
 from mhdsl.ir.array import Array
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.grid import Grid
+from mhdsl.model.checked import SampleSite
 from mhdsl.model.distributions import (
     Changed,
     Distribution,
@@ -32,13 +33,10 @@ from mhdsl.model.distributions import (
 from mhdsl.simulation.numerical import from_density
 
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 X = sympy.Dummy("x", real=True)
 REJECTION_ROUNDS = 40
 WORTH_REJECTING = 0.02  # with fewer accepted in a round, inversion is the cheaper way
-
-
-def with_values(grid: Grid, values: dict[Symbol, Any]) -> Grid:
-    return Grid({**grid.indices, **values}, grid.shape)
 
 
 @dataclass(frozen=True)
@@ -51,6 +49,10 @@ class Sampler:
 
     def event(self, distribution: Distribution) -> tuple[int, ...]:
         return tuple(map(self.evaluator.integer, distribution.shape))
+
+    def along_event(self, site: SampleSite, grid: Grid) -> Grid:
+        """With the event's axes last."""
+        return self.evaluator.within(grid, site.event)
 
     def arguments(self, distribution: Named, grid: Grid) -> list[Any]:
         return [
@@ -70,7 +72,7 @@ class Sampler:
             inner = self.within(distribution.inner, distribution.change.image, grid)
             for length in self.event(distribution):
                 grid = grid.inside(sympy.Dummy(integer=True), 1, length)
-            return self.at(distribution.change.inverse(X), with_values(grid, {X: inner})).copy()
+            return self.at(distribution.change.inverse(X), grid.with_values({X: inner})).copy()
         if isinstance(distribution, Truncated) and not distribution.shape:
             return self.within(distribution.inner, distribution.bounds, grid)
         raise ModelError(f"{distribution.name} is taken as given, so it cannot be simulated")
@@ -84,7 +86,7 @@ class Sampler:
             low, high = (self.at(end, grid) for end in ends)
             return low + (high - low) * self.generator.random(grid.shape)
 
-        def inside(values: Floats, rows: Grid) -> Any:
+        def inside(values: Floats, rows: Grid) -> Mask:
             return ~((values < self.at(ends[0], rows)) | (values > self.at(ends[1], rows)))
 
         values, left = rejection(lambda rows: self.sample(distribution, rows), inside, grid)
@@ -98,12 +100,12 @@ class Sampler:
             whole, up_to = _log_masses(distribution, ends)
         except ModelError:  # no distribution function
 
-            def log_density(x: Floats, rows: Any) -> Any:
-                return self.evaluator.at(distribution.log_kernel(X), grid.take(rows).around(X, x))
+            def log_density(x: Floats, rows: NDArray[np.intp]) -> Floats:
+                return self.at(distribution.log_kernel(X), grid.take(rows).around(X, x))
 
             return from_density(log_density, low, high, distribution.discrete, self.generator)
         level = self.at(whole, grid) - self.generator.standard_exponential(grid.shape)
-        root = root_on_arrays(level, lambda x: self.at(up_to, with_values(grid, {X: x})), low, high)
+        root = root_on_arrays(level, lambda x: self.at(up_to, grid.with_values({X: x})), low, high)
         root = np.maximum(np.floor(root), np.ceil(low)) if distribution.discrete else root
         return np.where(np.isfinite(level), root, np.nan)
 
@@ -120,12 +122,10 @@ class Sampler:
         family, event = distribution.family, self.event(distribution)
         if family.simulate is None:
             if event:
-                raise ModelError(
-                    f"{distribution.name} was registered without `simulate`, so it cannot be simulated"
-                )
-            return self._inverted(
-                distribution, distribution.support, grid.take(np.arange(grid.size))
-            ).reshape(grid.shape)
+                reason = f"{distribution.name} was registered without `simulate`"
+                raise ModelError(f"{reason}, so it cannot be simulated")
+            rows = grid.take(np.arange(grid.size))
+            return self._inverted(distribution, distribution.support, rows).reshape(grid.shape)
         arguments, valid = self.arguments(distribution, grid), np.ones(grid.shape, bool)
         for argument, values in zip(family.arguments, arguments, strict=True):
             valid &= _in_domain(argument, values)
@@ -141,7 +141,7 @@ class Sampler:
 
 
 def rejection(
-    propose: Callable[[Grid], Floats], accept: Callable[[Floats, Grid], Any], grid: Grid
+    propose: Callable[[Grid], Floats], accept: Callable[[Floats, Grid], Mask], grid: Grid
 ) -> tuple[Floats, NDArray[np.intp]]:
     """Values along one axis of rows, and the rows at which none was accepted."""
     values = propose(grid)
@@ -161,9 +161,8 @@ def rejection(
 
 def _in_domain(argument: Argument, values: Any) -> Any:
     low, high = float(argument.domain.low), float(argument.domain.high)
-    inside = (
-        (values >= low) & (values <= high) if argument.domain.closed else (values > low) & (values < high)
-    )
+    below = np.less_equal if argument.domain.closed else np.less
+    inside = below(low, values) & below(values, high)
     return np.all(inside & np.isfinite(values), axis=tuple(range(-argument.rank, 0)))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +14,7 @@ REACH = 30.0  # the first mesh ends exp(REACH) from 0, or exp(-REACH) from a fin
 
 
 def from_density(
-    log_density: Callable[[Floats, Any], Any],
+    log_density: Callable[[Floats, NDArray[np.intp]], Floats],
     low: Floats,
     high: Floats,
     discrete: bool,
@@ -31,7 +30,7 @@ def from_density(
         for start in range(0, len(low), ROWS_AT_ONCE):
             rows = np.arange(start, min(start + ROWS_AT_ONCE, len(low)))
 
-            def place(t: Floats, rows: Any = rows) -> tuple[Floats, Floats]:
+            def place(t: Floats, rows: NDArray[np.intp] = rows) -> tuple[Floats, Floats]:
                 x, log_slope = _stretched(t, low[rows], high[rows])
                 x = np.minimum(np.floor(x), high[rows] - 1) if discrete else x
                 logs = log_density(x, rows) + log_slope

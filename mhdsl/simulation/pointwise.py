@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sympy import Expr
 
 from mhdsl.errors import Error
 from mhdsl.ir.evaluator import Evaluator
@@ -29,7 +29,7 @@ def log_likelihood(model: CheckedModel, joint: Joint, name: str, parameters: Par
     """
     sites = [site for site in model.likelihoods if site.variable.name == name]
     evaluator = joint.evaluator
-    places = np.unique(np.concatenate([_places(evaluator, d, evaluator.grid(d.rows)) for d in sites]))
+    places = np.unique(np.concatenate([_places(evaluator, s, evaluator.grid(s.rows)) for s in sites]))
 
     def block(count: int, values: Parameters) -> dict[str, Floats]:
         branch = evaluator.branch(count, values)
@@ -53,12 +53,12 @@ def _places(evaluator: Evaluator, site: SampleSite, grid: Grid) -> Integers:
     return grid.flat(evaluator.positions(site.variable.symbol, first, grid))
 
 
-def _values(evaluator: Evaluator, body: Any, grid: Grid) -> Floats:
+def _values(evaluator: Evaluator, body: Expr, grid: Grid) -> Floats:
     rows = grid.for_draws(evaluator.draws)
     return np.broadcast_to(evaluator.at(body, rows), rows.shape).reshape(rows.shape[0], grid.size)
 
 
-def _totals(values: Any, columns: Integers, width: int) -> Floats:
+def _totals(values: Floats, columns: Integers, width: int) -> Floats:
     """Add up the values of each draw by column."""
     bins = (np.arange(len(values))[:, None] * width + columns).ravel()
     return np.bincount(bins, values.ravel(), len(values) * width).reshape(len(values), width).astype(float)

@@ -16,16 +16,9 @@ from mhdsl.ir.indexed import Choose, symbols_of
 from mhdsl.model.checked import SampleSite
 from mhdsl.model.distributions import Distribution, JointPart, Named, Truncated
 from mhdsl.simulation.conditional import conditioned
-from mhdsl.simulation.distributions import Floats, Sampler, X, rejection, with_values
+from mhdsl.simulation.distributions import Floats, Sampler, X, rejection
 
 SWEEPS = 200  # Metropolis updates of each element, where no exact method applies
-
-
-def along_event(sampler: Sampler, site: SampleSite, grid: Grid) -> Grid:
-    """With the event's axes last."""
-    for index, low, high in site.event:
-        grid = grid.inside(index, sampler.evaluator.integer(low), sampler.evaluator.integer(high))
-    return grid
 
 
 def sample_event(sampler: Sampler, site: SampleSite, grid: Grid) -> Floats:
@@ -38,28 +31,27 @@ def sample_event(sampler: Sampler, site: SampleSite, grid: Grid) -> Floats:
     def free(rows: Grid) -> Floats:
         if distribution.shape:
             return sampler.sample(_untruncated(distribution), rows)
-        return sampler.sample(distribution, along_event(sampler, site, rows))
+        return sampler.sample(distribution, sampler.along_event(site, rows))
 
     def valid(values: Floats, rows: Grid) -> Any:
-        low, high = (sampler.at(end, along_event(sampler, site, rows)) for end in site.support)
+        low, high = (sampler.at(end, sampler.along_event(site, rows)) for end in site.support)
         wrong = ((values < low) | (values > high)).any(tuple(range(-len(site.event), 0)))
         return ~(wrong | (is_increasing and (np.diff(values) < 0).any(-1)))
 
-    elements = along_event(sampler, site, grid)
+    elements = sampler.along_event(site, grid)
     alike = not distribution.shape and site.event[0].symbol not in symbols_of(distribution.dependencies)
     if is_increasing and total is None and alike:
         return np.sort(free(grid))
     if _is_plane(site) and isinstance(distribution, Named) and distribution.name == "Normal":
-        values, variances = free(grid), sampler.at(distribution.arguments[1] ** 2, elements)
+        values, variances = free(grid), sampler.at(distribution.arguments[1], elements) ** 2
         return np.asarray(values - variances * ((values.sum(-1) - total) / variances.sum(-1))[..., None])
     if total is not None and distribution.structure is None:
         values, left = free(grid).reshape(grid.size, -1), np.arange(grid.size)
     else:
         values, left = rejection(free, valid, grid)
     if left.size and (len(site.event) > 1 or distribution.discrete):
-        raise ModelError(
-            f"these bounds leave {distribution.name} too little probability to simulate it", site.span
-        )
+        message = f"these bounds leave {distribution.name} too little probability to simulate it"
+        raise ModelError(message, site.span)
     if left.size:
         values[left] = _by_metropolis(sampler, site, grid.take(left), values[left])
     return values.reshape(elements.shape)
@@ -85,7 +77,7 @@ def _untruncated(distribution: Distribution) -> Distribution:
 def _by_metropolis(sampler: Sampler, site: SampleSite, grid: Grid, free: Floats) -> Floats:
     """Move draws that ignore a constraint onto it, and run a chain from each."""
     distribution, (is_increasing, total), generator = site.distribution, _ties(site), sampler.generator
-    elements, (count, size) = along_event(sampler, site, grid), free.shape
+    elements, (count, size) = sampler.along_event(site, grid), free.shape
     low, high = (sampler.at(end, elements) for end in site.support)
     if site.structure and site.structure.is_bounded and total is not None:
         values, low = total * generator.dirichlet(np.ones(size), count), np.maximum(low, 0)
@@ -109,9 +101,8 @@ def _by_metropolis(sampler: Sampler, site: SampleSite, grid: Grid, free: Floats)
             falls = np.diff(proposed, prepend=-np.inf, append=np.inf) < 0
             wrong |= falls[:, 1:] | falls[:, :-1]
         logs = np.where(wrong, -np.inf, log_density(proposed))
-        terms = (
-            moves if is_separable else np.tile(np.arange(size), (len(moves), 1))
-        )  # those that each move changes
+        # The terms of the density that each move changes.
+        terms = moves if is_separable else np.tile(np.arange(size), (len(moves), 1))
         with np.errstate(invalid="ignore"):
             accepted = (logs - current)[:, terms].sum(-1) > -generator.standard_exponential(steps.shape)
         moved = np.zeros(values.shape, bool)
@@ -123,9 +114,7 @@ def _by_metropolis(sampler: Sampler, site: SampleSite, grid: Grid, free: Floats)
 def _within(values: Floats, low: Floats, high: Floats, generator: np.random.Generator) -> Floats:
     """Mirrored at a bound that they pass, or uniform if they then pass the other."""
     with np.errstate(invalid="ignore"):
-        mirrored = np.where(
-            values < low, 2 * low - values, np.where(values > high, 2 * high - values, values)
-        )
+        mirrored = np.select([values < low, values > high], [2 * low - values, 2 * high - values], values)
         uniform = low + (high - low) * generator.random(values.shape)
     return np.where((mirrored < low) | (mirrored > high), uniform, mirrored)
 
@@ -147,13 +136,13 @@ def _log_density(
     """A function whose values add up along the event to the log density."""
     if not distribution.shape:
         body = distribution.log_kernel(X)
-        return lambda values: sampler.at(body, with_values(elements, {X: values}))
+        return lambda values: sampler.at(body, elements.with_values({X: values}))
     size = elements.shape[-1]
     unknowns = [sympy.Dummy(real=True) for _ in range(size)]
     whole = distribution.log_kernel(Array(distribution.shape, lambda k: Choose(k, *unknowns))) / size
 
     def shared(values: Floats) -> Floats:
-        rows = with_values(grid, dict(zip(unknowns, values.T, strict=True)))
+        rows = grid.with_values(dict(zip(unknowns, values.T, strict=True)))
         return np.repeat(sampler.at(whole, rows)[:, None], size, axis=1)
 
     return shared
@@ -163,13 +152,11 @@ def completed(sampler: Sampler, site: SampleSite, grid: Grid, known: Floats) -> 
     """Values at rows along one axis, given those of their elements that are not NaN."""
     distribution = site.distribution
     if _is_plane(site) and not distribution.shape:  # a new group comes from the population
-        return sampler.sample(distribution, along_event(sampler, site, grid))
+        return sampler.sample(distribution, sampler.along_event(site, grid))
     if site.structure:
-        raise ModelError(
-            f"only part of `{site.variable.name}` is known, and the rest cannot be drawn given that part",
-            site.span,
-            "its size must be the same as in the fit",
-        )
+        name = site.variable.name
+        message = f"only part of `{name}` is known, and the rest cannot be drawn given that part"
+        raise ModelError(message, site.span, "its size must be the same as in the fit")
     return conditioned(sampler, distribution, grid, known)
 
 
@@ -181,21 +168,15 @@ def sample_joint(sampler: Sampler, distribution: JointPart, grid: Grid) -> Float
         raise ModelError("this map has no inverse in closed form, so it cannot be simulated")
 
     def propose(rows: Grid) -> Floats:
-        drawn = {
-            target: sampler.sample(part, rows)
-            for target, part in zip(targets, distribution.distributions, strict=True)
-        }
-        rows = with_values(rows, drawn)
+        drawn = [sampler.sample(part, rows) for part in distribution.distributions]
+        rows = rows.with_values(dict(zip(targets, drawn, strict=True)))
         values = [sampler.at(variable, rows) for variable in inverse]
-        rows = with_values(rows, dict(zip(distribution.variables, values, strict=True)))
-        reached: Any = True
-        for value, ends, form, target in zip(
-            values, distribution.change.supports, distribution.expressions, targets, strict=True
-        ):
-            if not distribution.change.covers:
-                reached = reached & (value > sampler.at(ends[0], rows)) & (value < sampler.at(ends[1], rows))
-                reached = reached & np.isclose(sampler.at(form, rows), drawn[target])
-        return np.where(np.asarray(reached)[..., None], np.stack(values, axis=-1), np.nan)
+        rows = rows.with_values(dict(zip(distribution.variables, values, strict=True)))
+        reached = np.ones(rows.shape, bool)
+        for k, (low, high) in enumerate(() if distribution.change.covers else distribution.change.supports):
+            reached &= (values[k] > sampler.at(low, rows)) & (values[k] < sampler.at(high, rows))
+            reached &= np.isclose(sampler.at(distribution.expressions[k], rows), drawn[k])
+        return np.where(reached[..., None], np.stack(values, axis=-1), np.nan)
 
-    values = rejection(propose, lambda values, _: ~np.isnan(values).any(-1), grid)[0]
+    values = rejection(propose, lambda values, _: np.asarray(~np.isnan(values).any(-1)), grid)[0]
     return values.reshape(*grid.shape, len(targets))

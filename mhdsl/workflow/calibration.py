@@ -15,6 +15,7 @@ from mhdsl.model.build import check_model
 from mhdsl.model.checked import CheckedModel
 from mhdsl.results.fit import Fit
 from mhdsl.results.naming import element_names
+from mhdsl.sampling.limits import require_count
 from mhdsl.sampling.target import Floats
 from mhdsl.simulation.ancestral import simulate
 from mhdsl.simulation.pointwise import log_likelihood
@@ -50,7 +51,7 @@ def calibrate(
     **options: Any,
 ) -> Calibration:
     """Fit data sets simulated from the priors, which need predictors only. Options go to `Model.sample`."""
-    runs, seed = generative.require_count("runs", runs, FEWEST_RUNS), generative.chosen_seed(seed)
+    runs, seed = require_count("runs", runs, FEWEST_RUNS), generative.chosen_seed(seed)
     dataset = generative.bind_inputs(model, data)
     checked = check_model(model.source, model.statements, dataset, predicting=True)
     _require_calibratable(checked)
@@ -108,13 +109,9 @@ def _ranks(
     count = min(KEPT, total)
     kept = np.divmod(np.arange(count) * total // count, fit.draws)
     arrays = {name: np.concatenate([truth[name], fit[name][kept]]) for name in fit.parameters}
-    columns = {
-        element: column
-        for name, values in arrays.items()
-        for element, column in zip(
-            element_names(fit.quantity(name)), values.reshape(count + 1, -1).T, strict=True
-        )
-    }
+    columns: dict[str, Floats] = {}
+    for name, values in arrays.items():
+        columns.update(zip(element_names(fit.quantity(name)), values.reshape(count + 1, -1).T, strict=True))
     # A posterior that ignored the data would rank every parameter uniformly, but not the likelihood.
     if observed := dict.fromkeys(site.variable.name for site in model.checked.likelihoods):
         parameters = {model.checked.variables[name].symbol: values for name, values in arrays.items()}

@@ -37,9 +37,8 @@ class Density(ABC):
         try:
             return np.asarray(position, float).reshape(self.dimension)
         except (TypeError, ValueError):
-            raise Error(
-                f"a position is a list of {self.dimension} numbers, one for each coordinate"
-            ) from None
+            message = f"a position is a list of {self.dimension} numbers, one for each coordinate"
+            raise Error(message) from None
 
     def log_density(self, position: ArrayLike) -> float:
         """With all constants and the Jacobian."""
@@ -50,9 +49,8 @@ class Density(ABC):
     def log_density_and_gradient(self, position: ArrayLike) -> tuple[float, Floats]:
         from mhdsl.sampling.evaluate import density_and_gradient
 
-        return density_and_gradient(
-            self.target, np.zeros_like(self.target.settings), self._position(position)
-        )
+        settings = np.zeros_like(self.target.settings)
+        return density_and_gradient(self.target, settings, self._position(position))
 
 
 class Morphed(Density):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import sympy
 from sympy import Expr, S, Symbol, oo
@@ -17,6 +17,8 @@ from mhdsl.functions.record import REPLACEMENTS, record_of
 from mhdsl.ir.indexed import parts_of
 from mhdsl.model.distribution_calls import BUILT
 from mhdsl.transforms import scalar
+
+Entry = TypeVar("Entry")
 
 SUPPORTS = {"real": (-oo, oo), "positive": (S.Zero, oo), "negative": (-oo, S.Zero), "unit": (S.Zero, S.One)}
 DOMAINS = {
@@ -38,10 +40,10 @@ def _translated(node: Expr) -> Expr:
     if isinstance(node, sympy.Piecewise):
         result = S.NaN
         for value, condition in reversed(node.args):
-            result = Where(
-                S.One if condition is S.true else _translated(condition), _translated(value), result
-            )
+            result = Where(_translated(condition), _translated(value), result)
         return result
+    if node is S.true:
+        return S.One
     if node.is_Float:
         return sympy.Rational(repr(float(node)))
     function = (CONDITIONS | REPLACEMENTS).get(node.func, node.func)
@@ -53,20 +55,18 @@ def _formula(what: str, function: Callable[..., Any], symbols: Sequence[Symbol])
     try:
         body = sympy.expand_log(_translated(sympy.sympify(function(*symbols), strict=True)))
     except (TypeError, ValueError, AttributeError) as error:
-        hint = (
-            f"write a function of ({', '.join(s.name for s in symbols)}) with sympy.log, sympy.Piecewise..."
-        )
+        names = ", ".join(symbol.name for symbol in symbols)
+        hint = f"write a function of ({names}) with sympy.log, sympy.Piecewise..."
         raise Error(f"{what} cannot be evaluated on symbols: {error}", hint=hint) from error
     for part in parts_of(body):
         known = part.is_Add or part.is_Mul or part.is_Pow or record_of(part).kernel
-        if not known if part.args else part.is_Symbol and part not in symbols:
-            raise Error(
-                f"{what} uses `{part.func.__name__ if part.args else part}`, which cannot be compiled"
-            )
+        if (part.args and not known) or (part.is_Symbol and part not in symbols):
+            used = part.func.__name__ if part.args else part
+            raise Error(f"{what} uses `{used}`, which cannot be compiled")
     return lambda *values: body.xreplace(dict(zip(symbols, map(S, values), strict=True)))
 
 
-def _named(what: str, name: Any, table: Mapping[str, Any]) -> Any:
+def _named(what: str, name: object, table: Mapping[str, Entry]) -> Entry:
     if not isinstance(name, str) or name not in table:
         hint = did_you_mean(str(name), table) or f"it is one of {', '.join(table)}"
         raise Error(f"{what} cannot be {name!r}", hint=hint)
@@ -89,11 +89,9 @@ def add_distribution(
 ) -> None:
     names = list(inspect.signature(log_density).parameters)[1:] if callable(log_density) else []
     domains = dict.fromkeys(names, "real") | dict(arguments or {})
-    if len(domains) > len(names):
-        stray = next(argument for argument in domains if argument not in names)
-        raise Error(
-            f"`{stray}` is not an argument of the log density of {name}", hint=did_you_mean(stray, names)
-        )
+    for stray in (argument for argument in domains if argument not in names):
+        message = f"`{stray}` is not an argument of the log density of {name}"
+        raise Error(message, hint=did_you_mean(stray, names))
     declared = [base.Argument(a, _named(f"the {a} of {name}", domains[a], DOMAINS)) for a in names]
     symbols = [_symbol(a.name, -oo if a.domain.closed else a.domain.low) for a in declared]
     discrete = discrete or support == "count"

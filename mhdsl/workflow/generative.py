@@ -10,22 +10,17 @@ from sympy import Expr, Symbol
 
 from mhdsl.data.bind import bind
 from mhdsl.data.dataset import Dataset
-from mhdsl.errors import Error, ModelError
-from mhdsl.ir.graphs import components
+from mhdsl.errors import ModelError
+from mhdsl.ir.graphs import reachable
 from mhdsl.ir.indexed import Element, parts_of, symbols_of
 from mhdsl.ir.steps import Rows
 from mhdsl.model.build import check_model
 from mhdsl.model.checked import CheckedModel, SampleSite
 from mhdsl.model.distributions import Truncated
+from mhdsl.sampling.limits import require_count
 from mhdsl.simulation.ancestral import can_simulate
 from mhdsl.syntax import tree
 from mhdsl.workflow.bound import BoundModel
-
-
-def require_count(name: str, value: object, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise Error(f"`{name}` must be a whole number of at least {least}, not {value!r}")
-    return int(value)
 
 
 def chosen_seed(seed: int | None) -> int:
@@ -39,14 +34,11 @@ def ancestors(
     sites = model.sites if through_distributions else []
 
     def inputs(array: Symbol) -> frozenset[Symbol]:
-        read = [
-            part for step in model.evaluator.steps.get(array, ()) for part in (step.body, *_range(step.rows))
-        ]
+        read = [sympy.Tuple(step.body, *_range(step.rows)) for step in model.evaluator.steps.get(array, ())]
         read += [site.distribution.dependencies for site in sites if site.variable.symbol == array]
-        return frozenset().union(*map(symbols_of, read))
+        return symbols_of(sympy.Tuple(*read))
 
-    roots = (symbol for expression in expressions for symbol in symbols_of(expression))
-    return {symbol for group in components(roots, inputs) for symbol in group}
+    return set(reachable(symbols_of(sympy.Tuple(*expressions)), inputs))
 
 
 def _range(rows: Rows) -> list[Expr]:
@@ -65,11 +57,9 @@ def bind_inputs(model: BoundModel, data: object) -> Dataset:
     if data is None or isinstance(data, Dataset):
         return data or model.dataset or Dataset()
     outline = check_model(model.source, model.statements, None, predicting=True)
-    read = ancestors(
-        outline, (part for d in outline.sites for part in (d.distribution.dependencies, coverage(d)))
-    )
+    read = ancestors(outline, (sympy.Tuple(s.distribution.dependencies, coverage(s)) for s in outline.sites))
     responses = {site.variable.symbol for site in outline.likelihoods}
-    censoring = (end for d in outline.likelihoods for c in d.censored for end in (c.condition, *c.interval))
+    censoring = (sympy.Tuple(c.condition, *c.interval) for s in outline.likelihoods for c in s.censored)
     optional = responses | (ancestors(outline, [*responses, *censoring]) - read)
     declarations = [statement for statement in model.statements if isinstance(statement, tree.Data)]
     return bind(declarations, data, model.dataset, {symbol.name for symbol in optional})
@@ -79,29 +69,19 @@ def require_generative(model: CheckedModel, sites: Iterable[SampleSite], purpose
     """Refuse statements that cannot be simulated, or whose simulation would have another distribution."""
     for site in sites:
         name = site.variable.name
+        restricted = [part.dependencies for part in site.distribution.find(Truncated) if part.restricted]
         if not can_simulate(site):
-            raise ModelError(
-                f"{purpose} needs draws of `{name}`, whose density is improper or is taken as given",
-                site.span,
-                "give it a proper, named distribution",
-            )
-        if site.distribution.name == "Multinomial" and _reads_own_row(site):
-            raise ModelError(
-                f"{purpose} needs draws of `{name}`, but their total is computed from `{name}` itself",
-                site.span,
-                "give the totals as data of their own",
-            )
-        restricted = [
-            distribution
-            for distribution in site.distribution.nested()
-            if isinstance(distribution, Truncated) and distribution.restricted
-        ]
-        if not all(model.evaluator.is_fixed(distribution.dependencies) for distribution in restricted):
-            raise ModelError(
-                f"{purpose} needs draws of `{name}`, but leaving out its normaliser reweights its arguments",
-                site.span,
-                "remove `restricted`",
-            )
+            reason = "whose density is improper or is taken as given"
+            hint = "give it a proper, named distribution"
+        elif site.distribution.name == "Multinomial" and _reads_own_row(site):
+            reason = f"but their total is computed from `{name}` itself"
+            hint = "give the totals as data of their own"
+        elif not all(map(model.evaluator.is_fixed, restricted)):
+            reason = "but leaving out its normaliser reweights its arguments"
+            hint = "remove `restricted`"
+        else:
+            continue
+        raise ModelError(f"{purpose} needs draws of `{name}`, {reason}", site.span, hint)
 
 
 def _reads_own_row(site: SampleSite) -> bool:

@@ -28,11 +28,8 @@ def sample_many(
     **options: Any,
 ) -> list[Fit]:
     """The fits are in the order of the data sets, and do not depend on the executor."""
-    if (
-        isinstance(datasets, str | Mapping)
-        or hasattr(datasets, "columns")
-        or not isinstance(datasets, Iterable)
-    ):
+    is_one_data_set = isinstance(datasets, str | Mapping) or hasattr(datasets, "columns")
+    if is_one_data_set or not isinstance(datasets, Iterable):
         raise Error("`datasets` must be a list, with the data of one fit in each item")
     if options.get("checkpoint"):
         raise Error("the fits cannot share a `checkpoint`")
@@ -41,9 +38,7 @@ def sample_many(
         with _numbered(number):
             models.append(model.of(model.source, data))
     seeds = seeds_from(chosen_seed(seed), len(models))
-    jobs = [
-        (n, each, options | {"seed": s}) for n, (each, s) in enumerate(zip(models, seeds, strict=True), 1)
-    ]
+    jobs = [(n + 1, models[n], options | {"seed": seeds[n]}) for n in range(len(models))]
     return run_all(_sample, jobs, executor, progress)
 
 
@@ -72,10 +67,8 @@ def run_all(
     progress: bool,
 ) -> list[Result]:
     if executor is not None and not isinstance(executor, Executor):
-        hint = "for Dask, pass `client.get_executor()`"
-        raise Error(
-            f"`executor` must be a concurrent.futures.Executor, not {type(executor).__name__}", hint=hint
-        )
+        message = f"`executor` must be a concurrent.futures.Executor, not {type(executor).__name__}"
+        raise Error(message, hint="for Dask, pass `client.get_executor()`")
     futures = [executor.submit(function, *job) for job in jobs] if executor else []
     results: list[Result] = []
     try:

@@ -23,5 +23,6 @@ def overview(pipeline: Pipeline) -> str:
         for variable in (variable for variable in model.variables.values() if variable.role == role):
             shape = model.evaluator.shape(variable.symbol) if model.dataset else variable.shape
             names.append(variable.name + (f"[{','.join(map(str, shape))}]" if shape else ""))
-        lines += [wrapped(", ".join(names), f"  {heading:13}")] if names else []
+        if names:
+            lines.append(wrapped(", ".join(names), f"  {heading:13}"))
     return "\n".join([*lines, *(wrapped(note, "note: ") for note in notes_on(pipeline.joint))])

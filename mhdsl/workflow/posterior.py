@@ -85,9 +85,8 @@ class ModelPosterior:
         pipeline = self.model.pipeline
         symbol, evaluator = pipeline.outline.variables[name].symbol, pipeline.checked.evaluator
         if evaluator.is_fixed(symbol):
-            return np.broadcast_to(
-                evaluator.array(symbol), (*run.positions.shape[:2], *evaluator.shape(symbol))
-            )
+            shape = (*run.positions.shape[:2], *evaluator.shape(symbol))
+            return np.broadcast_to(evaluator.array(symbol), shape)
         is_recovered = not pipeline.outline.summed.isdisjoint(pipeline.joint.ancestors([symbol]))
         generator = np.random.default_rng([run.seed, 1])  # the same for every name, so that they agree
 
@@ -99,7 +98,7 @@ class ModelPosterior:
                 parameters = {**parameters, **recovered(pipeline.joint, known, generator)}
             return {name: evaluator.branch(count, parameters).array(symbol)}
 
-        return np.asarray(self._in_blocks(run, compute)[name])
+        return self._in_blocks(run, compute)[name]
 
     def observed(self, name: str) -> NDArray[Any]:
         pipeline = self.model.pipeline
@@ -127,7 +126,7 @@ class ModelPosterior:
             known = pipeline.outline.coordinates.beside(parameters, count)
             return {name: log_likelihood(pipeline.checked, pipeline.joint, name, known)}
 
-        return np.asarray(self._in_blocks(run, compute)[name])
+        return self._in_blocks(run, compute)[name]
 
     def predict(self, run: Run, seed: int | None) -> Mapping[str, NDArray[Any]]:
         from mhdsl.simulation.replicates import replicates
@@ -148,9 +147,11 @@ class ModelPosterior:
             return name, values
         columns = np.concatenate([np.arange(coordinates.size)[coordinates.slices[block]] for block in blocks])
         order = columns[np.argsort(np.concatenate([coordinates.places[block] for block in blocks]))]
-        found = self._in_blocks(
-            run, lambda known, count: {name: coordinates.positions(known, count)[:, order]}
-        )[name]
+
+        def compute(parameters: Parameters, count: int) -> dict[str, Floats]:
+            return {name: coordinates.positions(parameters, count)[:, order]}
+
+        found = self._in_blocks(run, compute)[name]
         return outline.scale_name(blocks), found.reshape(values.shape) if found.size == values.size else found
 
     def derivation(self, run: Run) -> Page:

@@ -21,6 +21,7 @@ from mhdsl.results.fit import Fit
 from mhdsl.results.naming import element_name, listed
 from mhdsl.results.posterior import Quantity, Role
 from mhdsl.results.predictions import Predictions
+from mhdsl.sampling.limits import require_count
 from mhdsl.sampling.target import Floats
 from mhdsl.simulation.blocks import in_blocks, widest
 from mhdsl.simulation.recovery import recovered
@@ -41,7 +42,7 @@ def predict(
     model: BoundModel, fit: Fit | None = None, data: object = None, draws: int = 1000, seed: int | None = None
 ) -> Predictions:
     """Each observed variable, each parameter that had to be simulated, and the named expressions."""
-    count = generative.require_count("draws", draws, 1)
+    count = require_count("draws", draws, 1)
     generator = np.random.default_rng(generative.chosen_seed(seed))
     model = model if fit is None else _fitted_model(model, fit, data)
     posterior = None if fit is None else _posterior(model, fit, count, generator)
@@ -74,9 +75,8 @@ def predict(
 def _fitted_model(model: BoundModel, fit: Fit, data: object) -> BoundModel:
     """The model with the data of the fit."""
     if not isinstance(fit, Fit):
-        raise Error(
-            f"`fit` must be a fit, not {type(fit).__name__}", hint="`mhdsl.load_fit` opens a saved one"
-        )
+        hint = "`mhdsl.load_fit` opens a saved one"
+        raise Error(f"`fit` must be a fit, not {type(fit).__name__}", hint=hint)
     if not fit.draws:
         raise Error("the fit has no draws to predict from")
     if _meaning(Source(fit.posterior.text)) != _meaning(model.source):
@@ -123,10 +123,10 @@ def _quantities(
         return quantity_of(model.variables[variable.name], model, role, integer, angles)
 
     priors = recipe.priors if recipe.model.likelihoods else recipe.model.priors
-    found = {
-        s.variable.name: quantity(s.variable, "observed", s.distribution.discrete) for s in recipe.responses
-    }
-    found |= {s.variable.name: quantity(s.variable, "parameter", s.distribution.discrete) for s in priors}
+    found = {}
+    for site in (*recipe.responses, *priors):
+        role: Role = "observed" if site.observed else "parameter"
+        found[site.variable.name] = quantity(site.variable, role, site.distribution.discrete)
     if (values := count * sum(q.size for q in found.values())) > MOST_VALUES:
         hint = f"ask for at most {math.floor(count * MOST_VALUES / values):,} draws"
         raise Error(f"the predictions would hold {values:,} numbers, which is too many", hint=hint)

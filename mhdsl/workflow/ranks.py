@@ -39,11 +39,9 @@ def departure(ranks: Floats) -> tuple[float, str]:
     squares = float(np.sum((scores - scores.mean()) ** 2))
     gaps = np.arange(1, count + 1) / count - np.sort(ranks)
     distance = max(gaps.max(), 1 / count - gaps.min())
+    shift = "too low" if scores.mean() > 0 else "too high"
     tests = [
-        (
-            special.ndtr(-abs(scores.mean()) * math.sqrt(count)),
-            "too low" if scores.mean() > 0 else "too high",
-        ),
+        (special.ndtr(-abs(scores.mean()) * math.sqrt(count)), shift),
         (special.chdtrc(count - 1, squares), "too narrow"),
         (special.chdtr(count - 1, squares), "too wide"),
         (special.smirnov(count, distance), "of the wrong shape"),
@@ -60,9 +58,8 @@ class Calibration(Rows):
     ) -> None:
         self.ranks, self.runs, self.seed = dict(ranks), runs, seed
         self._tests = {name: departure(values) for name, values in ranks.items()}
-        self._failed = [
-            name for name in self._worst_first() if self._tests[name][0] < FALSE_ALARMS / len(ranks)
-        ]
+        level = FALSE_ALARMS / len(ranks)
+        self._failed = [name for name in self._worst_first() if self._tests[name][0] < level]
         self.problems = [f"`{name}`: the posterior is {self._tests[name][1]}." for name in self._failed]
         self.notes: list[str] = []
         if troubles:
@@ -96,25 +93,22 @@ class Calibration(Rows):
         ]
         if len(rows) > MOST_SHOWN:
             cells.append([f"and {len(rows) - MOST_SHOWN:,} more, with larger p"])
-        verdict = (
-            "Calibration passed: the ranks are consistent with uniform." if self.ok else "Calibration failed."
-        )
-        notes = [f"{counted(self.runs, 'simulated data set')}; seed {self.seed}.", *self.notes, verdict]
-        return Table(["", *next(iter(rows.values()))], cells, [*notes, *self.problems[:MOST_SHOWN]])
+        verdict = "passed: the ranks are consistent with uniform" if self.ok else "failed"
+        runs = f"{counted(self.runs, 'simulated data set')}; seed {self.seed}."
+        notes = [runs, *self.notes, f"Calibration {verdict}.", *self.problems[:MOST_SHOWN]]
+        return Table(["", *next(iter(rows.values()))], cells, notes)
 
     def _panel(self, name: str) -> Panel:
         """A histogram, and lines that hold 99% of the bars if the ranks are uniform."""
         ranks = self.ranks[name]
         bins = int(np.clip(len(ranks) // 15, 4, 20))
         counts, edges = np.histogram(ranks, bins, (0, 1))
-        low, high = np.searchsorted(
-            special.bdtr(np.arange(len(ranks) + 1), len(ranks), 1 / bins), [0.005, 0.995]
-        )
+        cdf = special.bdtr(np.arange(len(ranks) + 1), len(ranks), 1 / bins)
+        low, high = np.searchsorted(cdf, [0.005, 0.995])
         colour = ALARM if name in self._failed else MAIN
         bars = Mark("area", np.repeat(edges, 2)[1:-1], np.repeat(counts, 2), colour, 0.7)
-        band = Mark(
-            "line", np.array([0, 1, np.nan, 0, 1]), np.array([low, low, np.nan, high, high]), INK, 0.5
-        )
+        levels = np.array([low, low, np.nan, high, high])
+        band = Mark("line", np.array([0, 1, np.nan, 0, 1]), levels, INK, 0.5)
         return Panel("", [bars, band], f"rank of {name}")
 
     def plot(self) -> Figure:
@@ -133,9 +127,8 @@ class Calibration(Rows):
         """Write the rank plots as a picture, or with the table as an HTML page."""
         file = check_destination(path, SUFFIXES)
         if file.suffix.lower() == ".html":
-            write_text(
-                file, f'<!doctype html><meta charset="utf-8"><title>Calibration</title>{self._repr_html_()}'
-            )
+            head = '<!doctype html><meta charset="utf-8"><title>Calibration</title>'
+            write_text(file, head + self._repr_html_())
             return
         with replacing(file) as picture:
             self.plot().savefig(picture, format=file.suffix[1:].lower(), dpi=150)

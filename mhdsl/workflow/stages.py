@@ -11,7 +11,7 @@ from sympy.printing.str import StrPrinter
 from mhdsl.errors import Error, Span, did_you_mean
 from mhdsl.ir.indexed import Element, Operand, Reduction
 from mhdsl.ir.scan import Scan
-from mhdsl.ir.steps import Loop, Rows, Step
+from mhdsl.ir.steps import Loop, Rows, Step, loops_of
 from mhdsl.model.checked import CheckedModel
 from mhdsl.passes.flatten import TOTAL, Program
 from mhdsl.passes.joint import Joint
@@ -106,8 +106,7 @@ class _Listing(StrPrinter):  # type: ignore[misc]
         if isinstance(node, Element):
             return self._read(node.args[0], node.args[1:])
         if isinstance(node, Reduction):
-            return f"{type(node).__name__}({self._print(node.args[0])}{self._loops([Loop(*node.args[1:])])})"
+            return f"{type(node).__name__}({self._print(node.args[0])}{self._loops(loops_of(node))})"
         if isinstance(node, Operand):
-            loops = [Loop(index, 1, length) for index, length in zip(node.bound, node.shape, strict=True)]
-            return f"[{self._print(node.args[0])}{self._loops(loops)}]"
+            return f"[{self._print(node.args[0])}{self._loops(loops_of(node))}]"
         return str(super()._print_Function(node))

@@ -17,14 +17,15 @@ from mhdsl.workflow.generative import ancestors, coverage, require_generative
 def uncomputable(model: CheckedModel, density: Set[Symbol]) -> dict[str, Error]:
     """Audit the model. A fault in a derived quantity, such as `x[3]` of two rows, costs only that."""
     model = replace(model.without_responses(), proposals=[])
-    audit(replace(model, definitions=[s for s in model.definitions if s.array in density]), True)
+    audit(replace(model, definitions=[s for s in model.definitions if s.array in density]), predicting=True)
     faults = {}
     for variable in model.variables.values():
         if variable.role == "expression" and variable.symbol not in density:
             steps, evaluator = model.evaluator.steps[variable.symbol], model.evaluator.branch()
             evaluator.varying.add(variable.symbol)  # so that it may be NaN, as the mean of an absent group is
+            alone = replace(model, evaluator=evaluator, definitions=steps, sites=[], factors=[])
             try:
-                audit(replace(model, evaluator=evaluator, definitions=steps, sites=[], factors=[]), True)
+                audit(alone, predicting=True)
             except Error as error:
                 faults[variable.name] = error
     return faults

@@ -102,8 +102,9 @@ def _within(value: Any, term: Term, rule: Callable[[Term], Expr]) -> Any:
 
 def summed_indices(node: Expr) -> set[Symbol]:
     """Those that a sum or a whole-array operation runs over."""
-    parts = node.operands if isinstance(node, Operation) else [node] if isinstance(node, Reduction) else []
-    return {index for part in parts for index in part.bound}
+    if isinstance(node, Operation):
+        return {index for operand in node.operands for index in operand.bound}
+    return set(node.bound) if isinstance(node, Reduction) else set()
 
 
 def summand(body: Expr) -> Expr:
