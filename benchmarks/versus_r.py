@@ -22,6 +22,7 @@ from arviz_stats.base import array_stats
 import mhdsl
 
 STEPS, MORPHED_R_STEPS, THIN = 1_000_000, 100_000, 5
+CHAINS = 4  # that share mhdsl's steps; R runs one
 GAMMA_SCALE, T_SCALE = 1.5, 2.0  # each accepts about 40% of steps
 R_PROGRAM = """
 library(mcmc)
@@ -37,7 +38,7 @@ class Timed(NamedTuple):
     draws: np.ndarray
 
     def ess(self) -> float:
-        return float(array_stats.ess(self.draws.reshape(1, -1), method="bulk"))
+        return float(array_stats.ess(np.atleast_2d(self.draws), method="bulk"))
 
 
 def in_r(call: str, seed: int) -> Timed:
@@ -51,7 +52,7 @@ def in_r(call: str, seed: int) -> Timed:
 
 def in_mhdsl(model: mhdsl.Model, seed: int, options: dict[str, Any]) -> Timed:
     began = time.process_time()
-    draws = model.sample(chains=1, seed=seed, threads=1, progress=False, **options)["x"]
+    draws = model.sample(chains=CHAINS, seed=seed, threads=1, progress=False, **options)["theta"]
     return Timed(time.process_time() - began, draws)
 
 
@@ -72,21 +73,21 @@ def main() -> None:
     repeats = parser.parse_args().repeats
 
     print("| Gamma(3, 2), steps per second | `metrop` | mhdsl | Ratio |\n|---|---|---|---|")
-    gamma = mhdsl.parse("x ~ Gamma(3, 2)")
+    gamma = mhdsl.parse("theta ~ Gamma(3, 2)")
     for density, thin in product((BY_DGAMMA, BY_HAND), (1, THIN)):
         call = f"metrop(function(x) {density}, 0, {STEPS // thin}, nspac = {thin}, scale = {GAMMA_SCALE})"
         options = {
             "kernel": "rwm",
             "morph": "none",
             "scale": GAMMA_SCALE,
-            "draws": STEPS // thin,
+            "draws": STEPS // thin // CHAINS,
             "thin": thin,
         }
         runs = fastest(call, gamma, options, repeats)
         show(f"R given `{density}`; 1 step in {thin} kept", *(STEPS / run.seconds for run in runs))
 
     print("\n| t(3), bulk ESS per second | `morph.metrop` | mhdsl | Ratio |\n|---|---|---|---|")
-    student = mhdsl.parse("x ~ StudentT(3, 0, 1)")
+    student = mhdsl.parse("theta ~ StudentT(3, 0, 1)")
     call = f"""morph.metrop(
         function(x) -2 * log1p(x^2 / 3), 0, {MORPHED_R_STEPS}, scale = {T_SCALE}, morph = morph(b = 1))"""
     for name, options in {
@@ -94,7 +95,7 @@ def main() -> None:
         '`kernel="rwm"`, with its own morph and step': {"kernel": "rwm"},
         "The default kernel and morph": {},
     }.items():
-        runs = fastest(call, student, options | {"draws": STEPS}, repeats)
+        runs = fastest(call, student, options | {"draws": STEPS // CHAINS}, repeats)
         show(name, *(run.ess() / run.seconds for run in runs))
 
 

@@ -13,7 +13,8 @@ from mhdsl.errors import Error
 from mhdsl.machine.building import DENSITY_SIGNATURE
 from mhdsl.machine.instructions import Doubles, shifted
 from mhdsl.machine.loading import Code
-from mhdsl.sampling.native.lowering import call_model, object_code
+from mhdsl.sampling.native.layout import call_model
+from mhdsl.sampling.native.lowering import object_code
 from mhdsl.sampling.target import GRADIENT, VALUES, Compiled
 
 numba: Any = _numba  # its annotations describe Python, and this code is compiled

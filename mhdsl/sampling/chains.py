@@ -15,27 +15,17 @@ from mhdsl.sampling import tuning
 from mhdsl.sampling.evaluate import describe
 from mhdsl.sampling.kernels.jumps import AMONG_MODES, JumpState
 from mhdsl.sampling.kernels.tempering import EXCHANGE, LadderState
+from mhdsl.sampling.kernels.together import STEPS_AHEAD, TOGETHER
 from mhdsl.sampling.kernels.walks import RANDOM_WALK
+from mhdsl.sampling.native.driver import ADVANCE, Group
 from mhdsl.sampling.native.entries import Entry
 from mhdsl.sampling.native.layout import pointer
 from mhdsl.sampling.native.memory import PADDING, Memory
-from mhdsl.sampling.native.state import (
-    ALWAYS_STORED,
-    FROZEN,
-    STATISTICS,
-    STEPS_AHEAD,
-    Chain,
-    Group,
-    Model,
-    Point,
-    Random,
-)
+from mhdsl.sampling.native.state import ALWAYS_STORED, FROZEN, STATISTICS, Chain, Model, Point, Random
 from mhdsl.sampling.plan import Block, Plan
 from mhdsl.sampling.target import Floats
 from mhdsl.sampling.workers import Workers
 
-ADVANCE = Entry("native.driver", "advance")
-TOGETHER = Entry("kernels.compiled.together", "walk_together")
 BATCH_SECONDS = 0.1  # between returns to Python
 
 
@@ -66,10 +56,8 @@ class Draws:
     def after(self, earlier: Draws) -> Draws:
         """Begin with these."""
         self.done = done = earlier.done
-        self.positions[:, :done], self.stored[..., :done] = (
-            earlier.positions[:, :done],
-            earlier.stored[..., :done],
-        )
+        self.positions[:, :done] = earlier.positions[:, :done]
+        self.stored[..., :done] = earlier.stored[..., :done]
         return self
 
 
@@ -135,14 +123,10 @@ class Chains:
     def room(self, count: int, thin: int, with_gradients: bool = False) -> Draws:
         """For this many draws in each chain."""
         plan, constants = self.plan, dict[str, float]()
-        only, *others = plan.blocks
-        if (
-            only.kernel.evaluations
-            and self._adaptation == FROZEN
-            and not (others or only.mixture or plan.replicas)
-        ):
+        block, is_frozen = plan.blocks[0], self._adaptation == FROZEN
+        if block.kernel.evaluations and is_frozen and not (plan.blocks[1:] or block.mixture or plan.replicas):
             step = self._steps[0]["size"][0, 0]
-            constants = {"diverging": 0, "n_steps": thin * only.kernel.evaluations, "step_size": step}
+            constants = {"diverging": 0, "n_steps": thin * block.kernel.evaluations, "step_size": step}
         positions = np.empty((len(plan.positions), count, plan.target.size))
         stored = np.zeros((ALWAYS_STORED if constants else len(STATISTICS), len(positions), count))
         return Draws(positions, stored, constants, np.empty_like(positions) if with_gradients else None)

@@ -10,23 +10,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mhdsl.sampling.native.entries import Entry
+from mhdsl.sampling.native.driver import EVALUATE_ROWS, Batch
 from mhdsl.sampling.native.layout import pointer
-from mhdsl.sampling.native.state import Batch, Model
+from mhdsl.sampling.native.state import Model
 from mhdsl.sampling.target import DENSITY, GRADIENT, VALUES, Floats, Target
 
 SPELL = 0.05  # seconds
 PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 5, ctypes.c_int64)
-evaluate_rows = Entry("native.driver", "evaluate_rows")
 _function = functools.lru_cache(maxsize=64)(PROTOTYPE)
 
 
 def describe(target: Target, settings: Any, scratch: Any) -> Model:
     """The target as compiled code sees it, given the addresses of its settings and of a scratch array."""
-    pointers = pointer(target.data), settings, scratch, target.scratch_size
-    return Model(
-        target.density.address, *pointers, target.size, target.dimension, target.has_hard_constraints
-    )
+    sizes = target.scratch_size, target.size, target.dimension
+    pointers = target.density.address, pointer(target.data), settings, scratch
+    return Model(*pointers, *sizes, target.has_hard_constraints)
 
 
 def _checked(target: Target, positions: ArrayLike, axes: int) -> Floats:
@@ -58,11 +56,11 @@ def at_rows(
     source = scratch if mode == VALUES else gradient
     inputs = describe(target, pointer(settings), scratch), mode, 0, 0, pointer(positions)
     batch = Batch(*inputs, pointer(returned), gradient, source, width, pointer(results))
-    evaluate_rows.address  # noqa: B018  (compiling must not be timed)
+    EVALUATE_ROWS.address  # noqa: B018  (compiling must not be timed)
     rows = 1
     while batch.row < len(positions):  # in spells, between which Python can hear Ctrl-C
         batch.rows, began = min(batch.row + rows, len(positions)), time.perf_counter()
-        evaluate_rows(batch)
+        EVALUATE_ROWS(batch)
         target.raise_pending()
         rows = 1 + int(rows * SPELL / (time.perf_counter() - began + 1e-7))
     return returned, results
@@ -74,9 +72,7 @@ def seconds_per_step(target: Target) -> float:
     began = time.perf_counter()
     _at_one(target, target.settings, position, DENSITY)
     seconds = time.perf_counter() - began
-    return max(
-        seconds if seconds > 1e-3 else 0.0, 1e-9 * target.step_cost
-    )  # a shorter time is mostly Python's
+    return seconds if seconds > 1e-3 else 1e-9 * target.step_cost  # a shorter time is mostly Python's
 
 
 def density(target: Target, settings: Floats, position: ArrayLike) -> float:

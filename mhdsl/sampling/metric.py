@@ -102,10 +102,8 @@ Metric = DenseMetric | ScaledMetric
 def _native(coordinates: Indices, memory: Memory, is_dense: bool, rank: int, *arrays: Floats) -> int:
     count, start = len(coordinates), memory.shared(np.concatenate(arrays, axis=None))
     addresses = accumulate((array.nbytes for array in arrays[:-1]), initial=start)
-    places = memory.shared(coordinates.astype(np.int64))
-    return memory.keep(
-        state.Metric(count, places, int(coordinates[-1]) == count - 1, is_dense, rank, *addresses)
-    )
+    places, is_leading = memory.shared(coordinates.astype(np.int64)), int(coordinates[-1]) == count - 1
+    return memory.keep(state.Metric(count, places, is_leading, is_dense, rank, *addresses))
 
 
 def unit_metric(count: int) -> ScaledMetric:

@@ -103,6 +103,8 @@ class Plan:
         for name in names:
             moved[name], rows = np.split(rows, [len(getattr(self, name))])
         plan = replace(self, target=target, **moved)  # type: ignore[arg-type]
-        return plan.with_each(
-            lambda b: replace(b, mixture=b.mixture and b.mixture.moved(b.coordinates, move))
-        )
+
+        def with_moved_modes(block: Block) -> Block:
+            return replace(block, mixture=block.mixture and block.mixture.moved(block.coordinates, move))
+
+        return plan.with_each(with_moved_modes)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
 
 from mhdsl.errors import Error, did_you_mean
 from mhdsl.sampling.kernels.base import Kernel
-from mhdsl.sampling.kernels.hamiltonian import HMC, MALA, NUTS
+from mhdsl.sampling.kernels.hamiltonian import HMC, MALA
+from mhdsl.sampling.kernels.nuts import NUTS
 from mhdsl.sampling.kernels.walks import RANDOM_WALK, Walk
-
-if TYPE_CHECKING:
-    from mhdsl.sampling.kernels.compiled.plugin import Propose
+from mhdsl.sampling.native.random import normal as normal
+from mhdsl.sampling.native.random import uniform as uniform
 
 AUTOMATIC = "auto", "tempering"  # under these names, warm-up looks for a better kernel than the walk
 _BUILT_IN: dict[str, Kernel] = dict.fromkeys(AUTOMATIC, RANDOM_WALK)
@@ -18,16 +18,7 @@ _BUILT_IN |= {kernel.name: kernel for kernel in (RANDOM_WALK, MALA, HMC, NUTS)}
 _registered: dict[str, Kernel] = {}
 
 
-def __getattr__(name: str) -> Any:
-    """`normal` and `uniform`, for plug-ins. They import Numba, so they wait to be asked for."""
-    if name not in ("normal", "uniform"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from mhdsl.sampling.native import random
-
-    return getattr(random, name)
-
-
-def register(name: str, propose: Propose, acceptance: float | None = None) -> None:
+def register(name: str, propose: Callable[..., float], acceptance: float | None = None) -> None:
     """Add a Metropolis-Hastings kernel.
 
     `propose(current, candidate, step, random)` fills the array `candidate` and returns the log Hastings
@@ -35,7 +26,7 @@ def register(name: str, propose: Propose, acceptance: float | None = None) -> No
     `normal(random)` and `uniform(random)`. Warm-up centres and scales the coordinates so that the target is
     roughly standard normal, and tunes `step` for the `acceptance` rate; with none, `step` is 1.
     """
-    from mhdsl.sampling.kernels.compiled.plugin import PluginEntry
+    from mhdsl.sampling.kernels.plugin import PluginEntry  # it imports Numba
 
     if name in _BUILT_IN:
         raise Error(f"`{name}` is a built-in kernel, and cannot be replaced")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,8 @@ TYPES = {"diverging": np.bool_, "n_steps": np.int64, "n_invalid": np.int64, "tre
 
 def describe_run(plan: Plan, draws: Draws, thin: int, seed: int, seconds: dict[str, float]) -> Run:
     target, positions = plan.target, np.ascontiguousarray(draws.positions[:, : draws.done])
-    statistics = {
-        name: _statistic(draws, name) for name in COMMON_STATISTICS + plan.blocks[-1].kernel.statistics
-    }
+    names = COMMON_STATISTICS + plan.blocks[-1].kernel.statistics
+    statistics = {name: _statistic(draws, name) for name in names}
     mixtures = [block.mixture for block in plan.blocks if block.mixture is not None]
     real = [mixture.modes[mixture.shares > tuning.REAL_SHARE] for mixture in mixtures]
     real = [modes for modes in real if len(modes) > 1]
@@ -37,20 +37,8 @@ def describe_run(plan: Plan, draws: Draws, thin: int, seed: int, seconds: dict[s
         modes = None if modes is None else target.maps.to_original(modes)[0]
     notes = tuple(_notes(plan, sum(map(len, real)), thin, statistics["n_invalid"]))
     problems = (*plan.problems, *_runaway(plan, positions))
-    return Run(
-        positions,
-        target.settings,
-        statistics,
-        plan.name,
-        seed,
-        plan.warmup,
-        notes,
-        problems,
-        modes,
-        False,
-        seconds,
-        morph,
-    )
+    run = Run(positions, target.settings, statistics, plan.name, seed, plan.warmup, notes, problems, modes)
+    return replace(run, seconds=seconds, morph=morph)
 
 
 def _statistic(draws: Draws, name: str) -> NDArray[Any]:
@@ -88,7 +76,5 @@ def _placing(target: MorphedTarget) -> str:
 def _runaway(plan: Plan, positions: Floats) -> Iterator[tuple[int, str]]:
     reach = np.abs(positions[:, :: -1 - positions.shape[1] // 100]).max((0, 1), initial=0.0)
     if not plan.is_improper and not reach.max() < RUNAWAY:
-        yield (
-            int(reach.argmax()),
-            "The chains ran off, so the posterior is probably improper. Give it a proper prior.",
-        )
+        sentence = "The chains ran off, so the posterior is probably improper. Give it a proper prior."
+        yield int(reach.argmax()), sentence

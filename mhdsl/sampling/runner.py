@@ -106,12 +106,9 @@ class _Runner:
             target = morphed = options.morpher(target, options.morph)
             initial = None if initial is None else morphed.maps.from_original(initial)
         # A run of no set length may go on, so a cheap one is prepared for four times as many steps.
-        effort = (
-            (self._first_batch / 1000) ** 2 if options.draws is None else options.draws * options.thin / 1000
-        )
-        return initialise(
-            Context(options, np.random.default_rng(self.seed), self.workers, effort), target, initial
-        )
+        steps = self._first_batch**2 / 1000 if options.draws is None else options.draws * options.thin
+        context = Context(options, np.random.default_rng(self.seed), self.workers, steps / 1000)
+        return initialise(context, target, initial)
 
     def _initial_positions(self) -> Floats | None:
         if self.options.initial is None:
@@ -128,16 +125,12 @@ class _Runner:
 
     def _draw_enough(self, chains: Chains, attempt: int) -> Run:
         options, plan, thin = self.options, chains.plan, self.thin
-        most, first = (
-            min(limits.MOST_DRAWS, limits.draws_that_fit(self.target, options.chains)),
-            self._first_batch,
-        )
-        if options.draws is None:
-            first = min(first, tuning.DRAWS_IF_IMPROPER if plan.is_improper else most, most)
+        most = min(limits.MOST_DRAWS, limits.draws_that_fit(self.target, options.chains))
+        wanted = tuning.DRAWS_IF_IMPROPER if plan.is_improper else self._first_batch
+        first = options.draws or min(wanted, most)
         purpose = repr((options.draws, thin, options.adaptation))
-        draws = (self.checkpoint and self.checkpoint.take_up(chains, attempt, thin, purpose)) or chains.room(
-            first, thin
-        )
+        saved = self.checkpoint and self.checkpoint.take_up(chains, attempt, thin, purpose)
+        draws = saved or chains.room(first, thin)
         budget = limits.step_budget(plan.target)
         may_retry = attempt < tuning.MOST_RETRIES and options.warmup is None and not plan.is_improper
         while True:
@@ -151,9 +144,8 @@ class _Runner:
                 return run
             allowed = min(most, int(done * budget / spent))
             if allowed < 1.1 * done:
-                return _noting(
-                    run, f"The run stopped at its budget, after {done:,} draws and {spent:,.0f} steps."
-                )
+                note = f"The run stopped at its budget, after {done:,} draws and {spent:,.0f} steps."
+                return _noting(run, note)
             if done >= 4 * first and done * needed > tuning.HOPELESS * allowed:
                 note = f"The run stopped after {done:,} draws: the budget of {allowed:,} would not be enough."
                 return _noting(run, note)

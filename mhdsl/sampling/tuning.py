@@ -19,9 +19,7 @@ DRIFT = 10.0  # the factor by which diminishing adaptation may change a step: it
 CAUTION = 4  # divergences divide the rejection rate by this, which about halves the step
 
 # Gradient kernels
-HMC_ACCEPTANCE = (
-    0.88  # above the optimum of 0.65, since a rejection repeats a draw that was nearly independent
-)
+HMC_ACCEPTANCE = 0.88  # above the optimum of 0.65: a rejection repeats a nearly independent draw
 NUTS_ACCEPTANCE = 0.8  # Stan's
 FIRST_ANGLE = 0.6  # of a step: stable in a metric that is somewhat off
 TURN = 2.0  # a little over a quarter: draws are slightly antithetic, and their squares still mix well
@@ -92,7 +90,6 @@ MOST_AXES = 16  # that are probed, the widest first
 MOST_FOR_TEMPERING = 32  # coordinates; with more, a ladder is too long for a position to cross
 FEWEST_REPLICAS, MOST_REPLICAS = 3, 31  # fewer would hardly flatten anything, and more cost too much
 LADDER_SPACING = 1.5  # over √size, in log inverse temperature: a normal's replicas then swap well
-SWAP_ROUNDS = 4  # for each transition, since a position needs many to cross the ladder
 LADDER_STEPS = 30  # of warm-up for each replica, since they all begin in one place
 
 # The length of a run

@@ -41,9 +41,8 @@ class Ascent:
         for _ in range(MOST_ROUNDS):  # each in a metric that suits the place where the last one ended
             before, metric = self.log_density(position), ScaledMetric(position, self.widths(position))
             position = self._best(position[None], metric)
-            if len(position) <= MOST_DENSE and (
-                found := self._optimiser.curvature(position, metric.as_dense())
-            ):
+            is_small = len(position) <= MOST_DENSE
+            if is_small and (found := self._optimiser.curvature(position, metric.as_dense())):
                 position = self._best(position[None], found.metric)
             if self.log_density(position) - before <= 1e-9 + 1e-14 * abs(before):
                 return position, True

@@ -1,7 +1,6 @@
 """Exact draws in, the same distribution out; and not so once a line of the kernel's source is broken."""
 
 import ctypes
-import importlib
 import inspect
 from dataclasses import replace
 
@@ -11,9 +10,11 @@ from scipy import stats
 
 from mhdsl.machine.loading import Library
 from mhdsl.sampling import chains, evaluate, registry
-from mhdsl.sampling.kernels.gibbs import Gibbs, SpikeGibbs
-from mhdsl.sampling.kernels.hamiltonian import HMC, MALA, NUTS
+from mhdsl.sampling.kernels.gibbs import Gibbs
+from mhdsl.sampling.kernels.hamiltonian import HMC, MALA
 from mhdsl.sampling.kernels.jumps import ModeMixture
+from mhdsl.sampling.kernels.nuts import NUTS
+from mhdsl.sampling.kernels.spikes import SpikeGibbs
 from mhdsl.sampling.kernels.tempering import tempered
 from mhdsl.sampling.kernels.walks import RANDOM_WALK, WALK_AND_LEAP, UserProposal
 from mhdsl.sampling.metric import DenseMetric, ScaledMetric, unit_metric
@@ -43,7 +44,7 @@ def draws_of(plan, count, thin=1):
 
 
 def break_entry(monkeypatch, entry, right, wrong):
-    source = inspect.getsource(importlib.import_module(entry.module))
+    source = inspect.getsource(inspect.getmodule(entry.source))
     assert source.count(right) == 1
     namespace = {"__name__": __name__}
     exec(source.replace(right, wrong), namespace)

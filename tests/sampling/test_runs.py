@@ -139,6 +139,16 @@ def test_the_lengths_asked_for_are_kept(kernel, warmup, targets):
     assert (run.positions.shape, run.warmup) == ((1, 3, 2), warmup)
 
 
+@pytest.mark.parametrize("thin", [1, 3])
+def test_a_walks_constant_statistics_are_read_like_the_others_and_take_no_memory(thin, targets):
+    run = sample(targets.skewed(), Options(draws=500, scale=0.8, thin=thin, seed=1))
+    for name, value in {"diverging": False, "n_steps": thin, "n_invalid": 0, "step_size": 1.0}.items():
+        np.testing.assert_array_equal(run.statistics[name], np.full((4, 500), value), strict=True)
+        assert run.statistics[name].strides == (0, 0)
+    expected = evaluate.densities(targets.skewed(), run.settings, run.positions.reshape(-1, 2))
+    np.testing.assert_allclose(run.statistics["lp"].ravel(), expected)
+
+
 def test_thinning_keeps_every_kth_draw(targets):
     target = targets.skewed()
     every, thinned = (sample(target, Options(draws=300 // k, thin=k, seed=1)) for k in (1, 3))
@@ -164,14 +174,15 @@ def test_a_run_that_could_not_pass_within_the_budget_stops_early(targets):
     assert "would not be enough" in run.notes[-1]
 
 
-def test_a_generated_seed_repeats_the_run_on_any_number_of_threads(targets, request):
+@pytest.mark.parametrize("kernel", ["auto", "rwm"])
+def test_a_generated_seed_repeats_the_run_on_any_number_of_threads(kernel, targets, request):
     target = targets.funnel(1, 3)
-    first = sample(target, Options(draws=500, threads=1))
+    first = sample(target, Options(kernel, draws=500, threads=1))
     request.getfixturevalue("short_batches")
-    assert_same(first, sample(target, Options(draws=500, threads=3, seed=first.seed)))
+    assert_same(first, sample(target, Options(kernel, draws=500, threads=3, seed=first.seed)))
     assert not np.array_equal(first.positions[0], first.positions[1])
     assert not np.array_equal(
-        first.positions, sample(target, Options(draws=500, seed=first.seed + 1)).positions
+        first.positions, sample(target, Options(kernel, draws=500, seed=first.seed + 1)).positions
     )
 
 
@@ -189,6 +200,7 @@ def test_ctrl_c_reaches_a_run_that_is_inside_compiled_code(targets):
     ("name", "options"),
     [
         ("skewed", {}),
+        ("skewed", {"kernel": "rwm", "thin": 2}),
         ("skewed", {"kernel": "rwm", "adaptation": "diminishing"}),
         ("modes", {"kernel": "tempering"}),
         ("switch", {}),

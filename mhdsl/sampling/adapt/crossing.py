@@ -29,9 +29,8 @@ def are_separated(draws: Draws) -> bool:
     """Whether, in some coordinate, the chains do not even overlap."""
     if len(draws.rows) < tuning.FEWEST_TO_FIT:
         return False
-    return bool(
-        (np.ptp(draws.positions.mean(1), axis=0) > 2 * tuning.FAR_OFF * draws.positions.std(1).mean(0)).any()
-    )
+    means, sds = draws.positions.mean(1), draws.positions.std(1).mean(0)
+    return bool((np.ptp(means, axis=0) > 2 * tuning.FAR_OFF * sds).any())
 
 
 def _stay_apart(plan: Plan, draws: Draws) -> bool:
@@ -79,18 +78,12 @@ def temper(plan: Plan, draws: Draws) -> Plan:
         sds[block.columns] = np.sqrt(block.metric.variances)
     # The reference covers the draws, the modes, and the bulk of the landmarks.
     modes = [block.mixture.modes for block in plan.blocks if block.mixture is not None]
-    covered = np.concatenate(
-        (plan.positions, draws.rows, *modes, *([] if plan.apart is None else [plan.apart]))
-    )
-    center, spread = (
-        (covered.max(0) + covered.min(0)) / 2,
-        np.fmax(np.ptp(covered, axis=0), tuning.FAR_OFF * sds),
-    )
+    covered = np.concatenate((plan.positions if plan.apart is None else plan.apart, draws.rows, *modes))
+    center = (covered.max(0) + covered.min(0)) / 2
+    spread = np.fmax(np.ptp(covered, axis=0), tuning.FAR_OFF * sds)
     if plan.landmarks is not None:
         spread = np.fmax(spread, np.fmin(np.median(np.abs(plan.landmarks - center), axis=0), 30 * spread))
-    depth = 2 * math.log(
-        2 * (spread / sds).max()
-    )  # the hottest replica's target is flat across the reference
+    depth = 2 * math.log(2 * (spread / sds).max())  # the hottest target is then flat across the reference
     count = math.ceil(depth * math.sqrt(size) / tuning.LADDER_SPACING) - 1
     count = min(max(count, tuning.FEWEST_REPLICAS), tuning.MOST_REPLICAS)
     inverse_temperatures = np.exp(np.linspace(0, -depth, count + 1)[1:])
@@ -102,12 +95,10 @@ def temper(plan: Plan, draws: Draws) -> Plan:
 def _replica(plan: Plan, inverse_temperature: float, center: Floats, spread: Floats, sds: Floats) -> Plan:
     """A replica needs only to wander, so its trajectories have a set length and few steps."""
     factors = (inverse_temperature + (1 - inverse_temperature) * (sds / spread) ** 2) ** -0.5
-    hot = Plan(
-        plan.context, tempered(plan.target, inverse_temperature, center, spread), plan.blocks, plan.positions
-    )
+    target = tempered(plan.target, inverse_temperature, center, spread)
 
     def widened(block: Block) -> Block:
         kernel = replace(HMC, smallest_step=tuning.FIRST_ANGLE / 2) if block.is_smooth else RANDOM_WALK
         return Block(block.coordinates, kernel, block.metric.widened(factors[block.columns]))
 
-    return hot.with_each(widened)
+    return Plan(plan.context, target, plan.blocks, plan.positions).with_each(widened)

@@ -1,9 +1,9 @@
-"""What a stage is, and those that fit the metrics and choose the kernels."""
+"""What a stage is, and ways to make one from others."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -12,13 +12,8 @@ import numpy as np
 from mhdsl.sampling import evaluate, tuning
 from mhdsl.sampling.chains import Draws
 from mhdsl.sampling.explore.starts import are_negligible
-from mhdsl.sampling.fitting import fit_metric, rescaling, slowest_spread
-from mhdsl.sampling.kernels.gibbs import Gibbs
-from mhdsl.sampling.kernels.hamiltonian import HMC, NUTS, NoUTurn, hmc_for
-from mhdsl.sampling.metric import Metric, diagonal_of
-from mhdsl.sampling.plan import Block, Plan
-from mhdsl.sampling.registry import AUTOMATIC
-from mhdsl.sampling.target import Floats
+from mhdsl.sampling.metric import diagonal_of
+from mhdsl.sampling.plan import Plan
 
 Stage = Callable[[Plan, Draws], Plan]
 
@@ -59,162 +54,10 @@ def recentring(stage: Stage) -> Stage:
         move = partial(refit.moved, target.settings, settings)
         log_densities, gradients = evaluate.gradients(target, settings, rows := move(draws.rows))
         if math.isfinite(log_densities.sum() + gradients.sum()):
-            draws = Draws(
-                rows.reshape(shape),
-                log_densities.reshape(1, *shape[:2]),
-                {},
-                gradients.reshape(shape),
-                draws.done,
-            )
+            draws = replace(draws, positions=rows.reshape(shape), gradients=gradients.reshape(shape))
+            draws.stored = np.concatenate((log_densities.reshape(1, *shape[:2]), draws.stored[1:]))
             plan = plan.in_coordinates(replace(target, settings=settings), move)
             plan = plan.with_each(lambda block: replace(block, metric=diagonal_of(block.metric)))
         return stage(plan, draws)
 
     return recentre
-
-
-def _leads(plan: Plan, block: Block, rows: Floats) -> Floats:
-    """What followers follow, about its mean: integers by their logarithms, as in `compiled.gibbs`."""
-    values = rows[:, block.coordinates]
-    leads = np.where(
-        block.coordinates < plan.target.dimension, values, np.sign(values) * np.log1p(np.abs(values))
-    )
-    leads -= leads[0]  # so that one that never moved gives exact zeros
-    centred: Floats = leads - leads.mean(0)
-    return centred
-
-
-def fit_followers(plan: Plan, draws: Draws) -> Plan:
-    """Regress the joint blocks on each Gibbs block, so that a step in a count can move along their ridge."""
-    rows = draws.rows
-    for block in plan.blocks:
-        is_few = len(block.coordinates) <= min(tuning.MOST_FOLLOWED, len(rows) // tuning.FEWEST_TO_FIT)
-        if type(block.kernel) is Gibbs and is_few and np.isfinite(rows.sum()):
-            leads, offsets = _leads(plan, block, rows), np.zeros_like(rows)
-            for joint in plan.joint_blocks:
-                offsets[:, joint.columns] = (rows - rows.mean(0))[:, joint.columns]
-            slopes = np.linalg.lstsq(leads, offsets, rcond=None)[0].astype(float)
-            slopes[:, ((leads @ slopes) ** 2).sum(0) <= tuning.SMALLEST_COUPLING * (offsets**2).sum(0)] = 0.0
-            kernel = replace(block.kernel, followers=slopes if slopes.any() else None)
-            plan, rows = plan.with_block(block, replace(block, kernel=kernel)), rows - leads @ slopes
-    return plan
-
-
-def pooled(
-    plan: Plan, block: Block, draws: Draws, within_chains: bool = False
-) -> tuple[Floats, Floats | None]:
-    """The block's draws, less what follows other blocks, with their gradients if those can be trusted."""
-    rows = draws.rows
-    for other in plan.blocks:
-        if isinstance(other.kernel, Gibbs) and other.kernel.followers is not None:
-            rows = rows - _leads(plan, other, draws.rows) @ other.kernel.followers
-
-    def own(values: Floats) -> Floats:
-        by_chain = values.reshape(draws.positions.shape)[..., block.columns]
-        if within_chains:
-            means = by_chain.sum(1, keepdims=True) / draws.done
-            by_chain = by_chain - (means - means.sum(0) / len(means))
-        return by_chain.reshape(len(rows), len(block.coordinates))
-
-    return own(rows), own(draws.gradients) if block.is_smooth and draws.gradients is not None else None
-
-
-def _by_mode(plan: Plan, block: Block, draws: Draws) -> Iterator[tuple[Metric, Floats, Floats | None]]:
-    """Each metric that the block's kernel runs in, with its draws and their gradients."""
-    if block.mixture is None:
-        yield block.metric, *pooled(plan, block, draws)
-        return
-    rows = draws.rows[:, block.columns]
-    gradients, owners = pooled(plan, block, draws)[1], block.mixture.owners(rows)
-    for mode, metric in enumerate(block.mixture.metrics):
-        yield metric, rows[owners == mode], None if gradients is None else gradients[owners == mode]
-
-
-def _fills_a_mode(rows: Floats) -> bool:
-    return len(rows) > 2 * tuning.FEWEST_TO_FIT + 3 * int(rows.shape[1])
-
-
-def fit_metrics(plan: Plan, draws: Draws, within_chains: bool = True) -> Plan:
-    """Early on the chains may be far apart, so the differences between their means are taken out."""
-    if len(draws.rows) < tuning.FEWEST_TO_FIT or plan.context.options.scale is not None:
-        return plan
-
-    def fitted(block: Block) -> Block:
-        kernel = replace(block.kernel, step=None)
-        if block.mixture is None:
-            metric = fit_metric(
-                block.metric, *pooled(plan, block, draws, within_chains), plan.context.options.shape
-            )
-            return replace(block, kernel=kernel, metric=metric)
-        parts = list(_by_mode(plan, block, draws))
-        metrics = tuple(fit_metric(*part, "full") if _fills_a_mode(part[1]) else part[0] for part in parts)
-        shares = (block.mixture.shares + [len(part[1]) / len(draws.rows) for part in parts]) / 2
-        mixture = replace(block.mixture, metrics=metrics, shares=shares)
-        return replace(block, kernel=kernel, metric=metrics[shares.argmax()], mixture=mixture)
-
-    plan = fit_followers(plan, draws)
-    return plan.with_each(fitted)
-
-
-def spread(plan: Plan, block: Block, draws: Draws) -> float:
-    """The slowest coordinate's sd in units of the metric, or 1 if that cannot be measured."""
-    metric, rows, gradients = max(_by_mode(plan, block, draws), key=lambda part: len(part[1]))
-    if gradients is None or len(rows) < tuning.FEWEST_TO_FIT:
-        return 1.0
-    return slowest_spread(metric, rows, gradients)
-
-
-def is_unsettled(plan: Plan, draws: Draws) -> bool:
-    """Whether the density is still rising, or some scale is still far off."""
-    levels, third = draws.statistic("lp"), max(draws.done // 3, 1)
-    if levels[:, -third:].mean() - levels[:, :third].mean() > 3 + 2 * math.sqrt(plan.target.size):
-        return True
-    for block in plan.joint_blocks:
-        if block.mixture is None and len(draws.rows) >= tuning.FEWEST_TO_FIT:
-            rows, gradients = pooled(plan, block, draws, within_chains=True)
-            whitened = block.metric.whiten(rows)
-            slopes = (
-                None if gradients is None else block.metric.whiten_gradients(gradients - gradients.mean(0))
-            )
-            if np.abs(np.log(rescaling(whitened - whitened.mean(0), slopes))).max() > math.log(
-                tuning.FAR_OFF
-            ):
-                return True
-    return False
-
-
-def is_chosen_by_warmup(plan: Plan, block: Block) -> bool:
-    """Whether it may take either NUTS or HMC."""
-    return block.kernel.needs_gradient and plan.context.options.kernel in (*AUTOMATIC, HMC.name)
-
-
-def choose_kernels(plan: Plan, draws: Draws, longest: float = tuning.LONGEST_FOR_HMC) -> Plan:
-    """In a metric that fits, a trajectory of set length takes half the steps of NUTS."""
-    is_asked = plan.context.options.kernel == HMC.name
-
-    def chosen(block: Block) -> Block:
-        if not is_chosen_by_warmup(plan, block):
-            return block
-        if not block.is_smooth:  # only a short trajectory stays off a near constraint
-            return replace(block, kernel=replace(HMC, length=1.0, jitter=0.95) if is_asked else NUTS)
-        slowest = spread(plan, block, draws)
-        suits_hmc = is_asked or (slowest < longest and not block.has_heavy_tails)
-        return replace(block, kernel=hmc_for(slowest) if suits_hmc else NUTS)
-
-    return plan.with_each(chosen)
-
-
-def take_more_care(plan: Plan, draws: Draws) -> Plan:
-    """A smaller step. The second time, HMC instead, which shortens its steps just where it must."""
-
-    def careful(block: Block) -> Block:
-        kernel, step = block.kernel, float(np.max(block.kernel.step or 1.0))
-        if isinstance(kernel, NoUTurn) and kernel.caution and is_chosen_by_warmup(plan, block):
-            kernel = replace(
-                hmc_for(spread(plan, block, draws)), caution=kernel.caution, step=step, largest_step=step
-            )
-        elif kernel.needs_gradient:
-            kernel = replace(kernel, caution=kernel.caution + 1, step=step / 2, largest_step=step / 2)
-        return replace(block, kernel=kernel)
-
-    return plan.with_each(careful).noting("Divergences led to a smaller step and another warm-up.")

@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from mhdsl.sampling import tuning
-from mhdsl.sampling.adapt.stages import pooled
+from mhdsl.sampling.adapt.metrics import pooled
 from mhdsl.sampling.chains import Draws
 from mhdsl.sampling.explore.tails import Tails, never_falls, probe_tails
 from mhdsl.sampling.fitting import fit_metric
 from mhdsl.sampling.kernels.walks import RANDOM_WALK, WALK_AND_LEAP
-from mhdsl.sampling.metric import DenseMetric, Metric, diagonal_of, unit_metric
+from mhdsl.sampling.metric import DenseMetric, Metric, unit_metric
 from mhdsl.sampling.morph import Morph
 from mhdsl.sampling.plan import Block, Plan
 from mhdsl.sampling.target import Floats
@@ -38,10 +38,8 @@ def examine_tails(plan: Plan, draws: Draws) -> Plan:
         plan = _improper_along(plan, tails.improper)
         morpher, wanted = plan.context.options.morpher, _wanted_morph(plan, block, tails)
         if morpher and wanted and len(draws.rows) >= tuning.FEWEST_TO_FIT:
-            degrees = tails.degrees or tuning.T_DEGREES / 2
-            target = morpher(
-                plan.target, _fitted(wanted, block.metric, pooled(plan, block, draws)[0], degrees)
-            )
+            rows, degrees = pooled(plan, block, draws)[0], tails.degrees or tuning.T_DEGREES / 2
+            target = morpher(plan.target, _fitted(wanted, block.metric, rows, degrees))
             plan = plan.with_block(block, replace(block, metric=unit_metric(target.dimension)))
             plan = plan.in_coordinates(target, target.maps.from_original)
         elif tails.some_heavy:
@@ -52,7 +50,8 @@ def examine_tails(plan: Plan, draws: Draws) -> Plan:
 def _wanted_morph(plan: Plan, block: Block, tails: Tails) -> Morph | None:
     options, is_walk = plan.context.options, block.kernel.name in (RANDOM_WALK.name, WALK_AND_LEAP.name)
     # A morph mixes all the continuous coordinates, so they must be one block.
-    if options.morph != "auto" or len(block.coordinates) < plan.target.dimension or plan.is_improper:
+    is_possible = len(block.coordinates) == plan.target.dimension and not plan.target.proposals
+    if options.morph != "auto" or not is_possible or plan.is_improper:
         return None
     advice = options.morph_advice() if is_walk and options.morph_advice else None
     if advice is not None and (advice.is_exponential or advice.is_polynomial):
@@ -71,9 +70,7 @@ def _fitted(wanted: Morph, metric: Metric, positions: Floats, degrees: float) ->
         typical = float(np.median(radii)) or 1.0
         pulled_in = center + (positions - center) / np.maximum(radii / typical, 1.0)[:, None]
         fitted_in, metric = metric, fit_metric(metric, pulled_in, None, "auto")
-    scale = typical * (
-        fitted_in.matrix if isinstance(fitted_in, DenseMetric) else diagonal_of(fitted_in).scale
-    )
+    scale = typical * (fitted_in.matrix if isinstance(fitted_in, DenseMetric) else fitted_in.variances**0.5)
     # The median draw goes to this radius, which gives γ roughly the shape of a normal.
     if wanted.is_exponential:
         # Fitted to the ESS per step on t targets. A walk, which has both maps, likes a flatter top.
@@ -107,7 +104,6 @@ def _runaway(plan: Plan, block: Block, step: float) -> int | None:
             return int(block.coordinates[narrowness.argmax()])
     steps = np.concatenate((positions, travelled))
     starts, directions = np.tile(plan.positions, (2, 1)), block.offsets(steps, plan.target.size)
-    endless = never_falls(plan.target, starts, directions, tuning.FAR, 1.0) & (
-        tuning.NEAR * np.abs(steps) > sds
-    ).any(1)
+    is_long_enough = (tuning.NEAR * np.abs(steps) > sds).any(1)
+    endless = is_long_enough & never_falls(plan.target, starts, directions, tuning.FAR, 1.0)
     return int(np.abs(directions[endless.argmax()]).argmax()) if endless.any() else None

@@ -12,23 +12,15 @@ import numpy as np
 
 from mhdsl.sampling import tuning
 from mhdsl.sampling.adapt.crossing import add_jumps, are_separated, have_mixed, temper
-from mhdsl.sampling.adapt.stages import (
-    Stage,
-    choose_kernels,
-    fit_metrics,
-    in_turn,
-    is_chosen_by_warmup,
-    is_unsettled,
-    recentring,
-    rescuing,
-    spread,
-    take_more_care,
-)
+from mhdsl.sampling.adapt.kernels import choose_kernels, is_chosen_by_warmup, take_more_care
+from mhdsl.sampling.adapt.metrics import fit_metrics, is_unsettled, spread
+from mhdsl.sampling.adapt.stages import Stage, in_turn, recentring, rescuing
 from mhdsl.sampling.adapt.tails import examine_tails, look_for_runaway
 from mhdsl.sampling.chains import Chains, Draws
 from mhdsl.sampling.explore.tails import probe_tails
 from mhdsl.sampling.kernels.base import Kernel
-from mhdsl.sampling.kernels.hamiltonian import HMC, NoUTurn
+from mhdsl.sampling.kernels.hamiltonian import HMC
+from mhdsl.sampling.kernels.nuts import NoUTurn
 from mhdsl.sampling.native.state import WARMING
 from mhdsl.sampling.plan import Plan
 from mhdsl.sampling.run import Progress
@@ -68,22 +60,17 @@ def _needs_longer(plan: Plan, draws: Draws) -> bool:
 
 
 _learn = recentring(rescuing(fit_metrics))
+_learn_across_chains = recentring(rescuing(_fit_across_chains))
+_until_mixed = Repeat(_needs_longer, _learn_across_chains, tuning.MOST_DOUBLINGS, growth=2)
+_leave_nuts_early = partial(choose_kernels, longest=tuning.WELL_FITTED)
 _choose = in_turn(add_jumps, _fit_across_chains, choose_kernels)
-_until_mixed = Repeat(
-    _needs_longer, recentring(rescuing(_fit_across_chains)), tuning.MOST_DOUBLINGS, growth=2
-)
 
 # The last window of each schedule only tunes the step sizes, for the plan that is then frozen.
 GENERAL = (
     Window(10, rescuing(fit_metrics)),
     Window(15, _learn),
     Window(25, _learn, Repeat(is_unsettled, _learn, tuning.MOST_REPEATS)),
-    Window(
-        25,
-        recentring(
-            rescuing(in_turn(fit_metrics, partial(choose_kernels, longest=tuning.WELL_FITTED), examine_tails))
-        ),
-    ),
+    Window(25, recentring(rescuing(in_turn(fit_metrics, _leave_nuts_early, examine_tails)))),
     Window(50, in_turn(_choose, look_for_runaway, temper), _until_mixed),
     Window(40),
 )
@@ -95,24 +82,23 @@ AFTER_DIVERGENCES = Window(15, take_more_care), Window(70)
 
 def warm_up(plan: Plan, progress: Progress) -> Plan:
     """By the shortest schedule that suits what initialisation found."""
-    options, block = plan.context.options, plan.blocks[-1]
-    if options.scale is not None or not plan.joint_blocks:
-        return run_windows(plan, NO_METRIC_TO_FIT, progress)
-    is_nearly_normal = plan.misfit < tuning.SOUND_MISFIT and plan.target.recentring is None
-    if is_nearly_normal and block.kernel.needs_gradient:
-        is_nearly_normal = not probe_tails(
-            plan.target, block, plan.positions[0], plan.context.generator
-        ).some_heavy
+    options = plan.context.options
     first: Kernel = NoUTurn(max_depth=tuning.EARLY_DEPTH)  # until a length is known
     schedule: Sequence[Window] = GENERAL
-    if is_nearly_normal and block.kernel.needs_gradient:
-        first = replace(HMC, step=0.9 * tuning.TURN)
+    if options.scale is not None or not plan.joint_blocks:
+        schedule = NO_METRIC_TO_FIT
+    elif _is_nearly_normal(plan):
+        first = replace(HMC, step=0.9 * tuning.TURN)  # a whole trajectory in about one step
         schedule = NORMAL if plan.misfit < tuning.EXACT_MISFIT and options.kernel == "auto" else NEARLY_NORMAL
-    return run_windows(
-        plan.with_each(lambda b: replace(b, kernel=first) if is_chosen_by_warmup(plan, b) else b),
-        schedule,
-        progress,
-    )
+    started = plan.with_each(lambda b: replace(b, kernel=first) if is_chosen_by_warmup(plan, b) else b)
+    return run_windows(started, schedule, progress)
+
+
+def _is_nearly_normal(plan: Plan) -> bool:
+    block = plan.blocks[-1]
+    if not (plan.misfit < tuning.SOUND_MISFIT and block.kernel.needs_gradient) or plan.target.recentring:
+        return False
+    return not probe_tails(plan.target, block, plan.positions[0], plan.context.generator).some_heavy
 
 
 def run_windows(plan: Plan, windows: Sequence[Window], progress: Progress) -> Plan:

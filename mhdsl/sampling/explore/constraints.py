@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mhdsl.sampling import evaluate, tuning
+from mhdsl.sampling.explore.tails import follow
 from mhdsl.sampling.plan import Block
 from mhdsl.sampling.target import Floats, Indices, Target
 
@@ -48,10 +49,8 @@ def find_breaks(target: Target, starts: Floats, steps: Floats, depth: float) -> 
 def has_hard_constraints(target: Target) -> bool:
     """Whether the density drops to nothing anywhere, as opposed to fading away or overflowing."""
     count = int(np.clip(tuning.LONG_SEARCH_COST / target.cost / 2, tuning.FEWEST_STARTS, 48))
-    points, continuous = (
-        np.resize(target.starts, (count, target.size)),
-        np.arange(target.size) < target.dimension,
-    )
+    points = np.resize(target.starts, (count, target.size))
+    continuous = np.arange(target.size) < target.dimension
     widths = np.resize([0.0, 2.0, 10.0], count)[:, None]  # of boxes around 0; with none, the start itself
     boxes = widths * np.random.default_rng(0).uniform(-1, 1, points.shape)
     points = np.where(continuous & (widths > 0), boxes, points)
@@ -65,18 +64,15 @@ def has_hard_constraints(target: Target) -> bool:
     steps = steps[~np.isfinite(evaluate.densities(target, target.settings, inside + steps))]
     steps *= find_breaks(target, np.resize(inside, steps.shape), steps, 1e100)[:, None]
     steps = steps[~np.isnan(steps).any(1)]
-    before, edge = (
-        evaluate.densities(target, target.settings, inside + share * steps) for share in (0.999, 1)
-    )
+    before, edge = follow(target, inside, steps, [0.999, 1.0]).log_densities
     return bool((before - edge < tuning.FADED).any())
 
 
 def _meet_breaks(target: Target, starts: Floats, steps: Floats) -> NDArray[np.bool_]:
     """Near the mass. Further down there is none, and rounding looks like jumps."""
     is_outside = ~np.isfinite(evaluate.densities(target, target.settings, starts + steps))
-    breaks = find_breaks(
-        target, starts, np.where(is_outside[:, None], 0.0, steps), tuning.NEGLIGIBLE_DROP + target.size
-    )
+    inside = np.where(is_outside[:, None], 0.0, steps)
+    breaks = find_breaks(target, starts, inside, tuning.NEGLIGIBLE_DROP + target.size)
     return np.where(is_outside, target.has_hard_constraints, ~np.isnan(breaks))
 
 
@@ -92,9 +88,8 @@ def rough_coordinates(target: Target, block: Block, positions: Floats) -> Indice
     each, sds = tuning.SEGMENTS // 2, [2.5, -2.5, 6.0, -6.0]
     coordinates, broken = np.repeat(block.coordinates, each), []
     lengths = np.repeat(np.sqrt(block.metric.variances), each) * np.resize(sds, len(coordinates))
-    for rows in np.array_split(
-        np.arange(len(lengths)), 1 + len(lengths) * target.size // tuning.MOST_NUMBERS
-    ):
+    batches = 1 + len(lengths) * target.size // tuning.MOST_NUMBERS
+    for rows in np.array_split(np.arange(len(lengths)), batches):
         steps = np.zeros((len(rows), target.size))
         steps[np.arange(len(rows)), coordinates[rows]] = lengths[rows]
         broken.append(_meet_breaks(target, positions[rows // len(sds) % len(positions)], steps))

@@ -56,10 +56,9 @@ def initialise(context: Context, target: Target, initial: Floats | None) -> Plan
     return replace(plan, origins=plan.positions).with_each(lambda block: _with_first_kernel(plan, block))
 
 
-def _gibbs_block(target: Target, coordinates: Indices) -> Block:
-    return Block(
-        coordinates, Gibbs.over(target, coordinates, np.ones(len(coordinates))), unit_metric(len(coordinates))
-    )
+def _gibbs_block(target: Target, coordinates: Indices, acceptance: float = tuning.GIBBS_ACCEPTANCE) -> Block:
+    kernel = Gibbs.over(target, coordinates, np.ones(len(coordinates)))
+    return Block(coordinates, replace(kernel, acceptance=acceptance), unit_metric(len(coordinates)))
 
 
 def _first_blocks(context: Context, target: Target) -> Plan:
@@ -79,11 +78,8 @@ def _first_blocks(context: Context, target: Target) -> Plan:
 def _with_fixed_scale(plan: Plan) -> Plan:
     """Of what the search found, only the positions are used."""
     options, count = plan.context.options, sum(len(block.coordinates) for block in plan.joint_blocks)
-    kernel = kernel_named(options.kernel).fixed_at(1.0)
-    metric, plan = (
-        fixed_metric(options.scale, count),
-        Plan(plan.context, plan.target, plan.blocks, plan.positions),
-    )
+    kernel, metric = kernel_named(options.kernel).fixed_at(1.0), fixed_metric(options.scale, count)
+    plan = replace(plan, apart=None, problems=())
     return plan.with_each(lambda block: Block(block.coordinates, kernel, metric))
 
 
@@ -107,8 +103,7 @@ def _from_search(plan: Plan) -> Plan:
             return found
         plan = _rough(plan)
     starts = finite_starts(plan, start_count(plan, 2 * plan.target.size))
-    ends = _scouted(replace(plan, positions=starts)).positions
-    plan = replace(plan, positions=spread_out(plan, ends), landmarks=np.concatenate((starts, ends)))
+    plan = _at_ends(plan, starts, _scouted(replace(plan, positions=starts)).positions)
     return _measured(plan) if plan.joint_blocks else plan
 
 
@@ -138,9 +133,11 @@ def _uphill(plan: Plan) -> Plan:
             return _with_modes(_around(replace(plan, landmarks=starts), modes), search)
     optimiser = Optimiser(target, block.coordinates, context.workers)
     ends = _pulled_in(plan, starts, optimiser.optimise(starts, block.metric, tuning.FEW_ITERATIONS)[0])
-    return _measured(
-        replace(plan, positions=spread_out(plan, ends), landmarks=np.concatenate((starts, ends)))
-    )
+    return _measured(_at_ends(plan, starts, ends))
+
+
+def _at_ends(plan: Plan, starts: Floats, ends: Floats) -> Plan:
+    return replace(plan, positions=spread_out(plan, ends), landmarks=np.concatenate((starts, ends)))
 
 
 def _pulled_in(plan: Plan, starts: Floats, ends: Floats) -> Floats:
@@ -159,10 +156,8 @@ def _search(plan: Plan, starts: Floats) -> ModeSearch:
     search.add(starts)
     for _ in range(0 if plan.target.log_concave else tuning.MOST_SEARCHED.bit_length()):
         is_costly = search.optimiser.evaluations * plan.target.step_cost > tuning.LONG_SEARCH_COST
-        if (
-            search.starts >= (tuning.FEWEST_SEARCHED if is_costly else tuning.MOST_SEARCHED)
-            or not search.wants_more()
-        ):
+        most = tuning.FEWEST_SEARCHED if is_costly else tuning.MOST_SEARCHED
+        if search.starts >= most or not search.wants_more():
             break
         search.add(recombined(plan, search.block, search.starts, [mode.position for mode in search.modes]))
     return search
@@ -202,9 +197,7 @@ def _scouted(plan: Plan) -> Plan:
     """After a short walk in one coordinate at a time, which finds scales however unlike they are."""
     blocks = [block for block in plan.blocks if isinstance(block.kernel, UserProposal)]
     if others := [block.coordinates for block in plan.blocks[len(blocks) :]]:
-        scout = _gibbs_block(plan.target, np.sort(np.concatenate(others)))
-        assert isinstance(scout.kernel, Gibbs)
-        blocks.append(replace(scout, kernel=replace(scout.kernel, acceptance=tuning.SCOUTING_ACCEPTANCE)))
+        blocks.append(_gibbs_block(plan.target, np.sort(np.concatenate(others)), tuning.SCOUTING_ACCEPTANCE))
     chains, thin = Chains(replace(plan, blocks=tuple(blocks)), SEARCHING), tuning.SCOUTING_SWEEPS // 10
     chains.fill(chains.room(10, thin), thin)
     return chains.advanced_plan()
@@ -212,11 +205,9 @@ def _scouted(plan: Plan) -> Plan:
 
 def _measured(plan: Plan) -> Plan:
     """With the scales near where the chains are."""
-    block, position = plan.blocks[-1], plan.positions[0]
+    block, position, generator = plan.blocks[-1], plan.positions[0], plan.context.generator
     if block.is_smooth:
-        return _with_metric(
-            plan, local_scales(plan.target, block.coordinates, position, plan.context.generator)
-        )
+        return _with_metric(plan, local_scales(plan.target, block.coordinates, position, generator))
     scout = _scouted(plan).blocks[-1]
     steps = np.asarray(scout.kernel.step)[np.isin(scout.coordinates, block.coordinates)]
     # A normal target accepts a step of s sds with the probability 2 atan(2 / s) / π.
@@ -241,6 +232,5 @@ def _with_single_moves(plan: Plan) -> Plan:
     plan = replace(plan, misfit=math.inf, apart=None, problems=()).noting(f"{note}, each moved singly.")
     if not len(rest := np.setdiff1d(block.coordinates, taken)):
         return plan.with_block(block, *singles)
-    return _measured(
-        plan.with_block(block, *singles, Block(rest, block.kernel, unit_metric(len(rest)), None, is_smooth))
-    )
+    remainder = Block(rest, block.kernel, unit_metric(len(rest)), is_smooth=is_smooth)
+    return _measured(plan.with_block(block, *singles, remainder))

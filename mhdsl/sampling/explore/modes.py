@@ -198,9 +198,8 @@ class ModeSearch:
         errors -= errors.sum() / len(errors)
         misfit = math.sqrt(errors @ errors / len(errors))
         misfit = misfit if misfit < math.inf else math.inf
-        return Mode(
-            position, metric, log_density, log_density + metric.log_volume, trials, misfit, is_useless
-        )
+        log_mass = log_density + metric.log_volume
+        return Mode(position, metric, log_density, log_mass, trials, misfit, is_useless)
 
 
 def _may_matter(mode: Mode, heaviest: Mode) -> bool:

@@ -13,12 +13,12 @@ from mhdsl.sampling.chains import new_chain
 from mhdsl.sampling.metric import DenseMetric, Metric
 from mhdsl.sampling.native.entries import Entry
 from mhdsl.sampling.native.layout import pointer
+from mhdsl.sampling.native.lbfgs import REMEMBERED, Optimisation, optimise
 from mhdsl.sampling.native.memory import Memory
-from mhdsl.sampling.native.state import REMEMBERED, Optimisation
 from mhdsl.sampling.target import Floats, Indices, Target
 from mhdsl.sampling.workers import Workers
 
-LBFGS = Entry("native.lbfgs", "optimise")
+LBFGS = Entry(optimise)
 DIFFERENCE = 1e-4  # the Hessian's step in the metric, whose square is then the least that can be measured
 
 

@@ -11,7 +11,8 @@ from functools import partial
 import numpy as np
 
 from mhdsl.sampling import evaluate, tuning
-from mhdsl.sampling.kernels.gibbs import Gibbs, SpikeGibbs
+from mhdsl.sampling.kernels.gibbs import Gibbs
+from mhdsl.sampling.kernels.spikes import SpikeGibbs
 from mhdsl.sampling.metric import unit_metric
 from mhdsl.sampling.plan import Block
 from mhdsl.sampling.target import Floats, Indices, Spikes, Target
@@ -43,9 +44,8 @@ def spike_block(target: Target, block: Block, position: Floats) -> Block | None:
         return None
     sweep = replace(Gibbs.over(target, spiked, wide), followers=followers, entry=SpikeGibbs.entry)
     partners = np.nan_to_num(-remaining / own, posinf=0.0, neginf=0.0)
-    return Block(
-        spiked, SpikeGibbs(**vars(sweep), spikes=spikes, partners=partners), unit_metric(len(spiked))
-    )
+    kernel = SpikeGibbs(**vars(sweep), spikes=spikes, partners=partners)
+    return Block(spiked, kernel, unit_metric(len(spiked)))
 
 
 def _curvatures(

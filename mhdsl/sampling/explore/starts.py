@@ -18,9 +18,8 @@ BOXES = (2.0, 0.5, 0.0, 10.0, 1e-2, 1e2, 1e4)  # half-widths, tried in turn
 def start_count(plan: Plan, relative_cost: int = 1) -> int:
     """As many as the run's length and the density's cost allow. A start costs ten steps in Python."""
     cost = relative_cost * (plan.target.step_cost + 10 * tuning.STEP_OVERHEAD)
-    return min(
-        max(round(plan.context.effort * tuning.SEARCH_COST / cost), tuning.FEWEST_STARTS), tuning.MOST_STARTS
-    )
+    count = round(plan.context.effort * tuning.SEARCH_COST / cost)
+    return min(max(count, tuning.FEWEST_STARTS), tuning.MOST_STARTS)
 
 
 def require_finite(target: Target, positions: Floats, message: str) -> None:

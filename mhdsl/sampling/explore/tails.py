@@ -33,12 +33,9 @@ def follow(
 ) -> Rays:
     points = starts + np.multiply.outer(distances, directions)
     mode, width = (GRADIENT, target.size) if with_gradients else (DENSITY, 0)
-    log_densities, gradients = evaluate.at_rows(
-        target, target.settings, points.reshape(-1, target.size), mode, width
-    )
-    return Rays(
-        points, log_densities.reshape(points.shape[:-1]), gradients.reshape(*points.shape[:-1], width)
-    )
+    rows, shape = points.reshape(-1, target.size), points.shape[:-1]
+    log_densities, gradients = evaluate.at_rows(target, target.settings, rows, mode, width)
+    return Rays(points, log_densities.reshape(shape), gradients.reshape(*shape, width))
 
 
 def never_falls(

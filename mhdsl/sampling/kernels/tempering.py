@@ -1,4 +1,4 @@
-"""Tempered targets, and the kernel that moves a chain's replicas and swaps their positions."""
+"""Parallel tempering. A replica is a chain like any other, with its own target and kernels."""
 
 from __future__ import annotations
 
@@ -6,18 +6,61 @@ from dataclasses import replace
 
 import numpy as np
 
+from mhdsl.machine.instructions import Doubles, shifted
 from mhdsl.sampling.native.entries import Entry
-from mhdsl.sampling.native.layout import Integers, Struct, pointer, struct
-from mhdsl.sampling.target import Floats, Target
-
-EXCHANGE = Entry("kernels.compiled.tempering", "exchange")
-_TEMPERED_DENSITY = Entry("kernels.compiled.tempering", "tempered_density")
+from mhdsl.sampling.native.layout import Integers, Struct, call_model, pointer, struct
+from mhdsl.sampling.native.points import accepts, chain_at, copy_point, evaluate, require, transition
+from mhdsl.sampling.native.state import Chain, Metric
+from mhdsl.sampling.native.vectors import copy
+from mhdsl.sampling.target import DENSITY, Floats, Target
 
 
 @struct
 class LadderState(Struct):
     replicas: Integers  # chains, the coldest first
     count: int
+
+
+def tempered_density(
+    position: Doubles, gradient: Doubles, data: Doubles, settings: Doubles, scratch: Doubles, mode: int
+) -> float:
+    """The reference keeps every replica's target proper. `tempered` lays out the data."""
+    density, original, size, inverse_temperature = int(data[0]), int(data[1]), int(data[2]), data[3]
+    center, spread = shifted(data, 4), shifted(data, 4 + size)
+    total = inverse_temperature * call_model(density, position, gradient, original, settings, scratch, mode)
+    for i in range(size):
+        pull = (1 - inverse_temperature) * (center[i] - position[i]) / (spread[i] * spread[i])
+        total -= 0.5 * pull * (center[i] - position[i])
+        gradient[i] = inverse_temperature * gradient[i] + pull
+    return total
+
+
+def _gain(chain: Chain, other: Chain) -> float:
+    """In the chain's log density, if it took the other's position."""
+    copy(chain.candidate.position, other.current.position, chain.model.size)
+    evaluate(chain, chain.candidate, DENSITY)
+    return chain.candidate.log_density - chain.current.log_density
+
+
+def exchange(state: LadderState, metric: Metric, chain: Chain) -> None:
+    for turn in range(2):
+        cold = chain
+        for k in range(state.count):
+            hot = chain_at(state.replicas[k])
+            require(hot, DENSITY)
+            transition(hot)
+            # Even and odd pairs alternate, so that a position keeps its direction along the ladder.
+            if (k + turn) % 2 == 0 and accepts(chain, _gain(cold, hot) + _gain(hot, cold)):
+                copy_point(cold, cold.current, cold.candidate)
+                copy_point(hot, hot.current, hot.candidate)
+            cold = hot
+    for k in range(state.count):
+        chain.evaluations += chain_at(state.replicas[k]).evaluations
+        chain_at(state.replicas[k]).evaluations = 0
+
+
+EXCHANGE = Entry(exchange)
+_TEMPERED_DENSITY = Entry(tempered_density)
 
 
 def tempered(target: Target, inverse_temperature: float, center: Floats, spread: Floats) -> Target:

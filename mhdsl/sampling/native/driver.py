@@ -2,12 +2,48 @@
 
 from __future__ import annotations
 
-from mhdsl.machine.instructions import shifted
-from mhdsl.sampling.native.lowering import call_model
+from mhdsl.machine.instructions import Doubles, shifted
+from mhdsl.sampling.native.entries import Entry
+from mhdsl.sampling.native.layout import Integers, Struct, call_model, struct
 from mhdsl.sampling.native.points import chain_at, require, transition
-from mhdsl.sampling.native.state import Batch, Chain, Group
+from mhdsl.sampling.native.state import Chain, Model
 from mhdsl.sampling.native.vectors import copy
 from mhdsl.sampling.target import DENSITY, GRADIENT
+
+
+@struct
+class Group(Struct):
+    """Chains that step together, and where the first one's draws go."""
+
+    chains: Integers
+    count: int
+    thin: int
+    row: int  # the next draw
+    last_row: int
+    planned: int  # rows from one chain's draws to the next one's
+    positions: Doubles
+    gradients: Doubles
+    keeps_gradients: int
+    statistics: Doubles
+    stride: int  # from one statistic to the next
+    keeps_all: int  # of the statistics
+    tables: Doubles  # for each chain of `walk_together`
+
+
+@struct
+class Batch(Struct):
+    """Positions to evaluate, and where the results go."""
+
+    model: Model
+    mode: int
+    row: int  # the next
+    rows: int
+    positions: Doubles
+    densities: Doubles
+    gradient: Doubles
+    source: Doubles  # `width` numbers are copied from here to `results` after each call
+    width: int
+    results: Doubles
 
 
 def _record(group: Group, chain: Chain, acceptance: float) -> None:
@@ -57,3 +93,6 @@ def evaluate_rows(batch: Batch) -> None:
         else:
             copy(shifted(batch.results, row * batch.width), batch.source, batch.width)
     batch.row = batch.rows
+
+
+ADVANCE, EVALUATE_ROWS = Entry(advance), Entry(evaluate_rows)

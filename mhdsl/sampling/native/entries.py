@@ -1,4 +1,4 @@
-"""The compiled functions by name. Numba and a function's module are imported only to build it.
+"""The functions that Python or other compiled code calls. Numba is imported only to build one.
 
 Python calls C functions of one structure, which costs a microsecond and releases the GIL.
 Kernels are called by address, so that only those in use are ever compiled.
@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -52,16 +51,16 @@ def installed(name: str, build: Callable[[], Code], *sources: str) -> Function:
 
 
 class Entry:
-    """A function of a module in `mhdsl.sampling`, compiled or loaded when it is first needed."""
+    """A function that is compiled, or loaded, when it is first needed."""
 
-    def __init__(self, module: str, name: str) -> None:
-        self.module, self.name = f"mhdsl.sampling.{module}", name
+    def __init__(self, source: Callable[..., Any]) -> None:
+        self.source, self.name = source, source.__name__
         self._loaded: Any = None
 
     def _build(self) -> Code:
         from mhdsl.sampling.native.lowering import object_code
 
-        return object_code(self.name, getattr(importlib.import_module(self.module), self.name))
+        return object_code(self.name, self.source)
 
     def _load(self) -> Any:
         return installed(self.name, self._build)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from numpy.typing import NDArray
@@ -42,3 +43,29 @@ def struct(cls: type[Layout]) -> type[Layout]:
 def pointer(array: NDArray[Any]) -> Any:
     """The address of a contiguous array."""
     return array.ctypes.data
+
+
+# What compiled code does with an address. `lowering` has the machine form of each.
+CASTS: dict[Callable[[int], Any], type[Struct]] = {}
+
+
+def struct_at(cls: type[Layout]) -> Callable[[int], Layout]:
+    """A function that gives the structure of this class at an address."""
+
+    def at(address: int) -> Layout:
+        return cls.from_address(address)
+
+    CASTS[at] = cls
+    return at
+
+
+def call_model(
+    address: int, first: Doubles, second: Doubles, data: Any, settings: Doubles, scratch: Doubles, mode: int
+) -> float:
+    """Call a function with the signature in `mhdsl.sampling.target`."""
+    raise NotImplementedError("only compiled code calls by address")
+
+
+def call_kernel(address: int, state: int, metric: int, chain: Struct) -> None:
+    """Call kernel(state, metric, chain), given the addresses of the first three."""
+    raise NotImplementedError("only compiled code calls by address")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from mhdsl.machine.instructions import Doubles, shifted
+from mhdsl.sampling.native.layout import Struct, struct
 from mhdsl.sampling.native.points import (
     begin_candidate,
     chain_at,
@@ -14,11 +15,29 @@ from mhdsl.sampling.native.points import (
     metric_at,
     whiten_gradient,
 )
-from mhdsl.sampling.native.state import REMEMBERED, Chain, Metric, Optimisation
+from mhdsl.sampling.native.state import Chain, Metric, Point
 from mhdsl.sampling.native.vectors import add_scaled, copy, dot, set_scaled
 from mhdsl.sampling.target import GRADIENT
 
+REMEMBERED = 7  # steps
 LINE_TRIALS = 60
+
+
+@struct
+class Optimisation(Struct):
+    """Positions to take uphill in place: every `stride`th, from `row` on."""
+
+    chain: int
+    best: Point
+    memory: Doubles  # 3 vectors, and 3 more for each remembered step
+    metric: int
+    iterations: int
+    tolerance: float
+    row: int
+    rows: int
+    stride: int
+    positions: Doubles
+    log_densities: Doubles
 
 
 def _remembered(state: Optimisation, step: int, count: int) -> tuple[Doubles, Doubles, Doubles]:

@@ -13,10 +13,9 @@ from numba import types
 from numba.extending import models, register_model
 
 from mhdsl.machine.building import TYPES, c_module, instruction
-from mhdsl.machine.instructions import Doubles
 from mhdsl.machine.linking import link
 from mhdsl.machine.loading import Code
-from mhdsl.sampling.native.layout import C_TYPES, Layout, Struct
+from mhdsl.sampling.native.layout import C_TYPES, CASTS, call_kernel, call_model
 
 _PLAIN_TYPES = TYPES | {"Bits": types.uint64, "Integers": types.CPointer(types.int64)}
 
@@ -48,36 +47,19 @@ def numba_type(annotation: str) -> Any:
 
 def object_code(name: str, function: Callable[..., Any]) -> Code:
     """A C function called `name`, with the signature that its annotations give."""
+    declare_casts()
     return link(c_module(name, function, numba_type), [name])
 
 
-def call_model(
-    address: int,
-    first: Doubles,
-    second: Doubles,
-    data: Doubles,
-    settings: Doubles,
-    scratch: Doubles,
-    mode: int,
-) -> float:
-    """Call a function with the signature in `mhdsl.sampling.target`."""
-    raise NotImplementedError("only compiled code calls by address")
+@functools.cache
+def _declare(cast: Callable[[int], Any]) -> None:
+    pointer = ir.ArrayType(ir.IntType(8), ctypes.sizeof(CASTS[cast])).as_pointer()
+    instruction(cast, numba_type(CASTS[cast].__name__), lambda builder, at: builder.inttoptr(at, pointer))
 
 
-def call_kernel(address: int, state: int, metric: int, chain: Struct) -> None:
-    """Call kernel(state, metric, chain), given the addresses of the first three."""
-    raise NotImplementedError("only compiled code calls by address")
-
-
-def struct_at(cls: type[Layout]) -> Callable[[int], Layout]:
-    """A function for compiled code, which gives the structure of this class at an address."""
-
-    def at(address: int) -> Layout:
-        return cls.from_address(address)
-
-    pointer = ir.ArrayType(ir.IntType(8), ctypes.sizeof(cls)).as_pointer()
-    instruction(at, numba_type(cls.__name__), lambda builder, address: builder.inttoptr(address, pointer))
-    return at
+def declare_casts() -> None:
+    for cast in CASTS:
+        _declare(cast)
 
 
 def _call_address(result: Any, builder: Any, address: Any, *arguments: Any) -> Any:

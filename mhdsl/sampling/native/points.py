@@ -6,7 +6,7 @@ import math
 
 from mhdsl.machine.instructions import Doubles, shifted
 from mhdsl.sampling import tuning
-from mhdsl.sampling.native.lowering import call_kernel, call_model, struct_at
+from mhdsl.sampling.native.layout import call_kernel, call_model, struct_at
 from mhdsl.sampling.native.random import uniform
 from mhdsl.sampling.native.state import DIMINISHING, FROZEN, WARMING, Chain, Metric, Point, StepSize
 from mhdsl.sampling.native.vectors import add_scaled, combine, copy, dot

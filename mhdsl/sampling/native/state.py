@@ -8,8 +8,6 @@ from mhdsl.sampling.native.layout import Bits, Doubles, Integers, Struct, struct
 STATISTICS = "lp", "acceptance_rate", "n_invalid", "diverging", "n_steps", "step_size", "energy", "tree_depth"
 ALWAYS_STORED = 3
 FROZEN, DIMINISHING, WARMING, SEARCHING = range(4)  # how step sizes adapt
-REMEMBERED = 7  # steps of L-BFGS
-STEPS_AHEAD = 129  # entries in a table of `walk_together`, few enough for the processor's first cache
 
 
 @struct
@@ -92,55 +90,3 @@ class Chain(Struct):
     step_size: float
     energy: float
     depth: int
-
-
-@struct
-class Group(Struct):
-    """Chains that step together, and where the first one's draws go."""
-
-    chains: Integers
-    count: int
-    thin: int
-    row: int  # the next draw
-    last_row: int
-    planned: int  # rows from one chain's draws to the next one's
-    positions: Doubles
-    gradients: Doubles
-    keeps_gradients: int
-    statistics: Doubles
-    stride: int  # from one statistic to the next
-    keeps_all: int  # of the statistics
-    tables: Doubles  # for each chain of `walk_together`
-
-
-@struct
-class Optimisation(Struct):
-    """Positions to take uphill in place: every `stride`th, from `row` on."""
-
-    chain: int
-    best: Point
-    memory: Doubles  # 3 vectors, and 3 more for each remembered step
-    metric: int
-    iterations: int
-    tolerance: float
-    row: int
-    rows: int
-    stride: int
-    positions: Doubles
-    log_densities: Doubles
-
-
-@struct
-class Batch(Struct):
-    """Positions to evaluate, and where the results go."""
-
-    model: Model
-    mode: int
-    row: int  # the next
-    rows: int
-    positions: Doubles
-    densities: Doubles
-    gradient: Doubles
-    source: Doubles  # `width` numbers are copied from here to `results` after each call
-    width: int
-    results: Doubles

@@ -11,14 +11,17 @@ import math
 from mhdsl.machine.instructions import Doubles, select, shifted
 from mhdsl.numerics.elementary import exp, log
 from mhdsl.sampling.kernels.walks import WalkState
-from mhdsl.sampling.native.lowering import call_model, struct_at
+from mhdsl.sampling.native.driver import Group
+from mhdsl.sampling.native.entries import Entry
+from mhdsl.sampling.native.layout import call_model, struct_at
 from mhdsl.sampling.native.points import chain_at, metric_at, multiply, require, step_at
 from mhdsl.sampling.native.random import normal, uniform
-from mhdsl.sampling.native.state import STEPS_AHEAD, Chain, Group
+from mhdsl.sampling.native.state import Chain
 from mhdsl.sampling.native.vectors import copy
 from mhdsl.sampling.target import DENSITY
 
-# A chain's tables have an entry for its start, and then one for each step:
+# A chain's tables have an entry for its start, and then one for each step.
+STEPS_AHEAD = 129  # entries: few enough for the processor's first cache
 RATIOS = 0  # the least log ratio that the step accepts, and afterwards its own
 LOG_DENSITIES = STEPS_AHEAD  # after the step
 HELD = 2 * STEPS_AHEAD  # which of the points the chain is then at
@@ -100,3 +103,6 @@ def walk_together(group: Group) -> None:
             first = k * group.planned + group.row
             _record(group, chain_at(group.chains[k]), shifted(group.tables, k * width), first, rows)
         group.row += rows
+
+
+TOGETHER = Entry(walk_together)

@@ -12,34 +12,32 @@ from mhdsl.machine.building import callback, register
 from mhdsl.machine.instructions import shifted
 from mhdsl.sampling.kernels.walks import WalkState
 from mhdsl.sampling.native.entries import Entry
-from mhdsl.sampling.native.lowering import numba_type
+from mhdsl.sampling.native.lowering import declare_casts, numba_type
 from mhdsl.sampling.native.points import adapt, begin_candidate, displace, metropolis, step_at, whiten
 from mhdsl.sampling.native.random import normal, uniform
-from mhdsl.sampling.native.state import Chain, Metric, Random
+from mhdsl.sampling.native.state import Chain, Metric
 from mhdsl.sampling.native.vectors import add_scaled, copy
-from mhdsl.sampling.target import Floats
 
 numba: Any = _numba  # its annotations describe Python, and this code is compiled
-Propose = Callable[[Floats, Floats, float, Random], float]
 
 
 class PluginEntry(Entry):
-    def __init__(self, name: str, propose: Propose) -> None:
-        super().__init__("kernels.compiled.plugin", name)
-        self._propose = propose
+    def __init__(self, name: str, propose: Callable[..., float]) -> None:
+        super().__init__(propose)
+        self.name = name
 
     def _load(self) -> Any:
         register(normal, uniform)
-        propose = numba.njit(error_model="numpy")(getattr(self._propose, "py_func", self._propose))
+        declare_casts()
+        propose = numba.njit(error_model="numpy")(getattr(self.source, "py_func", self.source))
 
         def move(state: WalkState, metric: Metric, chain: Chain) -> None:
             step, count = step_at(state.step), metric.count
             old, new = state.whitened, shifted(state.whitened, count)
             whiten(chain, metric, chain.current.position, old)
             copy(new, old, count)
-            log_hastings = propose(
-                numba.carray(old, count), numba.carray(new, count), step.size, chain.random
-            )
+            current, candidate = numba.carray(old, count), numba.carray(new, count)
+            log_hastings = propose(current, candidate, step.size, chain.random)
             add_scaled(new, -1.0, old, count)
             displace(chain, metric, begin_candidate(chain), 1.0, new)
             adapt(chain, step, metropolis(chain, log_hastings))

@@ -6,17 +6,32 @@ A span of the trajectory is three vectors: its first momentum, its last, and the
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 from mhdsl.machine.instructions import Doubles, reordered, shifted
 from mhdsl.sampling import tuning
-from mhdsl.sampling.kernels.compiled.hamiltonian import draw_phase, is_blocked, leapfrog, reverse
-from mhdsl.sampling.kernels.hamiltonian import TreeState
+from mhdsl.sampling.kernels.base import Kernel
+from mhdsl.sampling.kernels.hamiltonian import draw_phase, is_blocked, leapfrog, reverse
+from mhdsl.sampling.native.entries import Entry
+from mhdsl.sampling.native.layout import Struct, struct
+from mhdsl.sampling.native.memory import Memory
 from mhdsl.sampling.native.points import adapt, copy_point, step_at
 from mhdsl.sampling.native.random import uniform
 from mhdsl.sampling.native.state import Chain, Metric, Point
 from mhdsl.sampling.native.vectors import copy
+from mhdsl.sampling.target import Target
 
 LARGEST_LOG_WEIGHT = 500.0  # reached only on the way in from a wild start
+
+
+@struct
+class TreeState(Struct):
+    step: int
+    max_depth: int
+    forward: Point
+    backward: Point
+    phases: Doubles  # one for each end
+    spans: Doubles  # a stack: the tree so far, and the unfinished parts of its new half
 
 
 def _begin_span(span: Doubles, momentum: Doubles, count: int) -> None:
@@ -79,12 +94,8 @@ def _extend(
 def no_u_turn(state: TreeState, metric: Metric, chain: Chain) -> None:
     # Each end's momentum points away from the other end, so that both are integrated forwards.
     count, tree = metric.count, state.spans
-    end, phase, other, other_phase = (
-        state.forward,
-        state.phases,
-        state.backward,
-        shifted(state.phases, 2 * count),
-    )
+    end, phase = state.forward, state.phases
+    other, other_phase = state.backward, shifted(state.phases, 2 * count)
     draw_phase(chain, metric, phase)
     reverse(other_phase, phase, count)
     copy_point(chain, end, chain.current)
@@ -96,11 +107,8 @@ def no_u_turn(state: TreeState, metric: Metric, chain: Chain) -> None:
         if uniform(chain.random) < 0.5:
             end, phase, other, other_phase = other, other_phase, end, phase
             for i in range(count):
-                tree[i], tree[count + i], tree[2 * count + i] = (
-                    -tree[count + i],
-                    -tree[i],
-                    -tree[2 * count + i],
-                )
+                tree[i], tree[count + i] = -tree[count + i], -tree[i]
+                tree[2 * count + i] = -tree[2 * count + i]
         weight, leaves = _extend(state, metric, chain, end, phase, 1 << chain.depth)
         counted += leaves
         if weight < 0.0:
@@ -112,3 +120,30 @@ def no_u_turn(state: TreeState, metric: Metric, chain: Chain) -> None:
         if not _join(tree, count):
             break
     adapt(chain, step_at(state.step), chain.acceptance / counted)
+
+
+_NO_U_TURN = Entry(no_u_turn)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoUTurn(Kernel):
+    max_depth: int = tuning.MAX_DEPTH
+    name: str = "nuts"
+    entry: Entry = _NO_U_TURN
+    largest_step: float = math.pi / 4  # so that half a turn has several points to choose from
+    needs_gradient: bool = True
+    statistics: tuple[str, ...] = ("energy", "tree_depth")
+
+    def state(self, target: Target, count: int, steps: int, memory: Memory) -> Struct:
+        ends = memory.point(target.size), memory.point(target.size)
+        spans = memory.zeros(3 * count * (self.max_depth + 1))
+        return TreeState(steps, self.max_depth, *ends, memory.zeros(4 * count), spans)
+
+    def target_acceptance(self, count: int) -> float:
+        return tuning.NUTS_ACCEPTANCE
+
+    def first_step(self, count: int) -> float:
+        return tuning.FIRST_ANGLE
+
+
+NUTS = NoUTurn()

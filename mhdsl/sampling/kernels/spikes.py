@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 from mhdsl.machine.instructions import Doubles
 from mhdsl.sampling import tuning
-from mhdsl.sampling.kernels.compiled.gibbs import brings_followers, shift, step_coordinate
-from mhdsl.sampling.kernels.gibbs import SpikeState
+from mhdsl.sampling.kernels.gibbs import Gibbs, SweepState, brings_followers, shift, step_coordinate
+from mhdsl.sampling.native.entries import Entry
+from mhdsl.sampling.native.layout import Struct, struct
+from mhdsl.sampling.native.memory import Memory
 from mhdsl.sampling.native.points import begin_candidate, metropolis
 from mhdsl.sampling.native.random import normal, uniform
 from mhdsl.sampling.native.state import Chain, Metric
+from mhdsl.sampling.target import Floats, Spikes, Target
+
+
+@struct
+class SpikeState(Struct):
+    sweep: SweepState
+    centers: Doubles
+    widths: Doubles
+    reaches: Doubles
+    partners: Doubles
 
 
 def _is_in_slab(state: SpikeState, metric: Metric, k: int, position: Doubles) -> bool:
@@ -57,3 +70,19 @@ def spike_sweep(state: SpikeState, metric: Metric, chain: Chain) -> None:
         else:
             total += step_coordinate(state.sweep, metric, chain, k)
     chain.acceptance = total / metric.count
+
+
+_SPIKE_SWEEP = Entry(spike_sweep)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpikeGibbs(Gibbs):
+    """The same, with jumps into and out of each coordinate's spike."""
+
+    spikes: Spikes
+    partners: Floats  # for each pair of coordinates, how the second may move with the first
+    entry: Entry = _SPIKE_SWEEP
+
+    def state(self, target: Target, count: int, steps: int, memory: Memory) -> Struct:
+        tables = self.spikes.centers, self.spikes.widths, self.spikes.reaches, self.partners
+        return SpikeState(super().state(target, count, steps, memory), *map(memory.shared, tables))
