@@ -42,7 +42,8 @@ def test_jumps_and_a_morph(seed, assert_mean):
     )
     assert has_jumps(fit)
     assert fit.run.morph.is_exponential
-    assert_mean(fit["x"] < -10, 0.3 * stats.cauchy.cdf(-10) + 0.7 * stats.cauchy.cdf(-210))
+    for edge in (100, 210):
+        assert_mean(fit["x"] > edge, 0.3 * stats.cauchy.sf(edge) + 0.7 * stats.cauchy.sf(edge - 200))
 
 
 @pytest.mark.parametrize("kernel", ["auto", "rwm", "nuts"])

@@ -10,7 +10,7 @@ import numpy as np
 from mhdsl.sampling import tuning
 from mhdsl.sampling.adapt.metrics import pooled
 from mhdsl.sampling.chains import Draws
-from mhdsl.sampling.explore.tails import Tails, never_falls, probe_tails
+from mhdsl.sampling.explore.tails import Tails, follow, never_falls, probe_tails
 from mhdsl.sampling.fitting import fit_metric
 from mhdsl.sampling.kernels.walks import RANDOM_WALK, WALK_AND_LEAP
 from mhdsl.sampling.metric import DenseMetric, Metric, unit_metric
@@ -105,5 +105,6 @@ def _runaway(plan: Plan, block: Block, step: float) -> int | None:
     steps = np.concatenate((positions, travelled))
     starts, directions = np.tile(plan.positions, (2, 1)), block.offsets(steps, plan.target.size)
     is_long_enough = (tuning.NEAR * np.abs(steps) > sds).any(1)
-    endless = is_long_enough & never_falls(plan.target, starts, directions, tuning.FAR, 1.0)
+    is_finite = np.isfinite(follow(plan.target, starts, directions, [tuning.FAR]).log_densities[0])
+    endless = is_long_enough & is_finite & never_falls(plan.target, starts, directions, tuning.FAR, 1.0)
     return int(np.abs(directions[endless.argmax()]).argmax()) if endless.any() else None

@@ -56,7 +56,7 @@ def has_hard_constraints(target: Target) -> bool:
     points = np.where(continuous & (widths > 0), boxes, points)
     log_densities = evaluate.densities(target, target.settings, points)
     finite = np.isfinite(log_densities)
-    outside = points[log_densities == -np.inf][:4]  # NaN is failed arithmetic
+    outside = points[~finite][:4]  # kernels must stay off failed arithmetic too, which `failures` reports
     if not (len(outside) and finite.any()):
         return len(outside) > 0 and not target.integers
     inside = points[np.where(finite, log_densities, -np.inf).argmax()]
