@@ -78,7 +78,7 @@ FAILING = {
         "line 6",
         "jitter",
     ),
-    "overflow": ("u ~ Normal(690, 10)\nm = sinh(u) / cosh(u)\ny ~ Normal(m, 1)", "line 3", "overflows"),
+    "overflow": ("u ~ Normal(690, 10)\nm = sinh(u) - cosh(u)\ny ~ Normal(m, 1)", "line 3", "overflows"),
     "underflow": (
         "m ~ Normal(-700, 10)\np[1] = exp(m)\np[t] = p[t - 1] * smooth[t] for t in 2:N\nfactor log(p[N]) - m",
         "line 5",
