@@ -16,7 +16,6 @@ from mhdsl.errors import DataError, Error, Source, counted
 from mhdsl.ir.grid import DRAW
 from mhdsl.model.build import elaborate
 from mhdsl.model.checked import Variable
-from mhdsl.results.extras import spread_draws
 from mhdsl.results.fit import Fit
 from mhdsl.results.naming import element_name, listed
 from mhdsl.results.posterior import Quantity, Role
@@ -104,9 +103,9 @@ def _meaning(source: Source) -> list[str]:
 def _posterior(
     model: BoundModel, fit: Fit, count: int, generator: np.random.Generator
 ) -> dict[Symbol, Floats]:
-    """Every unknown, at draws that are spread evenly through the fit."""
+    """Every unknown, at draws that are spread evenly through the fit. They repeat if it has too few."""
     outline, total = model.pipeline.outline, fit.chains * fit.draws
-    chosen = np.divmod(spread_draws(total, count), fit.draws)
+    chosen = np.divmod(np.arange(count) * total // count, fit.draws)
     shown = {name: fit[name][chosen].reshape(count, -1).astype(float) for name in fit.parameters}
     parameters = outline.parameters(shown, count)
     if model.joint.summed:
