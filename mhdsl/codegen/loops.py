@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,14 +17,15 @@ from mhdsl.functions.root import Root
 from mhdsl.ir.indexed import Element, Total, array_and_indices, symbols_of
 from mhdsl.ir.operations import Operation
 from mhdsl.ir.scan import RESTS, Member, Scan
-from mhdsl.ir.steps import Loop, Step
+from mhdsl.ir.steps import Loop, Loops, Step
 from mhdsl.numerics.choices import midway
 from mhdsl.numerics.matrices import nonzero
-from mhdsl.passes.differentiate import Tape, local
-from mhdsl.passes.workspace import Loops, row_count
+from mhdsl.passes.differentiate import Reads, Tape, local
+from mhdsl.passes.workspace import row_count
 
 Lines = list[str]
 TURN = Symbol("turn", integer=True)
+SEED = local("seed")  # the adjoint of what a step writes
 BISECTIONS = 66
 SERIAL_PACE, VECTOR_PACE = 1.5, 0.3  # nanoseconds for each unit of the printer's cost
 
@@ -33,6 +35,14 @@ class Store(NamedTuple):
     operator: str  # "=" or "+="
     value: Expr
     summed: bool  # the same target at every pass of the innermost loop, so it is kept in a register
+
+
+class Body(NamedTuple):
+    """What comes before, within and after the innermost loop."""
+
+    before: Lines
+    within: Lines
+    after: Lines
 
 
 def indented(lines: Iterable[str]) -> Lines:
@@ -45,37 +55,44 @@ def counted(name: str, length: object, body: Lines, backwards: bool = False) -> 
 
 
 class LoopWriter:
+    """Where a method takes `recurring`, those are the arrays of the scan that the step is in."""
+
     def __init__(self, memory: Memory) -> None:
         self.memory, self.printer = memory, Printer()
-        self.cost = 0.0
+        self.cost = 0.0  # of one gradient, in nanoseconds
         self._tapes: dict[tuple[Expr, Expr], tuple[Tape, Expr]] = {}
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """For lines that a gradient does not run."""
+        cost = self.cost
+        yield
+        self.cost = cost
 
     def term(self, step: Step, with_gradient: bool) -> Lines:
         """Add to `total`. A term's adjoint is 1, so its gradient is taken in the same pass."""
-        tape, result = self._tape(step)
-        stores = [Store("total", "+=", result, False)]
+        (tape, result), loops = self._tape(step), step.rows.loops
+        stores = [Store("total", "+=", result, summed=False)]
         if with_gradient:
-            stores += self._adjoint_stores(
-                tape.adjoints(result, S.One, gated=False), step.rows.loops, frozenset()
-            )
-        return self._nest(step.rows.loops, self._row(step, tape, stores, frozenset()), False)
+            stores += self._scatter(tape.adjoints(result, S.One, gated=False), loops, set())
+        return _nest(loops, self._body(step, tape, stores, set(), {}))
 
     def write(self, part: Step | Scan, backwards: bool) -> Lines:
         """The values, or `backwards` the adjoints."""
         if isinstance(part, Scan):
             return self._scan(part, backwards)
-        return self._step(part, part.rows.loops, frozenset(), backwards)
+        return self._step(part, part.rows.loops, set(), backwards)
 
-    def _step(self, step: Step, loops: Loops, recurring: frozenset[Symbol], backwards: bool) -> Lines:
+    def _step(self, step: Step, loops: Loops, recurring: Set[Symbol], backwards: bool) -> Lines:
         """Within the last of its `loops`. A scan sets the counters of the others."""
         if isinstance(step.body, Operation):
             calls = loops[: len(loops) - len(step.body.shape)]
-            return self._nest(calls, ([], self._call(step, backwards), []), False)
-        row = self._backward(step, recurring) if backwards else self._forward(step, recurring)
-        return self._nest(loops, row, backwards and bool(recurring))
+            return _nest(calls, Body([], self._call(step, backwards), []))
+        body = self._backward(step, recurring) if backwards else self._forward(step, recurring)
+        return _nest(loops, body, backwards and bool(recurring))
 
     def _scan(self, scan: Scan, backwards: bool) -> Lines:
-        recurring = frozenset(member.step.array for member in scan.members)
+        recurring = {member.step.array for member in scan.members}
         if len(scan.members) == 1 and np.all(np.diff(scan.members[0].rows) == 1):
             step = _outermost_first(scan.members[0])
             return self._step(step, step.rows.loops, recurring, backwards)
@@ -113,10 +130,8 @@ class LoopWriter:
         key = step.left, step.body
         if key not in self._tapes:
             tape = Tape(self.memory.moves, self.memory.is_finite)
-            self._tapes[key] = (
-                tape,
-                tape.value(step.body.args[0] if isinstance(step.body, Total) else step.body),
-            )
+            scalar = step.body.args[0] if isinstance(step.body, Total) else step.body
+            self._tapes[key] = tape, tape.value(scalar)
         return self._tapes[key]
 
     def _loops(self, step: Step) -> Loops:
@@ -126,84 +141,65 @@ class LoopWriter:
         longest = self.memory.evaluator.span(step.body, self.memory.workspace.grid(step.rows.loops))[2]
         return (*step.rows.loops, Loop(step.body.args[1], S.One, S(longest)))
 
-    def _forward(self, step: Step, recurring: frozenset[Symbol]) -> tuple[Lines, Lines, Lines]:
+    def _forward(self, step: Step, recurring: Set[Symbol]) -> Body:
         tape, result = self._tape(step)
         loops, adds = self._loops(step), step.accumulates or isinstance(step.body, Total)
         summed = adds and bool(loops) and loops[-1].symbol not in symbols_of(step.left)
         store = Store(self.memory.value(step.left, loops), "+=" if step.accumulates else "=", result, summed)
-        return self._row(step, tape, [store], recurring)
+        return self._body(step, tape, [store], recurring, {})
 
-    def _backward(self, step: Step, recurring: frozenset[Symbol]) -> tuple[Lines, Lines, Lines]:
+    def _backward(self, step: Step, recurring: Set[Symbol]) -> Body:
         tape, result = self._tape(step)
-        loops, seed = self._loops(step), local("seed")
-        tape.reads[seed] = step.left
-        stores = self._adjoint_stores(tape.adjoints(result, seed, gated=True), loops, recurring)
+        tape.reads[SEED] = step.left
+        stores = self._scatter(tape.adjoints(result, SEED, gated=True), self._loops(step), recurring)
         # The step's own value need not be computed again.
-        stored = not step.accumulates and not isinstance(step.body, Total) and result in tape.assignments
-        return self._row(step, tape, stores, recurring, result if stored else None)
+        is_stored = not step.accumulates and not isinstance(step.body, Total) and result in tape.assignments
+        return self._body(step, tape, stores, recurring, {result: step.left} if is_stored else {})
 
-    def _adjoint_stores(
-        self, adjoints: dict[Expr, Expr], loops: Loops, recurring: frozenset[Symbol]
-    ) -> list[Store]:
+    def _scatter(self, adjoints: dict[Expr, Expr], loops: Loops, recurring: Set[Symbol]) -> list[Store]:
         return [
             Store(self.memory.adjoint(read, loops), "+=", value, _is_steady(read, loops, recurring))
             for read, value in adjoints.items()
         ]
 
-    def _row(
-        self,
-        step: Step,
-        tape: Tape,
-        stores: Sequence[Store],
-        recurring: frozenset[Symbol],
-        stored: Symbol | None = None,
-    ) -> tuple[Lines, Lines, Lines]:
-        """What comes before, within and after the innermost loop."""
-        loops, memory = self._loops(step), self.memory
-        is_total = isinstance(step.body, Total)
-        reads, assignments = tape.needed((store.value for store in stores), [stored] if stored else [])
-        if stored is not None and any(
-            stored in symbols_of(e) for e in (*assignments.values(), *(s.value for s in stores))
-        ):
-            reads[stored] = step.left
-        before: Lines = []
-        within: Lines = []
-        after: Lines = []
+    def _body(
+        self, step: Step, tape: Tape, stores: Sequence[Store], recurring: Set[Symbol], known: Reads
+    ) -> Body:
+        if not stores:
+            return Body([], [], [])
+        loops, memory, is_total = self._loops(step), self.memory, isinstance(step.body, Total)
+        reads, assignments = tape.needed((store.value for store in stores), known)
+        body, cost = Body([], [], []), self.printer.cost
         for symbol, read in reads.items():
-            source = memory.adjoint(read, loops) if symbol.name == "seed" else memory.value(read, loops)
-            steady = _is_steady(read, loops, frozenset() if is_total else recurring)
-            (before if steady else within).append(f"{symbol.name} = {source}")
-        cost = self.printer.cost
-        within += self._assignments(assignments)
+            source = memory.adjoint(read, loops) if symbol == SEED else memory.value(read, loops)
+            lines = body.before if _is_steady(read, loops, set() if is_total else recurring) else body.within
+            lines.append(f"{symbol.name} = {source}")
+        body.within.extend(self._assignments(assignments))
         for number, store in enumerate(stores):
             value = self.printer.doprint(store.value)
             if store.summed:
-                before.append(f"sum{number} = 0.0")
-                within.append(f"sum{number} += {value}")
-                after.append(f"{store.target} {store.operator} sum{number}")
+                body.before.append(f"sum{number} = 0.0")
+                body.within.append(f"sum{number} += {value}")
+                body.after.append(f"{store.target} {store.operator} sum{number}")
             else:
-                within.append(f"{store.target} {store.operator} {value}")
+                body.within.append(f"{store.target} {store.operator} {value}")
         is_serial = recurring or row_count(loops) < 8 or any("int(" in store.target for store in stores)
         work = self.printer.cost - cost + 0.1 * (len(reads) + len(stores))
         self.cost += row_count(loops) * work * (SERIAL_PACE if is_serial else VECTOR_PACE)
-        if not stores:
-            return [], [], []
-        if is_total:
-            count = memory.number(step.body.args[3], step.rows.loops)
-            count = f"int({count})" if "[" in count else count
-            return [], [*before, *counted(loops[-1].symbol.name, count, within), *after], []
-        return before, within, after
+        if not is_total:
+            return body
+        count = memory.number(step.body.args[3], step.rows.loops)
+        inner = counted(loops[-1].symbol.name, f"int({count})" if "[" in count else count, body.within)
+        return Body([], [*body.before, *inner, *body.after], [])
 
     def _assignments(self, assignments: dict[Symbol, Expr]) -> Lines:
         lines: Lines = []
-        run: dict[Symbol, Expr] = {}
         for symbol, node in assignments.items():
             if isinstance(node, Root):
-                lines += self.printer.lines(run) + self._bisection(symbol, node)
-                run = {}
+                lines += self._bisection(symbol, node)
             else:
-                run[symbol] = node
-        return lines + self.printer.lines(run)
+                lines.append(f"{symbol.name} = {self.printer.doprint(node)}")
+        return lines
 
     def _bisection(self, symbol: Symbol, root: Root) -> Lines:
         level, increasing, unknown, low, high = root.args
@@ -220,13 +216,6 @@ class LoopWriter:
             "    below = middle",
         ]
         return [f"below = {show(low)}", f"{symbol} = {show(high)}", *counted("halving", BISECTIONS, halve)]
-
-    def _nest(self, loops: Loops, row: tuple[Lines, Lines, Lines], backwards: bool) -> Lines:
-        before, lines, after = row
-        for loop in reversed(loops if lines else ()):
-            lines = [*before, *counted(loop.symbol.name, loop.high, lines, backwards), *after]
-            before, after = [], []
-        return [*before, *lines, *after]
 
     def _call(self, step: Step, backwards: bool) -> Lines:
         """See `Operation` for the order of the arguments."""
@@ -255,10 +244,18 @@ class LoopWriter:
         return lines
 
 
+def _nest(loops: Loops, body: Body, backwards: bool = False) -> Lines:
+    before, lines, after = body
+    for loop in reversed(loops if lines else ()):
+        lines = [*before, *counted(loop.symbol.name, loop.high, lines, backwards), *after]
+        before, after = [], []
+    return [*before, *lines, *after]
+
+
 def _outermost_first(member: Member) -> Step:
     return replace(member.step, rows=member.outer.within(*member.inner))
 
 
-def _is_steady(read: Expr, loops: Loops, recurring: frozenset[Symbol]) -> bool:
+def _is_steady(read: Expr, loops: Loops, recurring: Set[Symbol]) -> bool:
     """Whether it is the same element, with the same value, at every pass of the innermost loop."""
     return bool(loops) and loops[-1].symbol not in symbols_of(read) and recurring.isdisjoint(symbols_of(read))

@@ -12,7 +12,8 @@ import sympy
 from sympy import Expr, Symbol
 
 from mhdsl.ir.indexed import Element, array_and_indices, symbols_of
-from mhdsl.passes.workspace import Loops, Workspace
+from mhdsl.ir.steps import Loops
+from mhdsl.passes.workspace import Workspace
 from mhdsl.sampling.target import Floats
 
 ALIGNMENT = 4  # doubles in a vector register
@@ -58,9 +59,9 @@ class Memory:
 
     def is_finite(self, read: Expr) -> bool | None:
         array = array_and_indices(read)[0]
-        return (
-            bool(np.isfinite(self.evaluator.array(array)).all()) if self.workspace.is_fixed(array) else None
-        )
+        if not self.workspace.is_fixed(array):
+            return None
+        return bool(np.isfinite(self.evaluator.array(array)).all())
 
     def value(self, read: Expr, loops: Loops) -> str:
         array, indices = array_and_indices(read)
@@ -75,12 +76,12 @@ class Memory:
         return f"scratch[{self.address(array, indices, loops, offset + self.adjoint_shift)}]"
 
     def address(self, array: Symbol, indices: Sequence[Expr], loops: Loops, offset: int) -> str:
-        """Leading indices alone give the start of a block. Loop counters count from 0."""
+        """Leading indices alone give the start of a block."""
         shape, linear, others = self.evaluator.shape(array), sympy.S(offset), []
         for axis, index in enumerate(indices):
             stride = math.prod(shape[axis + 1 :])
             if self._is_affine(index, loops) and self._stays_within(index, loops, shape[axis]):
-                linear += stride * (index.xreplace({loop.symbol: loop.symbol + 1 for loop in loops}) - 1)
+                linear += stride * (_from_zero(index, loops) - 1)
                 continue
             text = self.number(index, loops)
             if not self._stays_within(index, loops, shape[axis]):
@@ -92,7 +93,7 @@ class Memory:
     def number(self, index: Expr, loops: Loops) -> str:
         """An index, which is a read or is linear in the loops."""
         if self._is_affine(index, loops):
-            return integer_text(index.xreplace({loop.symbol: loop.symbol + 1 for loop in loops}))
+            return integer_text(_from_zero(index, loops))
         return self.value(index, loops)
 
     @staticmethod
@@ -125,6 +126,11 @@ class Memory:
                 with suppress(KeyError):  # the model's own data stays
                     del self.evaluator.values[array]
         return packed
+
+
+def _from_zero(index: Expr, loops: Loops) -> Expr:
+    """In counters that start from 0, as Python's do."""
+    return index.xreplace({loop.symbol: loop.symbol + 1 for loop in loops})
 
 
 def integer_text(linear: Expr) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 
 import sympy
 from sympy import Expr, Symbol
@@ -21,9 +20,6 @@ class Printer(CodePrinter):  # type: ignore[misc]
         super().__init__({"order": "none"})
         self.kernels: set[Kernel] = set()
         self.cost = 0.0  # of the lines printed so far, in nanoseconds
-
-    def lines(self, assignments: Mapping[Symbol, Expr]) -> list[str]:
-        return [f"{symbol.name} = {self.doprint(value)}" for symbol, value in assignments.items()]
 
     def doprint(self, expression: Expr, assign_to: None = None) -> str:
         return str(self._print(sympy.S(expression)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from sympy import Expr, Symbol
 from mhdsl.codegen.definitions import Definitions, function
 from mhdsl.codegen.loops import Lines, LoopWriter, counted, indented
 from mhdsl.codegen.memory import ALIGNMENT, Memory, Place
-from mhdsl.ir.graphs import components
+from mhdsl.ir.graphs import reachable
 from mhdsl.ir.indexed import array_and_indices, symbols_of
 from mhdsl.ir.operations import Operation
 from mhdsl.ir.scan import Scan, steps_of
@@ -35,9 +36,9 @@ class FunctionWriter:
         steps, terms, probes = self.program.steps, self.program.terms, self.program.probes
         values = list(self.program.outputs.values())
         bodies = [term.body for term in terms]
-        shown, differentiated = self._feeding(steps, values), self._feeding(steps, bodies)
-        probed = self._feeding(steps, [read for p in probes for read in (p.value, p.location, p.scale)])
-        judged = self._feeding(steps, filter(None, [self.program.outside]))
+        shown, differentiated = _feeding(steps, values), _feeding(steps, bodies)
+        probed = _feeding(steps, [read for p in probes for read in (p.value, p.location, p.scale)])
+        judged = _feeding(steps, filter(None, [self.program.outside]))
         live = shown | differentiated | probed | judged
         order = [part for part in self.program.order if steps_of(part)[0].array in live]
         written = [step for part in order for step in steps_of(part)]
@@ -49,19 +50,17 @@ class FunctionWriter:
 
         shared = shown & differentiated
         lines = ["total = 0.0", *forwards(shared)]
-        cost = self.writer.cost
-        lines += [f"if mode == {VALUES}:", *indented([*forwards(shown - shared), "return 0.0"])]
-        self.writer.cost = cost
+        with self.writer.uncounted():
+            lines += [f"if mode == {VALUES}:", *indented([*forwards(shown - shared), "return 0.0"])]
         lines += _clear("scratch", sums)
         if gradient:
             zeros = [*_clear("scratch", adjoints), *_clear("gradient", range(self.program.size))]
             lines += [f"if mode != {DENSITY}:", *indented(zeros)] if zeros else []
         lines += forwards(differentiated - shared)
         lines += definitions.run([[_comment(term, "terms"), *self._term(term, gradient)] for term in terms])
-        cost = self.writer.cost
-        judging = [*forwards(judged - differentiated), *self._undefined()]
+        with self.writer.uncounted():
+            judging = [*forwards(judged - differentiated), *self._undefined()]
         lines += ["if not total < math.inf:", *indented(judging)]
-        self.writer.cost = cost
         if gradient:
             lines += [f"if mode == {DENSITY}:", "    return total"]
             moving = [
@@ -71,12 +70,9 @@ class FunctionWriter:
             ]
             lines += definitions.run(self._blocks(moving[::-1], backwards=True))
         if probes:
-            cost = self.writer.cost
-            lines += [
-                f"if mode == {PROBE}:",
-                *indented(forwards(probed - differentiated) + self._copy(probes)),
-            ]
-            self.writer.cost = cost
+            with self.writer.uncounted():
+                probing = [*forwards(probed - differentiated), *self._copy(probes)]
+            lines += [f"if mode == {PROBE}:", *indented(probing)]
         return [*definitions.lines, *function(name, [*lines, "return total"])]
 
     def _undefined(self) -> Lines:
@@ -95,28 +91,17 @@ class FunctionWriter:
         places = [values, values + memory.adjoint_shift, locations, scales]
         table = self.workspace.column(np.concatenate(places))
         start, source = memory.place(self.probed).offset, memory.place(table).offset
-        return counted(
-            "i0", memory.size(table), [f"scratch[{start} + i0] = scratch[int(data[{source} + i0])]"]
-        )
+        line = f"scratch[{start} + i0] = scratch[int(data[{source} + i0])]"
+        return counted("i0", memory.size(table), [line])
 
     def _term(self, term: Step, gradient: bool) -> Lines:
         before = self.writer.cost
         lines = self.writer.term(term, gradient)
-        cost = self.writer.cost
-        if not gradient or cost - before < LARGE_LOOP:
+        if not gradient or self.writer.cost - before < LARGE_LOOP:
             return lines
-        alone = self.writer.term(term, False)
-        self.writer.cost = cost
+        with self.writer.uncounted():
+            alone = self.writer.term(term, with_gradient=False)
         return [f"if mode == {DENSITY}:", *indented(alone), "else:", *indented(lines)]
-
-    def _feeding(self, steps: Sequence[Step], expressions: Iterable[Expr]) -> set[Symbol]:
-        inputs: dict[Symbol, set[Symbol]] = {}
-        for step in steps:
-            inputs.setdefault(step.array, set()).update(symbols_of(step.body))
-        roots = (symbol for expression in expressions for symbol in symbols_of(expression))
-        return {
-            symbol for group in components(roots, lambda array: inputs.get(array, ())) for symbol in group
-        }
 
     def _allocate(
         self, values: Sequence[Symbol], steps: Sequence[Step], bodies: Sequence[Expr]
@@ -150,6 +135,15 @@ class FunctionWriter:
                 if body := self.writer.write(part, backwards):
                     blocks.append([_comment(first, "adjoints" if backwards else "values"), *body])
         return blocks
+
+
+def _feeding(steps: Sequence[Step], expressions: Iterable[Expr]) -> set[Symbol]:
+    """What the expressions read, directly or through steps."""
+    inputs: dict[Symbol, set[Symbol]] = defaultdict(set)
+    for step in steps:
+        inputs[step.array] |= symbols_of(step.body)
+    roots = (symbol for expression in expressions for symbol in symbols_of(expression))
+    return set(reachable(roots, inputs.__getitem__))
 
 
 def _clear(memory: str, stretch: range) -> Lines:

@@ -27,22 +27,21 @@ class Starts:
     def __init__(self, coordinates: Coordinates, recentred: Collection[SampleSite]) -> None:
         self.coordinates, self.model, self.recentred = coordinates, coordinates.joint.model, recentred
         self.generator = np.random.default_rng(0)
-        blocks = coordinates.joint.blocks
-        self.has_integers = any(block.integer for block in blocks)
+        blocks, is_fixed = coordinates.joint.blocks, self.model.evaluator.is_fixed
         # Draws below a vague parent are wild. Whole numbers need them even so, to start inside their support.
-        self.simulated = [
-            site
-            for site in (self.model.priors if self.has_integers else (block.site for block in blocks))
-            if can_simulate(site)
-            and (self.has_integers or self.model.evaluator.is_fixed(site.distribution.dependencies))
-        ]
+        if any(block.integer for block in blocks):
+            sites = list(self.model.priors)
+        else:
+            sites = [block.site for block in blocks if is_fixed(block.site.distribution.dependencies)]
+        self.simulated = list(filter(can_simulate, sites))
 
     def dispersed(self, constrain: Callable[[Floats], dict[Symbol, Floats]]) -> Floats:
         size = self.coordinates.size
         count = min(MOST_STARTS, max(FEWEST_STARTS, MOST_NUMBERS // max(size, 1)))
         box = self.generator.uniform(-HALF_WIDTH, HALF_WIDTH, (count, size))
         for block, columns in self.coordinates.slices.items():
-            box[:, columns] = box[:, columns].round() if block.integer else box[:, columns]
+            if block.integer:
+                box[:, columns] = box[:, columns].round()
         return self._redrawn(box, constrain(box), {site: site for site in self.simulated})
 
     def at_components(
@@ -55,9 +54,8 @@ class Starts:
         parameters = constrain(some) if choices else {}
         found = [self._redrawn(some, parameters, choice) for choice in choices]
         read = joint.ancestors(block.site.distribution.dependencies for block in joint.blocks)
-        if any(
-            summed.sites[0].variable.symbol in read for summed in joint.summed
-        ):  # a mixture in all but name
+        # A prior that reads a summed-out unknown is a mixture in all but name.
+        if any(summed.sites[0].variable.symbol in read for summed in joint.summed):
             priors = {site: site for site in self.model.priors if can_simulate(site)}
             found.append(self._redrawn(starts, constrain(starts), priors))
         return np.concatenate(found) if found else None
@@ -97,11 +95,8 @@ class Starts:
 
 def components(site: SampleSite) -> list[SampleSite]:
     """The statement with each component of its mixture alone, where that can be simulated."""
-    return [
-        alone
-        for distribution in _alternatives(site.distribution)
-        if can_simulate(alone := replace(site, distribution=distribution))
-    ]
+    alone = (replace(site, distribution=distribution) for distribution in _alternatives(site.distribution))
+    return list(filter(can_simulate, alone))
 
 
 def _alternatives(distribution: Distribution) -> Sequence[Distribution]:

@@ -9,10 +9,11 @@ import sympy
 from sympy import Expr, S, Symbol
 
 from mhdsl.functions.record import RECORDS
+from mhdsl.ir.array import each_element
 from mhdsl.ir.indexed import Node
 from mhdsl.ir.operations import OPERATIONS, Operation, Solve
 from mhdsl.ir.operations.logdet import LogAbsDeterminant
-from mhdsl.ir.operations.record import Partial, each_element
+from mhdsl.ir.operations.record import Partial
 from mhdsl.ir.steps import Rows
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 import sympy
-from sympy import Expr, S
+from sympy import Expr, S, Symbol
 
 from mhdsl.functions.primitive import Equal, Where
 from mhdsl.ir.indexed import Operand, Reduction, Total, new_index
-from mhdsl.ir.steps import Loop
+from mhdsl.ir.steps import Loop, Rows, as_operand
 
 Shape = tuple[Expr, ...]
 
@@ -37,10 +37,8 @@ class Array:
         return Array(self.shape, lambda *at: function(self.at(*at)))
 
     def operand(self) -> Operand:
-        indices = [new_index(name) for name in "mnp"[: self.rank]]
-        return Operand(
-            self.at(*indices), *(x for pair in zip(indices, self.shape, strict=True) for x in pair)
-        )
+        indices, rows = each_element(*self.shape)
+        return as_operand(self.at(*indices), rows.loops)
 
 
 class Diagonal(Array):
@@ -57,6 +55,12 @@ class Gram(Array):
     def __init__(self, factor: Array) -> None:
         super().__init__(factor.shape, product(factor, transpose(factor)).at)
         self.factor = factor
+
+
+def each_element(*shape: Expr) -> tuple[tuple[Symbol, ...], Rows]:
+    """New indices, and the rows at which they cover an array."""
+    rows = Rows(tuple(Loop(new_index(name), S.One, n) for name, n in zip("mnp", shape, strict=False)))
+    return rows.indices, rows
 
 
 def scalar(value: Expr) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Set
 from functools import lru_cache, reduce
@@ -23,10 +22,10 @@ from mhdsl.ir.grid import DRAW, MOST_TERMS, Grid, require_few
 from mhdsl.ir.indexed import (
     MEMO_SIZE,
     Choose,
-    Element,
     Operand,
     Reduction,
     array_and_indices,
+    is_read,
     size_of,
     symbols_of,
 )
@@ -60,16 +59,11 @@ class Evaluator:
 
     def branch(self, draws: int | None = None, values: Mapping[Symbol, Any] | None = None) -> Evaluator:
         """A copy whose additions leave this one alone."""
-        copy = Evaluator()
-        copy.values = ChainMap(
-            {a: v for a, v in (values or {}).items() if a not in self.partial}, self.values
-        )
-        copy.initial, copy.partial = (
-            {a: v for a, v in (values or {}).items() if a in self.partial},
-            self.partial,
-        )
+        copy, given = Evaluator(), values or {}
+        copy.values = ChainMap({a: v for a, v in given.items() if a not in self.partial}, self.values)
+        copy.initial = {a: v for a, v in given.items() if a in self.partial}
         copy.steps, copy.shapes, copy.varying = dict(self.steps), dict(self.shapes), set(self.varying)
-        copy.draws, copy._grids = draws, self._grids
+        copy.draws, copy.partial, copy._grids = draws, self.partial, self._grids
         return copy
 
     def forgetting(self, arrays: Set[Symbol]) -> Evaluator:
@@ -98,6 +92,10 @@ class Evaluator:
     def is_fixed(self, expression: Expr) -> bool:
         return symbols_of(expression).isdisjoint(self.varying)
 
+    def has_counters(self, expression: Expr) -> bool:
+        """Whether it reads the index of a loop around it."""
+        return any(s.is_Dummy and s.is_integer and s not in self.values for s in symbols_of(expression))
+
     def integer(self, expression: Expr) -> int:
         return int(self.whole(expression, Grid()))
 
@@ -119,23 +117,15 @@ class Evaluator:
         """One axis for each loop if the rows are rectangular, and otherwise one axis in all."""
         if rows not in self._grids:
             grid = Grid()
-            for index, low, high in rows.loops:
-                if symbols_of(sympy.Tuple(low, high)).isdisjoint(grid.indices):
-                    grid = grid.inside(index, self.integer(low), self.integer(high))
+            for loop in rows.loops:
+                if symbols_of(sympy.Tuple(loop.low, loop.high)).isdisjoint(grid.indices):
+                    grid = self.within(grid, [loop])
                     continue
-                if (
-                    rows.condition != 1
-                    and symbols_of(rows.condition) & set(rows.indices) <= grid.indices.keys()
-                ):
+                if symbols_of(rows.condition) & set(rows.indices) <= grid.indices.keys():
                     grid = self._chosen(grid, rows.condition)  # the other rows may have no ends
-                first = grid.flat(self.whole(low, grid))
-                counts = np.maximum(grid.flat(self.whole(high, grid)) - first + 1, 0)
-                require_few(counts.sum())
-                parents = np.repeat(np.arange(grid.size), counts.astype(np.intp))
-                grid = grid.take(parents)
-                grid.indices[index] = np.arange(len(parents)) + (first + counts - np.cumsum(counts))[parents]
-            self._grids[rows] = grid if rows.condition == 1 else self._chosen(grid, rows.condition)
-        return Grid(self._grids[rows].indices, self._grids[rows].shape)
+                grid = grid.ragged(loop.symbol, self.whole(loop.low, grid), self.whole(loop.high, grid))
+            self._grids[rows] = self._chosen(grid, rows.condition)
+        return self._grids[rows].with_values({})  # with a memo of its own
 
     def within(self, grid: Grid, loops: Iterable[Loop]) -> Grid:
         """With a last axis for each of some plain loops."""
@@ -144,7 +134,7 @@ class Evaluator:
         return grid
 
     def _chosen(self, grid: Grid, condition: Expr) -> Grid:
-        return grid.take(np.flatnonzero(grid.flat(self.at(condition, grid))))
+        return grid if condition == 1 else grid.take(np.flatnonzero(grid.flat(self.at(condition, grid))))
 
     def positions(self, array: Symbol, indices: Iterable[Expr], grid: Grid) -> Any:
         """Where elements lie in the flattened array, or -1 if outside it."""
@@ -220,7 +210,7 @@ class Evaluator:
         return grid.memo[expression]
 
     def _evaluate(self, node: Expr, grid: Grid) -> Any:
-        if node.is_Symbol or isinstance(node, Element):
+        if is_read(node):
             return self._read(*array_and_indices(node), grid)
         if not node.args:
             return np.float64(node if node.is_extended_real else np.nan)
@@ -239,9 +229,8 @@ class Evaluator:
             return np.where(np.isnan(arguments[0]), np.nan, self._pick(options, node.args[:1], grid))
         if isinstance(node, Comparison | Where):  # a missing value makes a missing verdict
             deciding = arguments[:1] if isinstance(node, Where) else arguments
-            return np.where(
-                reduce(np.logical_or, map(np.isnan, deciding)), np.nan, node.on_arrays(*arguments)
-            )
+            is_missing = reduce(np.logical_or, map(np.isnan, deciding))
+            return np.where(is_missing, np.nan, node.on_arrays(*arguments))
         if node.func in ARITHMETIC:
             return reduce(ARITHMETIC[node.func], arguments)
         record = record_of(node)
@@ -268,13 +257,8 @@ class Evaluator:
         longest = int(np.fmax.reduce(np.ravel(high - low + 1), initial=0))
         require_few(longest)
         if not is_prefix(node, grid.indices):
-            require_few(longest * self._varied(node, grid), MOST_TERMS, "terms")
+            require_few(longest * grid.count(symbols_of(node)), MOST_TERMS, "terms")
         return low, high, longest
-
-    def _varied(self, node: Expr, grid: Grid) -> int:
-        """At how many rows a node may differ."""
-        relevant = (values for index, values in grid.indices.items() if index in symbols_of(node))
-        return math.prod(np.broadcast_shapes(*map(np.shape, relevant)))
 
     def _reduce(self, node: Reduction, grid: Grid) -> Any:
         body, index = node.args[:2]
@@ -284,12 +268,11 @@ class Evaluator:
             terms = self._terms(body, grid.around(index, low + grid.counting(longest)))
             running = np.moveaxis(node.ufunc.accumulate(terms, axis=0), 0, -1)
             return np.where(high < low, total, self._pick(running, (node.args[3] - node.args[2] + 1,), grid))
-        stride = max(1, CHUNK // max(1, self._varied(node, grid) * np.size(grid.indices.get(DRAW, 1))))
+        stride = max(1, CHUNK // max(1, grid.count(symbols_of(node)) * np.size(grid.indices.get(DRAW, 1))))
         for start in range(0, longest, stride):
             values = low + start + grid.counting(min(stride, longest - start))
-            terms = np.where(
-                values <= high, self._terms(body, grid.around(index, values)), float(node.identity)
-            )
+            terms = self._terms(body, grid.around(index, values))
+            terms = np.where(values <= high, terms, float(node.identity))
             total = node.ufunc(total, node.ufunc.reduce(terms, axis=0))
         return np.where(np.isnan(low + high), np.nan, total)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +35,11 @@ class Grid:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def count(self, symbols: Container[Symbol]) -> int:
+        """At how many rows something that reads these symbols may differ."""
+        shapes = (np.shape(values) for index, values in self.indices.items() if index in symbols)
+        return math.prod(np.broadcast_shapes(*shapes))
+
     def counting(self, length: int) -> NDArray[np.float64]:
         """0..length-1 along a new first axis."""
         return np.arange(float(length)).reshape(length, *[1] * len(self.shape))
@@ -52,6 +58,15 @@ class Grid:
         values = float(low) + np.arange(float(max(0, high - low + 1)))
         outer = {symbol: np.asarray(known)[..., None] for symbol, known in self.indices.items()}
         return Grid({**outer, index: values}, (*self.shape, len(values)))
+
+    def ragged(self, index: Symbol, low: Any, high: Any) -> Grid:
+        """With one more index, whose ends differ from row to row. All the rows are then along one axis."""
+        first = self.flat(low)
+        counts = np.maximum(self.flat(high) - first + 1, 0)
+        require_few(counts.sum())
+        parents = np.repeat(np.arange(self.size), counts.astype(np.intp))
+        values = np.arange(len(parents)) + (first + counts - np.cumsum(counts))[parents]
+        return self.take(parents).with_values({index: values})
 
     def flat(self, values: Any) -> NDArray[Any]:
         return np.broadcast_to(values, self.shape).reshape(-1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Set
 from typing import Any, NamedTuple, Protocol
 
@@ -37,15 +36,10 @@ class Read(NamedTuple):
 
 
 def reads(
-    expression: Expr,
-    grid: Grid,
-    evaluator: Evaluates,
-    wanted: Set[Symbol],
-    unknown: Set[Symbol] = frozenset(),
-    active: Any = np.True_,
+    expression: Expr, grid: Grid, evaluator: Evaluates, wanted: Set[Symbol], active: Any = np.True_
 ) -> Iterator[Read]:
     """The visits to a Symbol, an Element or a Choose."""
-    found = visits(expression, grid, evaluator, wanted, unknown, active)
+    found = visits(expression, grid, evaluator, wanted, active=active)
     return (visit for visit in found if isinstance(visit.node, Symbol | Element | Choose))
 
 
@@ -68,10 +62,14 @@ def visits(
         if isinstance(node, Element):
             parts = parts[1:]
         elif isinstance(node, Where):
-            decided = evaluator.is_fixed(parts[0]) and unknown.isdisjoint(symbols_of(parts[0]))
-            chosen = evaluator.at(parts[0], grid) != 0 if decided else np.True_
-            yield from visit(parts[1], grid, active & chosen, certain and decided, set())
-            yield from visit(parts[2], grid, active & (~chosen | (not decided)), certain and decided, set())
+            condition, chosen, otherwise = parts
+            if evaluator.is_fixed(condition) and unknown.isdisjoint(symbols_of(condition)):
+                holds = evaluator.at(condition, grid) != 0
+                yield from visit(chosen, grid, active & holds, certain, set())
+                yield from visit(otherwise, grid, active & ~holds, certain, set())
+            else:
+                yield from visit(chosen, grid, active, False, set())
+                yield from visit(otherwise, grid, active, False, set())
             parts = parts[:1]
         elif isinstance(node, Reduction):
             low, high, longest = evaluator.span(node, grid)
@@ -88,8 +86,7 @@ def visits(
             inner = grid
             for index, length in zip(node.bound, node.shape, strict=True):
                 inner = inner.around(index, 1 + inner.counting(evaluator.integer(length)))
-            own = {*symbols_of(node), *node.bound} & inner.indices.keys()
-            require_few(math.prod(np.broadcast_shapes(*(np.shape(inner.indices[index]) for index in own))))
+            require_few(inner.count({*symbols_of(node), *node.bound}))
             yield from visit(parts[0], inner, active, certain, set())
             parts = ()
         for part in parts:

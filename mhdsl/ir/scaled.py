@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ class Scaled(NamedTuple):
         return self.scale if self.mantissa.is_nonzero else Where(self.mantissa, self.scale, -oo)
 
     def relative_to(self, scale: Expr) -> Expr:
+        """The mantissa that it would have at another scale."""
         return Weighted(self.mantissa, exp(Difference(self.scale, scale)))
 
 
@@ -53,6 +54,7 @@ def scaled(value: Expr, may_vanish: Callable[[Expr], bool]) -> Scaled:
         return added(node) if node.is_Add else Scaled(node)
 
     def added(node: Expr) -> Scaled:
+        """As in log-sum-exp, the largest scale is taken out."""
         parts = list(map(visit, node.args))
         floor = Add(*(part.mantissa for part in parts if part.scale == 0))
         terms = [part for part in parts if part.scale != 0]
@@ -66,9 +68,10 @@ def scaled(value: Expr, may_vanish: Callable[[Expr], bool]) -> Scaled:
     return visit(value)
 
 
-def choice(node: Where | Choose, options: tuple[Expr, ...]) -> Expr:
+def choice(node: Where | Choose, options: Iterable[Expr]) -> Expr:
     """The same choice among other options."""
-    return options[0] if len(set(options)) == 1 else node.func(node.args[0], *options)
+    first, *others = options
+    return first if set(others) <= {first} else node.func(node.args[0], first, *others)
 
 
 def _reduced(node: Prod | Total, term: Scaled) -> Scaled:

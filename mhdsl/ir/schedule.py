@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any
@@ -12,9 +13,10 @@ from sympy import Symbol
 
 from mhdsl.errors import ModelError
 from mhdsl.ir.graphs import components
-from mhdsl.ir.indexed import Choose, Element, array_and_indices, parts_of, symbols_of
+from mhdsl.ir.grid import Grid
+from mhdsl.ir.indexed import Element, array_and_indices, parts_of, symbols_of
 from mhdsl.ir.operations import Operation
-from mhdsl.ir.reads import Evaluates, reads
+from mhdsl.ir.reads import Evaluates, visits
 from mhdsl.ir.scan import RESTS, Member, Scan
 from mhdsl.ir.steps import Step
 
@@ -29,9 +31,8 @@ def schedule(steps: Sequence[Step], evaluator: Evaluates) -> list[Step | Scan]:
     place = {step: n for n, step in enumerate(steps)}
 
     def needs(step: Step) -> list[Step]:
-        return sorted(
-            (w for array in symbols_of(step.body) for w in writers.get(array, ())), key=place.__getitem__
-        )
+        found = (writer for array in symbols_of(step.body) for writer in writers.get(array, ()))
+        return sorted(found, key=place.__getitem__)
 
     order: list[Step | Scan] = []
     for members in components(steps, needs):
@@ -46,26 +47,30 @@ def schedule(steps: Sequence[Step], evaluator: Evaluates) -> list[Step | Scan]:
 def _candidates(steps: list[Step], evaluator: Evaluates) -> list[Carried]:
     """What time might be: each set of loops along the same axes, the longest first; and then all loops."""
     arrays = {step.array for step in steps}
-    links: dict[Hashable, list[Hashable]] = {}
-    lengths: dict[Any, int] = {}
-    for step in steps:
-        is_whole_call = isinstance(step.body, Operation) and not step.body.indices
-        own = step.rows.indices[: len(step.rows.loops) - (len(step.body.shape) if is_whole_call else 0)]
-        links |= {(step, index): [] for index in own}
-        lengths |= {(step, index): 0 for index in own}
-        for read in (step.left, *parts_of(step.body)):
-            if isinstance(read, Element) and read.args[0] in arrays:
-                for axis, index in enumerate(read.args[1:]):
-                    for loop in ((step, symbol) for symbol in own if symbol in symbols_of(index)):
-                        links[loop].append((read.args[0], axis))
-                        links.setdefault((read.args[0], axis), []).append(loop)
-                        lengths[loop] = evaluator.shape(read.args[0])[axis]
+    # A loop is linked to each axis of the recurrence's arrays that it indexes, and has the length of one.
+    lengths: dict[Any, int] = {(step, index): 0 for step in steps for index in _counters(step)}
+    links: dict[Hashable, list[Hashable]] = {loop: [] for loop in lengths}
+    for step, counter in lengths:
+        elements = (part.args for part in (step.left, *parts_of(step.body)) if isinstance(part, Element))
+        for array, *indices in elements:
+            for axis, index in enumerate(indices):
+                if array in arrays and counter in symbols_of(index):
+                    links[step, counter].append((array, axis))
+                    links.setdefault((array, axis), []).append((step, counter))
+                    lengths[step, counter] = evaluator.shape(array)[axis]
     alike: list[Any] = [lengths.keys() & group for group in components(links, links.__getitem__)]
     alike.sort(key=lambda loops: -max(map(lengths.__getitem__, loops)))
     return [*alike, lengths.keys()] if len(alike) > 1 else [lengths.keys()]
 
 
+def _counters(step: Step) -> tuple[Symbol, ...]:
+    """Without those of a result that one call of an operation writes whole."""
+    is_whole_call = isinstance(step.body, Operation) and not step.body.indices
+    return step.rows.indices[: len(step.rows.loops) - (len(step.body.shape) if is_whole_call else 0)]
+
+
 def _recurrence(steps: list[Step], candidates: list[Carried], evaluator: Evaluates) -> Iterator[Step | Scan]:
+    """With the first choice of time that lets the rows be ordered."""
     graph = _Graph(steps, candidates[0], evaluator)
     for members in _in_order(len(steps), graph.step_of[graph.edges]):
         inside = np.isin(np.arange(len(steps)), members)[graph.step_of]
@@ -79,10 +84,8 @@ def _recurrence(steps: list[Step], candidates: list[Carried], evaluator: Evaluat
         else:
             cycle = [steps[k] for k in np.unique(graph.step_of[graph.cycle])]
             names = ", ".join(dict.fromkeys(f"`{step.array.name}`" for step in cycle))
-            message = f"an element depends on itself, in a cycle through {names}"
-            raise ModelError(
-                message, cycle[0].span, "an element may refer only to others that do not need it"
-            )
+            hint = "an element may refer only to others that do not need it"
+            raise ModelError(f"an element depends on itself, in a cycle through {names}", cycle[0].span, hint)
 
 
 def _in_order(count: int, edges: Integers) -> list[list[int]]:
@@ -103,30 +106,29 @@ class _Graph:
         self.starts = np.cumsum([0] + [grid.size for grid in outer])
         self.step_of = np.repeat(np.arange(len(steps)), np.diff(self.starts))
         self.cycle: list[int] = []  # the last that was found
-        # One slot more than the array has, for position -1.
-        writer = {s.array: np.full(np.prod(evaluator.shape(s.array), dtype=int) + 1, -1) for s in steps}
-        grids, nodes = [], []
-        for step, (_, inner), grid, start in zip(steps, self.splits, outer, self.starts, strict=False):
-            nodes.append(start + np.arange(grid.size).reshape(grid.shape + (1,) * len(inner)))
-            grids.append(evaluator.within(grid, inner))
-            written = np.broadcast_to(
-                evaluator.positions(step.array, step.indices, grids[-1]), grids[-1].shape
-            )
-            writer[step.array][written] = nodes[-1]
-        edges = [np.empty((2, 0), np.intp)]
-        for step, grid, readers in zip(steps, grids, nodes, strict=True):
-            for node, at, active, _ in reads(step.body, grid, evaluator, writer.keys(), writer.keys()):
+        self.edges = np.concatenate([np.empty((2, 0), np.intp), *self._edges(outer, evaluator)], axis=1)
+
+    def _edges(self, outer: list[Grid], evaluator: Evaluates) -> Iterator[Integers]:
+        # The node that writes each element. There is one slot more than the array has, for position -1.
+        writer = {s.array: np.full(math.prod(evaluator.shape(s.array)) + 1, -1) for s in self.steps}
+        placed = []
+        for step, (_, inner), rows, start in zip(self.steps, self.splits, outer, self.starts, strict=False):
+            nodes = start + np.arange(rows.size).reshape(rows.shape + (1,) * len(inner))
+            grid = evaluator.within(rows, inner)
+            written = evaluator.positions(step.array, step.indices, grid)
+            writer[step.array][np.broadcast_to(written, grid.shape)] = nodes
+            placed.append((step, grid, nodes))
+        for step, grid, readers in placed:
+            for node, at, active, _ in visits(step.body, grid, evaluator, writer.keys(), writer.keys()):
                 array, indices = array_and_indices(node)
-                if isinstance(node, Choose) or array not in writer or not at.size:
+                if array not in writer or not at.size:
                     continue
                 if not all(evaluator.is_fixed(i) and symbols_of(i).isdisjoint(writer) for i in indices):
-                    raise ModelError(
-                        f"`{array.name}` is in a recurrence, so its indices must be data", step.span
-                    )
+                    message = f"`{array.name}` is in a recurrence, so its indices must be data"
+                    raise ModelError(message, step.span)
                 sources = np.where(active, writer[array][evaluator.positions(array, indices, at)], -1)
                 first, then = np.broadcast_arrays(_thinned(sources), readers)
-                edges.append(np.stack([first[first >= 0], then[first >= 0]]))
-        self.edges = np.concatenate(edges, axis=1)
+                yield np.stack([first[first >= 0], then[first >= 0]])
 
     def in_step(self, members: list[int], edges: Integers) -> Scan | None:
         """Each step runs its rows in order, forwards or backwards, after a delay of its own."""
@@ -135,6 +137,7 @@ class _Graph:
         first, then = np.divmod(pairs, count)
         rows = edges - self.starts[steps]
         for direction in (1, -1):
+            # For each pair of steps, how many turns the reader must start after the writer.
             lags = np.full(len(pairs), np.iinfo(np.intp).min)
             np.maximum.at(lags, which, direction * (rows[0] - rows[1]))
             delays = np.zeros(count, np.intp)
@@ -145,9 +148,8 @@ class _Graph:
             order = _in_order(count, same_turn)
             if slack.min() >= 0 and len(order) == count and np.all(same_turn[0] != same_turn[1]):
                 lengths = np.diff(self.starts)
-                return self._scan(
-                    {k: delays[k] + direction * np.arange(lengths[k]) for (k,) in order if k in members}
-                )
+                turns = {k: delays[k] + direction * np.arange(lengths[k]) for (k,) in order if k in members}
+                return self._scan(turns)
         return None
 
     def in_any_order(self, nodes: Integers, edges: Integers) -> Scan | None:
@@ -162,6 +164,7 @@ class _Graph:
             self.cycle = next(members for members in found if len(members) > 1)
             return None
         order = np.ravel(found)
+        # Within a turn, the steps run in the order in which they first appear.
         members, debuts, which = np.unique(self.step_of[order], return_index=True, return_inverse=True)
         turns = np.empty(len(self.step_of), np.intp)
         turns[order] = np.cumsum(np.diff(debuts[which], prepend=0) <= 0)

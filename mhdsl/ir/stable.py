@@ -1,9 +1,12 @@
-"""Rewrites that keep a log density accurate in floating point. Each is an identity on the reals."""
+"""Rewrites that keep a log density accurate in floating point. Each is an identity on the reals.
+
+They look at one node at a time, and the page prints their results. See `passes.rearrange` for the rest.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 from sympy import Add, Expr, Mul, Pow, S, exp, log
 
@@ -21,11 +24,10 @@ from mhdsl.functions import (
 from mhdsl.functions.cancelling import Cancelling
 from mhdsl.functions.primitive import Comparison, Less, Unary, Weighted, Where
 from mhdsl.functions.record import REALS, record_of
+from mhdsl.ir.indexed import MEMO_SIZE
 
-_REMEMBERED = 1 << 14
 
-
-@lru_cache(maxsize=_REMEMBERED)
+@lru_cache(MEMO_SIZE)
 def stabilise(expression: Expr) -> Expr:
     """The same function, in a form that neither overflows nor cancels needlessly."""
     if not expression.args:
@@ -65,7 +67,7 @@ def _split(parts: tuple[Expr, ...], test: Callable[[Expr], bool]) -> tuple[list[
     return passing, [part for part in parts if part not in passing]
 
 
-@lru_cache(maxsize=_REMEMBERED)
+@lru_cache(MEMO_SIZE)
 def _log(value: Expr) -> Expr:
     if value == 0:
         return S.NegativeInfinity
@@ -123,23 +125,21 @@ def _log_sum(total: Expr) -> Expr:
     exponentials, others = _split(total.args, _positive_exponential)
     rest = Add(*others)
     if exponentials and (rest == 0 or _positive(rest)):
-        result = _log(rest)
-        for term in exponentials:
-            result = LogAddExp(result, _log(term))
-        return result
-    if len(total.args) == 2:
-        for first, second in (total.args, total.args[::-1]):
-            if isinstance(first, Sigmoid) and isinstance(-second, Sigmoid):
-                high, low = first.args[0], (-second).args[0]
-                return _log1m_exp(low - high) - Softplus(-high) - Softplus(low)
-            if (
-                (_has_exp_factor(first) or _has_exp_factor(second))
-                and _positive(first)
-                and _positive(-second)
-            ):
-                return _log(first) + _log1m_exp(_log(-second) - _log(first))
+        return reduce(LogAddExp, map(_log, exponentials), _log(rest))
+    for first, second in (total.args, total.args[::-1]) if len(total.args) == 2 else ():
+        if (logarithm := _log_difference(first, -second)) is not None:
+            return logarithm
     constant, varying = total.as_coeff_Add()
     return Log1p(varying) if constant == 1 else log(total)
+
+
+def _log_difference(high: Expr, low: Expr) -> Expr | None:
+    if isinstance(high, Sigmoid) and isinstance(low, Sigmoid):
+        a, b = high.args[0], low.args[0]  # the difference is (1 - exp(b - a)) sigmoid(a) sigmoid(-b)
+        return _log1m_exp(b - a) - Softplus(-a) - Softplus(b)
+    if (_has_exp_factor(high) or _has_exp_factor(low)) and _positive(high) and _positive(low):
+        return _log(high) + _log1m_exp(_log(low) - _log(high))
+    return None
 
 
 def _log1p(node: Expr) -> Expr:
@@ -172,24 +172,28 @@ def _log_gamma(node: Expr) -> Expr:
 
 
 def _sum(total: Expr) -> Expr:
-    """c - c·F(x) = c·F(-x) for a symmetric F; c + c·expm1(x) = c·exp(x); softplus(x) - softplus(-x) = x."""
-    if not total.is_Add:
-        return total
-    for term in total.args:
+    for term in total.args if total.is_Add else ():
         for factor in Mul.make_args(term):
             if record_of(factor).symmetric_cdf or isinstance(factor, Expm1 | Softplus):
-                x, weight = factor.args[0], Mul(*(f for f in Mul.make_args(term) if f is not factor))
-                if isinstance(factor, Softplus):
-                    if (mirror := -weight * Softplus(-x)) in total.args:
-                        return _sum(total - term - mirror + weight * x)
-                elif isinstance(factor, Expm1):
-                    if total - term == weight:
-                        return weight * exp(x)
-                elif total - term + weight == 0:
-                    return (total - term) * factor.func(-x)
-                elif -weight in total.args and weight.could_extract_minus_sign():
-                    return _sum(total - term + weight - weight * factor.func(-x))
+                weight = Mul(*(other for other in Mul.make_args(term) if other is not factor))
+                if (merged := _absorbed(total - term, weight, factor)) is not None:
+                    return merged
     return total
+
+
+def _absorbed(rest: Expr, weight: Expr, function: Expr) -> Expr | None:
+    """rest + weight·function, if that cancels one of the other terms."""
+    (x,), others = function.args, Add.make_args(rest)
+    if isinstance(function, Softplus):  # softplus(x) - softplus(-x) = x
+        mirror = -weight * Softplus(-x)
+        return _sum(rest - mirror + weight * x) if mirror in others else None
+    if isinstance(function, Expm1):  # 1 + expm1(x) = exp(x)
+        return weight * exp(x) if rest == weight else None
+    if rest + weight == 0:  # 1 - F(x) = F(-x)
+        return rest * function.func(-x)
+    if -weight in others and weight.could_extract_minus_sign():
+        return _sum(rest + weight - weight * function.func(-x))
+    return None
 
 
 def _product(product: Expr) -> Expr:

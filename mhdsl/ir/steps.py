@@ -23,6 +23,14 @@ class Loop(NamedTuple):
         return self.high - self.low + 1
 
 
+Loops = tuple[Loop, ...]
+
+
+def as_operand(body: Expr, loops: Iterable[Loop]) -> Operand:
+    """The array of the body's values over some loops, which start from 1."""
+    return Operand(body, *(part for loop in loops for part in (loop.symbol, loop.high)))
+
+
 def loops_of(node: Expr) -> list[Loop]:
     """Those that a sum, or an operand of a matrix operation, runs."""
     if isinstance(node, Operand):
@@ -34,7 +42,7 @@ def loops_of(node: Expr) -> list[Loop]:
 class Rows:
     """Nested loops, and a condition on the data that picks among their rows."""
 
-    loops: tuple[Loop, ...] = ()
+    loops: Loops = ()
     condition: Expr = S.One
 
     @property
@@ -46,7 +54,7 @@ class Rows:
         ends = (end for loop in self.loops for end in (loop.low, loop.high))
         return self.condition == 1 and all(symbols_of(end).isdisjoint(self.indices) for end in ends)
 
-    def split(self, chosen: Iterable[Symbol]) -> tuple[Rows, tuple[Loop, ...]]:
+    def split(self, chosen: Iterable[Symbol]) -> tuple[Rows, Loops]:
         """The rows of the chosen loops and of all that are not plain; and the plain loops that are left."""
         tied = {*chosen, *symbols_of(self.condition)}
         for loop in self.loops:

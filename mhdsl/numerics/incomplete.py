@@ -120,9 +120,8 @@ def _beta_by_fraction(
     value, slope = _log_and_slope(fraction)
     log_beta = math.lgamma(min(a, b)) - log_rising(max(a, b), min(a, b))
     slope_a, slope_b = log_x - 1 / a + digamma_step(a, b), log_rest + digamma_step(b, a)
-    return a * log_x + b * log_rest - math.log(
-        a
-    ) - log_beta - value, along_a * slope_a + along_b * slope_b - slope
+    front = a * log_x + b * log_rest - math.log(a) - log_beta
+    return front - value, along_a * slope_a + along_b * slope_b - slope
 
 
 def _beta_by_gamma(

@@ -8,7 +8,8 @@ each such group of rows, by the R of a QR factorisation, which has no more rows 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -19,8 +20,8 @@ from sympy import Add, Expr, Mul, S
 from mhdsl.functions import ExpRemainder
 from mhdsl.functions.primitive import Weighted, Where
 from mhdsl.ir.grid import Grid
-from mhdsl.ir.indexed import Element, Node, Operand, Reduction, Total, symbols_of
-from mhdsl.ir.steps import Loop, Step
+from mhdsl.ir.indexed import Element, Operand, symbols_of
+from mhdsl.ir.steps import Loop, Loops, Rows, Step, loops_of
 from mhdsl.machine.threads import one_blas_thread
 from mhdsl.model.scope import located
 from mhdsl.passes.flatten import Program
@@ -31,8 +32,10 @@ FEWEST_ROWS = 16  # below this, the loop is cheaper than the analysis
 LEAST_SAVING = 0.6  # of the rows may remain: a collapsed loop reads its parameters through indices
 MOST_COLUMNS = 2000
 QR_ROWS = 8192  # factorised at a time
+MOST_HELD = 1 << 22  # elements of a design matrix that is computed at once
 
-Key = tuple[Expr, tuple[Loop, ...]]  # data that the parameters' function reads, and the sums that it is under
+Key = tuple[Expr, Loops]  # data that the parameters' function reads, and the sums that it is under
+ROW = sympy.Dummy("row", integer=True)  # of a collapsed step
 
 
 class Part(NamedTuple):
@@ -113,53 +116,45 @@ class Collapser:
             if isinstance(factor, Weighted) and self.workspace.is_fixed(factor.args[0]):
                 weights.append(factor.args[0])
                 factor, guarded = factor.args[1], True
-            (weights if self.workspace.is_fixed(factor) and not guarded else others).append(factor)
+            if self.workspace.is_fixed(factor) and not guarded:
+                weights.append(factor)
+            else:
+                others.append(factor)
         return Part(Mul(*weights), Mul(*others), guarded)
 
-    def _keys(self, *expressions: Expr, loops: tuple[Loop, ...] = ()) -> tuple[Key, ...] | None:
+    def _keys(self, *expressions: Expr, loops: Loops = ()) -> tuple[Key, ...] | None:
         """What must be equal at two rows for the expressions, and the step's target, to be the same."""
         found: dict[Key, None] = {}
 
-        def visit(node: Expr, around: tuple[Loop, ...]) -> bool:
+        def visit(node: Expr, around: Loops) -> bool:
             symbols = symbols_of(node)
             if symbols.isdisjoint(self.indices):
                 return True
             if self.workspace.is_fixed(node) and not isinstance(node, Operand):  # a key is a number
                 found[node, tuple(loop for loop in around if loop.symbol in symbols)] = None
                 return True
-            if isinstance(node, Node) and node.bound:
-                ends = (
-                    [node.args[2:]] if isinstance(node, Reduction) else [(S.One, n) for n in node.args[2::2]]
-                )
-                if not all(map(self._is_constant, itertools.chain(*ends))):
-                    return False
-                return visit(
-                    node.args[0], around + tuple(Loop(k, *e) for k, e in zip(node.bound, ends, strict=True))
-                )
+            if inner := loops_of(node):
+                is_ragged = any(self.evaluator.has_counters(end) for _, *ends in inner for end in ends)
+                return not is_ragged and visit(node.args[0], (*around, *inner))
             return all(visit(argument, around) for argument in node.args)
 
         complete = all(visit(expression, loops) for expression in (*expressions, *self.step.indices))
         return tuple(sorted(found, key=lambda key: key[0].sort_key())) if complete else None
 
-    def _is_constant(self, end: Expr) -> bool:
-        return not any(
-            s.is_Dummy and s.is_integer and s not in self.evaluator.values for s in symbols_of(end)
-        )
-
     def _range(self, loop: Loop) -> range:
         return range(self.evaluator.integer(loop.low), self.evaluator.integer(loop.high) + 1)
 
-    def _columns(self, expression: Expr, loops: tuple[Loop, ...], grid: Grid) -> Iterator[Any]:
+    def _columns(self, expression: Expr, loops: Loops, grid: Grid) -> Iterator[Any]:
         for values in itertools.product(*map(self._range, loops)):
             fixed = {loop.symbol: np.float64(value) for loop, value in zip(loops, values, strict=True)}
-            yield grid.flat(self.evaluator.at(expression, Grid(grid.indices | fixed, grid.shape)))
+            yield grid.flat(self.evaluator.at(expression, grid.with_values(fixed)))
 
     def _groups(self, keys: tuple[Key, ...] | None) -> Groups | None:
         if keys == ():
             return Groups(np.zeros(1, np.intp), np.zeros(self.count, np.intp))
         if keys is None or self.count < FEWEST_ROWS or self.indices <= {expression for expression, _ in keys}:
             return None
-        grid = self.workspace.grid(self.step.rows.loops)
+        grid = self._grid()
         member, count = np.zeros(self.count, np.intp), 1
         for column in (column for key in keys for column in self._columns(*key, grid)):
             values, codes = np.unique(column, return_inverse=True)
@@ -172,24 +167,34 @@ class Collapser:
         first[member] = np.arange(self.count)
         return Groups(first, member)
 
-    def _at_rows(self, rows: Any, body: Any) -> Step:
-        """A step over some of the rows. `body` is given a way to make a column that has a value for each."""
-        loops, values = self.workspace.listing(self.workspace.grid(self.step.rows.loops).take(rows))
-        row = sympy.Dummy(integer=True)
-        step = self.step.with_body(body(lambda data, *at: Element(self.workspace.column(data), row, *at)))
-        return substituted(step, loops, values | {row: loops[0].symbol if loops else S.One})
+    def _grid(self) -> Grid:
+        return self.workspace.grid(self.step.rows.loops)
+
+    def _values(self, data: Expr) -> Any:
+        grid = self._grid()
+        return grid.flat(self.evaluator.at(data, grid))
+
+    def _column(self, values: Any, *indices: Expr) -> Expr:
+        """A read of data that has a first axis for the rows of a collapsed step."""
+        return Element(self.workspace.column(values), ROW, *indices)
+
+    def _at_rows(self, rows: Any, body: Expr) -> Step:
+        """A step over some of the rows."""
+        loops, values = self.workspace.listing(self._grid().take(rows))
+        values[ROW] = loops[0].symbol if loops else S.One
+        return substituted(self.step.with_body(body), loops, values)
 
     def _merged(self, parts: list[Part], groups: Groups) -> Step:
-        grid, count = self.workspace.grid(self.step.rows.loops), len(groups.first)
+        count = len(groups.first)
 
-        def total(part: Part, column: Any) -> Expr:
+        def total(part: Part) -> Expr:
             if count == 1 and symbols_of(part.weight).isdisjoint(self.indices):
                 return part.value * self.count
-            weights = grid.flat(self.evaluator.at(part.weight, grid))
+            weights = self._values(part.weight)
             sums = weights.sum(keepdims=True) if count == 1 else np.bincount(groups.member, weights, count)
-            return part.weighted(column(sums))
+            return part.weighted(self._column(sums))
 
-        return self._at_rows(groups.first, lambda column: Add(*(total(part, column) for part in parts)))
+        return self._at_rows(groups.first, Add(*map(total, parts)))
 
     def _averaged(self, part: Part) -> Step | None:
         """With E(x) = exp(x) - 1 - x and c = log mean exp(d), mean E(d + s) = E(c + s) + mean E(d - c)."""
@@ -202,8 +207,7 @@ class Collapser:
         groups = self._groups(self._keys(factor, shift))
         if groups is None:
             return None
-        grid = self.workspace.grid(self.step.rows.loops)
-        weights, values = (grid.flat(self.evaluator.at(e, grid)) for e in (part.weight, data))
+        weights, values = self._values(part.weight), self._values(data)
         if not (np.all(weights < 0) and np.isfinite(weights + values).all()):
             return None
         totals, centres = np.bincount(groups.member, weights), np.full(len(groups.first), -np.inf)
@@ -214,63 +218,52 @@ class Collapser:
         spread = np.bincount(groups.member, weights * ExpRemainder.on_arrays(values - centres[groups.member]))
         if len(groups.first) > 1:
             self.methods.append(f"{len(groups.first):,} distinct rows")
-        return self._at_rows(
-            groups.first,
-            lambda column: factor * (column(totals) * ExpRemainder(column(centres) + shift) + column(spread)),
-        )
+        total, centre, rest = map(self._column, (totals, centres, spread))
+        return self._at_rows(groups.first, factor * (total * ExpRemainder(centre + shift) + rest))
 
     def _factorised(self, part: Part) -> Step | None:
         if part.guarded or self.count < FEWEST_ROWS:
             return None
-        form = QuadraticForms(self.indices, self.workspace.is_fixed, self._is_constant).find(part.rest)
+        form = QuadraticForms(self.indices, self.evaluator).find(part.rest)
         if form is None:
             return None
         products = form.products
         shapes = [tuple(len(self._range(loop)) for loop in product.axes) for product in products]
-        width = sum(int(np.prod(shape)) for shape in shapes)
+        width = sum(map(math.prod, shapes))
         if width > min(MOST_COLUMNS, LEAST_SAVING * self.count):
             return None
         loops = tuple(dict.fromkeys(loop for p in products for loop in p.around + p.loops))
         groups = self._groups(self._keys(form.template, *(p.parameters for p in products), loops=loops))
         if groups is None or np.minimum(np.bincount(groups.member), width).sum() > LEAST_SAVING * self.count:
             return None
-        grid = self.workspace.grid(self.step.rows.loops)
-        weights = grid.flat(self.evaluator.at(part.weight, grid))
+        weights = self._values(part.weight)
         if not np.all(weights <= 0):
             return None
 
         def design(rows: Any) -> Any:
-            chosen = grid.take(rows)
+            chosen = self._grid().take(rows)
             columns = [column for p in products for column in self._columns(p.data, p.axes, chosen)]
             return np.array(columns).T * np.sqrt(-weights[rows])[:, None]
 
         factor, group = _factor_groups(design, groups.member, width)
         if not len(factor) or not np.isfinite(factor).all():
             return None
-        self.methods.append(
-            f"the {len(factor):,} rows of a QR factor" + " for each group" * (len(groups.first) > 1)
-        )
-
-        def body(column: Any) -> Expr:
-            sums, start = {product.slot: S.Zero for product in products}, 0
-            for product, shape in zip(products, shapes, strict=True):
-                end = start + int(np.prod(shape))
-                at = (loop.symbol - loop.low + 1 for loop in product.axes)
-                term = column(factor[:, start:end].reshape(len(factor), *shape), *at) * product.parameters
-                for loop in reversed(product.loops):
-                    term = Total(term, *loop)
-                sums[product.slot] += term
-                start = end
-            return -form.template.xreplace(sums)
-
-        return self._at_rows(groups.first[group], body)
+        each = " for each group" if len(groups.first) > 1 else ""
+        self.methods.append(f"the {len(factor):,} rows of a QR factor{each}")
+        sums, start = {product.slot: S.Zero for product in products}, 0
+        for product, shape in zip(products, shapes, strict=True):
+            columns = factor[:, start : start + math.prod(shape)].reshape(len(factor), *shape)
+            data = self._column(columns, *(loop.symbol - loop.low + 1 for loop in product.axes))
+            sums[product.slot] += Rows(product.loops).reduce(data * product.parameters)
+            start += math.prod(shape)
+        return self._at_rows(groups.first[group], -form.template.xreplace(sums))
 
 
-def _factor_groups(design: Any, member: Any, width: int) -> tuple[Any, Any]:
+def _factor_groups(design: Callable[[Any], Any], member: Any, width: int) -> tuple[Any, Any]:
     """The rows of each group's R factor, and the group of each. Groups of one size are done together."""
     order, sizes = np.argsort(member, kind="stable"), np.bincount(member)
     starts, factors, owners = np.cumsum(sizes) - sizes, [], []
-    whole = design(order) if len(order) * width <= 1 << 22 else None
+    whole = design(order) if len(order) * width <= MOST_HELD else None
 
     def block(places: Any) -> Any:
         rows = design(order[places.ravel()]) if whole is None else whole[places.ravel()]

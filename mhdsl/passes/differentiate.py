@@ -11,8 +11,10 @@ from sympy import Add, Expr, Mul, S, Symbol
 from mhdsl.functions.primitive import Weighted, Where
 from mhdsl.functions.record import record_of
 from mhdsl.functions.root import Root
-from mhdsl.ir.indexed import Element, symbols_of
+from mhdsl.ir.indexed import is_read, symbols_of
 from mhdsl.passes.derivatives import derivative
+
+Reads = dict[Symbol, Expr]  # the element that each local variable holds
 
 
 @cache
@@ -24,7 +26,7 @@ class Tape:
     """`moves` says whether a read has an adjoint, and `is_finite` whether it is finite, if that is known."""
 
     def __init__(self, moves: Callable[[Expr], bool], is_finite: Callable[[Expr], bool | None]) -> None:
-        self.reads: dict[Symbol, Expr] = {}
+        self.reads: Reads = {}
         self.assignments: dict[Symbol, Expr] = {}
         self._moves, self._is_finite = moves, is_finite
         self._names: dict[Expr, Expr] = {}
@@ -37,7 +39,7 @@ class Tape:
         if expression.is_Number or expression in self.assignments or expression in self.reads:
             return expression
         if expression not in self._names:
-            if expression.is_Symbol or isinstance(expression, Element):
+            if is_read(expression):
                 self._names[expression] = self._read(expression)
             else:
                 self._names[expression] = self._assign(self._shallow(expression))
@@ -126,15 +128,13 @@ class Tape:
                 if partial != 0:
                     yield argument, partial
 
-    def needed(
-        self, outputs: Iterable[Expr], given: Iterable[Symbol] = ()
-    ) -> tuple[dict[Symbol, Expr], dict[Symbol, Expr]]:
-        """The reads and assignments that the outputs use, if some assignments are already given."""
-        live, given = {symbol for output in outputs for symbol in symbols_of(output)}, set(given)
+    def needed(self, outputs: Iterable[Expr], known: Reads) -> tuple[Reads, dict[Symbol, Expr]]:
+        """The reads and assignments that the outputs use. Those that are `known` are read instead."""
+        live = {symbol for output in outputs for symbol in symbols_of(output)}
         assignments = {}
         for symbol, node in reversed(self.assignments.items()):
-            if symbol in live and symbol not in given:
+            if symbol in live and symbol not in known:
                 assignments[symbol] = node
                 live |= symbols_of(node)
-        reads = {symbol: read for symbol, read in self.reads.items() if symbol in live}
+        reads = {symbol: read for symbol, read in (self.reads | known).items() if symbol in live}
         return reads, dict(reversed(assignments.items()))

@@ -13,11 +13,11 @@ from sympy import Expr, S, Symbol
 
 from mhdsl.ir.indexed import Element
 from mhdsl.ir.scan import Scan
-from mhdsl.ir.steps import Rows, Step
+from mhdsl.ir.steps import Loops, Rows, Step
 from mhdsl.model.scope import located
 from mhdsl.passes.blocks import Block
 from mhdsl.passes.joint import Joint, Recentred, Term
-from mhdsl.passes.workspace import Loops, Workspace, row_count
+from mhdsl.passes.workspace import Workspace, row_count
 
 TOTAL = sympy.Dummy("total", real=True)  # the log density
 
@@ -62,10 +62,8 @@ def flatten(joint: Joint, shown: Mapping[str, Shown], workspace: Workspace | Non
     needed = joint.ancestors([*reads, *(term.body for term in joint.terms), *(c.body for c in flat.copies)])
     loads = [step for step in flat.loads if step.array in needed]
     own = flat.rectangular(step for step in joint.steps if step.array in needed)
-    steps, terms = (*loads, *own, *flat.copies), flat.rectangular(_by_statement(joint.terms))
-    return Program(
-        flat.workspace, flat.size, flat.inputs, steps, tuple(terms), outputs, probes, joint.outside
-    )
+    steps, terms = (*loads, *own, *flat.copies), tuple(flat.rectangular(_by_statement(joint.terms)))
+    return Program(flat.workspace, flat.size, flat.inputs, steps, terms, outputs, probes, joint.outside)
 
 
 def _by_statement(terms: Sequence[Term]) -> list[Step]:
@@ -123,7 +121,7 @@ class _Flattener:
         self.size += count
 
     def _copy(self, body: Expr, loops: Loops) -> Symbol:
-        array = self.workspace.temporary([loop.high for loop in loops])
+        array = self.workspace.spanning(loops)
         self.copies += self.rectangular([Step(array, Rows(loops).indices, Rows(loops), body)])
         return array
 

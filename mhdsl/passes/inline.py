@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import sympy
-from sympy import Expr, S, Symbol
+from sympy import Expr, Mul, S, Symbol
 
 from mhdsl.functions.primitive import Less
 from mhdsl.ir.graphs import components
@@ -37,9 +37,7 @@ class Inliner:
             and block.indices[-2:] == tuple(loop.symbol for loop in block.site.event)
         }
         self._sizes = joint.evaluator.shapes
-        steps = {
-            array: found for array, found in joint.evaluator.steps.items() if array in joint.evaluator.varying
-        }
+        steps = {a: found for a, found in joint.evaluator.steps.items() if a in joint.evaluator.varying}
         given = {block.coordinate for block in joint.blocks}
         summable = {b.coordinate for b in joint.blocks if b.integer and b.site.support[1].is_finite}
         self.steps: dict[Step, Step] = {}
@@ -68,13 +66,9 @@ class Inliner:
     def _rule(self, node: Expr) -> Expr:
         if isinstance(node, Cholesky):
             return self._known_factor(node)
-        if (
-            isinstance(node, Less)
-            and node.args[0] == 0
-            and node.args[1].is_Pow
-            and node.args[1].exp == S.Half
-        ):
-            return Less(0, node.args[1].base)
+        if isinstance(node, Less) and node.args[0] == 0:
+            right = node.args[1]
+            return Less(0, right.base) if right.is_Pow and right.exp == S.Half else node
         array, indices = array_and_indices(node)
         step = self._bodies.get(array)
         if step is None or len(indices) != len(step.indices):
@@ -85,18 +79,15 @@ class Inliner:
         """With R = L Lᵀ, the factor of d_i R_ij d_j is d_i L_ij, if d is positive."""
         (matrix,), (row, column) = node.operands, node.indices
         i, j = matrix.bound
-        for factor in sympy.Mul.make_args(matrix.args[0]):
+        for factor in Mul.make_args(matrix.args[0]):
             array, indices = array_and_indices(factor)
             if array in self._factors and indices[-2:] == (i, j) and matrix.shape == self._sizes[array][-2:]:
-                parts = sympy.Mul.make_args(matrix.args[0] / factor)
-                left, right = (
-                    sympy.Mul(*(p for p in parts if symbols_of(p) & {i, j} == {k})) for k in (i, j)
-                )
+                parts = Mul.make_args(matrix.args[0] / factor)
+                left = Mul(*(part for part in parts if symbols_of(part) & {i, j} == {i}))
+                right = Mul(*(part for part in parts if symbols_of(part) & {i, j} == {j}))
                 common = matrix.args[0] / factor / left / right
-                separable = left.xreplace({i: j}) == right and symbols_of(
-                    sympy.Tuple(common, *indices[:-2])
-                ).isdisjoint((i, j))
-                if separable and left.is_positive and common.is_positive:
+                is_shared = symbols_of(sympy.Tuple(common, *indices[:-2])).isdisjoint((i, j))
+                if is_shared and left.xreplace({i: j}) == right and left.is_positive and common.is_positive:
                     scale = sympy.sqrt(common) * left.xreplace({i: row})
                     return scale * Element(self._factors[array], *indices[:-2], row, column)
         return node

@@ -14,7 +14,7 @@ from mhdsl.errors import Span
 from mhdsl.functions.logic import between, wall
 from mhdsl.ir.array import Shape
 from mhdsl.ir.evaluator import Evaluator
-from mhdsl.ir.graphs import components
+from mhdsl.ir.graphs import reachable
 from mhdsl.ir.indexed import Element, symbols_of
 from mhdsl.ir.steps import Rows, Step
 from mhdsl.model.checked import CheckedModel, SampleSite
@@ -46,9 +46,8 @@ class Summed:
     low: Expr
     states: Expr
     single: Symbol  # [k, *element]: the terms that read one element
-    pair: (
-        Symbol | None
-    )  # [j, k, *element]: those that read it and the one before; the last axis may have length 1
+    # [j, k, *element]: those that read it and the one before. The last axis may have length 1.
+    pair: Symbol | None
 
 
 @dataclass(frozen=True)
@@ -85,9 +84,7 @@ class Joint:
     def evaluator(self) -> Evaluator:
         """Knows every step. Branch it with draws of the coordinates or of the parameters."""
         evaluator = self.model.evaluator.branch()
-        evaluator.steps = {
-            array: steps for array, steps in evaluator.steps.items() if array not in evaluator.varying
-        }
+        evaluator.steps = {a: steps for a, steps in evaluator.steps.items() if a not in evaluator.varying}
         evaluator.shapes.update(self.shapes)
         evaluator.varying.update(self.shapes)
         for step in self.steps:
@@ -105,7 +102,7 @@ class Joint:
         def inputs(array: Symbol) -> list[Symbol]:
             return read_by(step.body for step in steps.get(array, ()))
 
-        return {symbol for group in components(read_by(expressions), inputs) for symbol in group}
+        return set(reachable(read_by(expressions), inputs))
 
 
 def reparameterise(model: CheckedModel, jacobians: bool = True) -> Joint:
@@ -120,18 +117,13 @@ def reparameterise(model: CheckedModel, jacobians: bool = True) -> Joint:
             terms += (t for t in _coordinate_terms(by_site[site]) if jacobians or t.kind != "jacobian")
     terms += [Term("factor", factor.rows, factor.body, factor.span) for factor in model.factors]
     named = [step for step in model.definitions if step.array in model.evaluator.varying]
-    own = {
-        symbol: block.site.variable
-        for block in blocks
-        for symbol in (block.coordinate, block.helper)
-        if symbol
-    }
+    shapes = {array: b.site.variable.shape for b in blocks for array in (b.coordinate, b.helper) if array}
     return Joint(
         model,
         tuple(blocks),
         (*(step for block in blocks for step in block.steps), *named),
         tuple(sorted((term for term in terms if term.body != 0), key=lambda term: term.span.start)),
-        {symbol: variable.shape for symbol, variable in own.items()},
+        shapes,
         frozenset(block.helper for block in blocks if block.helper),
     )
 
@@ -142,9 +134,8 @@ def density_terms(site: SampleSite) -> Iterator[Term]:
     yield Term("normaliser", rows.where(site.uncensored), distribution.log_normaliser, site.span, site)
     yield Term("normaliser", site.rows, site.structure_normaliser, site.span, site)
     for part in site.censored:
-        yield Term(
-            "censored", rows.where(part.condition), distribution.log_mass(*part.interval), site.span, site
-        )
+        mass = distribution.log_mass(*part.interval)
+        yield Term("censored", rows.where(part.condition), mass, site.span, site)
 
 
 def argument_guards(

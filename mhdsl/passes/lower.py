@@ -5,18 +5,20 @@ Afterwards a body is scalar arithmetic on reads, or one Total of such, or one Op
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 
 import numpy as np
 import sympy
 from sympy import Expr, S, Symbol
 
+from mhdsl.errors import Span
 from mhdsl.functions.primitive import Equal, Less, LessEqual, Where
 from mhdsl.functions.record import record_of
 from mhdsl.functions.root import Root
 from mhdsl.ir.evaluator import is_prefix
+from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import (
     MEMO_SIZE,
     Choose,
@@ -24,6 +26,8 @@ from mhdsl.ir.indexed import (
     Operand,
     Reduction,
     Total,
+    array_and_indices,
+    is_read,
     parts_of,
     size_of,
     symbols_of,
@@ -31,19 +35,24 @@ from mhdsl.ir.indexed import (
 from mhdsl.ir.operations import MatrixProduct, Operation
 from mhdsl.ir.schedule import schedule
 from mhdsl.ir.stable import log_of
-from mhdsl.ir.steps import Rows, Step
+from mhdsl.ir.steps import Loops, Rows, Step, as_operand
 from mhdsl.machine.threads import one_blas_thread
 from mhdsl.model.scope import located
 from mhdsl.passes.flatten import TOTAL, Program
-from mhdsl.passes.workspace import Loops, Workspace, row_count
+from mhdsl.passes.workspace import Workspace, row_count
 
-MOST_UNROLLED, MOST_UNROLLED_NODES = 12, 160
+MOST_UNROLLED, MOST_UNROLLED_RAGGED, MOST_UNROLLED_NODES = 12, 3, 160
 LARGEST_FUSED = 250  # nodes
+FEWEST_TABULATED, FEWEST_GATHERED = 16, 32  # rows
 BLAS_SIDE = 24  # a matrix product goes to BLAS when every side is this long
 
 
-def is_read(node: Expr) -> bool:
-    return bool(node.is_Symbol) or isinstance(node, Element)
+def _used(loops: Loops, expression: Expr) -> Loops:
+    return tuple(loop for loop in loops if loop.symbol in symbols_of(expression))
+
+
+def _at(array: Symbol, loops: Loops) -> Expr:
+    return Element(array, *Rows(loops).indices)
 
 
 @lru_cache(MEMO_SIZE)
@@ -88,51 +97,43 @@ class Lowering:
         self.steps: list[Step] = []
         self._arrays: dict[tuple[Expr, Loops], Symbol] = {}
         self._columns: dict[tuple[Expr, Loops], Symbol] = {}
-        self._gathers: dict[tuple[Expr, Loops], Symbol] = {}
-        self._done: dict[tuple[Expr, Loops], Expr] = {}
-        self._current: Step | None = None
+        self._gathers: dict[tuple[Expr, Loops], Expr] = {}
+        self._span: Span | None = None  # of the step being added
+        self.lower = cache(self._lower)
 
     def add(self, step: Step) -> None:
         """The step's loops are the workspace's."""
-        self._current, loops = step, step.rows.loops
+        self._span, loops = step.span, step.rows.loops
         indices = tuple(self._index(index, loops) for index in step.indices)
-        whole = self._native(step.body, loops) if not step.accumulates else None
+        whole = None if step.accumulates else self._inner_loop(step.body, loops)
         body = self._gathered(self.lower(step.body, loops), loops) if whole is None else whole
         self.steps.append(replace(step, indices=indices, body=body))
 
     def stored(self, expression: Expr, loops: Loops) -> Expr:
         """A read of scratch that holds the expression, computed only along the loops that it depends on."""
-        used = tuple(loop for loop in loops if loop.symbol in symbols_of(expression))
-        return Element(self._array(expression, used), *(loop.symbol for loop in used))
+        used = _used(loops, expression)
+        return _at(self._array(expression, used), used)
 
     def _array(self, expression: Expr, loops: Loops) -> Symbol:
-        own = self.workspace.loops(*(int(loop.high) for loop in loops))
-        expression = expression.xreplace({a.symbol: b.symbol for a, b in zip(loops, own, strict=True)})
+        own, expression = self.workspace.like(loops, expression)
         if (expression, own) not in self._arrays:
-            array = self._arrays[expression, own] = self.workspace.temporary([loop.high for loop in own])
-            body = self._native(expression, own)
-            self._emit(
-                array, own, self._gathered(self._parts(expression, own), own) if body is None else body
-            )
+            array = self._arrays[expression, own] = self.workspace.spanning(own)
+            body = self._inner_loop(expression, own)
+            if body is None:
+                body = self._gathered(self._parts(expression, own), own)
+            self._emit(_at(array, own), own, body)
         return self._arrays[expression, own]
 
-    def _emit(self, array: Symbol, loops: Loops, body: Expr, indices: tuple[Expr, ...] | None = None) -> None:
-        span = self._current.span if self._current else None
-        self.steps.append(
-            Step(array, Rows(loops).indices if indices is None else indices, Rows(loops), body, span)
-        )
-
-    def lower(self, node: Expr, loops: Loops) -> Expr:
-        if (node, loops) not in self._done:
-            self._done[node, loops] = self._lower(node, loops)
-        return self._done[node, loops]
+    def _emit(self, left: Expr, loops: Loops, body: Expr) -> None:
+        self.steps.append(Step(*array_and_indices(left), Rows(loops), body, self._span))
 
     def _lower(self, node: Expr, loops: Loops) -> Expr:
+        """What is left of a node in these loops, once all that can leave them has steps of its own."""
         if self.is_fixed(node) or is_read(node) or isinstance(node, Operation):
             return self._parts(node, loops)
         if node.is_Add and node.could_extract_minus_sign():  # so that f(x) and g(-x) share x
             return -self.lower(-node, loops)
-        used = [loop for loop in loops if loop.symbol in symbols_of(node)]
+        used = _used(loops, node)
         if len(used) < len(loops) and (not used or is_costly(node)):
             return self.stored(node, loops)
         if is_costly(node) and (table := self._tabulated(node, loops)) is not None:
@@ -184,32 +185,29 @@ class Lowering:
         return not np.any(self.evaluator.at(base, self.workspace.grid(loops)) < 0)
 
     def _data(self, node: Expr, loops: Loops) -> Expr:
+        """A number, or a read of a column that is computed now."""
+        if node.is_Number:
+            return node
         if not symbols_of(node):
-            return (
-                node
-                if node.is_Number
-                else sympy.Float(float(self.evaluator.at(node, self.workspace.grid(()))))
-            )
-        used = tuple(loop for loop in loops if loop.symbol in symbols_of(node))
+            return sympy.Float(float(self.evaluator.at(node, Grid())))
+        used = _used(loops, node)
         is_lagged = isinstance(node, Element) and len(node.args) == 2 and len(used) > 1
         if is_lagged and (index := self._affine(node.args[1], loops)) is not None:
             return Element(node.args[0], index)  # y[t - k] needs no table of its own
-        own = self.workspace.loops(*(int(loop.high) for loop in used))
-        node = node.xreplace({a.symbol: b.symbol for a, b in zip(used, own, strict=True)})
+        own, node = self.workspace.like(used, node)
         if (node, own) not in self._columns:
             grid = self.workspace.grid(own)
             values = np.broadcast_to(self.evaluator.at(node, grid), grid.shape)
             self._columns[node, own] = self.workspace.column(values)
-        return Element(self._columns[node, own], *(loop.symbol for loop in used))
+        return _at(self._columns[node, own], used)
 
     def _affine(self, index: Expr, loops: Loops) -> Expr | None:
-        symbols = [loop.symbol for loop in loops]
+        """The index as a whole number plus whole multiples of the counters, if it is that."""
+        symbols = Rows(loops).indices
         constant, terms = index.as_independent(*symbols, as_Add=True) if symbols else (index, S.Zero)
         linear = (term.as_coeff_Mul() for term in sympy.Add.make_args(terms))
         if self.is_fixed(constant) and (terms == 0 or all(c.is_Integer and s in symbols for c, s in linear)):
-            return terms + int(
-                np.nan_to_num(self.evaluator.at(constant, self.workspace.grid(())), posinf=0, neginf=0)
-            )
+            return terms + int(np.nan_to_num(self.evaluator.at(constant, Grid()), posinf=0, neginf=0))
         return None
 
     def _index(self, index: Expr, loops: Loops) -> Expr:
@@ -220,19 +218,14 @@ class Lowering:
 
     def _tabulated(self, node: Expr, loops: Loops) -> Expr | None:
         """If rows differ only in one whole number, such as a group, compute each case once and look it up."""
-        indices = frozenset(loop.symbol for loop in loops)
-        reads = (
-            p
-            for p in parts_of(node)
-            if isinstance(p, Element) and self.is_fixed(p) and symbols_of(p) & indices
-        )
-        key = next((read for read in reads if symbols_of(read) <= symbols_of(node)), None)
+        data = (part for part in parts_of(node) if isinstance(part, Element) and self.is_fixed(part))
+        keys = (read for read in data if _used(loops, read) and symbols_of(read) <= symbols_of(node))
+        key = next(keys, None)
+        if key is None or row_count(loops) < FEWEST_TABULATED:
+            return None
         case = sympy.Dummy(integer=True)
-        if (
-            key is None
-            or row_count(loops) < 16
-            or symbols_of(general := node.xreplace({key: case})) & indices
-        ):
+        general = node.xreplace({key: case})
+        if _used(loops, general):
             return None
         values = self.evaluator.at(key, self.workspace.grid(loops))
         low, count = np.min(values), np.ptp(values) + 1
@@ -244,25 +237,22 @@ class Lowering:
 
     def _gathered(self, body: Expr, loops: Loops) -> Expr:
         """A loop that scatters adjoints cannot vectorise, so costly ones leave that to a loop of its own."""
-        if row_count(loops) < 32 or not is_costly(body):
+        if row_count(loops) < FEWEST_GATHERED or not is_costly(body):
             return body
 
         def gather(node: Expr) -> Expr:
             reads = [part for part in parts_of(node) if isinstance(part, Element) and not self.is_fixed(part)]
-            if not any(
-                index.has(Element) and loops[-1].symbol in symbols_of(index)
-                for r in reads
-                for index in r.args
-            ):
+            indices = (index for read in reads for index in read.args[1:])
+            if not any(index.has(Element) and loops[-1].symbol in symbols_of(index) for index in indices):
                 return node
             if is_costly(node) or not (node.is_Add or node.is_Mul or is_read(node)):
                 return node.func(*map(gather, node.args))
             if node.could_extract_minus_sign():
                 return -gather(-node)
             if (node, loops) not in self._gathers:
-                self._gathers[node, loops] = self.workspace.temporary([loop.high for loop in loops])
+                self._gathers[node, loops] = _at(self.workspace.spanning(loops), loops)
                 self._emit(self._gathers[node, loops], loops, node)
-            return Element(self._gathers[node, loops], *Rows(loops).indices)
+            return self._gathers[node, loops]
 
         return gather(body)
 
@@ -273,10 +263,8 @@ class Lowering:
 
     def _is_unrolled(self, node: Reduction, loops: Loops) -> bool:
         longest, ragged = self._extent(node, loops)
-        return (
-            longest <= (3 if ragged else MOST_UNROLLED)
-            and (longest - 1) * size_of(node.args[0]) <= MOST_UNROLLED_NODES
-        )
+        most = MOST_UNROLLED_RAGGED if ragged else MOST_UNROLLED
+        return longest <= most and (longest - 1) * size_of(node.args[0]) <= MOST_UNROLLED_NODES
 
     def _is_loop(self, node: Expr, loops: Loops) -> bool:
         """Whether this is a sum that gets an inner loop of its own."""
@@ -284,87 +272,79 @@ class Lowering:
             return False
         return not is_prefix(node, Rows(loops).indices) and self._as_product(node, loops) is None
 
-    def _native(self, node: Expr, loops: Loops) -> Expr | None:
-        if not self._is_loop(node, loops) or any(loop.symbol not in symbols_of(node) for loop in loops):
+    def _inner_loop(self, node: Expr, loops: Loops) -> Expr | None:
+        """The lowered Total, if the node is such a sum and needs all of these loops."""
+        if not self._is_loop(node, loops) or _used(loops, node) != loops:
             return None
         body, index, low, high = node.args
         longest, ragged = self._extent(node, loops)
         (inner,) = self.workspace.loops(longest, depth=len(loops))
         body = self.lower(body.xreplace({index: inner.symbol + low - 1}), (*loops, inner))
-        return Total(
-            body, inner.symbol, 1, self._index(high - low + 1, loops) if ragged else longest, evaluate=False
-        )
+        count = self._index(high - low + 1, loops) if ragged else longest
+        return Total(body, inner.symbol, 1, count, evaluate=False)
 
     def _as_product(self, node: Reduction, loops: Loops) -> Expr | None:
+        """Σ_k left(i, k) right(k, j) as a product of matrices, if it is that and they are large."""
         body, k, low, high = node.args
         if len(loops) != 2 or low != 1 or not isinstance(node, Total):
             return None
         (i, _, rows), (j, _, columns) = loops
         longest, ragged = self._extent(node, loops)
         left, right = body.as_independent(j, as_Add=False)
-        if (
-            ragged
-            or min(rows, columns, longest) < BLAS_SIDE
-            or i in symbols_of(right)
-            or j not in symbols_of(right)
-        ):
+        is_separate = i not in symbols_of(right) and j in symbols_of(right)
+        if ragged or min(rows, columns, longest) < BLAS_SIDE or not is_separate:
             return None
         m, n = sympy.Dummy(integer=True), sympy.Dummy(integer=True)
-        first, second = (
-            Operand(left.xreplace({i: m}), m, rows, k, high),
-            Operand(right.xreplace({j: n}), k, high, n, columns),
-        )
+        first = Operand(left.xreplace({i: m}), m, rows, k, high)
+        second = Operand(right.xreplace({j: n}), k, high, n, columns)
         return MatrixProduct(first, second, i, j)
 
     def _reduction(self, node: Reduction, loops: Loops) -> Expr:
-        body, index, low, high = node.args
-        longest, ragged = self._extent(node, loops)
-        combine = type(node).combine
-
-        def term(position: Expr, guarded: bool) -> Expr:
-            value = body.xreplace({index: position + low - 1})
-            return Where(LessEqual(position, high - low + 1), value, node.identity) if guarded else value
-
         if self._is_unrolled(node, loops):
-            terms = [term(S(position), ragged) for position in range(1, longest + 1)]
-            return self.lower(reduce(combine, terms) if terms else node.identity, loops)
-        if (product := self._as_product(node, loops)) is not None:
-            return self._operation(product, loops)
-        # A running total: row k + 1 of the array holds the first k terms.
-        prefix = is_prefix(node, Rows(loops).indices)
-        used = tuple(loop for loop in loops if loop.symbol in symbols_of(body if prefix else node))
+            longest, ragged = self._extent(node, loops)
+            terms = [_term(node, S(position), ragged) for position in range(1, longest + 1)]
+            return self.lower(reduce(type(node).combine, terms) if terms else node.identity, loops)
+        product = self._as_product(node, loops)
+        return self._running(node, loops) if product is None else self._operation(product, loops)
+
+    def _running(self, node: Reduction, loops: Loops) -> Expr:
+        """A recurrence, in which row k + 1 of an array holds the first k terms."""
+        body, _, low, high = node.args
+        (longest, ragged), prefix = self._extent(node, loops), is_prefix(node, Rows(loops).indices)
+        used = _used(loops, body if prefix else node)
         lengths = [int(loop.high) for loop in used]
         running = self.workspace.temporary([longest + 1, *lengths])
         start, own = self.workspace.loops(*lengths), self.workspace.loops(longest, *lengths)
-        self._emit(running, start, node.identity, (S.One, *Rows(start).indices))
-        k, *at = Rows(own).indices
-        position = sympy.Dummy(integer=True)
-        renamed = {position: k} | {loop.symbol: symbol for loop, symbol in zip(used, at, strict=True)}
-        value = self.lower(term(position, ragged and not prefix).xreplace(renamed), own)
-        self._emit(running, own, combine(Element(running, k, *at), value), (k + 1, *at))
+        self._emit(Element(running, 1, *Rows(start).indices), start, node.identity)
+        (k, *at), position = Rows(own).indices, sympy.Dummy(integer=True)
+        renamed = {position: k} | dict(zip(Rows(used).indices, at, strict=True))
+        term = self.lower(_term(node, position, ragged and not prefix).xreplace(renamed), own)
+        self._emit(Element(running, k + 1, *at), own, type(node).combine(Element(running, k, *at), term))
         last = self._index(high - low + 2, loops) if prefix else S(longest + 1)
-        return Element(running, last, *(loop.symbol for loop in used))
+        return Element(running, last, *Rows(used).indices)
 
     def _operation(self, node: Operation, loops: Loops) -> Expr:
         """One call for each row of the loops that the operands depend on."""
         whole = node.func(*node.operands, evaluate=False)
-        batch = tuple(loop for loop in loops if loop.symbol in symbols_of(whole))
-        lengths = [int(loop.high) for loop in batch]
-        outer = self.workspace.loops(*lengths)
-        whole = whole.xreplace({a.symbol: b.symbol for a, b in zip(batch, outer, strict=True)})
+        batch = _used(loops, whole)
+        outer, whole = self.workspace.like(batch, whole)
+
+        def axes_of(shape: Iterable[Expr]) -> Loops:
+            return self.workspace.loops(*map(self.evaluator.integer, shape), depth=len(outer))
+
         operands = []
         for operand in whole.args:
-            used = tuple(loop for loop in outer if loop.symbol in symbols_of(operand))
-            axes = self.workspace.loops(*map(self.evaluator.integer, operand.shape), depth=len(outer))
-            operands.append(_whole(self._array(operand.at(*Rows(axes).indices), used + axes), used, axes))
+            axes = axes_of(operand.shape)
+            own = _used(outer, operand) + axes
+            operands.append(as_operand(_at(self._array(operand.at(*Rows(axes).indices), own), own), axes))
         call = node.func(*operands, evaluate=False)
         if (call, outer) not in self._arrays:
             for shape in call.work:  # each call has its own, which no step writes
-                axes = self.workspace.loops(*(int(call.lengths[k]) for k in shape), depth=len(outer))
-                operands.append(_whole(self.workspace.temporary([k.high for k in outer + axes]), outer, axes))
-            own = self.workspace.loops(*lengths, *map(int, call.shape))
-            self._arrays[call, outer] = self.workspace.temporary([loop.high for loop in own])
-            self._emit(self._arrays[call, outer], own, node.func(*operands, evaluate=False))
+                axes = axes_of(call.lengths[letter] for letter in shape)
+                operands.append(as_operand(_at(self.workspace.spanning(outer + axes), outer + axes), axes))
+            own = outer + axes_of(call.shape)
+            result = self._arrays[call, outer] = self.workspace.spanning(own)
+            self._emit(_at(result, own), own, node.func(*operands, evaluate=False))
         indices = (self._index(index, loops) for index in node.indices)
         return Element(self._arrays[call, outer], *Rows(batch).indices, *indices)
 
@@ -379,10 +359,11 @@ class Lowering:
         return Root(*map(visit, node.args), evaluate=False)
 
 
-def _whole(array: Symbol, batch: Loops, axes: Loops) -> Operand:
-    """The last axes of an array, as an operand."""
-    sizes = (part for loop in axes for part in (loop.symbol, loop.high))
-    return Operand(Element(array, *Rows(batch + axes).indices), *sizes)
+def _term(node: Reduction, position: Expr, ragged: bool) -> Expr:
+    """Counted from 1. If it is `ragged`, some rows have ended before this."""
+    body, index, low, high = node.args
+    value = body.xreplace({index: position + low - 1})
+    return Where(LessEqual(position, high - low + 1), value, node.identity) if ragged else value
 
 
 def _by_logarithms(factors: tuple[Expr, ...], power: Expr) -> Expr:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -48,27 +48,25 @@ def defined(entry: Expr) -> Expr:
     return Where(Present(entry), entry, -oo)
 
 
-def _range(sites: list[SampleSite]) -> tuple[Expr, Expr]:
+def _range(sites: Sequence[SampleSite]) -> tuple[Expr, Expr]:
     def extreme(site: SampleSite, side: int, kind: type[Reduction]) -> Expr:
         end = site.support[side]
         for loop in reversed(site.rows.loops):
             end = kind(end, *loop) if loop.symbol in symbols_of(end) else end
         return end
 
-    lows, highs = ([extreme(d, side, kind) for d in sites] for side, kind in enumerate((Smallest, Largest)))
-    return reduce(Smaller, lows), reduce(Larger, highs)
+    low = reduce(Smaller, (extreme(site, 0, Smallest) for site in sites))
+    return low, reduce(Larger, (extreme(site, 1, Largest) for site in sites))
 
 
 def _reads(term: Term, variable: Variable, joint: Joint) -> list[Expr] | None:
     """The one element that a term reads, or two neighbours in order. None for anything else."""
     kind = Element if variable.shape else Symbol
-    found = [
-        p for p in parts_of(term.body) if isinstance(p, kind) and array_and_indices(p)[0] == variable.symbol
-    ]
+    reads = (part for part in parts_of(term.body) if isinstance(part, kind))
+    found = [read for read in reads if array_and_indices(read)[0] == variable.symbol]
     indices = [sympy.Tuple(*array_and_indices(read)[1]) for read in found]
-    if len(found) > 2 or not all(
-        symbols_of(i) <= symbols_of(term.body) and joint.evaluator.is_fixed(i) for i in indices
-    ):
+    is_known = all(symbols_of(i) <= symbols_of(term.body) and joint.evaluator.is_fixed(i) for i in indices)
+    if len(found) > 2 or not is_known:
         return None
     if len(found) < 2:
         return found
@@ -76,67 +74,53 @@ def _reads(term: Term, variable: Variable, joint: Joint) -> list[Expr] | None:
     return found[:: int(gap)] if indices[0][:-1] == indices[1][:-1] and gap in (1, -1) else None
 
 
+def _can_sum(joint: Joint, symbol: Symbol) -> bool:
+    """Whether only terms read it, and its elements that are observed or given by `=` are data."""
+    others = [step.left for block in joint.blocks for step in block.steps]
+    needed = joint.ancestors([*others, *(term.body for term in joint.terms)])
+    if any(step.array in needed and symbol in symbols_of(step.body) for step in joint.steps):
+        return False
+    return all(joint.evaluator.is_fixed(step.body) for step in joint.evaluator.steps.get(symbol, []))
+
+
 def _without(joint: Joint, variable: Variable) -> Joint | None:
     symbol, evaluator = variable.symbol, joint.evaluator
     blocks = [block for block in joint.blocks if block.site.variable.symbol == symbol]
-    sites = [block.site for block in blocks]
+    sites = tuple(block.site for block in blocks)
     low, high = _range(sites)
-    if (
-        low.is_infinite
-        or high.is_infinite
-        or not evaluator.is_fixed(high - low)
-        or not all(b.integer for b in blocks)
-    ):
+    is_finite = not (low.is_infinite or high.is_infinite) and evaluator.is_fixed(high - low)
+    if not (is_finite and all(block.integer for block in blocks) and _can_sum(joint, symbol)):
         return None
-    others = [step.left for block in joint.blocks for step in block.steps]
-    needed = joint.ancestors([*others, *(term.body for term in joint.terms)])
-    pinned = evaluator.steps.get(symbol, [])  # elements that are observed, or given by `=`
-    if any(step.array in needed and symbol in symbols_of(step.body) for step in joint.steps):
-        return None
-    if not all(evaluator.is_fixed(step.body) for step in pinned):
-        return None
-    reading = {term: _reads(term, variable, joint) for term in joint.terms if symbol in symbols_of(term.body)}
-    kept = [term for term in joint.terms if term not in reading]
-    reading = {
-        t: r
-        for t, r in reading.items()
-        if not (t.kind == "support" and t.site in sites and t.site.support == (low, high))
-    }
-    if None in reading.values():
-        return None
-    reads = {term: found or [] for term, found in reading.items()}
-    states = high - low + 1
+    kept, reads, states = [], {}, high - low + 1
+    for term in joint.terms:
+        if symbol not in symbols_of(term.body):
+            kept.append(term)
+        elif not (term.kind == "support" and term.site in sites and term.site.support == (low, high)):
+            if (found := _reads(term, variable, joint)) is None:
+                return None
+            reads[term] = found
     with suppress(NotSupplied):
         count = evaluator.integer(states)
         sizes = (evaluator.grid(term.rows).size * count ** len(found) for term, found in reads.items())
         if max(count, sum(sizes)) > MOST_ENTRIES:
             return None
 
-    chained = any(len(found) == 2 for found in reads.values())
-    summed = Summed(
-        tuple(sites), low, states, sympy.Dummy(f"single_{variable.name}", real=True),
-        sympy.Dummy(f"pair_{variable.name}", real=True) if chained else None,
-    )  # fmt: skip
-    steady = all(_is_steady(term, found, variable) for term, found in reads.items() if len(found) == 2)
-    steps = [_table_step(summed, term, found, steady) for term, found in reads.items()]
-    for step in pinned:
-        pin = Term("support", step.rows, wall(Equal(step.left, step.body)), variable.span)
-        steps.append(_table_step(summed, pin, [step.left], steady))
-    loops = tuple(
-        Loop(new_index(name), S.One, length) for name, length in zip("ijlmn", variable.shape, strict=False)
-    )
-    if not any(step.array == summed.single for step in steps):
-        whole = Element(symbol, *(loop.symbol for loop in loops))
-        steps.append(
-            _table_step(summed, Term("density", Rows(loops), S.Zero, variable.span), [whole], steady)
-        )
-    shapes = {summed.single: (states, *variable.shape)}
-    if summed.pair is not None:
-        shapes[summed.pair] = (states, states, *variable.shape[:-1], S.One if steady else variable.shape[-1])
+    links = [term for term, found in reads.items() if len(found) == 2]
+    steady = all(_is_steady(term, reads[term], variable) for term in links)
+    single = sympy.Dummy(f"single_{variable.name}", real=True)
+    pair = sympy.Dummy(f"pair_{variable.name}", real=True) if links else None
+    summed, shapes = Summed(sites, low, states, single, pair), {single: (states, *variable.shape)}
+    if pair is not None:
+        shapes[pair] = (states, states, *variable.shape[:-1], S.One if steady else variable.shape[-1])
+    for step in evaluator.steps.get(symbol, []):  # an element that is known has only that state
+        reads[Term("support", step.rows, wall(Equal(step.left, step.body)), variable.span)] = [step.left]
+    loops = tuple(Loop(new_index(name), S.One, n) for name, n in zip("ijlmn", variable.shape, strict=False))
+    if len(links) == len(reads):  # the table of single elements still needs a step
+        reads[Term("density", Rows(loops), S.Zero, variable.span)] = [Element(symbol, *Rows(loops).indices)]
     return replace(
         joint,
         blocks=tuple(block for block in joint.blocks if block not in blocks),
-        steps=(*joint.steps, *steps),
+        steps=(*joint.steps, *(_table_step(summed, term, found, steady) for term, found in reads.items())),
         terms=(*kept, _marginal(summed, loops, shapes)),
         shapes=joint.shapes | shapes,
         stored=joint.stored | set(shapes),
@@ -157,7 +141,7 @@ def _is_steady(term: Term, reads: list[Expr], variable: Variable) -> bool:
 
 
 def _table_step(summed: Summed, term: Term, reads: list[Expr], steady: bool) -> Step:
-    states = [Loop(new_index(name), S.One, summed.states) for name in ("k", "j")[: len(reads)][::-1]]
+    states = [Loop(new_index(name), S.One, summed.states) for name in "jk"[-len(reads) :]]
     values = {read: summed.low + state.symbol - 1 for read, state in zip(reads, states, strict=True)}
     element, loops = array_and_indices(reads[-1])[1], term.rows.loops
     if len(reads) == 2 and steady:

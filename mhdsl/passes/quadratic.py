@@ -7,20 +7,18 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import sympy
 from sympy import Expr, Mul, S, Symbol
 
 from mhdsl.functions.primitive import Equal
+from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.indexed import Choose, Operand, Total, symbols_of
 from mhdsl.ir.operations import Operation
-from mhdsl.ir.steps import Loop
+from mhdsl.ir.steps import Loops, loops_of
 
 MOST_EXPANDED = 64  # terms, when a product of sums is multiplied out
-
-Loops = tuple[Loop, ...]
 
 
 class Product(NamedTuple):
@@ -44,10 +42,12 @@ class Form(NamedTuple):
 
 
 class QuadraticForms:
-    def __init__(
-        self, rows: frozenset[Symbol], is_fixed: Callable[[Expr], bool], is_constant: Callable[[Expr], bool]
-    ) -> None:
-        self.rows, self.is_fixed, self.is_constant = rows, is_fixed, is_constant
+    def __init__(self, rows: frozenset[Symbol], evaluator: Evaluator) -> None:
+        self.rows, self.evaluator, self.is_fixed = rows, evaluator, evaluator.is_fixed
+
+    def _is_plain_sum(self, node: Expr) -> bool:
+        """Whether it is a sum with the same range at every row."""
+        return isinstance(node, Total) and not any(map(self.evaluator.has_counters, node.args[2:]))
 
     def find(self, node: Expr, degree: int = 2, around: Loops = ()) -> Form | None:
         """The node as a homogeneous polynomial of this degree in columns of data."""
@@ -59,19 +59,19 @@ class QuadraticForms:
             return self._among_factors(node.args, degree, around)
         if node.is_Pow and node.exp == degree == 2 and (form := self.find(node.base, 1, around)):
             return form._replace(template=form.template**2)
-        if isinstance(node, Total) and all(map(self.is_constant, node.args[2:])):
-            form = self.find(node.args[0], degree, (*around, Loop(*node.args[1:])))
+        if self._is_plain_sum(node):
+            form = self.find(node.args[0], degree, (*around, *loops_of(node)))
             return form and form._replace(template=Total(form.template, *node.args[1:]))
         if degree == 1 and isinstance(node, Operation) and node.linear_in is not None:
             linear = node.operands[node.linear_in]
-            loops = tuple(Loop(k, S.One, n) for k, n in zip(linear.bound, linear.shape, strict=True))
-            if form := self.find(linear.args[0], 1, around + loops):
+            if form := self.find(linear.args[0], 1, (*around, *loops_of(linear))):
                 template = Operand(form.template, *linear.args[1:])
                 return form._replace(template=node.xreplace({linear: template}))
         return None
 
     def _among_factors(self, factors: tuple[Expr, ...], degree: int, around: Loops) -> Form | None:
-        for degrees in ([degree], [1, 1])[: 1 + bool(degree == 2 and around)]:
+        """One factor has the whole degree; or under a sum, as in a Mahalanobis distance, two share it."""
+        for degrees in [[2], [1, 1]] if degree == 2 and around else [[degree]]:
             found = ((k, self.find(factor, degrees[0], around)) for k, factor in enumerate(factors))
             forms = dict(itertools.islice(((k, form) for k, form in found if form), len(degrees)))
             if len(forms) == len(degrees):
@@ -95,13 +95,13 @@ class QuadraticForms:
             return [Product(S.One, node)]
         if node.is_Add:
             return [product for term in node.args for product in self._products(term)]
-        if isinstance(node, Total) and all(map(self.is_constant, node.args[2:])):
-            loop = Loop(*node.args[1:])
-            return [p._replace(loops=(loop, *p.loops)) for p in self._products(node.args[0])]
+        if self._is_plain_sum(node):
+            return [p._replace(loops=(*loops_of(node), *p.loops)) for p in self._products(node.args[0])]
         if isinstance(node, Choose) and self.is_fixed(node.args[0]):
-            options = ((Equal(node.args[0], k), option) for k, option in enumerate(node.args[1:], 1))
             return [
-                p._replace(data=p.data * test) for test, option in options for p in self._products(option)
+                product._replace(data=product.data * Equal(node.args[0], k))
+                for k, option in enumerate(node.args[1:], 1)
+                for product in self._products(option)
             ]
         if node.is_Mul:
             factors = [self._products(factor) for factor in node.args]

@@ -141,9 +141,8 @@ def jacobian_term(prior: Recentred) -> Term:
 
 def _form(block: Block, z: Symbol, joint: Joint) -> _Form | None:
     site, distribution = block.site, block.site.distribution
-    if site.via or any(
-        proposal.variable.symbol == site.variable.symbol for proposal in joint.model.proposals
-    ):
+    proposed = {proposal.variable.symbol for proposal in joint.model.proposals}
+    if site.via or site.variable.symbol in proposed:
         return None  # the user chose these coordinates
     if isinstance(distribution, Named) and distribution.name == "MvNormal" and site.structure is None:
         # Element k, given those before it.
@@ -155,14 +154,11 @@ def _form(block: Block, z: Symbol, joint: Joint) -> _Form | None:
     if isinstance(distribution, Named) and distribution.name == "Normal" and is_orthonormal:
         is_exchangeable = site.event[0].symbol not in symbols_of(distribution.dependencies)
         if site.structure_normaliser != 0 and is_exchangeable:
-            return _Form(
-                S.Zero, distribution.arguments[1], _STANDARD_NORMAL, ("density", "jacobian", "normaliser")
-            )
-    if (
-        block.transform is None
-        or distribution.shape
-        or (found := _location_scale(distribution, site.support)) is None
-    ):
+            replaced = "density", "jacobian", "normaliser"
+            return _Form(S.Zero, distribution.arguments[1], _STANDARD_NORMAL, replaced)
+    if block.transform is None or distribution.shape:
+        return None
+    if (found := _location_scale(distribution, site.support)) is None:
         return None
     location, scale = map(S, found)
     x = location + scale * _Z
@@ -186,12 +182,9 @@ def _location_scale(distribution: Distribution, support: tuple[Expr, Expr]) -> t
     if isinstance(distribution, Truncated) and support == (0, oo) and distribution.inner.support == REAL_LINE:
         found = _location_scale(distribution.inner, REAL_LINE)
         return (log(found[1]), 1) if found and found[0] == 0 else None
-    if (
-        isinstance(distribution, Changed)
-        and support == (0, oo)
-        and stabilise(distribution.mapped(exp(_Z))) == _Z
-    ):
-        return _location_scale(distribution.inner, REAL_LINE)
+    if isinstance(distribution, Changed) and support == (0, oo):
+        is_logarithm = stabilise(distribution.mapped(exp(_Z))) == _Z
+        return _location_scale(distribution.inner, REAL_LINE) if is_logarithm else None
     return None
 
 

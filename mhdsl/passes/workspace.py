@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,7 @@ from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Element, symbols_of
 from mhdsl.ir.stable import stabilise
-from mhdsl.ir.steps import Loop, Rows, Step
-
-Loops = tuple[Loop, ...]
+from mhdsl.ir.steps import Loop, Loops, Rows, Step
 
 
 def row_count(loops: Sequence[Loop]) -> int:
@@ -34,7 +33,7 @@ class Workspace:
         self.evaluator = evaluator.branch()
         self.is_fixed = self.evaluator.is_fixed
         self._indices: dict[tuple[int, int], Symbol] = {}
-        self._signed: dict[Symbol, Symbol] = {}
+        self._signed = cache(self._with_sign)
         self._count = 0
 
     def loops(self, *lengths: int, depth: int = 0) -> Loops:
@@ -45,6 +44,11 @@ class Workspace:
                 self._indices[key] = sympy.Dummy(f"i{key[0]}", integer=True, positive=True)
         return tuple(Loop(self._indices[key], S.One, S(key[1])) for key in keys)
 
+    def like(self, loops: Loops, expression: Expr) -> tuple[Loops, Expr]:
+        """Outermost loops of the same lengths as these, and the expression in their indices."""
+        own = self.loops(*(int(loop.high) for loop in loops))
+        return own, expression.xreplace({a.symbol: b.symbol for a, b in zip(loops, own, strict=True)})
+
     def grid(self, loops: Loops) -> Grid:
         return self.evaluator.grid(Rows(loops))
 
@@ -53,6 +57,10 @@ class Workspace:
         symbol = self._new("column", **assumptions)
         self.evaluator.values[symbol] = np.asarray(values, float)
         return symbol
+
+    def spanning(self, loops: Loops) -> Symbol:
+        """A temporary with an element for each row."""
+        return self.temporary([loop.high for loop in loops])
 
     def temporary(self, shape: Sequence[Expr]) -> Symbol:
         symbol = self._new("temporary")
@@ -66,24 +74,21 @@ class Workspace:
 
     def with_signs(self, expression: Expr) -> Expr:
         """Tell SymPy which data is positive: logs then split, and some guards vanish."""
-        if not any(part.is_Pow and not part.exp.is_Integer for part in expression.atoms(sympy.Pow)) and not (
-            expression.has(sympy.log, S.NegativeInfinity)
-        ):
+        has_roots = any(not power.exp.is_Integer for power in expression.atoms(sympy.Pow))
+        if not (has_roots or expression.has(sympy.log, S.NegativeInfinity)):
             return expression
-        data = [
-            s for s in symbols_of(expression) if self.is_fixed(s) and not s.is_positive and self._is_array(s)
-        ]
-        for symbol in sorted(set(data) - self._signed.keys(), key=Symbol.sort_key):
-            values = self.evaluator.array(symbol)
-            least = np.fmin.reduce(values, None, initial=np.inf)
-            sign = {"positive" if least > 0 else "nonnegative": True, "integer": symbol.is_integer}
-            self._signed[symbol] = (
-                symbol if least < 0 or np.isinf(values).any() else self.column(values, **sign)
-            )
-        return stabilise(expression.xreplace({symbol: self._signed[symbol] for symbol in data}))
+        data = (s for s in symbols_of(expression) if s in self.evaluator.values or s in self.evaluator.steps)
+        unsigned = sorted((s for s in data if self.is_fixed(s) and not s.is_positive), key=Symbol.sort_key)
+        return stabilise(expression.xreplace({symbol: self._signed(symbol) for symbol in unsigned}))
 
-    def _is_array(self, symbol: Symbol) -> bool:
-        return symbol in self.evaluator.values or symbol in self.evaluator.steps
+    def _with_sign(self, array: Symbol) -> Symbol:
+        values = self.evaluator.array(array)
+        least = np.fmin.reduce(values, None, initial=np.inf)
+        if least < 0 or np.isinf(values).any():
+            return array
+        if least > 0:
+            return self.column(values, positive=True, integer=array.is_integer)
+        return self.column(values, nonnegative=True, integer=array.is_integer)
 
     def rectangular(self, step: Step) -> Step | None:
         """The step over plain loops, or None if it has no rows. Chosen rows become columns of indices."""
@@ -101,8 +106,11 @@ class Workspace:
             loops, values = self.listing(self.evaluator.grid(chosen))
         for index, low, high in plain:
             first, length = self.evaluator.integer(low), self.evaluator.integer(high - low + 1)
-            loops += self.loops(length, depth=len(loops)) if length > 1 else ()
-            values[index] = (loops[-1].symbol if length > 1 else S.One) + first - 1
+            if length > 1:
+                loops += self.loops(length, depth=len(loops))
+                values[index] = loops[-1].symbol + first - 1
+            else:
+                values[index] = S(first)
         return substituted(step, loops, values)
 
     def listing(self, grid: Grid) -> tuple[Loops, dict[Symbol, Expr]]:

@@ -10,16 +10,8 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from mhdsl.ir.array import Array, Diagonal, Gram
-from mhdsl.ir.operations.record import (
-    Operation,
-    Partial,
-    Trouble,
-    each_element,
-    near_singularity,
-    or_nan,
-    register,
-)
+from mhdsl.ir.array import Array, Diagonal, Gram, each_element
+from mhdsl.ir.operations.record import Operation, Partial, Trouble, near_singularity, or_nan, register
 from mhdsl.machine.instructions import Doubles, Fortran, reordered
 from mhdsl.numerics.matrices import BLAS_SIZE, UPPER, fill, substitute, transpose
 
@@ -108,9 +100,9 @@ class Cholesky(Operation):
         (matrix,) = arguments
         if isinstance(matrix, Gram):
             return matrix.factor
-        return (
-            Diagonal(matrix.entries.map(sympy.sqrt)) if isinstance(matrix, Diagonal) else super().of(matrix)
-        )
+        if isinstance(matrix, Diagonal):
+            return Diagonal(matrix.entries.map(sympy.sqrt))
+        return super().of(matrix)
 
     @staticmethod
     def exactly(matrix: Any) -> Any:

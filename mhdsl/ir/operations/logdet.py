@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 import sympy
 
-from mhdsl.ir.operations.record import Operation, Partial, each_element, near_singularity, register
+from mhdsl.ir.array import each_element
+from mhdsl.ir.operations.record import Operation, Partial, near_singularity, register
 from mhdsl.ir.operations.solve import Solve, unit_matrix
 from mhdsl.machine.instructions import Doubles
 from mhdsl.numerics.elementary import log

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from sympy import Expr, S
 
 from mhdsl.functions.logic import Floor, Larger, Smaller
 from mhdsl.functions.primitive import Equal, Less
-from mhdsl.ir.array import Array, over, scalar
-from mhdsl.ir.operations.record import Operation, Partial, each_element, register
+from mhdsl.ir.array import Array, each_element, over, scalar
+from mhdsl.ir.operations.record import Operation, Partial, register
 from mhdsl.machine.instructions import Doubles
 
 
@@ -110,9 +111,7 @@ class Quantile(Operation):
 
     @staticmethod
     def exactly(values: Any, p: Any, included: Any) -> Any:
-        ordered = _in_order(
-            [value for value, is_included in zip(values, included, strict=True) if is_included]
-        )
+        ordered = _in_order(list(compress(values, included)))
         places = [level * (len(ordered) - 1) for level in p]
         return {
             (k,): sympy.Add(*(_weight(rank, place) * value for rank, value in enumerate(ordered)))

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
-from sympy import Expr, S, Symbol
+from sympy import Expr, S
 
 from mhdsl.ir.array import Array, Shape
-from mhdsl.ir.indexed import Node, Operand, new_index
-from mhdsl.ir.steps import Loop, Rows
+from mhdsl.ir.indexed import Node, Operand
+from mhdsl.ir.steps import Rows
 
 NEARLY_SINGULAR = 1e12  # a condition number
 
@@ -126,12 +126,6 @@ def letters(axes: str) -> str:
 
 def _with_last_axis(array: Array) -> Array:
     return Array((*array.shape, S.One), lambda *at: array.at(*at[:-1]))
-
-
-def each_element(*shape: Expr) -> tuple[tuple[Symbol, ...], Rows]:
-    """New indices, and the rows at which they cover an array."""
-    rows = Rows(tuple(Loop(new_index(name), S.One, n) for name, n in zip("mn", shape, strict=False)))
-    return rows.indices, rows
 
 
 def near_singularity(first: Any) -> Trouble | None:

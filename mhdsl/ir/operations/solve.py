@@ -11,9 +11,9 @@ import sympy
 from sympy import Expr
 
 from mhdsl.functions.primitive import LessEqual
-from mhdsl.ir.array import Array, identity
+from mhdsl.ir.array import Array, each_element, identity
 from mhdsl.ir.indexed import MEMO_SIZE, Operand
-from mhdsl.ir.operations.record import Operation, Partial, each_element, near_singularity, or_nan, register
+from mhdsl.ir.operations.record import Operation, Partial, near_singularity, or_nan, register
 from mhdsl.ir.steps import Rows
 from mhdsl.machine.instructions import Doubles
 from mhdsl.numerics.matrices import add_product, copy, factor_lu, solve_lu, substitute
