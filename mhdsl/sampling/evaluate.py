@@ -49,7 +49,7 @@ def at_rows(
 ) -> tuple[Floats, Floats]:
     """What each call returns, and the start of its gradient (or for VALUES, of its scratch)."""
     positions, settings = _checked(target, positions, 2), np.ascontiguousarray(settings, np.float64)
-    returned, results = np.empty(len(positions)), np.empty((len(positions), width))
+    returned, results = np.zeros(len(positions)), np.empty((len(positions), width))
     memory = np.zeros(target.size + max(target.scratch_size, width))
     gradient = pointer(memory)
     scratch = gradient + memory.itemsize * target.size

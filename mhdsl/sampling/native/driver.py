@@ -8,7 +8,7 @@ from mhdsl.sampling.native.layout import Integers, Struct, call_model, struct
 from mhdsl.sampling.native.points import chain_at, require, transition
 from mhdsl.sampling.native.state import Chain, Model
 from mhdsl.sampling.native.vectors import copy
-from mhdsl.sampling.target import DENSITY, GRADIENT
+from mhdsl.sampling.target import DENSITY, GRADIENT, VALUES
 
 
 @struct
@@ -82,16 +82,19 @@ def advance(group: Group) -> None:
 
 
 def evaluate_rows(batch: Batch) -> None:
-    model = batch.model
+    model, mode, gradient, size = batch.model, batch.mode, batch.gradient, batch.model.size
+    density, data, settings, scratch = model.density, model.data, model.settings, model.scratch
+    positions, results, source, width = batch.positions, batch.results, batch.source, batch.width
     for row in range(batch.row, batch.rows):
-        position = shifted(batch.positions, row * model.size)
-        batch.densities[row] = call_model(
-            model.density, position, batch.gradient, model.data, model.settings, model.scratch, batch.mode
+        returned = call_model(
+            density, shifted(positions, row * size), gradient, data, settings, scratch, mode
         )
-        if batch.width == 1:  # as for a plain random walk, where starting a loop would cost more than this
-            batch.results[row] = batch.source[0]
+        if mode != VALUES:  # it has no meaning then, and memory that is never written costs no time
+            batch.densities[row] = returned
+        if width == 1:  # entering a loop costs as much as a cheap density does
+            results[row] = source[0]
         else:
-            copy(shifted(batch.results, row * batch.width), batch.source, batch.width)
+            copy(shifted(results, row * width), source, width)
     batch.row = batch.rows
 
 
