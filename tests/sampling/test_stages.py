@@ -59,6 +59,14 @@ def test_a_proposal_for_an_integer_rules_out_the_automatic_morph():
     assert fit.run.morph is None
 
 
+@np.errstate(all="ignore")
+def test_jumps_in_a_roughly_normal_density_are_always_seen():
+    target = mhdsl.parse("x ~ Normal(0, 1)\nfactor where(x > 0.3, 0, -1.5)").target
+    for seed in range(20):
+        plan = initialise(Context(Options(), np.random.default_rng(seed), Workers(1)), target, None)
+        assert not plan.blocks[0].is_smooth
+
+
 def test_a_mixture_follows_a_change_of_coordinates():
     metrics = ScaledMetric(np.zeros(2), np.array([1.0, 2.0])), ScaledMetric(np.ones(2), np.full(2, 0.5))
     mixture = ModeMixture(np.array([[0.0, 7, 0], [1, 7, 1]]), metrics, np.full(2, 0.5))

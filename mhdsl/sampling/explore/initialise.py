@@ -98,7 +98,8 @@ def _from_search(plan: Plan) -> Plan:
     """By gradients, unless the density turns out to have hard constraints or jumps near its mass."""
     if plan.blocks[-1].is_smooth:
         found = _uphill(plan)
-        is_plain = found.misfit < tuning.SOUND_MISFIT and not plan.target.has_hard_constraints
+        # A jump near the mass would have shown in the misfit.
+        is_plain = found.misfit < tuning.SMALLEST_JUMP / 2 and not plan.target.has_hard_constraints
         if is_plain or not _has_breaks(found):
             return found
         plan = _rough(plan)
