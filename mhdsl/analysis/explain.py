@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
 from mhdsl.errors import Error, ModelError
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.grid import Grid
+from mhdsl.ir.indexed import symbols_of
 from mhdsl.ir.operations import Operation
 from mhdsl.ir.operations.record import Trouble
 from mhdsl.ir.reads import visits
@@ -17,10 +19,15 @@ from mhdsl.ir.steps import Step
 from mhdsl.model.blame import MOST_LISTED, Blame, first_row
 from mhdsl.model.scope import located
 from mhdsl.passes.domains import out_of_range
+from mhdsl.passes.doubtful import doubtful_arrays
 from mhdsl.passes.joint import Joint, Term
 
 HINT = "check the constraints of the parameters that it reads, or give `initial` values"
 OVERFLOW = Trouble("a value overflows or underflows", "rescale it, or work in logs, as `logsumexp` does")
+CANCELLATION = Trouble(
+    "a recurrence subtracts nearly equal values and loses its digits",
+    "if a filter starts from a very vague variance, make that smaller",
+)
 
 
 def explain_start(joint: Joint, evaluator: Evaluator) -> Error:
@@ -33,15 +40,15 @@ def explain_start(joint: Joint, evaluator: Evaluator) -> Error:
             cause = (
                 _broken_requirement(blame, term) or f"its log density is {value}{blame.where(term.body, row)}"
             )
-            return ModelError(f"{opening}: {cause}", term.span, HINT)
+            is_doubtful = symbols_of(term.body) & doubtful_arrays(joint)
+            hint = f"{HINT}; {CANCELLATION.cure}" if is_doubtful else HINT
+            return ModelError(f"{opening}: {cause}", term.span, hint)
     return ModelError(f"{opening}: the density or its gradient overflows", hint="rescale the data")
 
 
 def explain_failure(joint: Joint, evaluator: Evaluator) -> str:
     """A problem for the verdict, which names the statement and the cure."""
-    parts = [*_parts(joint), *out_of_range(joint)]
-    overflowing = (part for part in parts if _first_not_finite(part, evaluator) is not None)
-    part, (cause, cure) = next(_rounding(joint, evaluator), None) or (next(overflowing, None), OVERFLOW)
+    part, (cause, cure) = _culprit(joint, evaluator)
     place = ""
     if part is not None and part.span is not None:
         place = f" in line {part.span.line}, `{textwrap.shorten(part.span.text, 80, placeholder=' ...')}`"
@@ -53,6 +60,16 @@ def explain_failure(joint: Joint, evaluator: Evaluator) -> str:
         f"The arithmetic fails{place}: {cause}. That is next to the draws, so part of the posterior is "
         f"cut off and the estimates may be wrong. {cure[0].upper()}{cure[1:]}."
     )
+
+
+def _culprit(joint: Joint, evaluator: Evaluator) -> tuple[Step | Term | None, Trouble]:
+    if found := next(_rounding(joint, evaluator), None):
+        return found
+    parts, arrays = [*_parts(joint), *out_of_range(joint)], doubtful_arrays(joint)
+    doubtful = [part for part in parts if symbols_of(part.body) & arrays]
+    failing = (part for part in parts if _first_not_finite(part, evaluator) is not None)
+    part = next(chain(failing, reversed(doubtful)), None)  # NumPy may round its way past a cancellation
+    return part, CANCELLATION if part in doubtful else OVERFLOW
 
 
 def _parts(joint: Joint) -> list[Step | Term]:

@@ -4,6 +4,8 @@ Both can leave NaN in the total. A negative sd, the log of a negative number and
 matrix are outside a domain, and the model says zero. Any other NaN is a failure. Compiled code counts the
 values that are outside a domain only after it has met a NaN, so this costs nothing at other points.
 
+A value that `passes.doubtful` finds is never counted as outside, since rounding may have put it there.
+
 Two failures would leave no NaN, and are made to give +inf. One is the log of a long sum or product that is
 about to underflow, or has overflowed. The other is in a state of a summed-out unknown. A state whose terms
 are NaN is impossible, as a rate of exactly 0 can make it, unless something has overflowed or failed there.
@@ -16,10 +18,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, reduce
-from itertools import repeat
 
 import sympy
-from sympy import Add, Expr, S, Symbol, oo
+from sympy import Add, Expr, Mul, S, Symbol, oo
 
 from mhdsl.functions import LogAddExp
 from mhdsl.functions.logic import Floor, Larger, Present
@@ -27,17 +28,10 @@ from mhdsl.functions.primitive import Equal, Less, LessEqual, Weighted, Where
 from mhdsl.functions.record import Record, record_of
 from mhdsl.functions.root import Root
 from mhdsl.functions.standard import Log
-from mhdsl.ir.indexed import (
-    Choose,
-    Largest,
-    LogSumExp,
-    Operand,
-    Reduction,
-    Total,
-    symbols_of,
-)
+from mhdsl.ir.indexed import Choose, Largest, LogSumExp, Reduction, Total, symbols_of
 from mhdsl.ir.operations import Operation
-from mhdsl.ir.steps import Loop, Step
+from mhdsl.ir.steps import Loop, Step, loops_of
+from mhdsl.passes.doubtful import doubtful_arrays, without_guards
 from mhdsl.passes.joint import Joint, Term
 
 Test = Callable[[Expr], Expr]  # gives an expression that is positive where something holds, and otherwise 0
@@ -45,10 +39,19 @@ Test = Callable[[Expr], Expr]  # gives an expression that is positive where some
 
 def check_domains(joint: Joint) -> Joint:
     """The same density, with steps that count in `outside` the reasons for it to be zero."""
+    doubtful = doubtful_arrays(joint)
+    joint = without_guards(joint, doubtful)
     tables = {table for summed in joint.summed for table in (summed.single, summed.pair) if table is not None}
     needed = joint.ancestors(term.body for term in joint.terms) - tables
     outside, failed = (sympy.Dummy(name, integer=True) for name in ("outside", "failed"))
-    undefined, failing = _wherever_used(_undefined, joint), _wherever_used(_failing, joint)
+
+    def certainly(test: Test) -> Test:
+        return lambda node: test(node) if doubtful.isdisjoint(symbols_of(node)) else S.Zero
+
+    undefined, failing = _wherever_used(certainly(_undefined), joint), _wherever_used(_failing, joint)
+
+    def impossible(term: Expr) -> Expr:
+        return Add(undefined(term), *map(certainly(_false), _conditions(term)))
 
     def counting(count: Symbol, test: Test, parts: Iterable[Step | Term]) -> list[Step]:
         found = ((part, test(part.body)) for part in parts)
@@ -60,7 +63,7 @@ def check_domains(joint: Joint) -> Joint:
     terms = [replace(t, body=t.body.xreplace(dropped)) if t.kind == "marginal" else t for t in joint.terms]
     counts = [
         *counting(outside, undefined, (step for step in joint.steps if step.array in needed)),
-        *counting(outside, lambda body: undefined(body) + _breached(body), joint.terms),
+        *counting(outside, impossible, joint.terms),
         *failures,
     ]
     counted = {step.array for step in counts}
@@ -127,19 +130,18 @@ def _wherever_used(test: Test, joint: Joint, opaque: tuple[type, ...] = ()) -> T
             return inner[0] + (node.func(node.args[0], *inner[1:]) if any(inner[1:]) else S.Zero)
         if isinstance(node, Weighted):
             return inner[0] + Where(node.args[0], inner[1], S.Zero)
-        if isinstance(node, Reduction):
-            return _along(inner[0], Loop(*node.args[1:]))
-        if isinstance(node, Operand):
-            return reduce(_along, map(Loop, node.bound, repeat(S.One), node.shape), inner[0])
+        if loops := loops_of(node):
+            return reduce(_along, loops, inner[0])
         return Add(*dict.fromkeys([*inner, test(node)]))
 
     return anywhere
 
 
-def _breached(term: Expr) -> Expr:
-    """Positive if a part of a log density is -inf because its condition fails."""
-    choices = (part.args for part in Add.make_args(term) if isinstance(part, Where))
-    return Add(*(_false(condition) for condition, _, otherwise in choices if otherwise == -oo))
+def _conditions(term: Expr) -> Iterator[Expr]:
+    """Those without which a log density is -inf."""
+    for part in Add.make_args(term):
+        if isinstance(part, Where) and part.args[2] == -oo:
+            yield from Mul.make_args(part.args[0])
 
 
 def _along(reasons: Expr, loop: Loop) -> Expr:

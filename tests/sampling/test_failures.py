@@ -61,6 +61,49 @@ def test_a_state_with_a_rate_of_exactly_zero_is_impossible():
     assert model.log_density([0.0]) == pytest.approx(np.log(0.5 / np.expm1(1)))
 
 
+# A level and a slope, which start with variances of `vague`.
+FILTER = """r ~ LogNormal(-4, 1)
+F = [[1, 1], [0, 0.9]]
+Q = diag([q, q])
+m[1, 1:2] = 0
+P[1, 1:2, 1:2] = vague * [[1, 0.3], [0.3, 1]]
+S[t] = P[t, 1, 1] + r for t in 1:N
+k[t, 1:2] = P[t, :, 1] / S[t] for t in 1:N
+m[t + 1, 1:2] = F @ (m[t, :] + k[t, :] * (y[t] - m[t, 1])) for t in 1:N - 1
+P[t + 1, 1:2, 1:2] = F @ (P[t,:,:] - S[t] * outer(k[t,:], k[t,:])) @ transpose(F) + Q for t in 1:N - 1
+"""
+FILTERED = "y ~ Normal(m[:, 1], sqrt(S))"
+
+
+@pytest.mark.parametrize(
+    "likelihood",
+    [
+        FILTERED,
+        "factor logpdf(Normal(m[:, 1], sqrt(S)), y)",
+        "factor -log(S) / 2 - (y - m[:, 1])^2 / S / 2",
+        "factor logpdf(MvNormal(m[t, :], P[t, :, :] + diag([r, r])), [y[t], x[t]]) for t in 1:N",
+    ],
+)
+def test_a_variance_that_rounding_makes_negative_is_not_a_density_of_zero(likelihood):
+    model = mhdsl.parse(f"{HEADER}u ~ Flat()\nvague = exp(u)\nq = 0.01\n{FILTER}{likelihood}", DATA)
+    assert np.isfinite(model.log_density([15, -4]))
+    values = np.array([model.log_density([u, -4]) for u in np.linspace(35, 50, 200)])
+    assert np.isnan(values).any()
+    assert not np.isinf(values).any()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"vague = 1\nq = u\n{FILTER}{FILTERED}\nfactor log(u)",
+        f"vague = 1\nq = u^2\n{FILTER}{FILTERED}\nfactor log(m[N, 1] + u)",
+        "r ~ Flat()\nh[1] = 1\nh[t] = u + y[t - 1]^2 - r * h[t - 1] for t in 2:N\ny ~ Normal(0, sqrt(h))",
+    ],
+)
+def test_other_values_beside_a_recurrence_are_still_outside_their_domains(text):
+    assert mhdsl.parse(f"{HEADER}u ~ Flat()\n{text}", DATA).log_density([-2.0, 0.0]) == -np.inf
+
+
 PROCESS = "ell ~ LogNormal(2, 1)\n" + KERNEL
 # Each model, and what its problem must say.
 FAILING = {
@@ -84,6 +127,11 @@ FAILING = {
         "line 5",
         "underflows",
     ),
+    "filter": (
+        f"u ~ Uniform(35, 40)\nvague = exp(u)\nq = 0.01\n{FILTER}{FILTERED}",
+        "line 14",
+        "vague",
+    ),
     "integer": ("n ~ Poisson(690)\ny ~ Normal(sinh(n) / cosh(n), 1)", "line 3", "overflows"),
 }
 HEALTHY = {
@@ -91,6 +139,7 @@ HEALTHY = {
     "rough data": "ell ~ LogNormal(-1, 1)\n" + KERNEL + "y ~ MvNormal(0, K)",
     "far overflow": "u ~ Normal(650, 10)\ny ~ Normal(sinh(u) / cosh(u), 1)",
     "negative sd": "s ~ Normal(0, 1)\ny[1] ~ Normal(0, sqrt(s) + 1)",
+    "negative variance": f"vague = 1\nq ~ Normal(0, 0.01)\n{FILTER}{FILTERED}",
     "indefinite": "r ~ Normal(0.5, 1)\ny[1:2] ~ Normal(cholesky([[1, r], [r, 1]]) @ x[1:2], 1)",
 }
 
