@@ -33,7 +33,7 @@ class Outline:
         self._periods = periods(self.model)
         # What the compiled code gives: an array, and the flat places of its elements if not all are wanted.
         self.shown: dict[str, tuple[Symbol, Any]] = {}
-        self.summed = summed = {summed.sites[0].variable.symbol for summed in joint.summed}
+        self.summed = summed = {summed.variable.symbol for summed in joint.summed}
         summed_role: Role = "summed out" if self.coordinates.size else "parameter"
         for variable in sorted(self.model.variables.values(), key=lambda variable: variable.span.start):
             if variable.role == "parameter" and variable.symbol not in summed:
@@ -114,7 +114,7 @@ class Outline:
 
 def notes_on(joint: Joint) -> tuple[str, ...]:
     """What a run should say of the model and its data."""
-    model, names = joint.model, [summed.sites[0].variable.name for summed in joint.summed]
+    model, names = joint.model, [summed.variable.name for summed in joint.summed]
     summed = (f"`{name}` is summed out; its draws are recovered when asked for." for name in names)
     return tuple(dict.fromkeys([*(model.dataset.notes if model.dataset else ()), *model.notes, *summed]))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Protocol
@@ -138,11 +137,15 @@ def _data(model: CheckedModel) -> Section:
 
 
 def _summed_out(worked: Worked, summed: Summed) -> Section:
-    unknown = summed.sites[0].variable.symbol
-    aside = "" if summed.low == 1 else say("state 1 is the value {}", summed.low)
+    unknown = summed.variable
+    aside = "" if summed.first == 1 else say("state 1 is the value {}", summed.first)
+    if summed.code is not None:
+        aside = say("each of the {} states is one combination of its elements", summed.width)
     section = Section(f"{unknown.name} is summed out", aside=aside)
-    tables = itertools.groupby(worked.tables[unknown], lambda step: step.array)
-    for label, (_, steps) in zip(("each state", "each move", "forward"), tables, strict=False):
+    if summed.given:
+        others = {other.symbol: other.variable.symbol for other in worked.joint.summed}
+        section.add("given", "the state of {}", listed(read.xreplace(others) for read in summed.given))
+    for label, steps in worked.tables[unknown.symbol].items():
         section.tell(label, *map(definition, steps))
     return section
 

@@ -35,7 +35,7 @@ class Statements:
         self._blocks = {block.site: block for block in joint.blocks}
         self._terms, self._transformed = (_by_span(each.terms) for each in (joint, worked.joint))
         self._conditionals = conditionals(joint)
-        self._summed = {unknown.sites[0].variable.symbol for unknown in worked.joint.summed}
+        self._summed = {unknown.variable.symbol for unknown in worked.joint.summed}
 
     def sections(self) -> Iterator[Section]:
         """In the order of the model's text, with consecutive definitions together."""

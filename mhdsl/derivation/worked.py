@@ -38,9 +38,10 @@ from mhdsl.ir.indexed import (
 )
 from mhdsl.ir.operations import Cholesky, Forward
 from mhdsl.ir.steps import Loop, Rows, Step
+from mhdsl.model.checked import Variable
 from mhdsl.model.distributions import Mixture
 from mhdsl.passes.inline import inline
-from mhdsl.passes.joint import Joint, Term
+from mhdsl.passes.joint import Joint, Summed, Term
 from mhdsl.passes.marginalise import marginalise
 from mhdsl.transforms.structured import CHOLESKY, LOG
 
@@ -79,10 +80,11 @@ class Worked:
         steps = (*joint.steps, *self.joint.steps)
         self._roots = {step.body: step.left for step in steps if step.body.has(Root)}
         self.parts: list[Step] = []  # long parts of the terms, under new names
-        self.tables: dict[Symbol, list[Step]] = defaultdict(list)  # for each unknown that is summed out
+        # For each unknown that is summed out, under their labels.
+        self.tables: dict[Symbol, dict[str, list[Step]]] = defaultdict(dict)
         self._renamed: dict[Symbol, Symbol] = {}
         for unknown in self.joint.summed:
-            self._tabulate(unknown.sites[0].variable.symbol, unknown.single, unknown.pair)
+            self._tabulate(unknown)
         self.terms = self._merged([term for term in self.joint.terms if wall_condition(term.body) is None])
 
     def unused(self, name: str) -> Symbol:
@@ -100,26 +102,32 @@ class Worked:
         self.shapes[array] = shape
         return array
 
-    def _tabulate(self, unknown: Symbol, *tables: Symbol | None) -> None:
-        for letter, table in zip("ab", tables, strict=True):
+    def _tabulate(self, unknown: Summed) -> None:
+        name, lines = unknown.variable.name, self.tables[unknown.variable.symbol]
+        for letter, label, table in (("a", "each state", unknown.single), ("b", "each move", unknown.pair)):
             if table is not None:
-                self._renamed[table] = self._new_array(f"{letter}_{unknown.name}", self.shapes[table])
-                steps = (step for step in self.joint.steps if step.array == table)
+                self._renamed[table] = self._new_array(f"{letter}_{name}", self.shapes[table])
+                steps = (step for step in unknown.shares if step.array == table)
                 shares = [Share(s.rows, s.indices, self._readable(s.body, s.rows)) for s in steps]
-                self.tables[unknown] += gathered_steps(self._renamed[table], shares, self.shapes[table])
+                lines[label] = list(gathered_steps(self._renamed[table], shares, self.shapes[table]))
+        if (message := unknown.message) is not None:
+            self._renamed[message.array] = array = self._new_array(f"m_{name}", self.shapes[message.array])
+            body = message.body
+            if isinstance(body, Forward):
+                body = self._forward(unknown.variable, message.rows, body)
+            lines["their sum"] = [replace(message, array=array, body=tidy(body).xreplace(self._renamed))]
 
-    def _forward(self, term: Term) -> Expr:
+    def _forward(self, unknown: Variable, chains: Rows, node: Forward) -> Expr:
         """The forward algorithm, as the recurrence that it is."""
-        assert term.site is not None
-        unknown = term.site.variable.symbol
-        single, pair = (tidy(operand).xreplace(self._renamed) for operand in term.body.operands)
-        (length, states), outer = single.shape, term.rows.indices
-        alpha = self._new_array(f"forward_{unknown.name}", (states, *self.shapes[unknown]))
+        single, pair = (tidy(operand).xreplace(self._renamed) for operand in node.operands)
+        (length, states), outer = single.shape, chains.indices
+        shape = (states, *(loop.high for loop in chains.loops), length)
+        alpha = self._new_array(f"forward_{unknown.name}", shape)
         k, t = new_index("k"), new_index("t")
-        rows = term.rows.within(Loop(k, S.One, states))
+        rows = chains.within(Loop(k, S.One, states))
         when = S.One if pair.shape[0] == 1 else t
         arriving = over(states, lambda j: Element(alpha, j, *outer, t - 1) + pair.at(when, j, k), LogSumExp)
-        self.tables[unknown] += [
+        self.tables[unknown.symbol]["forward"] = [
             Step(alpha, (k, *outer, S.One), rows, single.at(S.One, k)),
             Step(alpha, (k, *outer, t), rows.within(Loop(t, S(2), length)), single.at(t, k) + arriving),
         ]
@@ -129,7 +137,10 @@ class Worked:
         """One term for each statement and set of rows."""
         groups: dict[tuple[int, Rows], list[Term]] = defaultdict(list)
         for term in terms:
-            body = self._forward(term) if isinstance(term.body, Forward) else self.settled(term, term.body)
+            if isinstance(term.body, Forward) and term.site is not None:
+                body = self._forward(term.site.variable, term.rows, term.body)
+            else:
+                body = self.settled(term, term.body)
             groups[term.span.start, term.rows].append(replace(term, body=body))
         return [
             replace(found[0], body=self._readable(Add(*(term.body for term in found)), rows))
@@ -216,7 +227,8 @@ class Worked:
     @cached_property
     def steps(self) -> list[Step]:
         own = (s.with_body(tidy(s.body)) for s in self.joint.steps if s.array not in self._renamed)
-        return [*own, *self.parts, *(step for steps in self.tables.values() for step in steps)]
+        tables = (step for lines in self.tables.values() for steps in lines.values() for step in steps)
+        return [*own, *self.parts, *tables]
 
     @cached_property
     def totals(self) -> list[Expr]:

@@ -42,7 +42,8 @@ def check_domains(joint: Joint) -> Joint:
     doubtful = doubtful_arrays(joint)
     joint = without_guards(joint, doubtful)
     tables = {table for summed in joint.summed for table in (summed.single, summed.pair) if table is not None}
-    needed = joint.ancestors(term.body for term in joint.terms) - tables
+    messages = {summed.message.array for summed in joint.summed if summed.message is not None}
+    needed = joint.ancestors(term.body for term in joint.terms) - tables - messages
     outside, failed = (sympy.Dummy(name, integer=True) for name in ("outside", "failed"))
 
     def certainly(test: Test) -> Test:
@@ -57,10 +58,11 @@ def check_domains(joint: Joint) -> Joint:
         found = ((part, test(part.body)) for part in parts)
         return [Step(count, (), part.rows, body, part.span, True) for part, body in found if body != 0]
 
-    read = joint.ancestors(tables)
+    read = joint.ancestors(tables) - messages
     failures = counting(failed, failing, (step for step in joint.steps if step.array in read))
     dropped = {-oo: Where(failed, oo, -oo)} if failures else {}
     terms = [replace(t, body=t.body.xreplace(dropped)) if t.kind == "marginal" else t for t in joint.terms]
+    steps = [s.with_body(s.body.xreplace(dropped)) if s.array in messages else s for s in joint.steps]
     counts = [
         *counting(outside, undefined, (step for step in joint.steps if step.array in needed)),
         *counting(outside, impossible, joint.terms),
@@ -69,7 +71,7 @@ def check_domains(joint: Joint) -> Joint:
     counted = {step.array for step in counts}
     return replace(
         joint,
-        steps=(*joint.steps, *counts),
+        steps=(*steps, *counts),
         terms=(*terms, *out_of_range(joint)),
         shapes=joint.shapes | dict.fromkeys(counted, ()),
         outside=outside if outside in counted else None,

@@ -16,8 +16,8 @@ from mhdsl.ir.array import Shape
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.graphs import reachable
 from mhdsl.ir.indexed import Element, symbols_of
-from mhdsl.ir.steps import Rows, Step
-from mhdsl.model.checked import CheckedModel, SampleSite
+from mhdsl.ir.steps import Loop, Rows, Step
+from mhdsl.model.checked import CheckedModel, SampleSite, Variable
 from mhdsl.model.distributions import Distribution
 from mhdsl.model.scope import located
 from mhdsl.passes.blocks import Block, blocks_of
@@ -38,16 +38,50 @@ class Term:
     site: SampleSite | None = None
 
 
-@dataclass(frozen=True)
-class Summed:
-    """A discrete unknown that is summed out. State k of a table stands for the value `low + k - 1`."""
+@dataclass(frozen=True, eq=False)
+class Unknown:
+    """A finite discrete unknown. State k of an element stands for the value `low + k - 1`."""
 
     sites: tuple[SampleSite, ...]
     low: Expr
     states: Expr
-    single: Symbol  # [k, *element]: the terms that read one element
-    # [j, k, *element]: those that read it and the one before. The last axis may have length 1.
+    code: Symbol | None = None  # numbers the combinations of a small array, which is then one unknown
+
+    @property
+    def variable(self) -> Variable:
+        return self.sites[0].variable
+
+    @property
+    def symbol(self) -> Symbol:
+        """What terms read."""
+        return self.variable.symbol if self.code is None else self.code
+
+    @property
+    def shape(self) -> Shape:
+        return self.variable.shape if self.code is None else ()
+
+    @property
+    def first(self) -> Expr:
+        """What is read in state 1."""
+        return self.low if self.code is None else sympy.S.One
+
+    @property
+    def width(self) -> Expr:
+        """The number of states in a table."""
+        return self.states if self.code is None else self.states ** sympy.Mul(*self.variable.shape)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Summed(Unknown):
+    """An unknown that is summed out, for each state of the unknowns that are given."""
+
+    single: Symbol  # [k, *given, *element]: the terms that read one element
+    # [j, k, *given, *element]: those that read it and the one before. The last axis may have length 1.
     pair: Symbol | None
+    shares: dict[Step, Term]  # what each term adds to those tables
+    loops: tuple[Loop, ...]  # over what is summed apart: the elements, or the chains
+    given: tuple[Expr, ...]  # elements of unknowns that are summed out later, in those loops
+    message: Step | None  # [*given, *loops]: the sum, if anything is given. Otherwise it is a term.
 
 
 @dataclass(frozen=True)

@@ -1,45 +1,32 @@
-"""Sum out the discrete unknowns that are independent, or form a Markov chain, given everything else."""
+"""Sum out finite discrete unknowns, by variable elimination: each bucket becomes tables and their sum."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
 
 import sympy
 from sympy import Expr, S, Symbol, oo
 
-from mhdsl.functions.logic import Larger, Present, Smaller, wall
-from mhdsl.functions.primitive import Equal, Where
-from mhdsl.ir.array import Array, over
-from mhdsl.ir.evaluator import NotSupplied
-from mhdsl.ir.indexed import (
-    Element,
-    Largest,
-    LogSumExp,
-    Reduction,
-    Smallest,
-    array_and_indices,
-    new_index,
-    parts_of,
-    symbols_of,
-)
+from mhdsl.functions.logic import Present
+from mhdsl.functions.primitive import Where
+from mhdsl.ir.array import Array, Shape, over
+from mhdsl.ir.indexed import Element, LogSumExp, array_and_indices, new_index, symbols_of
 from mhdsl.ir.operations import Forward
 from mhdsl.ir.stable import stabilise
 from mhdsl.ir.steps import Loop, Rows, Step
-from mhdsl.model.checked import SampleSite, Variable
-from mhdsl.passes.joint import Joint, Summed, Term
-
-MOST_ENTRIES = 20_000_000  # terms times states, for each evaluation
+from mhdsl.passes.buckets import Bucket, eliminate
+from mhdsl.passes.joint import Joint, Summed, Term, Unknown
 
 
 def marginalise(joint: Joint, kept: Collection[Symbol] = ()) -> Joint:
     """`joint` has been inlined. Unknowns that are `kept`, or cannot be summed, keep their coordinates."""
-    proposed = {proposal.variable.symbol for proposal in joint.model.proposals}
-    for variable in dict.fromkeys(block.site.variable for block in joint.blocks if block.integer):
-        if variable.symbol not in proposed and variable.symbol not in kept:
-            joint = _without(joint, variable) or joint
+    proposed = (proposal.variable.symbol for proposal in joint.model.proposals)
+    buckets, rest = eliminate(joint, {*kept, *proposed})
+    if buckets:
+        joint = replace(joint, terms=tuple(rest))
+    for bucket in buckets:
+        joint = _with_sum(joint, bucket)
     return joint
 
 
@@ -48,119 +35,92 @@ def defined(entry: Expr) -> Expr:
     return Where(Present(entry), entry, -oo)
 
 
-def _range(sites: Sequence[SampleSite]) -> tuple[Expr, Expr]:
-    def extreme(site: SampleSite, side: int, kind: type[Reduction]) -> Expr:
-        end = site.support[side]
-        for loop in reversed(site.rows.loops):
-            end = kind(end, *loop) if loop.symbol in symbols_of(end) else end
-        return end
+def _with_sum(joint: Joint, bucket: Bucket) -> Joint:
+    unknown, reads = bucket.unknown, dict(bucket.reads)
+    single, pair = (sympy.Dummy(f"{kind}_{unknown.variable.name}", real=True) for kind in ("single", "pair"))
+    if all(len(found) == 2 for found in reads.values()):
+        everywhere = Rows(tuple(Loop(new_index("i"), S.One, length) for length in unknown.shape))
+        nothing = Term("density", everywhere, S.Zero, unknown.variable.span)
+        reads[nothing] = [Element(unknown.symbol, *everywhere.indices)]
+    moves = {term: found for term, found in reads.items() if len(found) == 2}
+    is_steady = all(_is_steady(term, found, unknown) for term, found in moves.items())
+    shares = {
+        _table_step(pair if term in moves else single, bucket, term, found, is_steady): term
+        for term, found in reads.items()
+    }
 
-    low = reduce(Smaller, (extreme(site, 0, Smallest) for site in sites))
-    return low, reduce(Larger, (extreme(site, 1, Largest) for site in sites))
+    rows = Rows((*_given_loops(bucket), *bucket.loops))
+    apart = tuple(loop.high for loop in rows.loops)
+    shapes: dict[Symbol, Shape] = {single: (unknown.width, *apart, *unknown.shape[len(bucket.loops) :])}
+    if moves:
+        shapes[pair] = (unknown.width, unknown.width, *apart, S.One if is_steady else unknown.shape[-1])
+        total = _forward(single, pair, shapes, rows.indices)
+    else:
+        total = over(unknown.width, lambda k: defined(Element(single, k, *rows.indices)), LogSumExp)
 
-
-def _reads(term: Term, variable: Variable, joint: Joint) -> list[Expr] | None:
-    """The one element that a term reads, or two neighbours in order. None for anything else."""
-    kind = Element if variable.shape else Symbol
-    reads = (part for part in parts_of(term.body) if isinstance(part, kind))
-    found = [read for read in reads if array_and_indices(read)[0] == variable.symbol]
-    indices = [sympy.Tuple(*array_and_indices(read)[1]) for read in found]
-    is_known = all(symbols_of(i) <= symbols_of(term.body) and joint.evaluator.is_fixed(i) for i in indices)
-    if len(found) > 2 or not is_known:
-        return None
-    if len(found) < 2:
-        return found
-    gap = indices[1][-1] - indices[0][-1]
-    return found[:: int(gap)] if indices[0][:-1] == indices[1][:-1] and gap in (1, -1) else None
-
-
-def _can_sum(joint: Joint, symbol: Symbol) -> bool:
-    """Whether only terms read it, and its elements that are observed or given by `=` are data."""
-    others = [step.left for block in joint.blocks for step in block.steps]
-    needed = joint.ancestors([*others, *(term.body for term in joint.terms)])
-    if any(step.array in needed and symbol in symbols_of(step.body) for step in joint.steps):
-        return False
-    return all(joint.evaluator.is_fixed(step.body) for step in joint.evaluator.steps.get(symbol, []))
-
-
-def _without(joint: Joint, variable: Variable) -> Joint | None:
-    symbol, evaluator = variable.symbol, joint.evaluator
-    blocks = [block for block in joint.blocks if block.site.variable.symbol == symbol]
-    sites = tuple(block.site for block in blocks)
-    low, high = _range(sites)
-    is_finite = not (low.is_infinite or high.is_infinite) and evaluator.is_fixed(high - low)
-    if not (is_finite and all(block.integer for block in blocks) and _can_sum(joint, symbol)):
-        return None
-    kept, reads, states = [], {}, high - low + 1
-    for term in joint.terms:
-        if symbol not in symbols_of(term.body):
-            kept.append(term)
-        elif not (term.kind == "support" and term.site in sites and term.site.support == (low, high)):
-            if (found := _reads(term, variable, joint)) is None:
-                return None
-            reads[term] = found
-    with suppress(NotSupplied):
-        count = evaluator.integer(states)
-        sizes = (evaluator.grid(term.rows).size * count ** len(found) for term, found in reads.items())
-        if max(count, sum(sizes)) > MOST_ENTRIES:
-            return None
-
-    links = [term for term, found in reads.items() if len(found) == 2]
-    steady = all(_is_steady(term, reads[term], variable) for term in links)
-    single = sympy.Dummy(f"single_{variable.name}", real=True)
-    pair = sympy.Dummy(f"pair_{variable.name}", real=True) if links else None
-    summed, shapes = Summed(sites, low, states, single, pair), {single: (states, *variable.shape)}
-    if pair is not None:
-        shapes[pair] = (states, states, *variable.shape[:-1], S.One if steady else variable.shape[-1])
-    for step in evaluator.steps.get(symbol, []):  # an element that is known has only that state
-        reads[Term("support", step.rows, wall(Equal(step.left, step.body)), variable.span)] = [step.left]
-    loops = tuple(Loop(new_index(name), S.One, n) for name, n in zip("ijlmn", variable.shape, strict=False))
-    if len(links) == len(reads):  # the table of single elements still needs a step
-        reads[Term("density", Rows(loops), S.Zero, variable.span)] = [Element(symbol, *Rows(loops).indices)]
+    steps, terms, message = list(shares), list(joint.terms), None
+    if bucket.given:
+        message = Step(bucket.message, rows.indices, rows, total, unknown.sites[0].span)
+        steps.append(message)
+        shapes[message.array] = apart
+    else:
+        terms.append(bucket.term(total))
+    summed = Summed(
+        **vars(unknown),
+        single=single,
+        pair=pair if moves else None,
+        shares=shares,
+        loops=bucket.loops,
+        given=tuple(bucket.given),
+        message=message,
+    )
     return replace(
         joint,
-        blocks=tuple(block for block in joint.blocks if block not in blocks),
-        steps=(*joint.steps, *(_table_step(summed, term, found, steady) for term, found in reads.items())),
-        terms=(*kept, _marginal(summed, loops, shapes)),
+        blocks=tuple(block for block in joint.blocks if block.site not in unknown.sites),
+        steps=(*joint.steps, *steps),
+        terms=tuple(terms),
         shapes=joint.shapes | shapes,
         stored=joint.stored | set(shapes),
         summed=(*joint.summed, summed),
     )
 
 
-def _is_steady(term: Term, reads: list[Expr], variable: Variable) -> bool:
+def _given_loops(bucket: Bucket) -> list[Loop]:
+    return [
+        Loop(new_index(f"k_{other.variable.name}"), S.One, other.width) for other in bucket.given.values()
+    ]
+
+
+def _is_steady(term: Term, reads: Sequence[Expr], unknown: Unknown) -> bool:
     """Whether a term is the same at every step of the chain."""
     time = reads[1].args[-1]
     rest = term.body.xreplace({read: sympy.Dummy(integer=True) for read in reads})
     elsewhere = sympy.Tuple(rest, *reads[1].args[1:-1])
     return (
         term.rows.rectangular
-        and Loop(time, S(2), variable.shape[-1]) in term.rows.loops
+        and Loop(time, S(2), unknown.shape[-1]) in term.rows.loops
         and time not in symbols_of(elsewhere)
     )
 
 
-def _table_step(summed: Summed, term: Term, reads: list[Expr], steady: bool) -> Step:
-    states = [Loop(new_index(name), S.One, summed.states) for name in "jk"[-len(reads) :]]
-    values = {read: summed.low + state.symbol - 1 for read, state in zip(reads, states, strict=True)}
+def _table_step(table: Symbol, bucket: Bucket, term: Term, reads: Sequence[Expr], is_steady: bool) -> Step:
+    own = [Loop(new_index(name), S.One, bucket.unknown.width) for name in ("j", "k")[-len(reads) :]]
+    states = [*own, *_given_loops(bucket)]
+    owners = [bucket.unknown] * len(reads) + list(bucket.given.values())
+    values = {
+        read: owner.first + state.symbol - 1
+        for read, owner, state in zip([*reads, *bucket.given_at(reads[-1])], owners, states, strict=True)
+    }
     element, loops = array_and_indices(reads[-1])[1], term.rows.loops
-    if len(reads) == 2 and steady:
+    if len(reads) == 2 and is_steady:
         element, loops = (*element[:-1], S.One), tuple(loop for loop in loops if loop.symbol != element[-1])
-    table = summed.single if len(reads) == 1 else summed.pair
     indices = (*(state.symbol for state in states), *element)
     rows = Rows((*states, *loops), term.rows.condition)
     return Step(table, indices, rows, stabilise(term.body.xreplace(values)), term.span, accumulates=True)
 
 
-def _marginal(summed: Summed, loops: tuple[Loop, ...], shapes: dict[Symbol, tuple[Expr, ...]]) -> Term:
-    site, at = summed.sites[0], [loop.symbol for loop in loops]
-    if summed.pair is None:
-        body = over(summed.states, lambda k: defined(Element(summed.single, k, *at)), LogSumExp)
-        return Term("marginal", Rows(loops), body, site.span, site)
-    size = summed.states
-    single = Array((loops[-1].high, size), lambda t, k: defined(Element(summed.single, k, *at[:-1], t)))
-    pair = Array(
-        (shapes[summed.pair][-1], size, size),
-        lambda t, j, k: defined(Element(summed.pair, j, k, *at[:-1], t)),
-    )
-    return Term("marginal", Rows(loops[:-1]), Forward(single.operand(), pair.operand()), site.span, site)
+def _forward(single: Symbol, pair: Symbol, shapes: dict[Symbol, Shape], at: Sequence[Expr]) -> Expr:
+    states = shapes[single][0]
+    alone = Array((shapes[single][-1], states), lambda t, k: defined(Element(single, k, *at, t)))
+    moves = Array((shapes[pair][-1], states, states), lambda t, j, k: defined(Element(pair, j, k, *at, t)))
+    return Forward(alone.operand(), moves.operand())

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from sympy import Expr
 
 from mhdsl.errors import Error
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.grid import Grid
+from mhdsl.ir.indexed import array_and_indices
 from mhdsl.ir.steps import Step
 from mhdsl.model.checked import CheckedModel, SampleSite
 from mhdsl.passes.joint import Joint, Summed
 from mhdsl.simulation.blocks import Parameters, in_blocks
 from mhdsl.simulation.distributions import Floats
-from mhdsl.simulation.recovery import from_neighbours, table_depth, tables
-
-Integers = NDArray[np.intp]
+from mhdsl.simulation.recovery import Integers, from_neighbours, table_depth, tables
 
 
 def log_likelihood(model: CheckedModel, joint: Joint, name: str, parameters: Parameters) -> Floats:
@@ -39,8 +38,7 @@ def log_likelihood(model: CheckedModel, joint: Joint, name: str, parameters: Par
                 grid = branch.grid(term.rows)
                 columns = np.searchsorted(places, _places(branch, term.site, grid))
                 total += _totals(_values(branch, term.body, grid), columns, len(places))
-        for summed in joint.summed:
-            columns, logs = _marginal(joint, summed, branch, sites)
+        for columns, logs in _left_out(joint, branch, sites):
             total[:, np.searchsorted(places, columns)] += logs
         return {name: total}
 
@@ -64,42 +62,79 @@ def _totals(values: Floats, columns: Integers, width: int) -> Floats:
     return np.bincount(bins, values.ravel(), len(values) * width).reshape(len(values), width).astype(float)
 
 
-def _marginal(
-    joint: Joint, summed: Summed, evaluator: Evaluator, sites: Sequence[SampleSite]
-) -> tuple[Integers, Floats]:
-    """The observations that read a summed-out unknown, and log Σ_k p(y | k) p(k | the other observations)."""
-    statements, count = {site.span: site for site in sites}, evaluator.draws or 0
-    steps = [step for step in joint.steps if step.array in (summed.single, summed.pair)]
-    own = [step for step in steps if step.span in statements]
-    if not own:
-        return np.empty(0, np.intp), np.empty((count, 0))
-    single, pair = tables(summed, evaluator)
-    states, elements = single.shape[-1], int(np.prod(single.shape[1:-1]))
+def _left_out(
+    joint: Joint, evaluator: Evaluator, sites: Sequence[SampleSite]
+) -> Iterator[tuple[Integers, Floats]]:
+    """The observations in each table, and log Σ_k p(y | k) p(k | the other observations)."""
+    seen = np.empty(0, np.intp)
+    for summed in joint.summed:
+        own = {step: t.site for step, t in summed.shares.items() if t.site in sites and t.kind != "argument"}
+        if not own:
+            continue
+        rows = [_places(evaluator, site, evaluator.grid(step.rows)) for step, site in own.items() if site]
+        places, first, observation = np.unique(np.concatenate(rows), return_index=True, return_inverse=True)
+        logs, entry = _entries(evaluator, own)
+        elements = math.prod(map(evaluator.integer, summed.shape))
+        cells = math.prod(evaluator.shape(summed.single)) // max(elements, 1)
+        cell, element = np.divmod(entry, elements)
+        is_shared = np.any(element[first][observation] != element) or np.isin(places, seen).any()
+        if is_shared or any(step.array == summed.pair for step in own):
+            raise _entangled(summed, next(iter(own)))
+        seen = np.concatenate([seen, places])
+        alone = _gathered(logs, observation * cells + cell, len(places) * cells)
+        entries = (element[first][:, None] + elements * np.arange(cells)).ravel()
+        shape = len(logs), len(places), cells
+        prior = _without(joint, summed, evaluator, entries, alone).reshape(shape)
+        both = prior + _joined(alone).reshape(shape)
+        yield places, np.logaddexp.reduce(both, axis=-1) - np.logaddexp.reduce(prior, axis=-1)
 
-    def entries(chosen: Iterable[Step]) -> tuple[Floats, Integers, Integers]:
-        """Each term's value, and the state and element that it is for."""
-        grids = [(step, evaluator.grid(step.rows)) for step in chosen]
-        logs = np.concatenate([_values(evaluator, step.body, grid) for step, grid in grids], axis=1)
-        cells = [grid.flat(evaluator.positions(step.array, step.indices, grid)) for step, grid in grids]
-        return np.where(np.isnan(logs), -np.inf, logs), *np.divmod(np.concatenate(cells), elements)
 
-    def gathered(logs: Floats, state: Integers, row: Integers, rows: int) -> Floats:
-        """The sum of the finite terms and the count of the others: -inf could not be taken out again."""
-        parts = np.where(logs > -np.inf, logs, 0), logs == -np.inf
-        totals = [_totals(part, row * states + state, rows * states) for part in parts]
-        return np.reshape(totals, (2, count, rows, states))
+def _entangled(summed: Summed, step: Step) -> Error:
+    message = f"each row here depends on several elements of `{summed.variable.name}`"
+    return Error(f"{message}, so an observation has no likelihood of its own", step.span)
 
-    logs, state, element = entries(own)
-    seen = [_places(evaluator, statements[s.span], evaluator.grid(s.rows)) for s in own if s.span]
-    places, first, observation = np.unique(np.concatenate(seen), return_index=True, return_inverse=True)
-    if any(step.array == summed.pair for step in own) or np.any(element[first][observation] != element):
-        raise Error(
-            f"each `{sites[0].variable.name}` depends on several elements of "
-            f"`{summed.sites[0].variable.name}`, so it has no likelihood of its own",
-            own[0].span,
-        )
-    alone = gathered(logs, state, observation, len(places))
-    others = gathered(*entries(s for s in steps if s.array == summed.single), elements)[:, :, element[first]]
-    prior, likelihood = (np.where(zeros > 0, -np.inf, finite) for finite, zeros in (others - alone, alone))
-    prior += from_neighbours(single, pair).reshape(count, elements, states)[:, element[first]]
-    return places, np.logaddexp.reduce(prior + likelihood, axis=-1) - np.logaddexp.reduce(prior, axis=-1)
+
+def _entries(evaluator: Evaluator, steps: Iterable[Step]) -> tuple[Floats, Integers]:
+    """Each term's value, and the entry of the flattened table that it is added to."""
+    grids = [(step, evaluator.grid(step.rows)) for step in steps]
+    logs = np.concatenate([_values(evaluator, step.body, grid) for step, grid in grids], axis=1)
+    entries = [grid.flat(evaluator.positions(step.array, step.indices, grid)) for step, grid in grids]
+    return logs, np.concatenate(entries)
+
+
+def _gathered(logs: Floats, columns: Integers, width: int) -> Floats:
+    """The sum of the finite terms and the count of the others: -inf could not be taken out again."""
+    finite, zeros = np.where(logs > -np.inf, logs, 0.0), np.where(logs > -np.inf, 0.0, 1.0)
+    return np.array([_totals(finite, columns, width), _totals(zeros, columns, width)])
+
+
+def _joined(gathered: Floats) -> Floats:
+    finite, zeros = gathered
+    return np.where(zeros > 0, -np.inf, finite)
+
+
+def _without(joint: Joint, summed: Summed, evaluator: Evaluator, entries: Integers, own: Floats) -> Floats:
+    """The log weight that the whole model gives to entries of a table, less some gathered terms of each."""
+    around = np.moveaxis(from_neighbours(*tables(summed, evaluator)), -1, 1)
+    if summed.message is not None:
+        outside = _outside(joint, summed.message, evaluator)[:, None]
+        around = around + (outside if summed.pair is None else outside[..., None])
+    size = math.prod(around.shape[1:])
+    every = _gathered(*_entries(evaluator, (s for s in summed.shares if s.array == summed.single)), size)
+    weights: Floats = _joined(every[..., entries] - own) + around.reshape(len(around), size)[:, entries]
+    return weights
+
+
+def _outside(joint: Joint, message: Step, evaluator: Evaluator) -> Floats:
+    """The log weight that the rest of the model gives to each entry of a message."""
+    shares = ((summed, step) for summed in joint.summed for step in summed.shares)
+    summed, step = next(pair for pair in shares if array_and_indices(pair[1].body)[0] == message.array)
+    if step.array == summed.pair:
+        raise _entangled(summed, step)
+    (logs, entries), grid = _entries(evaluator, [step]), evaluator.grid(step.rows)
+    own = _gathered(logs, np.arange(grid.size), grid.size)
+    shape = evaluator.shape(message.array)
+    outside = np.full((math.prod(shape), len(logs)), -np.inf)
+    read = grid.flat(evaluator.positions(*array_and_indices(step.body), grid))
+    np.logaddexp.at(outside, read, _without(joint, summed, evaluator, entries, own).T)
+    return outside.T.reshape(len(logs), *shape)

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from collections.abc import Iterable
 
 import numpy as np
-from sympy import Symbol
+from numpy.typing import NDArray
+from sympy import Expr, Symbol
 
 from mhdsl.distributions.categorical import pick
 from mhdsl.ir.evaluator import Evaluator
-from mhdsl.ir.grid import Grid
+from mhdsl.ir.grid import DRAW, Grid
+from mhdsl.ir.indexed import array_and_indices
 from mhdsl.ir.operations import Forward
+from mhdsl.ir.steps import Rows
 from mhdsl.passes.joint import Joint, Summed
 from mhdsl.simulation.blocks import Parameters, in_blocks
 from mhdsl.simulation.distributions import Floats
 
+Integers = NDArray[np.intp]
+
 
 def recovered(joint: Joint, parameters: Parameters, generator: np.random.Generator) -> dict[Symbol, Floats]:
-    """One draw of each summed-out unknown for each draw of the parameters."""
+    """One joint draw of the summed-out unknowns for each draw of the parameters."""
 
     def block(count: int, values: Parameters) -> dict[Symbol, Floats]:
         return drawn_states(joint, joint.evaluator.branch(count, values), generator)
@@ -27,29 +33,62 @@ def recovered(joint: Joint, parameters: Parameters, generator: np.random.Generat
 
 def table_depth(joint: Joint) -> int:
     """How many entries the tables hold for one element."""
-    return max((joint.evaluator.integer(s.states) ** (2 if s.pair else 1) for s in joint.summed), default=1)
+
+    def depth(summed: Summed) -> int:
+        shape = joint.evaluator.shape(summed.pair or summed.single)
+        return math.prod(shape[: len(shape) - len(summed.shape)])
+
+    return max(map(depth, joint.summed), default=1)
 
 
 def drawn_states(joint: Joint, evaluator: Evaluator, generator: np.random.Generator) -> dict[Symbol, Floats]:
-    def choose(logs: Floats) -> Any:
-        with np.errstate(invalid="ignore"):
-            return pick(generator, logs.shape[:-1], np.exp(logs - logs.max(-1, keepdims=True))) - 1
-
-    found = {}
-    for summed in joint.summed:
+    """The last to be summed out is drawn first, and each of the others given those before it."""
+    states: dict[Symbol, Integers] = {}  # from 0
+    for summed in reversed(joint.summed):
         single, pair = tables(summed, evaluator)
+        at = _entries(summed, states, evaluator) if summed.given else ()
         if pair is None:
-            states = choose(single)
-        else:  # forward filtering, backward sampling
-            filtered, states = Forward.filtered(single, pair), np.empty(single.shape[:-1])
-            states[..., -1] = choose(filtered[..., -1, :])
-            for t in reversed(range(1, states.shape[-1])):
-                reached = states[..., t, None, None].astype(np.intp)
-                into = np.take_along_axis(_moves(pair, t), reached, -1)[..., 0]
-                states[..., t - 1] = choose(filtered[..., t - 1, :] + into)
-        low = evaluator.at(summed.low, Grid().for_draws(evaluator.draws))
-        found[summed.sites[0].variable.symbol] = (states.T + low).T
-    return found
+            states[summed.symbol] = _choose(single[at], generator)
+        else:
+            states[summed.symbol] = _paths(single[at], pair[at], generator)
+    return {s.variable.symbol: _values(s, states[s.symbol], evaluator) for s in joint.summed}
+
+
+def _entries(summed: Summed, states: dict[Symbol, Integers], evaluator: Evaluator) -> tuple[Integers, ...]:
+    """The part of the tables that goes with the states of what is given."""
+    grid = evaluator.grid(Rows(summed.loops)).for_draws(evaluator.draws)
+
+    def positions(indices: Iterable[Expr]) -> list[Integers]:
+        return [np.asarray(evaluator.at(index, grid), np.intp) - 1 for index in indices]
+
+    draw, reads = grid.indices[DRAW], map(array_and_indices, summed.given)
+    given = (states[array][(draw, *positions(indices))] for array, indices in reads)
+    return (draw, *given, *positions(loop.symbol for loop in summed.loops))
+
+
+def _choose(logs: Floats, generator: np.random.Generator) -> Integers:
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(logs - logs.max(-1, keepdims=True))
+        return np.asarray(pick(generator, logs.shape[:-1], weights) - 1, np.intp)
+
+
+def _paths(single: Floats, pair: Floats, generator: np.random.Generator) -> Integers:
+    """Forward filtering, backward sampling."""
+    filtered = Forward.filtered(single, pair)
+    states: Integers = np.empty(single.shape[:-1], np.intp)
+    states[..., -1] = _choose(filtered[..., -1, :], generator)
+    for t in reversed(range(1, states.shape[-1])):
+        into = np.take_along_axis(_moves(pair, t), states[..., t, None, None], -1)[..., 0]
+        states[..., t - 1] = _choose(filtered[..., t - 1, :] + into, generator)
+    return states
+
+
+def _values(summed: Summed, states: Integers, evaluator: Evaluator) -> Floats:
+    if summed.code is not None:
+        shape, base = evaluator.shape(summed.variable.symbol), evaluator.integer(summed.states)
+        states = (states[:, None] // base ** np.arange(math.prod(shape)) % base).reshape(len(states), *shape)
+    low: Floats = evaluator.at(summed.low, Grid().for_draws(evaluator.draws))
+    return (states.T + low).T
 
 
 def tables(summed: Summed, evaluator: Evaluator) -> tuple[Floats, Floats | None]:

@@ -88,7 +88,7 @@ def mode(model: BoundModel, scale: str = "original", seed: int | None = None) ->
     edges = _edges(model, ascent, position, settled, scale)
     names, outline = pipeline.outline.coordinate_names(), pipeline.outline
     notes = [f"The density is highest at the edge of the support of {listed([names[j] for j in edges])}."]
-    summed = [f"`{s.sites[0].variable.name}` is summed out." for s in model.joint.summed]
+    summed = [f"`{s.variable.name}` is summed out." for s in model.joint.summed]
     shown = model.program.shown(model.target, np.zeros_like(model.target.settings), position[None])
     values = {
         q: shown[n].reshape(q.shape)[()] for n, q in outline.quantities.items() if q.role == "parameter"

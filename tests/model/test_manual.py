@@ -10,7 +10,7 @@ import pytest
 import mhdsl
 from mhdsl.ir import grid
 from mhdsl.model import coverage, expressions, functions
-from mhdsl.passes import marginalise as discrete
+from mhdsl.passes import buckets
 from mhdsl.syntax import parser
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -20,6 +20,7 @@ DATA = dict.fromkeys(("y", "x", "w", "sigma", "time", "age", "r", "n"), (1, 2, 3
     "K": 2,
     "X": [[1, 2], [0, 1], [3, 1]],
     "event": [1, 0, 1],
+    "seen": [[0, 2], [0, 0], [1, 0]],
 }
 DATA |= dict.fromkeys(("county", "group", "arm"), ("low", "high", "placebo"))
 
@@ -39,7 +40,7 @@ def test_the_limits_are_those_of_the_code():
     limits = (
         parser.MAX_CHARACTERS, parser.MAX_NESTING, expressions.DEEPEST, expressions.LARGEST_EXPRESSION,
         expressions.MOST_NODES, expressions.MOST_BITS, grid.MOST_ROWS, grid.MOST_TERMS,
-        coverage.MOST_PARAMETERS, discrete.MOST_ENTRIES,
+        coverage.MOST_PARAMETERS, buckets.MOST_ENTRIES, buckets.MOST_COMBINATIONS,
     )  # fmt: skip
     stated = re.findall(r"\d+(?:,\d+)*", PAGES["language"].partition("## Limits")[2])
     assert {f"{limit:,}" for limit in limits} <= set(stated)

@@ -177,6 +177,8 @@ def forward_adjoint(
 ) -> None:  # fmt: skip
     """The derivative with respect to each term is the posterior probability of its states."""
     stride, seed, logs = states * states if tables > 1 else 0, adjoint[0], in_logs[0] != 0.0
+    if seed == 0.0:  # the chain may be impossible, and then it has no probabilities
+        return
     if logs:
         for i in range((steps - 1) * states, steps * states):
             filtered[i] = exp(filtered[i])
