@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sympy import Symbol
 
+from mhdsl.codegen.repair import repairs
 from mhdsl.model.checked import SampleSite
 from mhdsl.model.distributions import Distribution, Mixture, Truncated
 from mhdsl.passes.coordinates import Coordinates
@@ -42,7 +43,11 @@ class Starts:
         for block, columns in self.coordinates.slices.items():
             if block.integer:
                 box[:, columns] = box[:, columns].round()
-        return self._redrawn(box, constrain(box), {site: site for site in self.simulated})
+        starts = self._redrawn(box, constrain(box), {site: site for site in self.simulated})
+        if not any(block.integer for block in self.coordinates.slices):
+            return starts
+        printed = self.coordinates.positions(constrain(starts), count) if self.recentred else starts
+        return starts + repairs(self.coordinates, printed, self.generator)
 
     def at_components(
         self, starts: Floats, constrain: Callable[[Floats], dict[Symbol, Floats]]
