@@ -19,6 +19,7 @@ import sympy
 from sympy import Abs, Add, Expr, Mul, S, exp, log
 
 from mhdsl.functions import Expm1, Log1mExp, Log1p, LogAddExp, Sigmoid, Softplus
+from mhdsl.functions.logic import Extreme
 from mhdsl.functions.primitive import Less, Primitive, Where
 from mhdsl.functions.record import record_of
 from mhdsl.ir.indexed import MEMO_SIZE, Choose, Prod, Total
@@ -30,8 +31,8 @@ MOST_SHARED = 5  # atoms in a sum that is split into cases
 
 
 def operands(node: Expr) -> tuple[Expr, ...]:
-    """The arguments through which a probability passes by arithmetic alone."""
-    if node.is_Add or node.is_Mul:
+    """The arguments through which a probability passes by arithmetic or by choice."""
+    if isinstance(node, Add | Mul | Abs | Extreme):
         return tuple(node.args)
     if isinstance(node, Where | Choose):
         return tuple(node.args[1:])
@@ -180,6 +181,7 @@ class Rewriter:
                 self._as_complements,
                 self._as_cases,
                 self._as_difference,
+                self._as_differences_from_one,
                 self._as_complements_and_remainder,
             ):
                 if (found := rule(parts)) is not None:
@@ -202,7 +204,7 @@ class Rewriter:
         if not any(map(_divides, factors)):
             return None
         top, bottom = parts.total.as_numer_denom()
-        return self.value(top) / self.value(bottom) if atoms_of(bottom) else None
+        return self.value(top / bottom) if atoms_of(bottom) else None
 
     def _as_complements(self, parts: Sum) -> Expr | None:
         """Σ w - Σ w P = Σ w (1 - P)."""
@@ -241,6 +243,14 @@ class Rewriter:
                 # w/2 - w F(x) = w (F(0) - F(x))
                 return low.weight * self._between(low.probability.func, low.probability.args[0], S.Zero)
         return None
+
+    def _as_differences_from_one(self, parts: Sum) -> Expr | None:
+        """Σ w P - (Σ w) Q = Σ w (P - Q)."""
+        lone, others = sorted((parts.added, parts.subtracted), key=len)
+        if len(lone) != 1 or not self.is_zero(Add(*(summand.weight for summand in parts.summands))):
+            return None
+        differences = (weight * self._difference(own, lone[0].probability) for weight, own in others)
+        return parts.constant + Add(*differences)
 
     def _as_complements_and_remainder(self, parts: Sum) -> Expr | None:
         """c - w P = (c - w) + w (1 - P), where c - w is not a number, so that it may be small."""

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import NamedTuple
 
-from sympy import Add, Expr, Mul, S, exp, log, oo
+from sympy import Abs, Add, Expr, Mul, S, exp, log, oo
 
 from mhdsl.functions import Difference
-from mhdsl.functions.logic import Larger
+from mhdsl.functions.logic import Extreme, Larger
 from mhdsl.functions.primitive import Weighted, Where
 from mhdsl.functions.record import record_of
 from mhdsl.ir.indexed import Choose, Largest, Prod, Total, new_index
@@ -40,9 +40,10 @@ def scaled(value: Expr, may_vanish: Callable[[Expr], bool]) -> Scaled:
     def visit(node: Expr) -> Scaled:
         if isinstance(node, exp) or (record_of(node).symmetric_cdf and record_of(node).logarithm):
             return Scaled(S.One, log_of(node))
-        if node.is_Mul:
+        # A scale is a common factor of a product, of |x| and of max(x, 0).
+        if isinstance(node, Mul | Abs) or (isinstance(node, Extreme) and 0 in node.args):
             mantissas, scales = zip(*map(visit, node.args), strict=True)
-            return Scaled(Mul(*mantissas), Add(*scales))
+            return Scaled(node.func(*mantissas), Add(*scales))
         if node.is_Pow:
             base = visit(node.base)
             return Scaled(base.mantissa**node.exp, Weighted(node.exp, base.scale))

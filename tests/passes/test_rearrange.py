@@ -253,6 +253,21 @@ def test_a_negative_difference_keeps_its_sign():
     check(model, lambda a: log(ratio(a)), [[0], [45], [-45]])
 
 
+@pytest.mark.parametrize(
+    ("spelling", "exact"),
+    [
+        ("abs(Phi(a) - Phi(a + 1))", lambda a: ncdf(a + 1) - ncdf(a)),
+        ("min(max(Phi(a + 1) - Phi(a), 1e-300), 1)", lambda a: max(ncdf(a + 1) - ncdf(a), mpf(1e-300))),
+        ("max(0, Phi(a + 1) - Phi(a))", lambda a: ncdf(a + 1) - ncdf(a)),
+        ("Phi(a + 2) - (Phi(a) + Phi(a + 1)) / 2", lambda a: ncdf(a + 2) - (ncdf(a) + ncdf(a + 1)) / 2),
+        ("Phi(a + 3) + Phi(a + 1) - 2 * Phi(a)", lambda a: ncdf(a + 3) + ncdf(a + 1) - 2 * ncdf(a)),
+    ],
+)
+def test_differences_that_are_clipped_or_share_a_term(spelling, exact):
+    model = mhdsl.parse(f"a ~ Flat()\np = {spelling}\nfactor log(p)")
+    check(model, lambda a: log(exact(a)), [[0.2], [9], [-9], [30], [45], [-45]])
+
+
 def test_a_named_difference_is_reported_accurately():
     fit = mhdsl.parse("a ~ Uniform(9, 10)\np = Phi(a + 1) - Phi(a)").sample(seed=1, draws=50, progress=False)
     expected = [float(ncdf(-a) - ncdf(-a - 1)) for a in fit["a"][0]]
