@@ -18,6 +18,7 @@ from mhdsl.passes.collapse import collapse
 from mhdsl.passes.domains import check_domains
 from mhdsl.passes.flatten import Program, flatten
 from mhdsl.passes.inline import inline
+from mhdsl.passes.integrate import integrate, with_drawn_states
 from mhdsl.passes.joint import Joint, reparameterise
 from mhdsl.passes.lower import lower, order
 from mhdsl.passes.marginalise import marginalise
@@ -38,6 +39,7 @@ STAGES = {
     "lower": "lowered",
     "schedule": "scheduled",
     "differentiate": "differentiated",
+    "integrate": "integrated",
 }
 
 
@@ -66,7 +68,7 @@ class Pipeline:
     @cached_property
     def inlined(self) -> Joint:
         """Transforms and named expressions go into the terms, so that log(exp(u)) cancels."""
-        return inline(self.recentred)
+        return self._not_recentred if self.recentred is self.rearranged else inline(self.recentred)
 
     @cached_property
     def marginalised(self) -> Joint:
@@ -104,6 +106,11 @@ class Pipeline:
         return generate(self.scheduled, self.marginalised)
 
     @cached_property
+    def integrated(self) -> Joint:
+        """For sampling alone, Gaussian group effects are integrated out. `sampled` takes it from there."""
+        return integrate(self._not_recentred)
+
+    @cached_property
     def compiled(self) -> CompiledModel:
         """Machine code, and starting points."""
         recentred = self.marginalised.recentred
@@ -115,7 +122,11 @@ class Pipeline:
         """The density in the coordinates that `derive` prints, before recentring."""
         if self.recentred is self.rearranged:
             return self.marginalised
-        return marginalise(inline(self.rearranged))
+        return marginalise(self._not_recentred)
+
+    @cached_property
+    def _not_recentred(self) -> Joint:
+        return inline(self.rearranged)
 
     @cached_property
     def textbook(self) -> Joint:
@@ -128,3 +139,35 @@ class Pipeline:
     def outline(self) -> Outline:
         """The names and shapes of what a fit will hold."""
         return Outline(self.joint)
+
+    @cached_property
+    def sampled(self) -> Pipeline:
+        """The passes that give the density on which the chains run by default."""
+        return Reduced(self.checked, printed=self) if self.integrated.integrated else self
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reduced(Pipeline):
+    """The same passes without the effects that are integrated out. It has fewer coordinates to sample."""
+
+    printed: Pipeline
+
+    @cached_property
+    def reparameterised(self) -> Joint:
+        return self.printed.reparameterised
+
+    @cached_property
+    def rearranged(self) -> Joint:
+        return self.printed.integrated
+
+    @cached_property
+    def marginalised(self) -> Joint:
+        return with_drawn_states(marginalise(self.inlined))
+
+    @cached_property
+    def textbook(self) -> Joint:
+        return self.joint
+
+    @cached_property
+    def outline(self) -> Outline:
+        return self.printed.outline.sampled_as(self.joint, self.marginalised.noise.values())

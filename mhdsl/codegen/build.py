@@ -33,6 +33,7 @@ def build(
         _code(module.source, module.functions),
         dimension=coordinates.size - integers,
         integers=integers,
+        noise=sum(outline.quantities[variable.name].size for variable in outline.drawn),
         quantities=outline.quantities,
         notes=notes_on(joint),
         missing_moments=missing_moments(joint.model),

@@ -48,6 +48,7 @@ class CompiledModel:
     code: Code
     dimension: int
     integers: int
+    noise: int  # as in `Target`
     quantities: dict[str, Quantity]
     notes: tuple[str, ...]
     missing_moments: dict[str, int]
@@ -65,7 +66,10 @@ class CompiledModel:
 
     def shown(self, target: Target, settings: Floats, positions: Floats) -> dict[str, Floats]:
         """Each compiled quantity on the user's scale, with a flat row for each position."""
-        places = self.module.values
+        places, width = self.module.values, target.size + self.noise
+        if positions.shape[1] < width:  # with no noise, effects are at their conditional means
+            positions = np.pad(positions, ((0, 0), (0, self.noise)))
+        target = replace(target, dimension=target.dimension + self.noise)
         found = values(target, settings, positions, max((at.stop for at in places.values()), default=0))
         return {name: found[:, at] for name, at in places.items()}
 
@@ -83,6 +87,7 @@ class CompiledModel:
             module.scratch_size,
             self.starts,
             self.integers,
+            noise=self.noise,
             cost=module.cost,
             has_hard_constraints=self.has_hard_constraints,
             log_concave=self.log_concave,

@@ -49,10 +49,9 @@ class FunctionWriter:
             return definitions.run(self._blocks([p for p in order if steps_of(p)[0].array in arrays], False))
 
         shared = shown & differentiated
-        lines = ["total = 0.0", *forwards(shared)]
+        lines = ["total = 0.0", *_clear("scratch", sums), *forwards(shared)]
         with self.writer.uncounted():
             lines += [f"if mode == {VALUES}:", *indented([*forwards(shown - shared), "return 0.0"])]
-        lines += _clear("scratch", sums)
         if gradient:
             zeros = [*_clear("scratch", adjoints), *_clear("gradient", range(self.program.size))]
             lines += [f"if mode != {DENSITY}:", *indented(zeros)] if zeros else []

@@ -12,14 +12,14 @@ from sympy import Add, Expr, Symbol
 from mhdsl.derivation.layout import Document, Json, Line, Section, listed, say
 from mhdsl.derivation.nodes import Holds, Signed
 from mhdsl.derivation.phrases import definition, qualified
-from mhdsl.derivation.sampled import morph_section, recentred_section
+from mhdsl.derivation.sampled import integrated_section, morph_section, recentred_section
 from mhdsl.derivation.statements import Statements
 from mhdsl.derivation.tidy import collected, tidy
 from mhdsl.derivation.worked import Worked
 from mhdsl.derivation.written import WrittenOut
 from mhdsl.ir.indexed import size_of
 from mhdsl.model.checked import CheckedModel, Variable
-from mhdsl.passes.joint import Joint, Summed
+from mhdsl.passes.joint import Integrated, Joint, Summed
 from mhdsl.passes.recentre import Recentring, jacobian_term
 from mhdsl.sampling.morph import Morph
 
@@ -41,7 +41,7 @@ class Stages(Protocol):
 class Derivation(Document):
     """`str` gives the page as text. The properties are plain SymPy, with the data written in.
 
-    They describe what the page ends with: the density after any recentring and morph.
+    They describe what the page ends with: the density after any integral, recentring and morph.
     """
 
     def __init__(
@@ -51,9 +51,10 @@ class Derivation(Document):
         recentring: Recentring | None = None,
         morph: Morph | None = None,
         notes: Sequence[str] = (),
+        integrated: Sequence[Integrated] = (),
     ) -> None:
         self._stages, self._collapses, self._notes = stages, collapses, notes
-        self._recentring, self._morph = recentring or (), morph
+        self._recentring, self._morph, self._integrated = recentring or (), morph, integrated
 
     @cached_property
     def _worked(self) -> Worked:
@@ -105,6 +106,7 @@ class Derivation(Document):
         yield from (_summed_out(worked, summed) for summed in worked.joint.summed)
         yield _log_density(worked)
         yield _gradient(worked)
+        yield from map(integrated_section, self._integrated)
         collapses = self._collapses() if self._collapses else ()
         yield Section("How the data is collapsed", [Line("", sentence) for sentence in collapses])
         yield from (recentred_section(fitted, *map(worked.unused, "ms")) for fitted in self._recentring)

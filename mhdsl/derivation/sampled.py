@@ -1,4 +1,4 @@
-"""The sections for what the sampler adds to the coordinates: recentring, and then a morph."""
+"""The sections for what sampling does to the coordinates: integrals, recentring, and then a morph."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from sympy import Symbol
 
 from mhdsl.derivation.layout import Phrase, Section, listed, say
 from mhdsl.derivation.phrases import derivative, over_rows
-from mhdsl.derivation.tidy import neat
+from mhdsl.derivation.tidy import neat, tidy
 from mhdsl.ir.indexed import Element
+from mhdsl.passes.joint import Integrated
 from mhdsl.passes.recentre import Fitted
 from mhdsl.sampling.morph import Morph
 from mhdsl.sampling.target import Floats
@@ -23,6 +24,19 @@ def _numbers(values: Floats) -> Phrase:
     if values.size == 1:
         return say("{}", sympy.Float(values.item(), SHOWN_DIGITS))
     return say("({})", listed(map(_numbers, values), most=MOST_NUMBERS))
+
+
+def integrated_section(effect: Integrated) -> Section:
+    block = effect.block
+    section = Section(f"{block.coordinate.name} is integrated out for sampling", aside=over_rows(block.rows))
+    sums = (say("{} += {}{}", step.left, tidy(step.body), over_rows(step.rows)) for step in effect.sums)
+    section.tell("group sums", *sums)
+    section.add("integral", "{}", tidy(effect.integral.body))
+    section.tell("remainder", *(say("{}{}", tidy(term.body), over_rows(term.rows)) for term in effect.rests))
+    section.add("", "in ℓ, these take the place of the terms that read {}", block.coordinate)
+    section.add("recovered", "{} ~ Normal(mean, sd)", block.element)
+    section.tell("", say("mean = {}", tidy(effect.mean)), say("sd = {}", tidy(effect.sd)))
+    return section
 
 
 def recentred_section(fitted: Fitted, m: Symbol, s: Symbol) -> Section:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -56,6 +57,9 @@ class Program:
 def flatten(joint: Joint, shown: Mapping[str, Shown], workspace: Workspace | None = None) -> Program:
     """Functions that share a `workspace` share their data."""
     flat = _Flattener(workspace or Workspace(joint.evaluator), joint.blocks)
+    end = flat.size
+    for noise in joint.noise:
+        flat.inputs[noise], end = end, end + math.prod(joint.evaluator.shape(noise))
     outputs = {name: flat.output(*what) for name, what in shown.items()}
     probes = tuple(filter(None, map(flat.probe, joint.recentred)))
     reads = [*outputs.values(), *(probe.value for probe in probes), *filter(None, [joint.outside])]

@@ -24,7 +24,9 @@ from mhdsl.passes.blocks import Block, blocks_of
 from mhdsl.sampling.target import shift_and_spread
 
 # A support term and an argument term are 0 or -inf: the value, or an argument, is valid or it is not.
-Kind = Literal["density", "censored", "normaliser", "jacobian", "factor", "support", "argument", "marginal"]
+Kind = Literal[
+    "density", "censored", "normaliser", "jacobian", "factor", "support", "argument", "marginal", "integral"
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +87,18 @@ class Summed(Unknown):
 
 
 @dataclass(frozen=True)
+class Integrated:
+    """Gaussian effects that are integrated out."""
+
+    block: Block
+    sums: tuple[Step, ...]  # over the rows that read each element
+    integral: Term
+    rests: tuple[Term, ...]  # what is left of the other terms that read the effects
+    mean: Expr  # of an element, given all that is not integrated out before it
+    sd: Expr
+
+
+@dataclass(frozen=True)
 class Recentred:
     """A block whose coordinates are recentred."""
 
@@ -112,6 +126,10 @@ class Joint:
     stored: frozenset[Symbol] = frozenset()  # arrays that are read, and never replaced by their bodies
     summed: tuple[Summed, ...] = ()
     recentred: tuple[Recentred, ...] = ()
+    integrated: tuple[Integrated, ...] = ()
+    statistics: tuple[Step, ...] = ()  # arrays that the data alone gives
+    # Standard normal arrays, each of which draws a variable. They follow a position, and no term reads them.
+    noise: dict[Symbol, Variable] = field(default_factory=dict)
     outside: Symbol | None = None  # positive where a total of NaN stands for a density of zero
 
     @cached_property
@@ -120,8 +138,8 @@ class Joint:
         evaluator = self.model.evaluator.branch()
         evaluator.steps = {a: steps for a, steps in evaluator.steps.items() if a not in evaluator.varying}
         evaluator.shapes.update(self.shapes)
-        evaluator.varying.update(self.shapes)
-        for step in self.steps:
+        evaluator.varying.update(self.shapes.keys() - {step.array for step in self.statistics})
+        for step in (*self.statistics, *self.steps):
             evaluator.define(step)
         evaluator.partial = frozenset(block.coordinate for block in self.blocks) & set(evaluator.steps)
         return evaluator

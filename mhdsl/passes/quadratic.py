@@ -54,7 +54,7 @@ class QuadraticForms:
         if symbols_of(node).isdisjoint(self.rows):
             return None
         if degree == 1 and (node.is_Add or self.is_fixed(node)):
-            return self._linear(node, around)
+            return self.linear(node, around)
         if node.is_Mul:
             return self._among_factors(node.args, degree, around)
         if node.is_Pow and node.exp == degree == 2 and (form := self.find(node.base, 1, around)):
@@ -79,7 +79,8 @@ class QuadraticForms:
                 return Form(template, [product for form in forms.values() for product in form.products])
         return None
 
-    def _linear(self, node: Expr, around: Loops) -> Form:
+    def linear(self, node: Expr, around: Loops = ()) -> Form:
+        """With one product for each distinct function of the parameters."""
         slot = sympy.Dummy(real=True)
         alike: dict[tuple[Expr, Loops], Expr] = {}
         for product in self._products(node):

@@ -33,7 +33,7 @@ def step_budget(target: Target) -> float:
 
 
 def draws_that_fit(target: Target, chains: int) -> int:
-    return MEMORY_FOR_DRAWS // (8 * chains * (target.size + len(STATISTICS)))
+    return MEMORY_FOR_DRAWS // (8 * chains * (target.size + target.noise + len(STATISTICS)))
 
 
 def validate(target: Target, options: Options) -> None:

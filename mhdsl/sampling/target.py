@@ -82,6 +82,7 @@ class Target:
     scratch_size: int  # enough for the density and for every proposal
     starts: Floats  # dispersed positions, one a row, from the priors where they are proper
     integers: int = 0  # whole-number coordinates after the continuous ones; their gradient is 0
+    noise: int = 0  # standard normals that the mode VALUES reads after a position, to draw more parameters
     cost: float = 100.0  # of one gradient, very roughly in nanoseconds, counted from the code
     has_gradient: bool = True
     has_hard_constraints: bool = False  # the density is -inf on part of the space, by design

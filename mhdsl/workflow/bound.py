@@ -96,28 +96,51 @@ class BoundModel(Density):
 
     @cached_property
     def cached(self) -> CompiledModel | None:
+        """What `sampled` was in an earlier run."""
         entry = self._cache_entry()
         return entry.read() if entry else None
 
     @cached_property
-    def program(self) -> CompiledModel:
-        """What the compiler made. Its `source` is the generated Python."""
+    def sampled(self) -> CompiledModel:
+        """The program without the effects that are integrated out."""
         self.require_data()
         if self.cached is not None:
             return self.cached
-        compiled = self.pipeline.compiled
+        compiled = self.pipeline.sampled.compiled
         if entry := self._cache_entry():
             entry.write(compiled)
         return compiled
+
+    @cached_property
+    def program(self) -> CompiledModel:
+        """What the compiler made of the printed density. Its `source` is the generated Python."""
+        self.require_data()
+        if self.cached is not None and not self.cached.noise:
+            return self.cached
+        entry = self._cache_entry("printed")
+        printed: CompiledModel | None = entry.read() if entry else None
+        if printed is not None:
+            return printed
+        if self.pipeline.sampled is self.pipeline:
+            return self.sampled
+        if entry:
+            entry.write(self.pipeline.compiled)
+        return self.pipeline.compiled
 
     @cached_property
     def target(self) -> Target:
         return self.program.target(self.explain)
 
     @cached_property
+    def sampled_target(self) -> Target:
+        if not self.sampled.noise:
+            return self.target
+        return self.sampled.target(lambda _: self.explain(self.target.starts[0]))
+
+    @cached_property
     def dimension(self) -> int:
         self.require_data()
-        if self.cached is not None:
+        if self.cached is not None and not self.cached.noise:
             return self.cached.dimension + self.cached.integers
         return self.pipeline.outline.coordinates.size
 
@@ -156,18 +179,18 @@ class BoundModel(Density):
         from mhdsl.analysis.explain import explain_start
 
         with np.errstate(all="ignore"):
-            return explain_start(*self._evaluated(self.target.settings, position))
+            shown = self.program.shown(self.target, self.target.settings, position[None])
+            return explain_start(*self._evaluated(shown))
 
-    def explain_failure(self, settings: Floats, position: Floats) -> str:
-        """Where the arithmetic fails at one of the target's positions, and the cure."""
+    def explain_failure(self, shown: Mapping[str, Floats]) -> str:
+        """Where the arithmetic fails at one row of compiled quantities, and the cure."""
         from mhdsl.analysis.explain import explain_failure
 
         with np.errstate(all="ignore"):
-            return explain_failure(*self._evaluated(settings, position))
+            return explain_failure(*self._evaluated(shown))
 
-    def _evaluated(self, settings: Floats, position: Floats) -> tuple[Joint, Evaluator]:
+    def _evaluated(self, shown: Mapping[str, Floats]) -> tuple[Joint, Evaluator]:
         outline = self.pipeline.outline
-        shown = self.program.shown(self.target, settings, position[None])
         known = outline.coordinates.beside(outline.parameters(shown, 1), 1)
         joint = self.joint if self.joint.summed else self.pipeline.reparameterised
         return joint, joint.evaluator.branch(1, known)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,25 +12,50 @@ from numpy.typing import NDArray
 
 from mhdsl.results.posterior import Inputs, Page, Quantity
 from mhdsl.sampling.run import Run
-from mhdsl.sampling.target import Floats
+from mhdsl.sampling.target import Floats, Target
 from mhdsl.workflow.bound import BoundModel
 
 if TYPE_CHECKING:
     from sympy import Symbol
 
+    from mhdsl.pipeline import Pipeline
+
 
 Parameters = Mapping["Symbol", Floats]
+NOISE_STREAM = 13  # beside the seed, so that no other random numbers of a run are the same
 
 
 class ModelPosterior:
     """Parameters come from the compiled code. Everything else runs the model's symbolic stages."""
 
-    def __init__(self, model: BoundModel) -> None:
-        self.model, self._compiled = model, model.program
+    def __init__(self, model: BoundModel, is_printed: bool) -> None:
+        """In the printed coordinates, no effects are integrated out."""
+        self.model, self.is_printed = model, is_printed
+        self.compiled = model.program if is_printed else model.sampled
+        self._completed: tuple[Run, Run] | None = None
         self._latest: tuple[Run, dict[str, Floats]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ModelPosterior, (self.model,)
+        return ModelPosterior, (self.model, self.is_printed)
+
+    @property
+    def target(self) -> Target:
+        return self.model.target if self.is_printed else self.model.sampled_target
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """Of the density that is sampled."""
+        return self.model.pipeline if self.is_printed else self.model.pipeline.sampled
+
+    def completed(self, run: Run) -> Run:
+        """With the noise after each position that draws what was integrated out."""
+        if not self.compiled.noise:
+            return run
+        if self._completed is None or self._completed[0] is not run:
+            shape = (*run.positions.shape[:2], self.compiled.noise)
+            noise = np.random.default_rng([run.seed, NOISE_STREAM]).standard_normal(shape)
+            self._completed = run, replace(run, positions=np.concatenate([run.positions, noise], axis=2))
+        return self._completed[1]
 
     @property
     def text(self) -> str:
@@ -37,25 +63,25 @@ class ModelPosterior:
 
     @property
     def quantities(self) -> Mapping[str, Quantity]:
-        return self._compiled.quantities
+        return self.compiled.quantities
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self._compiled.notes
+        return self.compiled.notes
 
     def missing_moments(self) -> Mapping[str, int]:
-        return self._compiled.missing_moments
+        return self.compiled.missing_moments
 
     def has_mixture(self) -> bool:
-        return self._compiled.has_mixture
+        return self.compiled.has_mixture
 
     def coordinate_names(self) -> tuple[str, ...]:
-        return self.model.pipeline.outline.coordinate_names()
+        return self.pipeline.outline.coordinate_names()
 
     def _shown(self, run: Run) -> dict[str, Floats]:
         if self._latest is None or self._latest[0] is not run:
             rows = run.positions.reshape(math.prod(run.positions.shape[:2]), run.positions.shape[2])
-            self._latest = run, self._compiled.shown(self.model.target, run.settings, rows)
+            self._latest = run, self.compiled.shown(self.target, run.settings, rows)
         return self._latest[1]
 
     def _in_blocks(
@@ -75,7 +101,7 @@ class ModelPosterior:
 
     def draws(self, name: str, run: Run) -> NDArray[Any]:
         quantity = self.quantities[name]
-        if name in self._compiled.module.values:
+        if name in self.compiled.module.values:
             values = self._shown(run)[name].reshape(*run.positions.shape[:2], *quantity.shape)
         else:
             values = self._computed(name, run)
@@ -158,9 +184,10 @@ class ModelPosterior:
         from mhdsl.derivation.page import Derivation
         from mhdsl.passes.recentre import with_settings
 
-        pipeline, module = self.model.pipeline, self._compiled.module
+        pipeline, module = self.pipeline, self.compiled.module
         refit, recentring = module.refit, None
         if refit is not None and run.settings.any():
             precisions, centres = run.settings[refit.precisions], run.settings[refit.centres]
             recentring = with_settings(pipeline.recentred, precisions, centres)
-        return Derivation(pipeline, lambda: module.collapses, recentring, run.morph, run.notes)
+        integrated = pipeline.rearranged.integrated
+        return Derivation(pipeline, lambda: module.collapses, recentring, run.morph, run.notes, integrated)

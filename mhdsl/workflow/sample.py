@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,25 +32,34 @@ def sample(
     chosen = Options(morph_advice=model.morph_advice, morpher=morphed, **options)
     plugins.require_kernel(chosen.kernel)
     model.require_samplable()
-    posterior, target = ModelPosterior(model), model.target
-    if isinstance(chosen.morph, Morph) or chosen.scale is not None:  # these speak of the printed coordinates
+    # These options speak of the printed coordinates.
+    posterior = ModelPosterior(model, is_printed=isinstance(chosen.morph, Morph) or chosen.scale is not None)
+    target = posterior.target
+    if posterior.is_printed:
         target = replace(target, settings=np.zeros_like(target.settings), recentring=None)
     if initial is not None:
-        chosen = replace(chosen, initial=_positions(model, target, initial))
+        chosen = replace(chosen, initial=_positions(posterior, target, initial))
     with progress_bar(progress) as report:
-        run = runner.sample(target, chosen, partial(shortfall, posterior), report)
+        run = runner.sample(
+            target, chosen, lambda run: shortfall(posterior, posterior.completed(run)), report
+        )
     if (failure := failure_near_mass(target, run)) is not None:
-        run = replace(run, problems=(*run.problems, (None, model.explain_failure(run.settings, failure))))
-    return Fit(posterior, run)
+        cause = model.explain_failure(posterior.compiled.shown(target, run.settings, failure[None]))
+        run = replace(run, problems=(*run.problems, (None, cause)))
+    return Fit(posterior, posterior.completed(run))
 
 
-def _positions(model: BoundModel, target: Target, initial: object) -> Floats:
+def _positions(posterior: ModelPosterior, target: Target, initial: object) -> Floats:
     points = [initial] if isinstance(initial, Mapping) else initial
     if not (isinstance(points, Sequence) and points and all(isinstance(point, Mapping) for point in points)):
         raise Error('`initial` gives values by name, as in {"theta": 2}, or is a list of those, one a chain')
-    others = model.constrain(np.where(np.arange(target.size) < target.dimension, 0.0, target.starts[0]))
-    positions = np.array([model.pipeline.outline.coordinates.unconstrain(point, others) for point in points])
-    refit = model.program.module.refit
+    printed = posterior.model.pipeline.outline.coordinates
+    blocks = posterior.pipeline.outline.coordinates.slices
+    sampled = [k for block in blocks for k in range(printed.size)[printed.slices[block]]]
+    default = np.zeros(printed.size)
+    default[sampled[target.dimension :]] = target.starts[0, target.dimension :]
+    positions = np.array([printed.unconstrain(point, printed.constrain(default)) for point in points])
+    positions, refit = positions[:, sampled], posterior.compiled.module.refit
     if target.recentring is not None and refit is not None:
         return refit.bound_to(target).from_printed(positions)
     return positions

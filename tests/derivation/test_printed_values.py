@@ -153,7 +153,8 @@ SCORES = {"y": [28, 8, -3, 7], "e": [15, 10, 16, 11]}
     [
         ("x ~ Cauchy(100, 50)", None, {}, False, True),
         ("x[1:2] ~ MvStudentT(2, [5, -5], [[9, 5], [5, 4]])", None, {"kernel": "rwm"}, False, True),
-        (SCHOOLS, SCORES, {}, True, False),
+        (SCHOOLS, SCORES, {}, False, False),
+        (SCHOOLS.replace("Normal(a, e)", "Logistic(a, e)"), SCORES, {}, True, False),
         (SCHOOLS, SCORES, {"morph": mhdsl.Morph(p=3, scale=2)}, False, True),
     ],
 )
@@ -163,8 +164,8 @@ def test_a_fit_prints_the_density_that_its_chains_ran_on(text, data, options, is
     run, derivation, page = fit.run, fit.derivation, str(fit.derivation)
     assert ("is recentred" in page, "Morph" in page) == (is_recentred, is_morphed)
     target, positions, lp = (
-        replace(model.target, settings=run.settings),
-        run.positions[:, -1],
+        replace(fit.posterior.target, settings=run.settings),
+        run.positions[:, -1, : fit.posterior.target.size],
         run.statistics["lp"],
     )
     log_jacobians = np.zeros(len(positions))
