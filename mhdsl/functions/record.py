@@ -136,4 +136,4 @@ def scipy_special() -> Any:
 
 def quietly(function: Callable[..., Any]) -> Any:
     """An `on_arrays` method that gives infinities and NaN without a warning."""
-    return staticmethod(np.errstate(all="ignore")(function))
+    return staticmethod(np.errstate(divide="ignore", over="ignore", invalid="ignore")(function))

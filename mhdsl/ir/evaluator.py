@@ -205,7 +205,7 @@ class Evaluator:
         if expression in grid.indices:
             return grid.indices[expression]
         if expression not in grid.memo:
-            with np.errstate(all="ignore"):
+            with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
                 grid.memo[expression] = self._evaluate(expression, grid)
         return grid.memo[expression]
 

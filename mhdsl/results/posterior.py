@@ -107,7 +107,7 @@ class Posterior(Protocol):
         """A parameter's coordinate as `derive` prints it (`log tau`), and its draws on that scale."""
 
     def missing_moments(self) -> Mapping[str, int]:
-        """For each parameter known to lack one, the lowest moment that does not exist (1 or 2)."""
+        """For each parameter known to lack one, the lowest moment that does not exist (1 to 4)."""
 
     def has_mixture(self) -> bool:
         """Whether components could trade labels."""

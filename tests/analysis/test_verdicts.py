@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import mhdsl
+from mhdsl.analysis.tails.analysis import impropriety
 
 SUPER, EXPONENTIAL, SUB = "super-exponential", "exponential", "sub-exponential"
 EXAMPLES = Path(__file__).parents[2] / "examples" / "tails"
@@ -45,7 +46,6 @@ def assert_proved(tails, kind):
         ("x ~ Beta(0.5, 0.25)", EXPONENTIAL, "tends to -0.25."),
         ("x ~ HalfCauchy(2)", EXPONENTIAL, "tends to -1."),
         ("x ~ Pareto(1, 3)", EXPONENTIAL, "tends to -3."),
-        ("x ~ Laplace(0, 2)", EXPONENTIAL, "tends to -0.5."),
         ("x ~ LogDensity(-sqrt(1 + 4 * x^2))", EXPONENTIAL, "tends to -2."),
         ("x ~ StudentT(3, 0, 1)", SUB, "|x|^-4."),
         ("x ~ Density(1 / (1 + x + x^2))", SUB, "|x|^-2."),
@@ -56,7 +56,7 @@ def assert_proved(tails, kind):
         ("x[1:3] ~ MvNormal(0, precision=[[2, 1, 0], [1, 2, 0], [0, 0, 1]])", SUPER, "curvature"),
         ("x[1:4] ~ Normal(0, 1) sum_to_zero", SUPER, "concave"),
         (PLANE + "3 * x * y - x^4 - y^4", SUPER, "cone"),
-        (PLANE + "-(sqrt(x^2 + y^2) - 3)^2", SUPER, "ellipsoids"),
+        (PLANE + "-(sqrt(1 + x^2 + y^2) - 3)^2", SUPER, "ellipsoids"),
         (PLANE + "log(exp(-x^2 - 9 * y^2) + exp(-9 * x^2 - y^2))", SUPER, "curvature"),
         (PLANE + "-sqrt(1 + x^2 + 2 * y^2)", EXPONENTIAL, "ellipsoids"),
         ("p[1:3] ~ Dirichlet([1, 0.2, 3])", EXPONENTIAL, "bounded"),
@@ -152,6 +152,73 @@ def test_improper_densities(text):
 def test_what_the_theorems_do_not_cover(text, kind):
     tails = mhdsl.parse(text).tails()
     assert (tails.kind, tails.proved, tails.improper, tails.morph) == (kind, False, False, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "theorem", "is_morphed"),
+    [
+        ("x ~ Laplace(0, 2)", "Cheeger", False),
+        ("x ~ LogDensity(-x^2 - abs(x))", "Cheeger", False),
+        ("x ~ Mixture([0.5, 0.5], Laplace(-3, 1), Laplace(3, 1))", None, True),
+        ("x ~ Density(1 / (1 + abs(x))^3)", None, True),
+        ("x ~ LogDensity(-x^2 + (x > 1))", None, False),
+        (PLANE + "-(sqrt(x^2 + y^2) - 3)^2", None, False),
+        ("x ~ StudentT(3, 0, 1)", "Theorems 3 and 5,", True),
+        ("x ~ LogDensity(-(1 + x^2)^(1/4))", "Theorem 3,", True),  # its slope is not O(1/x)
+    ],
+)
+def test_only_theorems_whose_hypotheses_hold_are_cited(text, theorem, is_morphed):
+    tails = mhdsl.parse(text).tails()
+    assert theorem in tails.theorem if theorem else not tails.proved
+    assert (tails.morph is not None) == is_morphed
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        np.column_stack((np.ones(8), 1.7e12 + 20 * np.arange(8))),
+        np.vander(1.7e12 + 6e4 * np.arange(8), 3),
+        *(np.vander(2000.0 + 3 * np.arange(8), columns) for columns in range(2, 9)),
+    ],
+)
+def test_a_design_of_full_rank_is_not_called_improper(design):
+    assert not regression("Flat()", "Normal(X @ b, 1)", COUNTS, design).improper
+    assert not regression("Flat()", "Poisson(exp(X @ b))", COUNTS, design).improper
+    assert not regression("Flat()", "Bernoulli(inv_logit(X @ b))", MIXED, design[:, -2:]).improper
+
+
+def test_columns_that_are_collinear_to_rounding_are_improper():
+    assert regression("Flat()", "Normal(X @ b, 0.3)", COUNTS, np.column_stack((X, X @ [32, 1.8]))).improper
+
+
+@pytest.mark.parametrize("rows", [3, 30])
+@pytest.mark.parametrize("mean", ["Flat()", "Normal(0, 1)", "Normal(0, 10)"])
+@pytest.mark.parametrize("sd", ["HalfNormal(1)", "LogNormal(0, 1)"])
+def test_an_unknown_mean_and_sd_are_not_super_exponential(rows, mean, sd):
+    text = f"data y[N]\nm ~ {mean}\ns ~ {sd}\ny ~ Normal(m, s)"
+    assert mhdsl.parse(text, data={"y": np.linspace(-1, 2, rows)}).tails().kind == "unknown"
+
+
+MIXTURE = "data y[N]\nm ~ Flat()\ny ~ Mixture([0.5, 0.5], Normal(m, s), Normal(0, 1))\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "is_improper"),
+    [
+        (MIXTURE + "s = 1", True),
+        (MIXTURE + "s ~ LogNormal(0, 1)\nother[1:30] ~ Laplace(0, 1)\nk ~ Poisson(3)", True),
+        ("data y[N]\nm[1:2] ~ Flat()\nz[1:N] ~ Categorical([0.5, 0.5])\ny ~ Normal(m[z], 1)", True),
+        ("data y[N]\ns ~ Exponential(1)\ny ~ Mixture([0.5, 0.5], Normal(0.1, s), Normal(0, 9))", True),
+        ("data y[N]\nlog(t) ~ Flat()\nraw[1:N] ~ Normal(0, 1)\ny ~ Normal(t * raw, 1)", True),
+        ("data y[N]\nm ~ Flat()\nlog(s) ~ Flat()\ny ~ Normal(m, s)", False),
+        # Far from its prior, the peak's shape rounds to 0.
+        ("data y[N]\nA ~ Flat()\nm ~ Normal(100, 1)\ny ~ Normal(A * exp(-(m - 100)^2 / 9), 1)", False),
+    ],
+)
+def test_impropriety_along_one_coordinate(text, is_improper):
+    model = mhdsl.parse(text, data={"y": [0.1, -0.5, 9, 10, 11, 10.5]})
+    assert model.tails().improper == is_improper
+    assert bool(impropriety(model.pipeline.textbook)) == is_improper
 
 
 def test_evidence_is_labelled_and_proves_nothing():

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from mhdsl.analysis.structure import Structure
+from mhdsl.analysis.tails.axes import along_an_axis, suspects
 from mhdsl.analysis.tails.evidence import by_evidence
 from mhdsl.analysis.tails.line import on_a_line
 from mhdsl.analysis.tails.rays import coordinate_names
@@ -17,17 +18,14 @@ from mhdsl.ir.evaluator import NotSupplied
 from mhdsl.passes.joint import Joint
 from mhdsl.sampling.target import Target
 
-__all__ = ["Tails", "tails"]
+__all__ = ["Tails", "impropriety", "tails"]
 
 
 @np.errstate(all="ignore")
 def tails(joint: Joint, compiled: Callable[[], Target]) -> Tails:
     """The joint is inlined and summed out. `compiled` is called only for numerical evidence."""
-    if any(block.integer for block in joint.blocks) or not joint.blocks:
-        return Tails("unknown", ("The theorems are for models whose unknowns are all continuous.",))
     try:
-        structure = Structure(joint)
-        return on_a_line(structure) if structure.dimension == 1 else in_space(structure)
+        return along_an_axis(joint) or _by_theorem(joint)
     except NotSupplied as lacking:
         return Tails(
             "unknown", (f"The tails depend on the data, and `{lacking.args[0].name}` was not given.",)
@@ -35,3 +33,20 @@ def tails(joint: Joint, compiled: Callable[[], Target]) -> Tails:
     except Unsettled as obstacle:
         printed = replace(target := compiled(), settings=np.zeros_like(target.settings))
         return by_evidence(printed, coordinate_names(joint), str(obstacle))
+
+
+@np.errstate(all="ignore")
+def impropriety(joint: Joint) -> str | None:
+    """The proof that there is no posterior, if one is found. Proper priors are spared the costly ones."""
+    try:
+        verdict = along_an_axis(joint) or (_by_theorem(joint) if suspects(joint) else None)
+    except Unsettled:
+        return None
+    return verdict.reason if verdict and verdict.improper else None
+
+
+def _by_theorem(joint: Joint) -> Tails:
+    if any(block.integer for block in joint.blocks) or not joint.blocks:
+        return Tails("unknown", ("The theorems are for models whose unknowns are all continuous.",))
+    structure = Structure(joint)
+    return on_a_line(structure) if structure.dimension == 1 else in_space(structure)

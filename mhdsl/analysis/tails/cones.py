@@ -10,6 +10,7 @@ from mhdsl.analysis.tails.verdict import Unsettled
 from mhdsl.sampling.target import Floats
 
 MARGIN, EDGE = 1e-6, 1e-11  # beyond the solver's tolerance, and within rounding
+ROUNDING = 1e-14  # of a singular value
 MOST_SECONDS = 20
 
 
@@ -17,6 +18,11 @@ def stacked(blocks: list[Floats], dimension: int) -> Floats:
     """The distinct rows that are not 0."""
     rows = np.concatenate([np.zeros((0, dimension)), *blocks])
     return np.unique(rows[rows.any(axis=1)] + 0.0, axis=0)
+
+
+def edges(pieces: list[Floats]) -> list[Floats]:
+    """From the first option of each row to its others."""
+    return [(options[:, 1:] - options[:, :1]).reshape(-1, options.shape[2]) for options in pieces]
 
 
 def _balanced(rows: Floats) -> Floats:
@@ -27,10 +33,26 @@ def _balanced(rows: Floats) -> Floats:
     return rows
 
 
+def _singular_values(rows: Floats) -> Floats:
+    """Relative to the largest."""
+    values = np.linalg.svd(_balanced(rows), compute_uv=False)
+    return np.asarray(values / (values.max(initial=0) or 1))
+
+
+def _require_gap(values: Floats) -> None:
+    """Columns that are collinear leave a gap above rounding. Powers of a year, which are not, leave none."""
+    if ((values > ROUNDING) & (values < MARGIN)).any():
+        raise Unsettled("Some coordinates are too nearly collinear for the directions to be checked.")
+
+
 def spans(rows: Floats) -> bool:
-    return len(rows) >= rows.shape[1] and bool(
-        np.linalg.matrix_rank(_balanced(rows), rtol=1e-10) == rows.shape[1]
-    )
+    if len(rows) < rows.shape[1]:
+        return False
+    values = _singular_values(rows)
+    if values.min() > ROUNDING:
+        return True
+    _require_gap(values)
+    return False
 
 
 def encloses(walls: Floats) -> bool:
@@ -67,16 +89,16 @@ def reach(linear: Floats, pieces: list[Floats], walls: Floats) -> float:
     """
     from scipy import sparse
 
+    _require_gap(_singular_values(stacked([walls, *edges(pieces)], len(linear))))
     units = np.abs(linear) + sum(np.abs(options).max(axis=1).sum(axis=0) for options in pieces)
     units[units == 0] = 1.0
     linear, pieces, walls = linear / units, [options / units for options in pieces], walls / units
     walls = walls / np.abs(walls).max(axis=1, keepdims=True, initial=0)
-    middle, columns, lows, highs, sums, firsts = linear.copy(), [], [], [], [], [np.zeros(0)]
+    middle, lows, highs, sums, firsts = linear.copy(), [], [], [], [np.zeros(0)]
     for options in pieces:
         count, width, _ = options.shape
         middle += options.mean(axis=1).sum(axis=0)
         # Shares move from the first option to the others, and none may fall below 0.
-        columns.append((options[:, 1:] - options[:, :1]).reshape(-1, len(linear)))
         lows.append(np.full(count * (width - 1), -1 / width))
         highs.append(np.full(count * (width - 1), 1 - 1 / width))
         limited = count if width > 2 else 0  # with two options, the bounds see to the first's share
@@ -85,7 +107,7 @@ def reach(linear: Floats, pieces: list[Floats], walls: Floats) -> float:
     size = 1 / max(np.abs(walls).sum(axis=0).max(), 1)
     middle -= size * walls.sum(axis=0)
     given = np.concatenate(firsts)
-    top = np.vstack([*columns, -size * walls, middle]).T
+    top = np.vstack([*edges(pieces), -size * walls, middle]).T
     scales = np.abs(top).max(axis=1, keepdims=True)
     shares = sparse.block_diag([*sums, sparse.csr_matrix((0, len(walls) + 1))])
     matrix = sparse.block_array(

@@ -13,7 +13,7 @@ from mhdsl.analysis.tails.asymptotes import of_formula
 from mhdsl.analysis.tails.forms import NEGLIGIBLE, Forms, spectrum
 from mhdsl.analysis.tails.growth import SERIES, Growth
 from mhdsl.analysis.tails.line import End
-from mhdsl.analysis.tails.verdict import Tails, by_the_paper, improper
+from mhdsl.analysis.tails.verdict import FLAWS, MORPHS, Tails, by_the_paper, improper
 from mhdsl.ir.intervals import Range
 from mhdsl.ir.steps import Rows
 from mhdsl.sampling.target import Floats
@@ -102,4 +102,6 @@ def all_elliptical(forms: Forms, summands: list[Summand]) -> Tails | None:
         steps.append(
             "The morphs stretch radii more than arcs, so they keep that bound. It replaces Theorem 5."
         )
-    return by_the_paper(end.kind, steps)
+    if flaws := {flaw for term in terms for flaw in term.flaws}:
+        return Tails(end.kind, (*steps, FLAWS[min(flaws)]), MORPHS.get(end.kind), curvature=True)
+    return by_the_paper(end.kind, steps, bool(((slot >= 2) & np.isfinite(first)).all()))

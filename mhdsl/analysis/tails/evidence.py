@@ -15,7 +15,8 @@ from mhdsl.sampling.target import Floats, Target
 # Pairs of distances. The nearer ones are for rays on which an exponential overflows further out.
 REACHES = ((1e6, 1e9), (100.0, 300.0), (10.0, 30.0))
 MOST_AXES, RANDOM_RAYS = 24, 16
-OFFSETS = (0.0, 4.0, -4.0, 8.0)  # of every coordinate at the start: a funnel shows only off its axis
+# Of every coordinate at the start: a funnel shows only off its axis, and a prior may hide it further off.
+OFFSETS = (0.0, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, 8.0)
 LEVEL = 0.1  # a slope that changes as a smaller power of the distance counts as steady
 LEAST_COSINE = 0.01
 
@@ -68,6 +69,9 @@ def by_evidence(target: Target, names: list[str], obstacle: str) -> Tails:
         steps.append(
             f"Far out, {heaviest.place}, n·∇log π can be positive. So none of the three classes fits."
         )
+        return Tails("unknown", tuple(steps), numerical=True)
+    if heaviest.kind == "super-exponential" and dimension > 1:
+        steps.append("The lightest class needs that of every path, which rays cannot show.")
         return Tails("unknown", tuple(steps), numerical=True)
     is_curved = not any(probe.cosine > -LEAST_COSINE for probe in probes)
     steps.append(f"The curvature condition {'held on every ray' if is_curved else 'failed on some rays'}.")

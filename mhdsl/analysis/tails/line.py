@@ -7,16 +7,28 @@ rule then works in both directions, and the growth of log π gives the limit of 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import sympy
 from sympy import Expr, oo
 
+from mhdsl.analysis.convexity import is_log_concave
 from mhdsl.analysis.structure import Structure
 from mhdsl.analysis.summands import is_wall, summands
 from mhdsl.analysis.tails.rays import Rays, coordinate_names, diverges
-from mhdsl.analysis.tails.verdict import HEAVIEST_FIRST, Kind, Tails, Unsettled, by_the_paper, improper
+from mhdsl.analysis.tails.verdict import (
+    FLAWS,
+    HEAVIEST_FIRST,
+    MORPHS,
+    Kind,
+    Tails,
+    Unsettled,
+    by_the_paper,
+    improper,
+    without_a_morph,
+)
 from mhdsl.derivation.exact import Exact, TooLarge
 from mhdsl.derivation.plain import plain_sympy
 from mhdsl.ir.bounded import GaveUp, bounded
@@ -58,7 +70,8 @@ class End(NamedTuple):
 def on_a_line(structure: Structure) -> Tails:
     (x,), parts = coordinate_names(structure.joint), summands(structure)
     rays = Rays(structure, np.zeros((2, 1)), np.array([[-1.0], [1.0]]))
-    is_regular = not any("singularity" in structure.flaws(atom, rows) for rows, _, atom in parts)
+    flaws = {flaw for rows, _, atom in parts for flaw in structure.flaws(atom, rows)}
+    is_regular = "singularity" not in flaws
     walls = [rays.at_rows(atom, rows)[..., 0] for rows, _, atom in parts if is_wall(atom)]
     ends, steps, is_improper = [], [], False
     for side, series in enumerate(rays.log_density()):
@@ -84,7 +97,12 @@ def on_a_line(structure: Structure) -> Tails:
     steps.append("In one dimension, a density that keeps falling meets the curvature condition.")
     if any(end.slope == 0 and not end.power < -1 for end in ends):
         return Tails(kind, (*steps, "The morphs need a fall like |x|^-α with α > 1."), curvature=True)
-    return by_the_paper(kind, steps)
+    if flaws:
+        steps.append(FLAWS[min(flaws)])
+        if is_log_concave(structure.joint):
+            return replace(without_a_morph(kind, steps, is_concave=True), curvature=True)
+        return Tails(kind, tuple(steps), MORPHS.get(kind), curvature=True)
+    return by_the_paper(kind, steps, all(end.slope == 0 and end.power > -math.inf for end in ends))
 
 
 def _by_sympy(structure: Structure, sign: int) -> End:

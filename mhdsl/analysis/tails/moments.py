@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import sympy
@@ -33,15 +34,19 @@ from mhdsl.sampling.target import Floats
 # Rays times rows. A parameter that more rows bear on almost always has its moments, and is not examined.
 MOST_ROWS, MOST_ROWS_IF_LIKELY = 1_000, 50_000
 SEARCHED_STATEMENTS = 1_000  # in all: each search goes through the whole model
+HIGHEST = 4  # the diagnostics of squared deviations need it
 LARGEST_EXPRESSION = 16  # elements
 
 
 def missing_moments(model: CheckedModel) -> dict[str, int]:
-    """For each quantity whose every element is known to lack one, the lowest such moment: 1 or 2."""
+    """For each quantity whose every element is known to lack one, the lowest such moment: 1 to 4."""
     search, found = _Search(model), {}
     for variable in model.variables.values():
         with suppress(NotSupplied):
-            if variable.symbol in model.evaluator.varying and (order := search.of_variable(variable)) <= 2:
+            if (
+                variable.symbol in model.evaluator.varying
+                and (order := search.of_variable(variable)) <= HIGHEST
+            ):
                 found[variable.name] = int(order)
     return found
 
@@ -75,11 +80,31 @@ class _Search:
         for site in model.priors:
             self._priors.setdefault(site.variable.symbol, []).append(site)
         weighty = [d.variable.symbol for d in model.sites if d.observed or not _integrates_to_one(d)]
+        informed = self._ancestors(sympy.Tuple(*weighty, *(factor.body for factor in model.factors)))
+        others = (site for site in model.priors if site.variable.symbol not in informed)
+        limiting = [site.variable.symbol for site in others if self._may_be_invalid(site)]
         # Everything else follows its prior given these, and integrates out to 1.
-        self._informed = self._ancestors(sympy.Tuple(*weighty, *(factor.body for factor in model.factors)))
+        self._informed = informed | self._ancestors(sympy.Tuple(*limiting))
         self._joints: dict[frozenset[Symbol], Joint] = {}
         self._orders: dict[Symbol, float] = {}
         self._searches_left = 2 + SEARCHED_STATEMENTS // (len(model.sites) + len(model.definitions))
+
+    @cached_property
+    def _structure(self) -> Structure:
+        return Structure(reparameterise(self.model))
+
+    def _may_be_invalid(self, site: SampleSite) -> bool:
+        """Whether an argument may leave its domain. The density is then 0, which limits what it reads."""
+        distribution, rows = site.distribution, site.term_rows
+        if self.model.evaluator.is_fixed(distribution.dependencies):
+            return False
+        arguments = (argument for part in distribution.nested() for argument in part.inputs)
+        with suppress(NotSupplied):
+            return any("singularity" in self._structure.flaws(a, rows) for a in arguments) or not all(
+                self._structure.holds(need.condition, rows.within(*need.loops))
+                for need in distribution.requirements()
+            )
+        return True
 
     def _ancestors(self, expression: Expr) -> frozenset[Symbol]:
         groups = components(symbols_of(expression), lambda symbol: self._inputs.get(symbol, ()))
@@ -120,7 +145,8 @@ class _Search:
         )
         is_bounded = all(end.is_finite for end in site.support)
         return is_bounded or (
-            isinstance(distribution, Named) and bool(np.all(self._bound(distribution, site.term_rows) > 2))
+            isinstance(distribution, Named)
+            and bool(np.all(self._bound(distribution, site.term_rows) > HIGHEST))
         )
 
     def _of_prior(self, site: SampleSite) -> float:
@@ -206,7 +232,8 @@ class _Search:
         rays = Rays(structure, starts, directions)
         density, dimension = rays.log_density()[:, None], np.count_nonzero(directions, axis=1)[:, None]
         size = rays.at_rows(expression, rows)[..., LOG]
-        orders = np.select([diverges(density + k * size, dimension) for k in (1, 2)], [1.0, 2.0], math.inf)
+        powers = np.arange(1.0, HIGHEST + 1)
+        orders = np.select([diverges(density + k * size, dimension) for k in powers], list(powers), math.inf)
         # An improper posterior is another fault, with its own message.
         if np.isinf(orders).all() or diverges(density, dimension).any() or not rays.starts_inside().all():
             orders[:] = math.inf

@@ -107,10 +107,14 @@ class Rays:
         far_grid = Grid(grid.indices, grid.shape)
 
         def known(part: Expr) -> Growth | None:
-            if self.structure.is_fixed(part):
-                return growth.constant(self._near.at(part, grid))
-            if self.structure.degree(part) == 1:
-                start = self._near.at(part, grid)
+            if self.structure.degree(part) <= 1:
+                try:
+                    with np.errstate(under="raise"):
+                        start = self._near.at(part, grid)
+                except FloatingPointError:  # a coefficient that rounds to 0 would hide a term's growth
+                    return UNKNOWN
+                if self.structure.is_fixed(part):
+                    return growth.constant(start)
                 return growth.line(start, slopes(start, self._far.at(part, far_grid)))
             if part.is_Symbol or isinstance(part, Element):
                 return self._read(*array_and_indices(part), grid)

@@ -11,15 +11,17 @@ from mhdsl.analysis.tails import cones
 from mhdsl.analysis.tails.elliptical import all_elliptical
 from mhdsl.analysis.tails.forms import Forms
 from mhdsl.analysis.tails.ridges import Shape, ShapeReader
-from mhdsl.analysis.tails.verdict import MORPHS, Kind, Tails, Unsettled, by_the_paper, improper
+from mhdsl.analysis.tails.verdict import (
+    FLAWS,
+    MORPHS,
+    Tails,
+    Unsettled,
+    by_the_paper,
+    improper,
+    without_a_morph,
+)
 
 ACCEPTANCE = "Jarner and Hansen's acceptance criterion"
-ISOPERIMETRY = "Cheeger's inequality, for a log-concave density"
-_FLAWS = {
-    "singularity": "The density is not shown to be positive, finite and smooth everywhere.",
-    "jump": "The density may have jumps, and the theorems need it to be continuously differentiable.",
-    "kink": "The density has kinks, and the theorems need it to be continuously differentiable.",
-}
 
 
 def in_space(structure: Structure) -> Tails:
@@ -28,13 +30,13 @@ def in_space(structure: Structure) -> Tails:
         return verdict
     shape = ShapeReader(forms, parts).shape
     if "singularity" in shape.flaws or "jump" in shape.flaws:
-        raise Unsettled(_FLAWS[max(shape.flaws - {"kink"})])
+        raise Unsettled(FLAWS[max(shape.flaws - {"kink"})])
     is_concave = is_log_concave(structure.joint)
     verdict = _of_shape(shape, is_concave)
     if "kink" not in shape.flaws or not verdict.proved:
         return verdict
-    steps = [*verdict.steps[:2], _FLAWS["kink"]]
-    return _without_a_morph(verdict.kind, steps, is_concave)
+    steps = [*verdict.steps[:2], FLAWS["kink"]]
+    return without_a_morph(verdict.kind, steps, is_concave)
 
 
 def _of_shape(shape: Shape, is_concave: bool) -> Tails:
@@ -52,12 +54,13 @@ def _of_shape(shape: Shape, is_concave: bool) -> Tails:
     if shape.has_upward_hinge:
         raise Unsettled("Some terms bend upwards far out, so the directions cannot all be checked at once.")
     reach = cones.reach(shape.linear, shape.pieces, walls)
-    edges = [(options[:, 1:] - options[:, :1]).reshape(-1, dimension) for options in shape.pieces]
     if reach < 1 - cones.MARGIN:
         return improper([*steps, "A linear program shows that log π rises without end in some direction."])
     if cones.EDGE < abs(reach - 1) <= cones.MARGIN:
         raise Unsettled("In some direction the slope of log π is too near 0 for its sign to be sure.")
-    if reach < 1 + cones.MARGIN or not cones.spans(cones.stacked([walls, *edges], dimension)):
+    if reach < 1 + cones.MARGIN or not cones.spans(
+        cones.stacked([walls, *cones.edges(shape.pieces)], dimension)
+    ):
         return _level(steps, is_concave)
     steps.append(
         "A linear program over all directions shows that log π falls at least linearly in each, "
@@ -73,7 +76,7 @@ def _of_shape(shape: Shape, is_concave: bool) -> Tails:
         steps.append(
             "The slow directions form a thin slab, which the steps of a morphed walk could overshoot."
         )
-        return replace(_without_a_morph("exponential", steps, is_concave), curvature=False)
+        return replace(without_a_morph("exponential", steps, is_concave), curvature=False)
     steps.append(
         "But an open cone of directions leads away from every fast term. So from any distant point a fixed "
         "share of steps climbs, also under the polynomial morph, which makes the tails super-exponential."
@@ -110,13 +113,3 @@ def _level(steps: list[str], is_concave: bool) -> Tails:
         "need the same slow fall in all directions, which terms in separate combinations do not give."
     )
     return Tails("sub-exponential", tuple(steps))
-
-
-def _without_a_morph(kind: Kind, steps: list[str], is_concave: bool) -> Tails:
-    if not is_concave:
-        return Tails(kind, tuple(steps))
-    steps.append(
-        "A plain random walk accepts a fixed share of steps from every point, and a log-concave density has "
-        "no bottleneck. Together these give the walk a spectral gap."
-    )
-    return Tails(kind, tuple(steps), theorem=ISOPERIMETRY)

@@ -17,6 +17,13 @@ THEOREMS: dict[Kind, str] = {
     "exponential": "Johnson and Geyer's Theorems 2 and 4, then 1",
     "sub-exponential": "Johnson and Geyer's Theorems 3 and 5, then 2, 4 and 1",
 }
+WITHOUT_THEOREM_5 = "Johnson and Geyer's Theorem 3, then 2, 4 and 1"
+ISOPERIMETRY = "Cheeger's inequality, for a log-concave density"
+FLAWS = {
+    "singularity": "The density is not shown to be positive, finite and smooth everywhere.",
+    "jump": "The density may have jumps, and the theorems need it to be continuously differentiable.",
+    "kink": "The density has kinks, and the theorems need it to be continuously differentiable.",
+}
 WIDTH, LEFT = 88, 'style="text-align:left"'
 
 
@@ -77,9 +84,23 @@ class Tails:
         return f"<table>{rows}</table><ol>{''.join(f'<li>{html.escape(s)}</li>' for s in self.steps)}</ol>"
 
 
-def by_the_paper(kind: Kind, steps: list[str], curvature: bool | None = True) -> Tails:
-    """The verdict when the hypotheses of Johnson and Geyer's theorems hold."""
-    return Tails(kind, (*steps, *_CONSEQUENCES[kind]), MORPHS.get(kind), THEOREMS[kind], curvature)
+def by_the_paper(kind: Kind, steps: list[str], is_polynomial: bool = True) -> Tails:
+    """The verdict when the hypotheses of Johnson and Geyer's theorems hold, and the curvature condition.
+
+    Of a sub-exponential density, their Theorem 5 asks that |∇log π| ≤ C/|x|, as for a polynomial tail.
+    """
+    theorem = THEOREMS[kind] if is_polynomial or kind != "sub-exponential" else WITHOUT_THEOREM_5
+    return Tails(kind, (*steps, *_CONSEQUENCES[kind]), MORPHS.get(kind), theorem, curvature=True)
+
+
+def without_a_morph(kind: Kind, steps: list[str], is_concave: bool) -> Tails:
+    if not is_concave:
+        return Tails(kind, tuple(steps))
+    steps.append(
+        "A plain random walk accepts a fixed share of steps from every point, and a log-concave density has "
+        "no bottleneck. Together these give the walk a spectral gap."
+    )
+    return Tails(kind, tuple(steps), theorem=ISOPERIMETRY)
 
 
 def improper(steps: list[str]) -> Tails:
