@@ -33,6 +33,7 @@ class Range(NamedTuple):
         return Range(-self.high, -self.low)
 
     def size(self) -> Range:
+        """That of the absolute value."""
         return Range(np.maximum(np.maximum(self.low, -self.high), 0.0), np.maximum(-self.low, self.high))
 
     @np.errstate(all="ignore")
@@ -58,7 +59,7 @@ def enclose(node: Expr, parts: Sequence[Range]) -> Range:
         return hull(parts[1:])
     if isinstance(node, Where):
         (low, high), chosen, otherwise = parts
-        cases = [(low == 0) & (high == 0), (low <= 0) & (high >= 0)]
+        cases = [(low == 0) & (high == 0), (low <= 0) & (high >= 0)]  # the condition must fail, or may
         ends = zip(otherwise, hull(parts[1:]), chosen, strict=True)
         return Range(*(np.select(cases, [second, either], first) for second, either, first in ends))
     record = record_of(node)
@@ -76,6 +77,7 @@ def where_defined(node: Expr, parts: Sequence[Range]) -> list[Range]:
 
 
 def _product(a: Any, b: Any) -> Any:
+    """0 times infinity is 0, and a product that underflows keeps its sign."""
     sign = np.sign(a) * np.sign(b)
     is_lost = (abs(a) < SMALL) | (abs(b) < SMALL) | (abs(a * b) < SMALL)
     return np.where((a == 0) | (b == 0), 0.0, np.where(is_lost, sign * TINY, a * b))
@@ -86,6 +88,7 @@ def _spanning(values: Sequence[Any]) -> Range:
 
 
 def _downwards(low: Any) -> Any:
+    """A lower end that is safe, although it may have underflowed or overflowed."""
     return np.where(abs(low) < SMALL, np.where(low < 0, -SMALL, np.sign(low) * TINY), np.minimum(low, LARGE))
 
 
@@ -111,6 +114,7 @@ def _power(exponent: Expr, base: Range, exponents: Range) -> Range:
 
 
 def _monotone(record: type[Record], parts: Sequence[Range]) -> Range:
+    """The values at the lower ends and at the upper ends."""
     parts = [part.size() for part in parts] if record.mirrors else parts
     if record.domain and 0 in record.domain[0]:
         parts = [Range(*map(_exactly, part)) for part in parts]

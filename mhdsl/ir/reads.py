@@ -53,7 +53,19 @@ def visits(
 ) -> Iterator[Read]:
     """Parts that involve the wanted symbols. A condition on the `unknown` ones could go either way."""
 
+    def terms_of(node: Reduction, grid: Grid, active: Any) -> tuple[Grid, Any]:
+        """The grid of its terms, and which of them are read."""
+        (body, index, start, _), (low, high, longest) = node.args, evaluator.span(node, grid)
+        values = low + grid.counting(longest)
+        if not unknown and (symbols_of(body) | symbols_of(start)).isdisjoint(grid.indices):
+            # Every row reads the same terms, up to some point, so they need not be paired with rows.
+            active = values <= np.fmax.reduce(np.ravel(np.where(active, high, -np.inf)), initial=-np.inf)
+        elif not longest or np.any(high - low + 1 != longest):
+            active = active & (values <= high)
+        return grid.around(index, values), active
+
     def visit(node: Expr, grid: Grid, active: Any, certain: bool, seen: set[Expr]) -> Iterator[Read]:
+        """`seen` holds what has been visited at these same rows."""
         if node in seen or symbols_of(node).isdisjoint(wanted) or isinstance(node, Present):
             return
         seen.add(node)
@@ -72,15 +84,7 @@ def visits(
                 yield from visit(otherwise, grid, active, False, set())
             parts = parts[:1]
         elif isinstance(node, Reduction):
-            low, high, longest = evaluator.span(node, grid)
-            values = low + grid.counting(longest)
-            outer = symbols_of(parts[0]) | symbols_of(parts[2])
-            if unknown or not outer.isdisjoint(grid.indices):
-                is_ragged = not longest or np.any(high - low + 1 != longest)
-                within = active & (values <= high) if is_ragged else active
-            else:  # every row reads the same terms, up to some point: they need not be paired with rows
-                within = values <= np.fmax.reduce(np.ravel(np.where(active, high, -np.inf)), initial=-np.inf)
-            yield from visit(parts[0], grid.around(parts[1], values), within, certain, set())
+            yield from visit(parts[0], *terms_of(node, grid, active), certain, set())
             parts = parts[2:]
         elif isinstance(node, Operand):
             inner = grid
