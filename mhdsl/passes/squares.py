@@ -13,7 +13,8 @@ import numpy as np
 import sympy
 from sympy import Add, Expr, Mul, S, Symbol
 
-from mhdsl.functions.primitive import Where
+from mhdsl.functions.logic import wall
+from mhdsl.functions.primitive import Less, LessEqual, Where
 from mhdsl.ir.array import Shape
 from mhdsl.ir.indexed import Choose, Element, array_and_indices, is_read, parts_of, symbols_of
 from mhdsl.ir.steps import Loop, Rows, Step
@@ -49,10 +50,17 @@ class Squares:
         for part in Add.make_args(term.body):
             if self.effect in symbols_of(part):
                 square, at = _as_square(part, self.effect, term)
+                rest.append(self._guard(square, term))
                 square, part = _Groups(self, term, at).reduced(square)
                 squares.append(square)
             rest.append(part)
         return squares, Add(*rest)
+
+    def _guard(self, square: Square, term: Term) -> Expr:
+        """The logarithm that rules out a negative variance may cancel against the integral."""
+        sign = square.weight * square.variance
+        is_settled = term.kind == "integral" or sign.is_nonnegative or self.evaluator.is_fixed(sign)
+        return S.Zero if is_settled else wall(LessEqual(0, square.weight) * LessEqual(0, square.variance))
 
     def total(self, name: str, term: Term, at: tuple[Expr, ...], body: Expr, *loops: Loop) -> Expr:
         """The sum of the body over each group, for each pass of the loops, as a row of the term reads it."""
@@ -124,7 +132,7 @@ class _Groups:
                 offset += loops.reduce(whole / k)
                 continue
             shared, column = self._parted(whole)
-            share = Where(count, w * k * column / count, S.Zero)
+            share = Where(Less(0, count), w * k * column / count, S.Zero)
             coefficient = self.squares.total("c", self.term, self.at, share, *product.loops)
             offset += loops.reduce(shared * coefficient)
             residual += loops.reduce(shared * (column - k * coefficient))
@@ -156,5 +164,14 @@ class _Groups:
 
     def _parted(self, node: Expr) -> tuple[Expr, Expr]:
         """The factors that a group shares, and the others."""
-        shared = [factor for factor in Mul.make_args(node) if self._is_shared(factor)]
-        return Mul(*shared), Mul(*(factor for factor in Mul.make_args(node) if factor not in shared))
+        if self._is_shared(node):
+            return node, S.One
+        if node.is_Mul:
+            shared, own = zip(*map(self._parted, node.args), strict=True)
+            return Mul(*shared), Mul(*own)
+        if isinstance(node, Where) and 0 in node.args[1:] and not self.evaluator.is_fixed(node.args[0]):
+            condition, *branches = node.args  # a switch, as in where(z == 1, b * x, 0)
+            if self._is_shared(condition):
+                switch = Where(condition, *(S.Zero if branch == 0 else S.One for branch in branches))
+                return self._parted(switch * Add(*branches))
+        return S.One, node

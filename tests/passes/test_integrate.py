@@ -140,6 +140,20 @@ def test_the_marginal_holds_at_extreme_variances_and_far_from_zero(shift):
         assert np.isfinite(gradient).all()
 
 
+@pytest.mark.parametrize("spread", ["variance=v", "precision=v", "v"])
+@pytest.mark.parametrize("text", ["a[1:J] ~ Normal(mu, {}); u ~ Normal(a, 2)", f"{A}; u ~ Normal(a, {{}})"])
+def test_a_negative_variance_still_has_no_density(text, spread):
+    model = model_of("mu ~ Normal(0, 1); tau ~ HalfNormal(1); v ~ Normal(0, 1)", text.format(spread))
+    target = model.sampled_target
+    assert integrated(model) == ["a"]
+    assert np.isfinite(density(target, target.settings, [0, 1, 0.5]))
+    assert (
+        density(target, target.settings, [0, 1, -0.5])
+        == density(target, target.settings, [0, 1, -9])
+        == -np.inf
+    )
+
+
 def test_the_cost_does_not_grow_with_the_rows():
     text = f"data y[N], X[N, 3], g[N] in J\n{HYPER}; {A}; b[1:3] ~ Normal(0, 1); y ~ Normal(a[g] + X @ b, s)"
     costs = []
@@ -182,6 +196,25 @@ def test_effects_are_drawn_jointly_with_their_indicators(seed):
     for j in range(J):
         assert within_error(fit["b"][..., j], (chances * means).sum((0, 1))[j])
         assert within_error((fit["b"] * fit["z"])[..., j], (chances * means)[:, 1, j].sum())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_predictors_are_selected_as_enumeration_selects_them(seed):
+    model = model_of(
+        "v ~ Bernoulli(0.5); w ~ Bernoulli(0.7); b ~ Normal(0, 5); c ~ Normal(1, 2)",
+        "y ~ Normal(1 + v * b * x + where(w == 1, c * se, 0), 2)",
+    )
+    assert integrated(model) == ["b", "c"]
+    states, weights, slopes = np.array([(0, 0), (0, 1), (1, 0), (1, 1)]), [], []
+    for v, w in states:
+        design, prior = np.c_[v * DATA["x"], w * DATA["se"]], np.diag([25, 4])
+        covariance, residual = 4 * np.eye(N) + design @ prior @ design.T, DATA["y"] - 1 - design[:, 1]
+        weights.append((0.7 if w else 0.3) * stats.multivariate_normal(cov=covariance).pdf(residual))
+        slopes.append([0, 1] + prior @ design.T @ np.linalg.solve(covariance, residual))
+    fit = model.sample(seed=seed, draws=5000, progress=False)
+    for k, (indicator, slope) in enumerate(["vb", "wc"]):
+        assert within_error(fit[indicator], np.average(states[:, k], weights=weights))
+        assert within_error(fit[indicator] * fit[slope], np.average(states * slopes, 0, weights)[k])
 
 
 @pytest.fixture(scope="module")
