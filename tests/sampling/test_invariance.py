@@ -89,6 +89,11 @@ def on_counts(targets):
     return plan_of(target := targets.counts(3, 2, 2 * COUNT), singly(target, 0, 1, 2, 3))
 
 
+def along_a_ridge(targets):
+    target = targets.counts(3, 0, 2 * COUNT)
+    return plan_of(target, singly(target, 0, 1, ridge=np.array([4.0, -0.9])))
+
+
 def with_followers(targets):
     target = targets.switch(1.5, 2 * COUNT)
     return plan_of(target, singly(target, 1, followers=np.array([[2.0, 0.0]])))
@@ -158,6 +163,7 @@ CASES = {
     "independence": (WALK_AND_LEAP.entry, on_skewed(WALK_AND_LEAP), "math.log(ratio)", "0.0"),
     "integers": (Gibbs.entry, on_counts, "< 0.5 else -jump", "< 0.6 else -jump"),
     "jumps in proportion": (Gibbs.entry, on_counts, "/ _chance_of_jump(old, new - old)", "* 50.0"),
+    "ridge": (Gibbs.entry, along_a_ridge, "< 0.5 else -1.0", "< 0.9 else -1.0"),
     "followers": (Gibbs.entry, with_followers, "add_scaled(position, change,", "add_scaled(position, 0.3,"),
     "rough coordinates": (
         Gibbs.entry,

@@ -11,10 +11,13 @@ import numpy as np
 from mhdsl.sampling import tuning
 from mhdsl.sampling.chains import Draws
 from mhdsl.sampling.fitting import fit_metric, rescaling, slowest_spread
-from mhdsl.sampling.kernels.gibbs import Gibbs
+from mhdsl.sampling.kernels.gibbs import LONGEST_STEP, Gibbs
 from mhdsl.sampling.metric import Metric
 from mhdsl.sampling.plan import Block, Plan
 from mhdsl.sampling.target import Floats
+
+POWER_ITERATIONS = 8  # enough for a factor that stands out
+RIDGE_SDS = 3.0  # in the longest jump along a ridge, of which warm-up sees too little
 
 
 def _leads(plan: Plan, block: Block, rows: Floats) -> Floats:
@@ -26,19 +29,42 @@ def _leads(plan: Plan, block: Block, rows: Floats) -> Floats:
     return centred
 
 
+def _common_factor(leads: Floats) -> Floats:
+    """Weights for the first principal component of the correlations, over the columns that share in it."""
+    norms = np.linalg.norm(leads, axis=0)
+    scales = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
+    standardised, correlations = leads * scales, np.ones(len(norms))
+    for _ in range(POWER_ITERATIONS):
+        factor = standardised @ correlations
+        correlations = factor @ standardised / (np.linalg.norm(factor) or 1)
+    is_member = correlations**2 > tuning.SMALLEST_COUPLING
+    return np.where(is_member & (is_member.sum() > 1), correlations * scales, 0.0)
+
+
 def fit_followers(plan: Plan, draws: Draws) -> Plan:
-    """Regress the joint blocks on each Gibbs block, so that a step in a count can move along their ridge."""
+    """Regress the joint blocks on each Gibbs block, so that a step in a count can move along their ridge.
+
+    Counts that rise and fall together also get a step together. Many are followed by that factor alone.
+    """
     rows = draws.rows
     for block in plan.blocks:
-        is_few = len(block.coordinates) <= min(tuning.MOST_FOLLOWED, len(rows) // tuning.FEWEST_TO_FIT)
-        if type(block.kernel) is Gibbs and is_few and np.isfinite(rows.sum()):
-            leads, offsets = _leads(plan, block, rows), np.zeros_like(rows)
-            for joint in plan.joint_blocks:
-                offsets[:, joint.columns] = (rows - rows.mean(0))[:, joint.columns]
-            slopes = np.linalg.lstsq(leads, offsets, rcond=None)[0].astype(float)
+        if type(block.kernel) is not Gibbs or not np.isfinite(rows.sum()):
+            continue
+        leads, offsets = _leads(plan, block, rows), np.zeros_like(rows)
+        for joint in plan.joint_blocks:
+            offsets[:, joint.columns] = (rows - rows.mean(0))[:, joint.columns]
+        weights = _common_factor(np.where(block.coordinates < plan.target.dimension, 0.0, leads))
+        is_few = len(weights) <= min(tuning.MOST_FOLLOWED, len(rows) // tuning.FEWEST_TO_FIT)
+        kernel = replace(block.kernel, followers=None, ridge=None)
+        if weights.any():
+            ridge = RIDGE_SDS * np.sign(weights) * np.median(rows[:, block.coordinates[weights != 0]].std(0))
+            kernel = replace(kernel, ridge=np.clip(ridge, -LONGEST_STEP, LONGEST_STEP))
+        if is_few or (weights.any() and len(weights) * plan.target.size <= tuning.MOST_NUMBERS):
+            basis = np.eye(len(weights)) if is_few else weights[:, None]
+            slopes = basis @ np.linalg.lstsq(leads @ basis, offsets, rcond=None)[0]
             slopes[:, ((leads @ slopes) ** 2).sum(0) <= tuning.SMALLEST_COUPLING * (offsets**2).sum(0)] = 0.0
-            kernel = replace(block.kernel, followers=slopes if slopes.any() else None)
-            plan, rows = plan.with_block(block, replace(block, kernel=kernel)), rows - leads @ slopes
+            kernel, rows = replace(kernel, followers=slopes if slopes.any() else None), rows - leads @ slopes
+        plan = plan.with_block(block, replace(block, kernel=kernel))
     return plan
 
 

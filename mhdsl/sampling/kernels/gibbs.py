@@ -22,6 +22,7 @@ from mhdsl.sampling.target import Floats, Indices, Target
 
 STEP_BYTES = ctypes.sizeof(StepSize)
 LONGEST_STEP = 1e15  # doubles hold whole numbers exactly a little beyond this
+RIDGE_RANGE = 3.0  # of the log of a jump's length: a ridge of counts widens as they grow
 
 
 @struct
@@ -30,6 +31,8 @@ class SweepState(Struct):
     ranges: Doubles
     has_followers: int
     followers: Doubles
+    ridge_steps: int  # in each sweep
+    ridge: Doubles
 
 
 def _integer_jump(chain: Chain, length: float) -> float:
@@ -93,10 +96,23 @@ def step_coordinate(state: SweepState, metric: Metric, chain: Chain, k: int) -> 
     return acceptance
 
 
+def _step_along_ridge(state: SweepState, metric: Metric, chain: Chain) -> None:
+    """Move the integers together, by a symmetric jump whose length is uniform on the log scale."""
+    position, is_followed = begin_candidate(chain), brings_followers(state, chain)
+    length = math.exp(-RIDGE_RANGE * uniform(chain.random))
+    sign = 1.0 if uniform(chain.random) < 0.5 else -1.0
+    for k in range(metric.count):
+        jump = math.copysign(float(int(length * abs(state.ridge[k]) + 0.5)), sign * state.ridge[k])
+        shift(state, metric, chain, k, position[metric.coordinates[k]] + jump, is_followed)
+    metropolis(chain, 0.0)
+
+
 def sweep(state: SweepState, metric: Metric, chain: Chain) -> None:
     total = 0.0
     for k in range(metric.count):
         total += step_coordinate(state, metric, chain, k)
+    for _ in range(state.ridge_steps):
+        _step_along_ridge(state, metric, chain)
     chain.acceptance = total / metric.count
 
 
@@ -109,6 +125,7 @@ class Gibbs(Kernel):
 
     ranges: Floats  # of an integer: its lowest start, and how far above that the highest is
     followers: Floats | None = None  # how the position moves with it; with its logarithm, for an integer
+    ridge: Floats | None = None  # the longest jump of integers that move together, and 0 for the others
     acceptance: float = tuning.GIBBS_ACCEPTANCE
     name: str = "metropolis"
     entry: Entry = _SWEEP
@@ -125,7 +142,8 @@ class Gibbs(Kernel):
 
     def state(self, target: Target, count: int, steps: int, memory: Memory) -> Struct:
         followers = None if self.followers is None else memory.shared(self.followers)
-        return SweepState(steps, memory.shared(self.ranges), followers is not None, followers)
+        ridge = (0, None) if self.ridge is None else (1 + count // 4, memory.shared(self.ridge))
+        return SweepState(steps, memory.shared(self.ranges), followers is not None, followers, *ridge)
 
     def target_acceptance(self, count: int) -> float:
         return self.acceptance
