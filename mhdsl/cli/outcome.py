@@ -27,6 +27,7 @@ def present(fit: Fit, names: Sequence[str], as_json: bool, full: bool, option: s
             "seed": int(fit.seed),
             "interrupted": bool(fit.run.interrupted),
             "acceptance_rates": [r if math.isfinite(r) else None for r in fit.acceptance_rates.tolist()],
+            "acceptance_errors": [e if math.isfinite(e) else None for e in fit.acceptance_errors.tolist()],
         }
         verdict = {"ok": fit.ok, "problems": fit.problems, "notes": [*fit.notes, *summary.notes]}
         show(json_text({**verdict, **run, "summary": summary.to_dict()}))

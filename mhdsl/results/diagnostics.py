@@ -36,6 +36,12 @@ class Estimates(NamedTuple):
     ess_bulk: Floats
     ess_tail: Floats
     r_hat: Floats
+    # Of the squared deviations, with no ranks: a few distant draws can decide an sd, and not move a rank.
+    ess_sd: Floats
+    r_hat_sd: Floats
+
+
+COLUMNS = Estimates._fields[:-2]  # of a summary
 
 
 def estimate(draws: NDArray[Any], diagnose: bool = True, period: float | None = None) -> Estimates:
@@ -128,12 +134,16 @@ def _estimate_block(block: Floats, diagnose: bool) -> Floats:
     ranked = halves.reshape(len(block), -1)
     scores, folded_scores = _scores(ranked, np.sort(ranked) if block.shape[2] % 2 else ascending)
     tails = (_effective_size((halves <= edge[:, None, None]).astype(float)) for edge in (low, high))
+    deviations = _split(deviations)
+    squares = np.square(deviations / sd[:, None, None]) - 1
     diagnostics = np.array(
         [
-            sd / np.sqrt(_effective_size(_split(deviations))),
+            sd / np.sqrt(_effective_size(deviations)),
             _effective_size(scores.reshape(halves.shape)),
             np.minimum(*tails),
             np.fmax(_r_hat(scores.reshape(halves.shape)), _r_hat(folded_scores.reshape(halves.shape))),
+            _effective_size(squares),
+            _r_hat(squares),
         ]
     )
     diagnostics[:, constant | np.isnan(ascending[:, -1])] = np.nan

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mhdsl.errors import counted
-from mhdsl.results.diagnostics import Estimates, autocorrelation, unwrapped
+from mhdsl.results.diagnostics import Estimates, autocorrelation, estimate, unwrapped
 from mhdsl.results.examination import Examination
 from mhdsl.results.naming import UnknownName, drawn_quantity
 from mhdsl.results.posterior import Page, Posterior, Quantity
@@ -125,6 +125,13 @@ class Inference:
         if rates is None or not self.draws:
             return np.full(self.chains, np.nan)
         return np.asarray(np.asarray(rates, float).mean(1))
+
+    @property
+    def acceptance_errors(self) -> Floats:
+        """The standard error of each of those, which allows for the correlation between steps."""
+        rates = np.asarray(self.run.statistics.get("acceptance_rate", np.empty((self.chains, 0))), float)
+        found = estimate(rates.T[None])
+        return np.where(found.sd == 0, 0.0, found.mcse)
 
     @staticmethod
     def _chosen(names: Sequence[Names]) -> list[str]:

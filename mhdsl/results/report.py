@@ -74,10 +74,11 @@ def _page(fit: Inference, names: Sequence[str]) -> str:
 
 
 def _verdict(fit: Inference) -> str:
-    rates = ", ".join(f"{rate:.2f}" for rate in fit.acceptance_rates if np.isfinite(rate))
+    by_chain = zip(fit.acceptance_rates, fit.acceptance_errors, strict=True)
+    rates = ", ".join(f"{rate:.3f} ± {error:.3f}" for rate, error in by_chain if np.isfinite(rate + error))
     facts = [fit.description, *fit.notes]
     if rates:
-        facts.insert(1, f"Acceptance rates by chain: {rates}.")
+        facts.insert(1, f"Acceptance rates by chain, with standard errors: {rates}.")
     box = f'<div class="verdict {"ok" if fit.ok else "failed"}">'
     return f"{box}<strong>{fit.conclusion}</strong>{paragraphs(fit.problems)}</div>{paragraphs(facts)}"
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mhdsl.results.diagnostics import Estimates
+from mhdsl.results.diagnostics import COLUMNS, Estimates
 from mhdsl.results.naming import element_name, element_names, listed
 from mhdsl.results.posterior import Quantity
 from mhdsl.results.table import Row, Rows, Table
@@ -33,7 +33,7 @@ class Summary(Rows):
     """Rows by element name, as in `summary["a[2]"]["mean"]`. What does not exist is NaN."""
 
     def __init__(
-        self, sections: Sequence[Section], columns: Sequence[str] = Estimates._fields, full: bool = False
+        self, sections: Sequence[Section], columns: Sequence[str] = COLUMNS, full: bool = False
     ) -> None:
         self._sections = [_without_missing_moments(section) for section in sections]
         self.columns = tuple(columns)

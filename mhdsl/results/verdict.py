@@ -36,7 +36,7 @@ class Mixing(NamedTuple):
 
     quantity: Quantity
     r_hat: Floats
-    ess: Floats  # the smaller of bulk and tail
+    ess: Floats  # the least of those for the bulk, the tails and the sd
 
     @property
     def worst_r_hat(self) -> float:
@@ -100,8 +100,10 @@ def _mixing(examined: Examination, quantity: Quantity) -> Mixing:
     if quantity.integer:
         at_median = as_columns(examined.draws(quantity.name)) == estimates.q50
         exempt |= at_median.mean(1).min(0) >= SETTLED_SHARE
-    ess = np.fmin(estimates.ess_bulk, estimates.ess_tail)
-    return Mixing(quantity, np.where(exempt, 1, estimates.r_hat), np.where(exempt, np.inf, ess))
+    r_hat, ess = estimates.r_hat, np.fmin(estimates.ess_bulk, estimates.ess_tail)
+    if quantity.name not in examined.posterior.missing_moments():
+        r_hat, ess = np.fmax(r_hat, estimates.r_hat_sd), np.fmin(ess, estimates.ess_sd)
+    return Mixing(quantity, np.where(exempt, 1, r_hat), np.where(exempt, np.inf, ess))
 
 
 def _reported_by_sampler(examined: Examination) -> Iterator[str]:

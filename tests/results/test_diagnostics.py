@@ -41,10 +41,13 @@ def test_agrees_with_arviz(shape):
         "q95": np.quantile(scalars, 0.95, (1, 2)),
         "mcse": array_stats.mcse(scalars, method="mean"),
         "ess_bulk": array_stats.ess(scalars, method="bulk"),
+        "ess_sd": array_stats.ess(scalars, method="sd"),
         "ess_tail": array_stats.ess(scalars, method="tail", prob=(0.05, 0.95)),
     }
     if shape[0] > 1:
         expected["r_hat"] = array_stats.rhat(scalars, method="rank")
+        squares = (scalars - scalars.mean((1, 2), keepdims=True)) ** 2
+        expected["r_hat_sd"] = array_stats.rhat(squares, method="split")
     for column, values in expected.items():
         np.testing.assert_allclose(getattr(found, column), values, rtol=1e-6, err_msg=column)
 

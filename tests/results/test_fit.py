@@ -98,6 +98,14 @@ def test_labels_cannot_inject_markup_or_terminal_codes(normal_fit):
     assert "a[red [31m line]" in str(fit)
 
 
+def test_acceptance_errors_allow_for_correlation(fit_of, noise):
+    """Each decision is repeated five times, so the binomial error is √5 times too small."""
+    decisions = np.repeat(noise(draws=8000) < 0, 5, axis=1)
+    fit = fit_of({"x": noise(draws=40_000)}, run={"statistics": {"acceptance_rate": decisions}})
+    assert fit.acceptance_errors == pytest.approx([np.sqrt(0.25 / 8000)] * 4, rel=0.1)
+    assert fit_of({"x": noise()}).acceptance_errors.tolist() == [0] * 4
+
+
 def test_statistics_of_each_chain(fit_of, noise):
     x = noise(2)
     x[3, :, 1] = x[3, :, 1].cumsum()

@@ -40,6 +40,17 @@ def test_a_scalar_is_held_to_the_strict_limit(fit_of, noise):
     assert "disagree about `x`" in fit.problems[0]
 
 
+@pytest.mark.parametrize(("missing", "is_ok"), [({}, False), ({"x": 4}, True)])
+def test_a_diluted_excursion_fails_unless_the_tails_are_heavy(fit_of, noise, missing, is_ok):
+    x = noise(draws=32_000)
+    x[0, :400] += 100
+    fit = fit_of({"x": x}, missing=missing)
+    row = fit.summary()["x"]
+    assert row["r_hat"] < 1.01 and min(row["ess_bulk"], row["ess_tail"]) > 400 and row["sd"] > 5
+    assert fit.ok == is_ok
+    assert (shortfall(fit.posterior, fit.run) < 1) == is_ok
+
+
 def test_too_few_effective_draws(fit_of, noise):
     fit = fit_of({"good": noise(), "slow": correlated(noise(), 0.9)})
     assert "Too few effective draws of `slow`" in fit.problems[-1]
