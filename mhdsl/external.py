@@ -238,6 +238,9 @@ class _Density:
     def missing_moments(self) -> Mapping[str, int]:
         return {}
 
+    def impropriety(self) -> str | None:
+        return None
+
     def has_mixture(self) -> bool:
         return False
 

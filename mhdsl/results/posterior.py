@@ -109,6 +109,9 @@ class Posterior(Protocol):
     def missing_moments(self) -> Mapping[str, int]:
         """For each parameter known to lack one, the lowest moment that does not exist (1 to 4)."""
 
+    def impropriety(self) -> str | None:
+        """The proof that there is no posterior, if one is known."""
+
     def has_mixture(self) -> bool:
         """Whether components could trade labels."""
 

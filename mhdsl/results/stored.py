@@ -106,6 +106,9 @@ class StoredPosterior:
     def missing_moments(self) -> Mapping[str, int]:
         return dict(self._record["missing_moments"])
 
+    def impropriety(self) -> str | None:
+        return None  # the saved verdict has it
+
     def has_mixture(self) -> bool:
         return bool(self._record["has_mixture"])
 

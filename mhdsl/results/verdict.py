@@ -61,6 +61,8 @@ class Mixing(NamedTuple):
 def shortfall(posterior: Posterior, run: Run) -> float:
     """How many times its length the run probably needs. At most 1 means that it is long enough."""
     chains, draws = run.positions.shape[:2]
+    if posterior.impropriety():
+        return 0.0
     if draws < FEWEST_DRAWS:
         return max(SMALLEST_ESS / chains, FEWEST_DRAWS) / max(draws, 1)
     examined = Examination(posterior, run)
@@ -71,6 +73,8 @@ def judge(examined: Examination) -> Verdict:
     run = examined.run
     chains, draws = run.positions.shape[:2]
     problems, notes = [*_reported_by_sampler(examined)], []
+    if proof := examined.posterior.impropriety():
+        return Verdict((f"The posterior is improper. {proof}", *problems))
     if draws < FEWEST_DRAWS:
         problems.append(f"With {counted(draws, 'draw')} in a chain, nothing can be checked. Take more draws.")
         return Verdict(tuple(problems))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # a cached model never imports SymPy, and `derive` never impo
     from mhdsl.results.posterior import Quantity
     from mhdsl.sampling.morph import Morph
 
+Finding = TypeVar("Finding")
 MOST_CACHED_VALUES = 200_000  # with more data, only the machine code is cached
 
 
@@ -166,13 +167,23 @@ class BoundModel(Density):
         return tails(self.pipeline.textbook, lambda: self.target)
 
     def morph_advice(self) -> Morph | None:
-        """Cached, since the analysis needs SymPy."""
+        return self._remembered("morph", lambda: self.tails().morph)
 
-        def advise() -> list[Morph | None]:  # a list, as the cache takes None for a miss
-            return [self.tails().morph]
+    @cached_property
+    def impropriety(self) -> str | None:
+        """The proof that there is no posterior, if one is found."""
 
-        entry = self._cache_entry("morph")
-        return (entry.remembered(advise) if entry else advise())[0]
+        def prove() -> str | None:
+            from mhdsl.analysis.tails.analysis import impropriety
+
+            return impropriety(self.pipeline.textbook)
+
+        return self._remembered("impropriety", prove)
+
+    def _remembered(self, purpose: str, analyse: Callable[[], Finding]) -> Finding:
+        """Cached, since an analysis needs SymPy. It is kept in a list, as the cache takes None for a miss."""
+        entry = self._cache_entry(purpose)
+        return entry.remembered(lambda: [analyse()])[0] if entry else analyse()
 
     def explain(self, position: Floats) -> Error:
         """Why the density is not finite at one of the target's starts."""

@@ -72,6 +72,9 @@ class ModelPosterior:
     def missing_moments(self) -> Mapping[str, int]:
         return self.compiled.missing_moments
 
+    def impropriety(self) -> str | None:
+        return self.model.impropriety
+
     def has_mixture(self) -> bool:
         return self.compiled.has_mixture
 

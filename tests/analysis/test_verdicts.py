@@ -258,3 +258,11 @@ def test_the_report_shows_every_step():
     assert tails.theorem in str(tails)
     assert " ".join(tails.steps[-1].split()) in " ".join(str(tails).split())
     assert tails._repr_html_().count("<li>") == len(tails.steps)
+
+
+def test_a_proof_of_impropriety_fails_a_cached_model_too():
+    text, data = MIXTURE + "s = 1\nother[1:3] ~ Normal(0, 1)", {"y": [0.1, -0.5, 9, 10, 11, 10.5]}
+    for _ in range(2):
+        model = mhdsl.parse(text, data=data)
+        assert "improper. As m → +∞" in model.sample(seed=1, progress=False).problems[0]
+    assert "pipeline" not in vars(model)

@@ -75,6 +75,9 @@ class GivenPosterior:
     def missing_moments(self):
         return self.missing
 
+    def impropriety(self):
+        return None
+
     def has_mixture(self):
         return self.mixture
 
