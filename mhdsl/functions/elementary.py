@@ -153,6 +153,23 @@ class Log1pSquare(Unary):
         return 2 * OverOnePlusSquare(self.args[0])
 
 
+class LogCosh(Unary):
+    """Also where cosh x overflows."""
+
+    definition = textbook = staticmethod(lambda x: log(sympy.cosh(x), evaluate=False))
+    kernel = elementary.log_cosh
+    on_arrays = quietly(
+        lambda x: np.where(np.abs(x) > 20, np.abs(x) - np.log(2), np.log1p(2 * np.sinh(x / 2) ** 2))
+    )
+    image, curvature, branch, direction, mirrors = POSITIVE, CONVEX, POSITIVE, RISES, True
+    inverted = lambda y: sympy.acosh(exp(y))
+    asymptotes = lambda x: {-oo: -x - log(2), 0: x**2 / 2, oo: x - log(2)}
+    antilog = sympy.cosh
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return sympy.tanh(self.args[0])
+
+
 class OverOnePlusSquare(Unary):
     """Also where x² overflows."""
 

@@ -60,7 +60,7 @@ class Record:
     asymptotes: ClassVar[Callable[..., Mapping[Any, Any]] | None] = None
     asymptotic_in: ClassVar[int] = -1
 
-    logarithm: ClassVar[Formula | None] = None  # its logarithm, where that survives its underflow
+    logarithm: ClassVar[Formula | None] = None  # its logarithm, where that survives its overflow or underflow
     antilog: ClassVar[Formula | None] = None  # what it is the logarithm of
     log_complement: ClassVar[Formula | None] = None  # log(1 - p), if it is the log of a probability p
     symmetric_cdf: ClassVar[bool] = False  # F(-x) = 1 - F(x)

@@ -8,7 +8,7 @@ import numpy as np
 import sympy
 from sympy import Expr, Mul, S, exp, log, oo, pi
 
-from mhdsl.functions.elementary import Sigmoid
+from mhdsl.functions.elementary import LogCosh, Sigmoid
 from mhdsl.functions.logic import Larger
 from mhdsl.functions.normal import CauchyCdf, Phi
 from mhdsl.functions.primitive import Less, Where
@@ -151,6 +151,7 @@ class Cosh(Record):
     domain, image, curvature = (REALS,), (1, oo), CONVEX
     branch, direction, mirrors, inverted = POSITIVE, RISES, True, sympy.acosh
     asymptotes = lambda x: {-oo: exp(-x) / 2, oo: exp(x) / 2}
+    logarithm = LogCosh
 
 
 class Tanh(Record):

@@ -161,6 +161,11 @@ def inverse_softplus(x: float) -> float:
     return x + log(-expm1(-x))
 
 
+def log_cosh(x: float) -> float:
+    """cosh x = 1 + 2 sinh²(x / 2), which keeps the digits near 0."""
+    return abs(x) - math.log(2.0) if abs(x) > 20.0 else log1p(2.0 * math.sinh(x / 2) ** 2)
+
+
 def log1p_square(x: float) -> float:
     huge = abs(x) > 1e100
     return select(huge, 2.0, 1.0) * log1p(select(huge, abs(x), x * x))
