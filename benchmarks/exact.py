@@ -179,24 +179,27 @@ def batch(rng) -> Part:
 
 
 def mixture(rng) -> Part:
-    """Two locations with unequal weights, so that swapping them gives a second, lesser mode."""
+    """Two ordered locations, or one beside a broad background, which gives a mode at each cluster."""
     rows, w, gap = pick(rng, 6, 20), pick(rng, 0.3, 0.45), pick(rng, 1, 3, 6)
     y = rng.normal(gap * ((rng.random(rows) < w) - 0.5), 1).round(2)
     m = midpoints(-20, 20, 800)
-    log_weights = np.add.outer(-(m**2) / 32, -(m**2) / 32)
-    for density in stats.norm.logpdf(y[:, None], m):
-        log_weights += np.logaddexp.outer(np.log(w) + density, np.log(1 - w) + density)
-    if ordered := pick(rng, "", " ordered"):
-        weights = special.softmax(log_weights) * (np.sign(m - m[:, None]) + 1)
+    near = stats.norm.logpdf(y[:, None], m)
+    if rng.random() < 0.5:
+        prior, means, sds = "m$[1:2] ~ Normal(0, 4) ordered", "m$", "[1, 1]"
+        log_weights = np.add.outer(-(m**2) / 32, -(m**2) / 32) + np.log(np.sign(m - m[:, None]) + 1)
+        others = near
     else:
-        weights = special.softmax(log_weights)
+        prior, means, sds = "m$[1:1] ~ Normal(0, 4)", "[m$[1], 0]", "[1, 5]"
+        log_weights, others = -(m[:, None] ** 2) / 32, stats.norm.logpdf(y[:, None], 0, 5)
+    for first, second in zip(near, others, strict=True):
+        log_weights += np.logaddexp.outer(np.log(w) + first, np.log(1 - w) + second)
     likelihood = pick(
         rng,
-        f"y$ ~ Mixture([{w}, 1 - {w}], Normal(m$[1], 1), Normal(m$[2], 1))",
-        f"z$[1:N$] ~ Categorical([{w}, 1 - {w}])\ny$ ~ Normal(m$[z$], 1)",
+        f"y$ ~ Mixture([{w}, 1 - {w}], Normal(c$[1], s$[1]), Normal(c$[2], s$[2]))",
+        f"z$[1:N$] ~ Categorical([{w}, 1 - {w}])\ny$ ~ Normal(c$[z$], s$[z$])",
     )
-    exact = on_grid("m$[..., 0]", m, weights.sum(1) / weights.sum())
-    return Part(f"data y$[N$]\nm$[1:2] ~ Normal(0, 4){ordered}\n{likelihood}", {"y$": y}, exact)
+    exact = on_grid("m$[..., 0]", m, special.softmax(log_weights).sum(1))
+    return Part(f"data y$[N$]\n{prior}\nc$ = {means}\ns$ = {sds}\n{likelihood}", {"y$": y}, exact)
 
 
 def constrained(rng) -> Part:

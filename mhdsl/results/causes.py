@@ -78,9 +78,13 @@ def swapped_coordinates(examined: Examination, chains_disagree: bool) -> tuple[i
     groups = [] if run.modes is None else [(run.modes, MODE_SWAP_TOLERANCE)]
     if chains_disagree:
         groups.append((np.median(run.positions, axis=1), SWAP_TOLERANCE))
+    spread = run.positions.std(1).mean(0) if groups else np.empty(0)
     for centres, tolerance in groups:
         for first, second in itertools.combinations(centres[:MOST_MODES], 2):
             moved = np.argsort(-np.abs(first - second))[:MOST_SWAP_CANDIDATES]
+            moved = moved[np.abs(first - second)[moved] > spread[moved]]  # the others differ by chance
+            if not len(moved):
+                continue
             before, after = first[moved], second[moved]
             # takes[i, j]: coordinate i moves to where j was. With three components j need not return.
             takes = np.abs(after[:, None] - before) < tolerance * np.abs(before[:, None] - before)

@@ -152,6 +152,11 @@ def test_label_switching_between_chains(fit_of, noise, mixture, centres):
     assert ("Label switching: `mu[1]`" in problem and "`ordered`" in problem) == mixture
 
 
+def test_unrelated_parameters_do_not_seem_to_switch(fit_of, noise):
+    stuck = 1e-3 * (noise() + np.array([[0], [0], [9], [9]]))
+    assert "disagree about `stuck`" in only_problem(fit_of({"stuck": stuck, "x": noise(100)}, mixture=True))
+
+
 @pytest.mark.parametrize(("modes", "switching"), [([[-3, 3], [3, -3]], True), ([[-3, 3], [9, 20]], False)])
 def test_label_switching_among_modes_that_the_chains_visit(fit_of, noise, modes, switching):
     modes = np.array(modes, float)
