@@ -44,9 +44,11 @@ def departure(ranks: Floats) -> tuple[float, str]:
         (special.ndtr(-abs(scores.mean()) * math.sqrt(count)), shift),
         (special.chdtrc(count - 1, squares), "too narrow"),
         (special.chdtr(count - 1, squares), "too wide"),
-        (special.smirnov(count, distance), "of the wrong shape"),
     ]
-    smallest, fault = min(tests)
+    shape = special.smirnov(count, distance), "of the wrong shape"
+    smallest, fault = min(*tests, shape)
+    if 6 * min(tests)[0] < FALSE_ALARMS:  # a wrong centre or width is a wrong shape too, and says more
+        fault = min(tests)[1]
     return min(1.0, 6 * float(smallest)), fault  # three tests, each of two tails
 
 
