@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from mhdsl.analysis.convexity import is_log_concave
+from mhdsl.analysis.independence import independent_parts, unproved_parts
 from mhdsl.analysis.outline import Outline
 from mhdsl.codegen.build import build
 from mhdsl.codegen.compiled import CompiledModel, Module
@@ -113,9 +113,11 @@ class Pipeline:
     @cached_property
     def compiled(self) -> CompiledModel:
         """Machine code, and starting points."""
-        recentred = self.marginalised.recentred
-        log_concave = not recentred and is_log_concave(self.textbook)
-        return build(self.differentiated, self.outline, recentred, log_concave)
+        recentred, coordinates = self.marginalised.recentred, self.outline.coordinates
+        parts = independent_parts(coordinates)
+        if len(parts) > 1 or not recentred:  # a hierarchy is seldom log-concave, and trying takes time
+            parts = unproved_parts(coordinates, parts, self.textbook)
+        return build(self.differentiated, self.outline, recentred, parts)
 
     @cached_property
     def joint(self) -> Joint:

@@ -47,6 +47,8 @@ def evaluate(expression, draws):
 def errors_off(fit, expression, expected):
     """How many Monte Carlo errors an expectation is from its exact value."""
     values = evaluate(expression, fit)
+    if expected in (0, 1) and np.isin(values, (0, 1)).all():  # a stray stretch would inflate its own error
+        return 0 if (values == expected).all() else np.inf
     ess = float(array_stats.ess(values, method="mean"))
     assert ess >= SMALLEST_ESS
     return abs(values.mean() - expected) / (values.std() / np.sqrt(ess))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import Flag
 from functools import reduce
 
 import sympy
-from sympy import Expr
+from sympy import Expr, Symbol
 
 from mhdsl.analysis.structure import Structure
 from mhdsl.analysis.summands import is_wall, summands
@@ -36,17 +36,20 @@ _REDUCTIONS = {Total: Bend.AFFINE, LogSumExp: Bend.CONVEX, Largest: Bend.CONVEX,
 
 def is_log_concave(joint: Joint) -> bool:
     """True only if the log density of an inlined joint is proved concave in its coordinates."""
-    if any(block.integer for block in joint.blocks):
-        return False
+    return next(not_concave(joint), None) is None
+
+
+def not_concave(joint: Joint) -> Iterator[set[Symbol]]:
+    """For each obstacle to that proof, the arrays that it involves."""
+    yield from ({block.coordinate} for block in joint.blocks if block.integer)
     try:
         structure = Structure(joint)
         rules = _Rules(structure)
-        return all(
-            Bend.CONCAVE in rules.signed(rules.bend(atom, rows), weight, rows)
-            for rows, weight, atom in summands(structure)
-        )
+        for rows, weight, atom in summands(structure):
+            if Bend.CONCAVE not in rules.signed(rules.bend(atom, rows), weight, rows):
+                yield joint.ancestors([atom])
     except NotSupplied:
-        return False
+        yield {block.coordinate for block in joint.blocks}
 
 
 def _shared(bends: Iterable[Bend]) -> Bend:

@@ -20,11 +20,11 @@ from mhdsl.machine.loading import Code, host_stamp
 from mhdsl.machine.store import Entry, model_folder, sources_stamp
 from mhdsl.passes.joint import Joint, Recentred
 from mhdsl.sampling.explore.constraints import has_hard_constraints
-from mhdsl.sampling.target import Floats
+from mhdsl.sampling.target import Floats, Indices
 
 
 def build(
-    module: Module, outline: Outline, recentred: Sequence[Recentred], log_concave: bool
+    module: Module, outline: Outline, recentred: Sequence[Recentred], parts: Sequence[Indices]
 ) -> CompiledModel:
     joint, coordinates = outline.joint, outline.coordinates
     integers = sum(len(places) for block, places in coordinates.places.items() if block.integer)
@@ -39,7 +39,7 @@ def build(
         missing_moments=missing_moments(joint.model),
         has_mixture=outline.has_mixture,
         is_samplable=is_samplable(joint),
-        log_concave=log_concave,
+        parts=tuple(parts),
         starts=np.empty((0, coordinates.size)),
     )
     target = compiled.target()

@@ -12,7 +12,7 @@ from mhdsl.codegen.refit import Refit
 from mhdsl.machine.loading import Code, Library
 from mhdsl.results.posterior import Quantity
 from mhdsl.sampling.evaluate import values
-from mhdsl.sampling.target import Floats, Proposal, Spikes, Target
+from mhdsl.sampling.target import Floats, Indices, Proposal, Spikes, Target
 
 DENSITY_FUNCTION = "density"
 
@@ -54,7 +54,7 @@ class CompiledModel:
     missing_moments: dict[str, int]
     has_mixture: bool
     is_samplable: bool  # if not, its density can still be evaluated
-    log_concave: bool
+    parts: tuple[Indices, ...]  # as in `Target`
     starts: Floats
     mode_starts: Floats | None = None
     spikes: Spikes | None = None
@@ -90,7 +90,8 @@ class CompiledModel:
             noise=self.noise,
             cost=module.cost,
             has_hard_constraints=self.has_hard_constraints,
-            log_concave=self.log_concave,
+            parts=self.parts,
+            has_mixture=self.has_mixture or self.mode_starts is not None,
             mode_starts=self.mode_starts,
             spikes=self.spikes,
             proposals=tuple(proposals),

@@ -82,7 +82,7 @@ def morphed(target: Target, morph: Morph) -> MorphedTarget:
         "starts": maps.from_original(target.starts),
         "mode_starts": None if target.mode_starts is None else maps.from_original(target.mode_starts),
         "cost": target.cost + 20,
-        "log_concave": False,
+        "parts": None,
         "recentring": None,
         "spikes": None,
         "explain": explain and (lambda gamma: explain(maps.to_original(gamma[None])[0][0])),

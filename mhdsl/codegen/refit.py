@@ -21,6 +21,10 @@ class Refit:
     # Where in scratch the mode PROBE leaves: x, the pull of the rest of the model, location, scale.
     probes: int
     target: Target | None = None
+    kept: tuple[int, ...] = ()  # coordinates whose settings are final
+
+    def keeping(self, coordinates: NDArray[np.intp]) -> Refit:
+        return replace(self, kept=(*self.kept, *coordinates))
 
     def bound_to(self, target: Target) -> Refit:
         return replace(self, target=target)
@@ -46,8 +50,9 @@ class Refit:
         centre, mean_pull = x.mean(0), pull.mean(0)
         precision = np.nan_to_num(pull.std(0) / x.std(0), posinf=0)
         centre = np.where(precision > 0, centre + mean_pull / precision, 0.0)
-        settings = settings.copy()
-        settings[self.precisions], settings[self.centres] = precision, centre
+        settings, is_open = settings.copy(), ~np.isin(self.coordinates, self.kept)
+        settings[self.precisions[is_open]] = precision[is_open]
+        settings[self.centres[is_open]] = centre[is_open]
         return settings
 
     def moved(self, old: Floats, new: Floats, positions: Floats) -> Floats:

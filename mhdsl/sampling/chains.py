@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from mhdsl.sampling import tuning
 from mhdsl.sampling.evaluate import describe
-from mhdsl.sampling.kernels.jumps import AMONG_MODES, JumpState
+from mhdsl.sampling.kernels.jumps import AMONG_MODES, Components, JumpState
 from mhdsl.sampling.kernels.tempering import EXCHANGE, LadderState
 from mhdsl.sampling.kernels.together import STEPS_AHEAD, TOGETHER
 from mhdsl.sampling.kernels.walks import RANDOM_WALK
@@ -101,7 +101,7 @@ class Chains:
         for address in itertools.count(pointer(steps), steps.strides[0]):
             move = block.kernel.entry.address, memory.keep(block.kernel.state(target, count, address, memory))
             if tables:
-                jumps = JumpState(*tables, *move, memory.point(target.size), memory.zeros(count))
+                jumps = JumpState(Components(*tables, memory.zeros(count)), *move, memory.point(target.size))
                 move = AMONG_MODES.address, memory.keep(jumps)
             yield *move, metric
 

@@ -6,6 +6,7 @@ A is the random walk's proposal shape, and A Aᵀ is the inverse mass matrix. Me
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -35,7 +36,7 @@ class DenseMetric:
         variances: Floats = (self.matrix * self.matrix).sum(1)
         return variances
 
-    @property
+    @cached_property
     def log_volume(self) -> float:
         return float(np.linalg.slogdet(self.matrix)[1])
 
@@ -112,6 +113,16 @@ def unit_metric(count: int) -> ScaledMetric:
 
 def diagonal_of(metric: Metric) -> ScaledMetric:
     return ScaledMetric(metric.center, np.sqrt(metric.variances))
+
+
+def restricted(metric: Metric, places: Indices) -> Metric:
+    """For some of its coordinates, which are independent of the rest."""
+    if len(places) == len(metric.center):
+        return metric
+    if isinstance(metric, ScaledMetric):
+        return ScaledMetric(metric.center[places], np.sqrt(metric.variances[places]))
+    root = np.linalg.qr(metric.matrix[places].T)[1].T.astype(float)
+    return DenseMetric(metric.center[places], root, np.linalg.inv(root).astype(float))
 
 
 def in_shape(metric: Metric, shape: str) -> Metric:

@@ -15,6 +15,8 @@ from mhdsl.sampling.run import Options
 from mhdsl.sampling.target import Floats, Indices, Target
 from mhdsl.sampling.workers import Workers
 
+POSITIONS = "positions", "origins", "landmarks", "apart", "failures"  # the fields of a plan that hold them
+
 
 @dataclass(frozen=True)
 class Block:
@@ -36,6 +38,15 @@ class Block:
         whole = np.zeros((len(steps), size))
         whole[:, self.columns] = steps
         return whole
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Where the audit found the mass of an independent part, which the draws must bear out."""
+
+    coordinates: Indices
+    mixture: ModeMixture
+    modes: Floats  # whole positions: the separate ones of real mass, unless a block lists them
 
 
 @dataclass(frozen=True)
@@ -62,7 +73,10 @@ class Plan:
     origins: Floats | None = None  # where the chains began
     landmarks: Floats | None = None  # dispersed positions that tempering should be able to reach
     apart: Floats | None = None  # places with mass, between which the blocks' kernels cannot move
+    failures: Floats | None = None  # of the arithmetic, near the mass
     misfit: float = math.inf  # of the normal approximation, if there is one mode
+    findings: tuple[Finding, ...] = ()
+    is_rearranged: bool = False  # the audit has moved the chains, so what was learnt before may not hold
     notes: tuple[str, ...] = ()
     problems: tuple[tuple[int | None, str], ...] = ()
     warmup: int = 0  # steps so far
@@ -82,6 +96,11 @@ class Plan:
         return any(coordinate is not None for coordinate, _ in self.problems)
 
     @property
+    def is_hopeless(self) -> bool:
+        """The verdict will fail, so no remedy is worth its time."""
+        return self.is_improper or self.failures is not None
+
+    @property
     def joint_blocks(self) -> list[Block]:
         """Those whose kernel uses its metric."""
         return [block for block in self.blocks if block.kernel.uses_metric]
@@ -98,7 +117,7 @@ class Plan:
 
     def in_coordinates(self, target: Target, move: Callable[[Floats], Floats]) -> Plan:
         """For the same distribution in other coordinates, to which `move` takes rows of positions."""
-        names = [n for n in ("positions", "origins", "landmarks", "apart") if getattr(self, n) is not None]
+        names = [name for name in POSITIONS if getattr(self, name) is not None]
         rows, moved = move(np.concatenate([getattr(self, name) for name in names])), {}
         for name in names:
             moved[name], rows = np.split(rows, [len(getattr(self, name))])

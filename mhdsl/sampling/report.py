@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from mhdsl.sampling import tuning
 from mhdsl.sampling.chains import Draws
+from mhdsl.sampling.explore.survey import log_sum
 from mhdsl.sampling.morph import MorphedTarget
 from mhdsl.sampling.plan import Plan
 from mhdsl.sampling.run import Run
@@ -28,17 +29,21 @@ def describe_run(plan: Plan, draws: Draws, thin: int, seed: int, seconds: dict[s
     statistics = {name: _statistic(draws, name) for name in names}
     mixtures = [block.mixture for block in plan.blocks if block.mixture is not None]
     real = [mixture.modes[mixture.shares > tuning.REAL_SHARE] for mixture in mixtures]
+    real += [finding.modes for finding in plan.findings]
     real = [modes for modes in real if len(modes) > 1]
+    failures = plan.failures
     modes, morph = np.concatenate(real) if real else plan.apart, None
     if isinstance(target, MorphedTarget):
         rows, log_jacobians = target.maps.to_original(positions.reshape(-1, target.size))
         positions, morph = rows.reshape(positions.shape), target.morph
         statistics["lp"] = statistics["lp"] - log_jacobians.reshape(positions.shape[:2])
         modes = None if modes is None else target.maps.to_original(modes)[0]
+        failures = None if failures is None else target.maps.to_original(failures)[0]
+    failure = None if failures is None else failures[0]
     notes = tuple(_notes(plan, sum(map(len, real)), thin, statistics["n_invalid"]))
     problems = (*plan.problems, *_runaway(plan, positions))
     run = Run(positions, target.settings, statistics, plan.name, seed, plan.warmup, notes, problems, modes)
-    return replace(run, seconds=seconds, morph=morph)
+    return replace(run, missed=tuple(_missed(plan, draws)), failure=failure, seconds=seconds, morph=morph)
 
 
 def _statistic(draws: Draws, name: str) -> NDArray[Any]:
@@ -71,6 +76,23 @@ def _placing(target: MorphedTarget) -> str:
     widths = scale if scale.ndim == 1 else np.linalg.norm(scale, axis=1)
     center, width = (", ".join(f"{x:.4g}" for x in row) for row in (target.morph.center, widths))
     return f"with centre ({center}) and scale ({width}) from warm-up"
+
+
+def _missed(plan: Plan, draws: Draws) -> Iterator[tuple[int, float]]:
+    """Where the draws hold under a tenth of what the audit found, by the coordinate that differs most."""
+    positions = draws.positions[:, : draws.done : 1 + draws.done // 500]
+    for finding in plan.findings if draws.done >= tuning.DRAWS_IF_IMPROPER else ():
+        rows, mixture = (
+            positions[..., finding.coordinates].reshape(-1, len(finding.coordinates)),
+            finding.mixture,
+        )
+        claims = mixture.log_claims(rows)
+        is_missed = np.exp(claims - log_sum(claims)).mean(1) < mixture.shares / 10
+        if (share := float(mixture.shares[is_missed].sum())) > tuning.REAL_SHARE:
+            metric = mixture.metrics[np.where(is_missed, mixture.shares, 0).argmax()]
+            distances = (metric.center - rows.mean(0)) ** 2 + metric.variances
+            differences = np.abs(np.log(distances / rows.var(0)))
+            yield int(finding.coordinates[differences.argmax()]), share
 
 
 def _runaway(plan: Plan, positions: Floats) -> Iterator[tuple[int, str]]:

@@ -47,6 +47,8 @@ class Run:
     # What only the sampler can know to be wrong, with the coordinate at fault if there is one.
     problems: tuple[tuple[int | None, str], ...] = ()
     modes: Floats | None = None  # separate modes of real mass, one a row, if several were found
+    missed: tuple[tuple[int, float], ...] = ()  # mass that the draws lack: a coordinate, and its share
+    failure: Floats | None = None  # a position near the mass at which warm-up saw the arithmetic fail
     interrupted: bool = False
     seconds: dict[str, float] = field(default_factory=dict)
     morph: Morph | None = None  # the chains ran on γ, which this takes to `positions`

@@ -27,6 +27,11 @@ from mhdsl.sampling.run import COMPILING, Options, Progress, Run, Shortfall
 from mhdsl.sampling.target import Floats, Target
 from mhdsl.sampling.workers import Workers
 
+TRANSIENT = (
+    "A chain began in a region that no chain came back to, so its first draws may distort the estimates. "
+    "Try a longer warm-up, or more informative priors."
+)
+
 
 def sample(
     target: Target, options: Options, shortfall: Shortfall | None = None, progress: Progress | None = None
@@ -52,6 +57,22 @@ def sample(
 
 def _noting(run: Run, note: str) -> Run:
     return replace(run, notes=(*run.notes, note))
+
+
+def _has_transient(draws: Draws) -> bool:
+    """Whether some chain began where no chain has been in the second half of the run."""
+    if draws.done < tuning.DRAWS_IF_IMPROPER:
+        return False
+    for values in draws.statistic("lp")[..., None], draws.positions:
+        opening, later = values[:, : tuning.OPENING], values[:, draws.done // 2 :]
+        # A few draws bound most coordinates, so only the rest are looked at in full.
+        for step in (draws.done // 50, 1):
+            lowest, highest = later[:, ::step].min((0, 1)), later[:, ::step].max((0, 1))
+            is_beyond = ((opening.max(1) < lowest) | (opening.min(1) > highest)).any(0)
+            opening, later = opening[..., is_beyond], later[..., is_beyond]
+        if is_beyond.any():
+            return True
+    return False
 
 
 class _Diverged(Exception):
@@ -126,22 +147,34 @@ class _Runner:
     def _draw_enough(self, chains: Chains, attempt: int) -> Run:
         options, plan, thin = self.options, chains.plan, self.thin
         most = min(limits.MOST_DRAWS, limits.draws_that_fit(self.target, options.chains))
-        wanted = tuning.DRAWS_IF_IMPROPER if plan.is_improper else self._first_batch
+        wanted = tuning.DRAWS_IF_IMPROPER if plan.is_hopeless else self._first_batch
         first = options.draws or min(wanted, most)
         purpose = repr((options.draws, thin, options.adaptation))
         saved = self.checkpoint and self.checkpoint.take_up(chains, attempt, thin, purpose)
         draws = saved or chains.room(first, thin)
         budget = limits.step_budget(plan.target)
-        may_retry = attempt < tuning.MOST_RETRIES and options.warmup is None and not plan.is_improper
+        may_retry = attempt < tuning.MOST_RETRIES and options.warmup is None and not plan.is_hopeless
+        restarts = 0
         while True:
             self.kept = plan, draws
             chains.fill(draws, thin, partial(self._after_batch, chains, budget / 8 if may_retry else 0))
+            # More draws would only dilute a transient. A warm-up of set length may leave one on purpose.
+            is_transient = options.warmup is None and not plan.is_hopeless and _has_transient(draws)
+            if is_transient and restarts < tuning.MOST_RETRIES:
+                draws, restarts = chains.room(draws.planned, thin), restarts + 1
+                continue
             run = self.result()
-            if options.draws is not None or self.shortfall is None or run.problems:
+            if (
+                options.draws is not None
+                or self.shortfall is None
+                or plan.is_hopeless
+                or run.problems
+                or run.missed
+            ):
                 return run
             needed, done, spent = self.shortfall(run), draws.done, float(draws.statistic("n_steps").sum())
             if needed <= 1:
-                return run
+                return replace(run, problems=((None, TRANSIENT),)) if is_transient else run
             allowed = min(most, int(done * budget / spent))
             if allowed < 1.1 * done:
                 note = f"The run stopped at its budget, after {done:,} draws and {spent:,.0f} steps."

@@ -66,6 +66,12 @@ def shift_and_spread(
 class Recentring(Protocol):
     """Coordinates of group effects that warm-up may improve, by changing the target's settings."""
 
+    @property
+    def coordinates(self) -> Indices: ...
+
+    def keeping(self, coordinates: Indices) -> Recentring:
+        """One that leaves these coordinates as they are."""
+
     def refit(self, settings: Floats, positions: Floats, gradients: Floats) -> Floats:
         """Better settings for these warm-up draws, one a row."""
 
@@ -86,7 +92,9 @@ class Target:
     cost: float = 100.0  # of one gradient, very roughly in nanoseconds, counted from the code
     has_gradient: bool = True
     has_hard_constraints: bool = False  # the density is -inf on part of the space, by design
-    log_concave: bool = False  # proved, so there is one mode
+    # Sets of coordinates that are independent of all others. Those in none are proved log-concave.
+    parts: tuple[Indices, ...] | None = None  # None if nothing is known
+    has_mixture: bool = False  # a sum over states, any of which may have mass and no mode
     mode_starts: Floats | None = None  # positions that the model's structure suggests for separate modes
     spikes: Spikes | None = None
     proposals: tuple[Proposal, ...] = ()
@@ -100,6 +108,15 @@ class Target:
     def size(self) -> int:
         """The length of a position, and of a gradient."""
         return self.dimension + self.integers
+
+    @property
+    def unproved_parts(self) -> tuple[Indices, ...]:
+        return (np.arange(self.size),) if self.parts is None else self.parts
+
+    @property
+    def log_concave(self) -> bool:
+        """Proved, in the coordinates that are sampled."""
+        return not self.unproved_parts and self.recentring is None
 
     @property
     def step_cost(self) -> float:

@@ -61,23 +61,39 @@ MOST_DOUBLINGS = 3  # of a window while chains have not mixed; after that, they 
 LONGEST_STRETCH = 4.0  # of all windows, for a long run: more draws would not improve the metric
 EXACT_MISFIT = 0.15  # the sd of a normal approximation's log weights: a few draws cannot improve on it
 SOUND_MISFIT = 1.5  # the same: it is a good enough metric
-USELESS_MISFIT = 4.0  # their median: jumps between approximations this poor would fail
 
 # Starts and modes
 SEARCH_COST = 25_000  # of a step from each start, for each 1,000 draws: a small part of a small model's run
 FEWEST_STARTS, MOST_STARTS = 6, 64  # more than the chains, and no more than a model supplies
 LONG_SEARCH_COST = 4e7  # while new modes keep appearing, a wait of this long is still unnoticed
-FEWEST_SEARCHED, MOST_SEARCHED = 40, 1000  # starts of that search, whatever they cost
-MOST_FOR_SEARCH = 100  # coordinates; each mode costs a Hessian
-MOST_MODES = 48  # in a mixture, since every transition weighs them all
-MOST_WASTED = 24  # Hessians that show no regular mode, as at a kink, before a search gives up
-ENOUGH_VISITS = 5  # a mode as easy to reach would then be missed once in 150 searches
+MOST_FOR_LAPLACE = 100  # coordinates; with more, warm-up finds a metric sooner than a Hessian does
+OVERDISPERSION = 2.0  # of the chains' starts about a mode, in sds
 TRIAL_DRAWS = 24  # measure a misfit to within about 15%
 TOLERANCE = 1e-4  # of an optimum's log density: a mode is wanted only to a fraction of its width
 ITERATIONS = 500  # of the optimiser, before it is started again in a better metric
 FEW_ITERATIONS = 30  # for a start: going to the top would lead into the neck of any funnel
 SCOUTING_SWEEPS = 100  # with no gradient, these find scales that are off by many orders of magnitude
 SCOUTING_ACCEPTANCE = 0.25  # well under the 1/2 of a slope, so that steps grow there
+
+# The audit
+SMALLEST_SHARE = 1e-3  # of the mass: with less outside of what the chains know, the plan stays as it is
+LARGEST_EXCESS = 12.0  # of a log density over its fit, in a tail that a chain still reaches by itself
+REACH = 12.0  # sds of such a tail: an exponential one has under the smallest share beyond them
+WIDENINGS = 1.0, 5.0, 40.0  # of the priors, for the references: data seldom conflict with them by more
+FIRST_POINTS, MORE_POINTS = 96, 1500  # from each reference, before and after any sign of missed mass
+POINTS = 300  # from each place: they weigh it to about a tenth
+MOST_CLIMBS = 1000  # in a batch
+MOST_MODES = 48  # of real mass in a mixture, since every transition weighs them all
+AUDIT_ITERATIONS = 60  # of a climb in many coordinates, which the chains' metric shortens
+SHELF_DROP = 12.0  # in log density: lower ground would need to be 100 times wider to hold the smallest share
+HEAVY_POINT = 0.004  # of the mass: a point that stands for more gets a component of its own
+MOST_LARGE_PLACES = 8  # the same, for a part too large for Hessians to be cheap
+EM_STEPS = 4
+LEAST_EFFICIENCY = 0.05  # of a proposal; a poorer one would stick
+TRIES = 1.5  # over the efficiency: the proposals that make a fairly new draw
+AUDIT_COST = 1e7  # of a step for each part: an audit takes some 1,000, so all then take about ten seconds
+PART_OVERHEAD = 2000  # Python's part in such a step
+FEWEST_PARTS = 32  # that are audited, whatever they cost
 
 # Hard constraints and tails
 SEGMENTS = 32  # a constraint that none of them meets is too far from the mass to matter
@@ -96,5 +112,6 @@ LADDER_STEPS = 30  # of warm-up for each replica, since they all begin in one pl
 FIRST_BATCH = 2000  # draws in each chain; R-hat and ESS are then too precise to pass by luck
 COSTLY_STEP = 20_000  # beyond it the wait is felt, and the first batch is half as long
 DRAWS_IF_IMPROPER = 200  # enough to see where they go
-MOST_RETRIES = 2  # after divergences; a smaller step rarely cures what two have not
+MOST_RETRIES = 2  # after divergences or a transient; a third rarely cures what two have not
+OPENING = 8  # draws: chance hardly puts so many in a row beyond all those of half a run
 HOPELESS = 2.5  # times the budget: an estimate of the draws needed is seldom off by more

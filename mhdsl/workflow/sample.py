@@ -22,6 +22,11 @@ from mhdsl.workflow import plugins
 from mhdsl.workflow.bound import BoundModel
 from mhdsl.workflow.posterior import ModelPosterior
 
+MISSED = (
+    "The chains miss about {share:.0%} of the posterior, which the audit found at other values of `{name}`. "
+    "Leave `scale` and `kernel` at their defaults, try `tempering`, or give it a more informative prior."
+)
+
 
 def sample(
     model: BoundModel, progress: bool | Progress = True, initial: object = None, **options: Any
@@ -43,9 +48,15 @@ def sample(
         run = runner.sample(
             target, chosen, lambda run: shortfall(posterior, posterior.completed(run)), report
         )
-    if (failure := failure_near_mass(target, run)) is not None:
+    failure = run.failure
+    if failure is None:
+        failure = failure_near_mass(target, run.settings, run.positions, run.seed)
+    if failure is not None:
         cause = model.explain_failure(posterior.compiled.shown(target, run.settings, failure[None]))
         run = replace(run, problems=(*run.problems, (None, cause)))
+    for coordinate, share in run.missed:
+        sentence = MISSED.format(name=posterior.coordinate_names()[coordinate], share=share)
+        run = replace(run, problems=(*run.problems, (None, sentence)))
     return Fit(posterior, posterior.completed(run))
 
 

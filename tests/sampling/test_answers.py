@@ -95,9 +95,8 @@ def test_tempering_and_jumps_together_keep_the_shape_of_each_mode(targets, asser
     assert_mean(np.minimum(result.positions**2, (result.positions - 8) ** 2) > 1, 0.3173105)
 
 
-def test_modes_with_no_gradient_are_tempered(targets, assert_mean):
+def test_modes_with_no_gradient_are_found(targets, assert_mean):
     result = run(replace(targets.mixture(0.3, 200, 1, 1), has_gradient=False))
-    assert result.kernel == "tempering"
     assert_mean(result.positions < 100, 0.3)
 
 
@@ -148,6 +147,8 @@ def test_recentring_changes_the_settings_and_moves_the_chains_with_them(targets,
     calls = []
 
     class Shift:
+        coordinates = np.arange(3)
+
         def refit(self, settings, positions, gradients):
             np.testing.assert_allclose(gradients, -(positions + settings))
             calls.append(len(positions))

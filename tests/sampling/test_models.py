@@ -11,7 +11,6 @@ import pytest
 
 import mhdsl
 from mhdsl.sampling.explore.initialise import initialise
-from mhdsl.sampling.explore.modes import ModeSearch
 from mhdsl.sampling.plan import Context
 from mhdsl.sampling.run import Options
 from mhdsl.sampling.workers import Workers
@@ -91,31 +90,6 @@ def test_no_chain_starts_where_a_scale_has_collapsed():
         assert plan.positions[:, :3].min() > -15
 
 
-def wants_more_starts(model):
-    plan = plan_at(model.target, np.zeros(model.dimension))
-    search = ModeSearch(plan, *plan.blocks)
-    with np.errstate(all="ignore"):
-        search.add(model.target.starts)
-        return search.wants_more()
-
-
-def test_the_search_for_modes_goes_on_among_modes_but_not_among_stalled_starts():
-    case = CASES["unknown_frequency"]
-    assert wants_more_starts(mhdsl.parse(case["model"], case["data"]))
-    # Where |theta| > 1 the recurrence explodes, and each start stalls at a log density of its own.
-    moving_average = """
-    data y[T]
-    theta ~ Normal(0, 2)
-    mu ~ Normal(0, 10)
-    m[1] = mu
-    m[t] = mu + theta * (y[t - 1] - m[t - 1]) for t in 2:T
-    y ~ Normal(m, 1)
-    """
-    assert not wants_more_starts(
-        mhdsl.parse(moving_average, {"y": np.random.default_rng(0).normal(size=200)})
-    )
-
-
 def test_a_hard_constraint_far_from_the_mass_does_not_cost_the_gradient_kernel():
     model = mhdsl.parse("x ~ Normal(50, 1)\nfactor where(x > 0, 0, -inf)")
     assert model.target.has_hard_constraints
@@ -132,7 +106,8 @@ def test_a_spike_costs_the_gradient_kernel_only_if_it_is_sharper_than_the_data(n
 
 def test_more_modes_than_can_be_listed_are_tempered(assert_mean):
     case = CASES["five_unknown_signs"]
-    fit = sample(case["model"], {"y": [4] * 9}, draws=20_000)
+    tied = case["model"] + "w ~ Normal(sum(a^2), 5)"  # which leaves the signs as they were
+    fit = sample(tied, {"y": [4] * 7}, draws=20_000)
     assert fit.run.kernel == "tempering"
     assert_mean((fit["a"] > 0).mean(-1), case["mean"]["(a > 0).mean(-1)"])
 

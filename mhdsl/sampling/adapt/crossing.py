@@ -1,4 +1,4 @@
-"""Stages for chains that stay apart: jumps where their modes can be found, and tempering."""
+"""Stages for chains that stay apart: noting where, and tempering."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import numpy as np
 
 from mhdsl.sampling import tuning
 from mhdsl.sampling.chains import Draws
-from mhdsl.sampling.explore.modes import ModeSearch, mixture_of
 from mhdsl.sampling.kernels.hamiltonian import HMC
 from mhdsl.sampling.kernels.tempering import tempered
 from mhdsl.sampling.kernels.walks import RANDOM_WALK
@@ -46,32 +45,23 @@ def _stay_apart(plan: Plan, draws: Draws) -> bool:
     return False
 
 
-def add_jumps(plan: Plan, draws: Draws) -> Plan:
-    """If the chains stay apart, note where, and look for a mode near each to jump between."""
+def note_separation(plan: Plan, draws: Draws) -> Plan:
+    """If the chains stay apart, note where."""
     if not _stay_apart(plan, draws):
         return plan
     places = np.median(draws.positions, axis=1)
-    if plan.apart is not None:  # there are known to be more modes than the chains could be at
-        return replace(plan, apart=np.concatenate((plan.apart, places)))
+    return replace(plan, apart=places if plan.apart is None else np.concatenate((plan.apart, places)))
 
-    def with_jumps(block: Block) -> Block:
-        if block.mixture is not None or not block.is_smooth or len(block.coordinates) > tuning.EVER_DENSE:
-            return block
-        starts = np.tile(plan.positions[0], (len(places), 1))
-        starts[:, block.columns] = plan.positions[:, block.columns]
-        search = ModeSearch(plan, block)
-        search.add(starts)
-        mixture = mixture_of(search.modes)
-        return block if mixture is None or search.has_missed_some else replace(block, mixture=mixture)
 
-    return replace(plan.with_each(with_jumps), apart=places)
+def may_temper(plan: Plan) -> bool:
+    kernel, is_small = plan.context.options.kernel, plan.target.size <= tuning.MOST_FOR_TEMPERING
+    return kernel == "tempering" or (kernel == "auto" and is_small and not plan.is_hopeless)
 
 
 def temper(plan: Plan, draws: Draws) -> Plan:
     """Give each chain replicas, if the user asks or if there are places that it cannot otherwise reach."""
     kernel, size = plan.context.options.kernel, plan.target.size
-    is_needed = plan.apart is not None and not plan.is_improper and size <= tuning.MOST_FOR_TEMPERING
-    if not (kernel == "tempering" or (kernel == "auto" and is_needed)):
+    if not (kernel == "tempering" or (plan.apart is not None and may_temper(plan))):
         return plan
     sds = np.ones(size)
     for block in plan.joint_blocks:

@@ -11,6 +11,7 @@ import numpy as np
 
 from mhdsl.sampling import evaluate, tuning
 from mhdsl.sampling.chains import Draws
+from mhdsl.sampling.explore.failures import failure_near_mass
 from mhdsl.sampling.explore.starts import are_negligible
 from mhdsl.sampling.metric import diagonal_of
 from mhdsl.sampling.plan import Plan
@@ -25,6 +26,14 @@ def in_turn(*stages: Stage) -> Stage:
         return plan
 
     return each
+
+
+def look_for_failures(plan: Plan, draws: Draws) -> Plan:
+    """Of the arithmetic near the mass, if any proposal has met one."""
+    if plan.is_hopeless or not draws.statistic("n_invalid").any():
+        return plan
+    failure = failure_near_mass(plan.target, plan.target.settings, draws.positions, plan.warmup)
+    return plan if failure is None else replace(plan, failures=failure[None])
 
 
 def rescuing(stage: Stage) -> Stage:

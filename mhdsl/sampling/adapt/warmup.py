@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mhdsl.sampling import tuning
-from mhdsl.sampling.adapt.crossing import add_jumps, are_separated, have_mixed, temper
+from mhdsl.sampling.adapt.audit import audit
+from mhdsl.sampling.adapt.crossing import are_separated, have_mixed, note_separation, temper
 from mhdsl.sampling.adapt.kernels import choose_kernels, is_chosen_by_warmup, take_more_care
 from mhdsl.sampling.adapt.metrics import fit_metrics, is_unsettled, spread
-from mhdsl.sampling.adapt.stages import Stage, in_turn, recentring, rescuing
+from mhdsl.sampling.adapt.stages import Stage, in_turn, look_for_failures, recentring, rescuing
 from mhdsl.sampling.adapt.tails import examine_tails, look_for_runaway
 from mhdsl.sampling.chains import Chains, Draws
 from mhdsl.sampling.explore.tails import probe_tails
@@ -46,8 +47,10 @@ def _fit_across_chains(plan: Plan, draws: Draws) -> Plan:
 
 
 def _needs_longer(plan: Plan, draws: Draws) -> bool:
-    if plan.is_improper or plan.apart is not None:
+    if plan.is_hopeless or plan.apart is not None:
         return False
+    if plan.is_rearranged and plan.joint_blocks and not plan.repeats:
+        return True
     for block in plan.joint_blocks:
         # One chain that spreads much further than the others was still arriving, which would spoil the fit.
         sds = np.sort(draws.positions[..., block.columns].std(1), axis=0)
@@ -63,7 +66,8 @@ _learn = recentring(rescuing(fit_metrics))
 _learn_across_chains = recentring(rescuing(_fit_across_chains))
 _until_mixed = Repeat(_needs_longer, _learn_across_chains, tuning.MOST_DOUBLINGS, growth=2)
 _leave_nuts_early = partial(choose_kernels, longest=tuning.WELL_FITTED)
-_choose = in_turn(add_jumps, _fit_across_chains, choose_kernels)
+_audit = in_turn(look_for_failures, audit)
+_choose = in_turn(look_for_failures, note_separation, _fit_across_chains, choose_kernels)
 
 # The last window of each schedule only tunes the step sizes, for the plan that is then frozen.
 GENERAL = (
@@ -71,10 +75,11 @@ GENERAL = (
     Window(15, _learn),
     Window(25, _learn, Repeat(is_unsettled, _learn, tuning.MOST_REPEATS)),
     Window(25, recentring(rescuing(in_turn(fit_metrics, _leave_nuts_early, examine_tails)))),
+    Window(8, _audit),
     Window(50, in_turn(_choose, look_for_runaway, temper), _until_mixed),
     Window(40),
 )
-NO_METRIC_TO_FIT = Window(60, in_turn(add_jumps, temper), _until_mixed), Window(40)
+NO_METRIC_TO_FIT = Window(20, _audit), Window(40, in_turn(note_separation, temper), _until_mixed), Window(40)
 NEARLY_NORMAL = Window(25, in_turn(_choose, temper), _until_mixed), Window(25)
 NORMAL = (Window(12),)
 AFTER_DIVERGENCES = Window(15, take_more_care), Window(70)
@@ -88,8 +93,12 @@ def warm_up(plan: Plan, progress: Progress) -> Plan:
     if options.scale is not None or not plan.joint_blocks:
         schedule = NO_METRIC_TO_FIT
     elif _is_nearly_normal(plan):
-        first = replace(HMC, step=0.9 * tuning.TURN)  # a whole trajectory in about one step
         schedule = NORMAL if plan.misfit < tuning.EXACT_MISFIT and options.kernel == "auto" else NEARLY_NORMAL
+        plan = audit(plan)
+        if plan.is_rearranged or plan.findings:
+            schedule = GENERAL[-2:]
+        else:
+            first = replace(HMC, step=0.9 * tuning.TURN)  # a whole trajectory in about one step
     started = plan.with_each(lambda b: replace(b, kernel=first) if is_chosen_by_warmup(plan, b) else b)
     return run_windows(started, schedule, progress)
 

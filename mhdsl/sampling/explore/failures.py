@@ -12,7 +12,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from mhdsl.sampling.evaluate import densities, density
-from mhdsl.sampling.run import Run
 from mhdsl.sampling.target import Floats, Target
 
 PROBES, PROBES_AT_A_TIME = 256, 16
@@ -22,14 +21,14 @@ MOST_NARROWINGS, BISECTIONS = 64, 16
 NEGLIGIBLE_DROP = 2.0  # in the log density, from the draw that is nearest to an edge
 
 
-def failure_near_mass(target: Target, run: Run) -> Floats | None:
+def failure_near_mass(target: Target, settings: Floats, positions: Floats, seed: int) -> Floats | None:
     """A position at which the arithmetic fails, next to one whose density is not negligible."""
-    draws = run.positions.reshape(math.prod(run.positions.shape[:2]), target.size)
+    draws = positions.reshape(math.prod(positions.shape[:2]), target.size)
     if not draws.size:
         return None
-    search = _Search(target, run.settings, draws)
+    search = _Search(target, settings, draws)
     with np.errstate(all="ignore"):
-        for _, (draw, failing) in zip(range(MOST_FOLLOWED), search.failing_probes(run.seed), strict=False):
+        for _, (draw, failing) in zip(range(MOST_FOLLOWED), search.failing_probes(seed), strict=False):
             failing = search.narrowed(draw, failing)
             # The first edge may be far off. The draw that is nearest to it tells how much lies beside it.
             for _ in range(2):

@@ -13,10 +13,10 @@ import numpy as np
 from mhdsl.sampling import tuning
 from mhdsl.sampling.chains import Chains
 from mhdsl.sampling.explore.constraints import is_rough, rough_coordinates
-from mhdsl.sampling.explore.modes import Mode, ModeSearch, mixture_of
+from mhdsl.sampling.explore.modes import Mode, mode_above
 from mhdsl.sampling.explore.optimise import Optimiser
 from mhdsl.sampling.explore.spikes import spike_block
-from mhdsl.sampling.explore.starts import drawn_back, finite_starts, recombined, spread_out, start_count
+from mhdsl.sampling.explore.starts import drawn_back, finite_starts, spread_out, start_count
 from mhdsl.sampling.fitting import local_scales
 from mhdsl.sampling.kernels.gibbs import Gibbs
 from mhdsl.sampling.kernels.hamiltonian import HMC
@@ -27,11 +27,6 @@ from mhdsl.sampling.native.state import SEARCHING
 from mhdsl.sampling.plan import Block, Context, Plan
 from mhdsl.sampling.registry import AUTOMATIC, kernel_named
 from mhdsl.sampling.target import Floats, Indices, Target
-
-SYMMETRY = (
-    "A symmetry of the model gives more equal modes than could be found, so the draws cover only some. "
-    "Break it with `ordered` or `positive`."
-)
 
 
 def initialise(context: Context, target: Target, initial: Floats | None) -> Plan:
@@ -47,12 +42,6 @@ def initialise(context: Context, target: Target, initial: Floats | None) -> Plan
         return _with_fixed_scale(plan)
     if plan.joint_blocks and options.kernel == "auto":
         plan = _with_single_moves(plan)
-    block = plan.blocks[-1]
-    if initial is None and len(plan.blocks) > 1 and _is_searched(block) and not target.log_concave:
-        # Modes given where the other blocks are. Jumps between them are right wherever those move to.
-        starts = np.tile(plan.positions[0], (len(found := finite_starts(plan, start_count(plan))), 1))
-        starts[:, block.columns] = found[:, block.columns]
-        plan = _with_modes(plan, _search(plan, starts))
     return replace(plan, origins=plan.positions).with_each(lambda block: _with_first_kernel(plan, block))
 
 
@@ -79,7 +68,6 @@ def _with_fixed_scale(plan: Plan) -> Plan:
     """Of what the search found, only the positions are used."""
     options, count = plan.context.options, sum(len(block.coordinates) for block in plan.joint_blocks)
     kernel, metric = kernel_named(options.kernel).fixed_at(1.0), fixed_metric(options.scale, count)
-    plan = replace(plan, apart=None, problems=())
     return plan.with_each(lambda block: Block(block.coordinates, kernel, metric))
 
 
@@ -121,17 +109,13 @@ def _with_metric(plan: Plan, metric: Metric) -> Plan:
     return plan.with_each(lambda block: replace(block, metric=metric))
 
 
-def _is_searched(block: Block) -> bool:
-    return block.is_smooth and len(block.coordinates) <= tuning.MOST_FOR_SEARCH
-
-
 def _uphill(plan: Plan) -> Plan:
+    """To one mode, or part of the way from each start. The audit looks for any others."""
     target, block, context = plan.target, plan.blocks[-1], plan.context
     starts = finite_starts(plan, tuning.FEWEST_STARTS if target.log_concave else start_count(plan))
-    if len(plan.blocks) == 1 and _is_searched(block):
-        search = _search(plan, starts[:1] if target.log_concave else starts)
-        if modes := search.modes:
-            return _with_modes(_around(replace(plan, landmarks=starts), modes), search)
+    is_few = len(plan.blocks) == 1 and len(block.coordinates) <= tuning.MOST_FOR_LAPLACE
+    if is_few and (mode := mode_above(plan, block, starts[0])):
+        return _around(replace(plan, landmarks=starts), mode)
     optimiser = Optimiser(target, block.coordinates, context.workers)
     ends = _pulled_in(plan, starts, optimiser.optimise(starts, block.metric, tuning.FEW_ITERATIONS)[0])
     return _measured(_at_ends(plan, starts, ends))
@@ -151,47 +135,15 @@ def _pulled_in(plan: Plan, starts: Floats, ends: Floats) -> Floats:
     return _scouted(walking).positions
 
 
-def _search(plan: Plan, starts: Floats) -> ModeSearch:
-    """From twice as many starts each time, while they keep ending in new places."""
-    search = ModeSearch(plan, plan.blocks[-1])
-    search.add(starts)
-    for _ in range(0 if plan.target.log_concave else tuning.MOST_SEARCHED.bit_length()):
-        is_costly = search.optimiser.evaluations * plan.target.step_cost > tuning.LONG_SEARCH_COST
-        most = tuning.FEWEST_SEARCHED if is_costly else tuning.MOST_SEARCHED
-        if search.starts >= most or not search.wants_more():
-            break
-        search.add(recombined(plan, search.block, search.starts, [mode.position for mode in search.modes]))
-    return search
-
-
-def _around(plan: Plan, modes: list[Mode]) -> Plan:
-    """Each chain starts from a draw of a mode's approximation, the heavier modes first."""
-    laplace = modes[0].metric
+def _around(plan: Plan, mode: Mode) -> Plan:
+    """The chains start more widely spread than the mode's approximation, as R-hat assumes."""
+    laplace, centers = mode.metric, np.tile(mode.position, (len(plan.positions), 1))
     is_diagonal = len(laplace.center) > tuning.ALWAYS_DENSE and (
         np.linalg.cond(laplace.matrix / np.sqrt(laplace.variances)[:, None]) < tuning.FAR_OFF
     )
-    chosen = [modes[k % len(modes)] for k in range(len(plan.positions))]
-    centers = np.array([mode.position for mode in chosen])
-    trials = np.array([mode.trials[k % len(mode.trials)] for k, mode in enumerate(chosen)])
-    positions = drawn_back(plan.target, centers, trials - centers)
-    plan = replace(plan, positions=positions, misfit=modes[0].misfit if len(modes) == 1 else math.inf)
+    offsets = tuning.OVERDISPERSION * (np.resize(mode.trials, centers.shape) - centers)
+    plan = replace(plan, positions=drawn_back(plan.target, centers, offsets), misfit=mode.misfit)
     return _with_metric(plan, diagonal_of(laplace) if is_diagonal else laplace)
-
-
-def _with_modes(plan: Plan, search: ModeSearch) -> Plan:
-    modes = search.modes
-    if len(modes) < 2:
-        return plan
-    mixture, heaviest = mixture_of(modes), modes[0].log_mass
-    peaks = [mode.log_density for mode in modes if mode.log_mass > heaviest + math.log(tuning.REAL_SHARE)]
-    is_symmetric = np.ptp(peaks) < 10 * tuning.TOLERANCE  # nothing else makes the modes that matter alike
-    # Jumps among only some of the modes would make the chains agree on a wrong answer.
-    is_lost = search.has_missed_some and not is_symmetric
-    if is_lost or (mixture is None and len(modes) > len(plan.positions)):
-        return replace(plan, apart=np.array([mode.position for mode in modes]))
-    if mixture is not None and search.has_missed_some:
-        plan = replace(plan, problems=((None, SYMMETRY),))
-    return plan.with_each(lambda block: replace(block, mixture=mixture))
 
 
 def _scouted(plan: Plan) -> Plan:
@@ -230,7 +182,7 @@ def _with_single_moves(plan: Plan) -> Plan:
         return plan
     taken = np.concatenate([single.coordinates for single in singles])
     note = f"The density has hard constraints, jumps or spikes along {len(taken):,} of the coordinates"
-    plan = replace(plan, misfit=math.inf, apart=None, problems=()).noting(f"{note}, each moved singly.")
+    plan = replace(plan, misfit=math.inf).noting(f"{note}, each moved singly.")
     if not len(rest := np.setdiff1d(block.coordinates, taken)):
         return plan.with_block(block, *singles)
     remainder = Block(rest, block.kernel, unit_metric(len(rest)), is_smooth=is_smooth)

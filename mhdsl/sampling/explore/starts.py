@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mhdsl.errors import Error
 from mhdsl.sampling import evaluate, tuning
-from mhdsl.sampling.plan import Block, Plan
+from mhdsl.sampling.plan import Plan
 from mhdsl.sampling.target import Floats, Target
 
 BOXES = (2.0, 0.5, 0.0, 10.0, 1e-2, 1e2, 1e4)  # half-widths, tried in turn
@@ -55,29 +55,6 @@ def _in_box(plan: Plan, priors: Floats, count: int, half_width: float) -> Floats
         box[:, integers] = box[:, integers].round()
         box[: len(priors), integers] = priors[:count, integers]
     return box
-
-
-def recombined(plan: Plan, block: Block, count: int, modes: list[Floats]) -> Floats:
-    """New starts, in which each of the block's coordinates falls between two of the target's own starts.
-
-    Modes often differ in a coordinate or two, so among several, half of the starts stay that near the best.
-    """
-    target, generator, width = plan.target, plan.context.generator, len(block.coordinates)
-    rows = generator.uniform(-BOXES[0], BOXES[0], (count, width))
-    if len(known := np.sort(target.starts[:, block.columns], axis=0)) > 1:
-        shape = count - count // 4, width
-        below = generator.integers(len(known) - 1, size=shape)
-        low, high = (np.take_along_axis(known, below + k, axis=0) for k in (0, 1))
-        rows[: shape[0]] = low + (high - low) * generator.random(shape)
-    if len(modes) > 1:
-        near = rows[::2]
-        is_kept = generator.random(near.shape) > 0.5 / width
-        is_kept[np.arange(len(near)), np.arange(len(near)) % width] = False
-        np.copyto(near, modes[0][block.columns], where=is_kept)
-    starts = np.tile(modes[0], (count, 1))
-    starts[:, block.columns] = rows
-    finite: Floats = starts[np.isfinite(evaluate.densities(target, target.settings, starts))]
-    return finite
 
 
 def drawn_back(target: Target, centers: Floats, offsets: Floats) -> Floats:

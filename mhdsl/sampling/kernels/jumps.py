@@ -9,8 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mhdsl.machine.instructions import Doubles
 from mhdsl.sampling import tuning
@@ -26,37 +28,53 @@ from mhdsl.sampling.target import Floats, Indices
 
 
 @struct
-class JumpState(Struct):
+class Components(Struct):
     count: int
     metrics: Integers
     log_volumes: Doubles
     shares: Doubles
-    function: int  # of the kernel that is wrapped
-    state: int
-    before: Point
     whitened: Doubles
 
 
-def _log_claim(state: JumpState, chain: Chain, mode: int, position: Doubles) -> float:
-    metric, degrees = metric_at(state.metrics[mode]), tuning.T_DEGREES
-    whiten(chain, metric, position, state.whitened)
-    distance = math.log1p(dot(state.whitened, state.whitened, metric.count) / degrees)
-    return math.log(state.shares[mode]) - state.log_volumes[mode] - 0.5 * (degrees + metric.count) * distance
+@struct
+class JumpState(Struct):
+    modes: Components
+    function: int  # of the kernel that is wrapped
+    state: int
+    before: Point
 
 
-def _log_responsibility(state: JumpState, chain: Chain, mode: int, position: Doubles) -> float:
-    own, total = _log_claim(state, chain, mode, position), 0.0
-    for other in range(state.count):
-        total += math.exp(_log_claim(state, chain, other, position) - own)
+def log_claim(components: Components, chain: Chain, k: int, position: Doubles) -> float:
+    """A component's share times its density, up to a constant."""
+    metric, degrees = metric_at(components.metrics[k]), tuning.T_DEGREES
+    whiten(chain, metric, position, components.whitened)
+    distance = math.log1p(dot(components.whitened, components.whitened, metric.count) / degrees)
+    height = math.log(components.shares[k]) - components.log_volumes[k]
+    return height - 0.5 * (degrees + metric.count) * distance
+
+
+def draw_component(components: Components, chain: Chain) -> int:
+    """By their shares."""
+    k, left = 0, uniform(chain.random) - components.shares[0]
+    while left > 0.0 and k < components.count - 1:
+        k += 1
+        left -= components.shares[k]
+    return k
+
+
+def _log_responsibility(modes: Components, chain: Chain, mode: int, position: Doubles) -> float:
+    own, total = log_claim(modes, chain, mode, position), 0.0
+    for other in range(modes.count):
+        total += math.exp(log_claim(modes, chain, other, position) - own)
     return -math.log(total)
 
 
-def _draw_mode(state: JumpState, chain: Chain) -> int:
-    """By the Gumbel-max trick."""
+def _draw_mode(modes: Components, chain: Chain) -> int:
+    """Given the position, by the Gumbel-max trick."""
     chosen, highest = 0, -math.inf
-    for mode in range(state.count):
+    for mode in range(modes.count):
         gumbel = -math.log(-math.log(uniform(chain.random)))
-        score = _log_claim(state, chain, mode, chain.current.position) + gumbel
+        score = log_claim(modes, chain, mode, chain.current.position) + gumbel
         if score > highest:
             chosen, highest = mode, score
     return chosen
@@ -64,10 +82,10 @@ def _draw_mode(state: JumpState, chain: Chain) -> int:
 
 def _move_within(state: JumpState, chain: Chain, mode: int) -> float:
     """The kernel is reversible, so only the responsibilities are left to correct for. Returns the last."""
-    before = _log_responsibility(state, chain, mode, chain.current.position)
+    before = _log_responsibility(state.modes, chain, mode, chain.current.position)
     copy_point(chain, state.before, chain.current)
-    call_kernel(state.function, state.state, state.metrics[mode], chain)
-    after = _log_responsibility(state, chain, mode, chain.current.position)
+    call_kernel(state.function, state.state, state.modes.metrics[mode], chain)
+    after = _log_responsibility(state.modes, chain, mode, chain.current.position)
     if accepts(chain, after - before):
         return after
     copy_point(chain, chain.current, state.before)
@@ -76,22 +94,31 @@ def _move_within(state: JumpState, chain: Chain, mode: int) -> float:
 
 def among_modes(state: JumpState, metric: Metric, chain: Chain) -> None:
     """After a move within a mode, a jump to the same whitened coordinates in one drawn by its share."""
-    mode = _draw_mode(state, chain)
+    modes = state.modes
+    mode = _draw_mode(modes, chain)
     here = _move_within(state, chain, mode)
-    other, left = 0, uniform(chain.random) - state.shares[0]
-    while left > 0.0 and other < state.count - 1:
-        other += 1
-        left -= state.shares[other]
+    other = draw_component(modes, chain)
     if other != mode:
-        whiten(chain, metric_at(state.metrics[mode]), chain.current.position, state.whitened)
-        place_candidate(chain, metric_at(state.metrics[other]), state.whitened)
-        there = _log_responsibility(state, chain, other, chain.candidate.position)
-        log_jacobian = state.log_volumes[other] - state.log_volumes[mode]
-        log_choice = math.log(state.shares[mode] / state.shares[other]) + there - here
+        whiten(chain, metric_at(modes.metrics[mode]), chain.current.position, modes.whitened)
+        place_candidate(chain, metric_at(modes.metrics[other]), modes.whitened)
+        there = _log_responsibility(modes, chain, other, chain.candidate.position)
+        log_jacobian = modes.log_volumes[other] - modes.log_volumes[mode]
+        log_choice = math.log(modes.shares[mode] / modes.shares[other]) + there - here
         metropolis(chain, log_jacobian + log_choice)
 
 
 AMONG_MODES = Entry(among_modes)
+
+
+def log_student(metric: DenseMetric | ScaledMetric, rows: Floats) -> Floats:
+    """The log density of the t that a metric describes."""
+    whitened, degrees, size = metric.whiten(rows), tuning.T_DEGREES, rows.shape[1]
+    peak = (
+        math.lgamma((degrees + size) / 2) - math.lgamma(degrees / 2) - size / 2 * math.log(degrees * math.pi)
+    )
+    distances = np.log1p(np.einsum("ij,ij->i", whitened, whitened) / degrees)
+    log_densities: Floats = peak - metric.log_volume - (degrees + size) / 2 * distances
+    return log_densities
 
 
 @dataclass(frozen=True)
@@ -106,13 +133,19 @@ class ModeMixture:
     def _proposed_shares(self) -> Floats:
         return (1 - tuning.EVEN_SHARE) * self.shares + tuning.EVEN_SHARE / len(self.shares)
 
+    def log_claims(self, rows: Floats) -> Floats:
+        """Each mode's share of the proposals times its density, at rows of the block's coordinates."""
+        densities = np.array([log_student(metric, rows) for metric in self.metrics])
+        claims: Floats = densities + np.log(self._proposed_shares)[:, None]
+        return claims
+
+    def only(self, chosen: NDArray[Any]) -> ModeMixture:
+        metrics = tuple(self.metrics[k] for k in np.arange(len(self.shares))[chosen])
+        return ModeMixture(self.modes[chosen], metrics, self.shares[chosen] / self.shares[chosen].sum())
+
     def owners(self, rows: Floats) -> Indices:
         """For each row of the block's coordinates, the mode that is most likely to have made it."""
-        claims, degrees = [], tuning.T_DEGREES
-        for metric, share in zip(self.metrics, self._proposed_shares, strict=True):
-            distances = np.log1p((metric.whiten(rows) ** 2).sum(1) / degrees)
-            claims.append(np.log(share) - metric.log_volume - (degrees + rows.shape[1]) / 2 * distances)
-        owners: Indices = np.argmax(claims, axis=0)
+        owners: Indices = self.log_claims(rows).argmax(0)
         return owners
 
     def moved(self, coordinates: Indices, move: Callable[[Floats], Floats]) -> ModeMixture:
@@ -130,7 +163,7 @@ class ModeMixture:
         return ModeMixture(modes, tuple(metrics), self.shares)
 
     def tables(self, coordinates: Indices, memory: Memory) -> tuple[int, ...]:
-        """The first fields of `JumpState`, which all chains share."""
+        """The first fields of `Components`, which all chains share."""
         metrics = memory.integers([metric.native(coordinates, memory) for metric in self.metrics])
         log_volumes = np.array([metric.log_volume for metric in self.metrics])
         return len(self.metrics), metrics, memory.shared(log_volumes), memory.shared(self._proposed_shares)

@@ -45,17 +45,21 @@ def random_walk(state: WalkState, metric: Metric, chain: Chain) -> None:
     adapt(chain, step, metropolis(chain, 0.0))
 
 
+def fill_student(chain: Chain, vector: Doubles, count: int) -> None:
+    product = 1.0
+    for _ in range(tuning.T_DEGREES // 2):
+        product *= uniform(chain.random)
+    chi_squared = -2 * math.log(product)
+    fill_normal(chain.random, vector, count)
+    set_scaled(vector, math.sqrt(tuning.T_DEGREES / chi_squared), vector, count)
+
+
 def leap(state: WalkState, metric: Metric, chain: Chain) -> None:
     """Propose from the Student t that the metric describes, wherever the chain is."""
     count, degrees = metric.count, tuning.T_DEGREES
     old, new = state.whitened, shifted(state.whitened, count)
-    product = 1.0
-    for _ in range(degrees // 2):
-        product *= uniform(chain.random)
-    chi_squared = -2 * math.log(product)
     whiten(chain, metric, chain.current.position, old)
-    fill_normal(chain.random, new, count)
-    set_scaled(new, math.sqrt(degrees / chi_squared), new, count)
+    fill_student(chain, new, count)
     place_candidate(chain, metric, new)
     ratio = (degrees + dot(new, new, count)) / (degrees + dot(old, old, count))
     metropolis(chain, 0.5 * (degrees + count) * math.log(ratio))

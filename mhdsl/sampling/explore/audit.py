@@ -1,0 +1,223 @@
+"""Looking for mass that the chains lack, in one independent part of a target.
+
+Wide regions show in draws from the priors and from broader references. Narrow ones are reached by climbing.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mhdsl.sampling import tuning
+from mhdsl.sampling.explore.optimise import Optimiser
+from mhdsl.sampling.explore.starts import start_count
+from mhdsl.sampling.explore.survey import Place, Survey, are_uncovered, log_sum
+from mhdsl.sampling.kernels.jumps import ModeMixture, log_student
+from mhdsl.sampling.metric import Metric, ScaledMetric, restricted
+from mhdsl.sampling.plan import Plan
+from mhdsl.sampling.target import Floats, Indices
+
+
+class Audit:
+    """`known` describes where the chains are, and `visited` holds some of their draws there."""
+
+    def __init__(self, plan: Plan, coordinates: Indices, known: Metric, visited: Floats) -> None:
+        self.plan, self.survey = plan, Survey(plan, coordinates)
+        self.is_small = len(coordinates) <= tuning.MOST_FOR_WALKS
+        self._visited, levels = visited, self.survey.at(visited)
+        self._typical = float(np.median(levels))
+        self.known = Place(known, float(np.median(levels - log_student(known, visited))))
+        self.places = [self.known]
+        self.peaks: list[Place] = []  # the places that climbs have found
+        self._top = known.center  # where a climb from the first chain ends
+        is_few = len(coordinates) <= tuning.MOST_FOR_LAPLACE
+        self._most_peaks = tuning.MOST_MODES if is_few else tuning.MOST_LARGE_PLACES
+
+        self._is_free = np.ones(len(coordinates), bool)
+        if plan.target.recentring is not None:  # these are about standard normal, whatever the others are
+            self._is_free = ~np.isin(coordinates, plan.target.recentring.coordinates)
+        self.references = self._references(known)
+        self.survey.sample([known, *self.references], tuning.FIRST_POINTS)
+        if plan.target.has_gradient and not self.survey.is_integer.all():
+            self._climb()
+        self._cover(self._along_axes(), tuning.SHELF_DROP, 2)
+        if plan.target.has_mixture:
+            self._look_for_wide_states()
+
+    def _references(self, known: Metric) -> list[Metric]:
+        """One like the priors, and wider ones for data that conflict with those or have none."""
+        starts = self.plan.target.starts[:, self.survey.coordinates]
+        starts = np.sort(starts if len(starts) else self.plan.positions[:, self.survey.coordinates], axis=0)
+        tail, sds = len(starts) // 16, np.sqrt(known.variances)
+        center = np.where(self._is_free, starts[len(starts) // 2], known.center)
+        scale = np.fmax(np.fmax(starts[-1 - tail] - center, center - starts[tail]) / 1.5, sds)
+        scale = np.where(self._is_free, scale, 1.0)
+        return [ScaledMetric(center, np.where(self._is_free, k * scale, scale)) for k in tuning.WIDENINGS]
+
+    def _dispersed(self, count: int) -> Floats:
+        """Half from the first reference, and the rest from the wider ones."""
+        first, *wider = self.references
+        each = -(-count // (2 * len(wider)))
+        rows = [self.survey.draw(first, count // 2), *(self.survey.draw(metric, each) for metric in wider)]
+        return np.concatenate(rows)[:count]
+
+    def _along_axes(self, count: int = tuning.FIRST_POINTS) -> Floats:
+        """The chains' draws with one coordinate redrawn: a shelf or a mode often differs in just one."""
+        points, axes = np.resize(self._visited, (count, len(self._is_free))), np.flatnonzero(self._is_free)
+        if len(axes):
+            changed = np.arange(count), self.survey.generator.choice(axes, count)
+            points[changed] = self._dispersed(count)[changed]
+        return points
+
+    def _sample(self, place: Place) -> None:
+        """A wider copy is sampled too, since a place may be the edge of something larger."""
+        self.survey.sample([place.metric], tuning.POINTS)
+        self.survey.sample([self._widened(place.metric)], tuning.FIRST_POINTS)
+
+    def _widened(self, metric: Metric) -> Metric:
+        return metric.widened(np.where(self._is_free, 1 + tuning.FAR_OFF / max(self._is_free.sum(), 1), 1.0))
+
+    @property
+    def _heaviest(self) -> float:
+        return max(place.log_mass for place in self.places)
+
+    def _cover(self, points: Floats, drop: float, most: int) -> list[Place]:
+        """New places for the points that are high enough and have none, the likeliest first."""
+        levels, new = self.survey.at(points), list[Place]()
+        lowest = max(self._typical, levels.max() - drop) - drop
+        is_open = are_uncovered(self.places, points, levels) & (levels > lowest)
+        # Of two points that are as high, the further one has more room around it.
+        promise = levels + np.log1p(np.abs(self.known.metric.whiten(points)).max(1))
+        while is_open.any() and len(new) < most:
+            best = np.where(is_open, promise, -math.inf).argmax()
+            new.append(self.survey.place_at(points[best], self.known.metric, self.places))
+            self.places.append(new[-1])
+            if new[-1].log_mass > self._heaviest - tuning.NEGLIGIBLE_DROP:
+                self._sample(new[-1])
+            is_open &= ~new[-1].covers(points, levels)
+            is_open[best] = False
+        return new
+
+    def _heavy(self, places: list[Place], share: float) -> int:
+        """How many have this share of the heaviest one's mass."""
+        lowest = self._heaviest + math.log(share)
+        return sum(place.log_mass > lowest for place in places)
+
+    @property
+    def has_too_many(self) -> bool:
+        """Peaks, to list them all."""
+        return self._heavy(self.peaks, tuning.REAL_SHARE) >= self._most_peaks
+
+    def _climb(self) -> None:
+        """From twice as many starts each time, while they keep ending in new places."""
+        survey, target = self.survey, self.plan.target
+        coordinates, continuous = survey.coordinates, np.flatnonzero(~survey.is_integer)
+        optimiser = Optimiser(target, coordinates[continuous], self.plan.context.workers)
+        metric, count = restricted(self.known.metric, continuous), start_count(self.plan)
+        iterations = tuning.ITERATIONS if self.is_small else tuning.AUDIT_ITERATIONS
+        suggested = (
+            [] if target.mode_starts is None else [target.mode_starts[: tuning.MOST_STARTS, coordinates]]
+        )
+        starts = np.concatenate((self.plan.positions[:, coordinates], self._dispersed(count), *suggested))
+        heights, drop = np.empty(0), tuning.NEGLIGIBLE_DROP + 2 * len(coordinates)
+        while (
+            count <= tuning.MOST_CLIMBS and len(self.peaks) < 3 * self._most_peaks and not self.has_too_many
+        ):
+            ends, levels = optimiser.optimise(survey.whole(starts), metric, iterations)
+            if not len(heights):
+                self._top = ends[0, coordinates]
+            new = self._cover(ends[:, coordinates], drop, self._most_peaks)
+            self.peaks += new
+            # Good and Turing: what was reached only once is about as much as was not reached at all.
+            heights = np.concatenate((heights, levels[levels > -math.inf].round(1)))
+            lonely = np.count_nonzero(np.unique(heights, return_counts=True)[1] == 1)
+            is_cheap = self.is_small and optimiser.evaluations * target.step_cost < tuning.LONG_SEARCH_COST
+            if not (self._heavy(new, tuning.SMALLEST_SHARE) or (is_cheap and lonely > 3 + len(heights) / 10)):
+                return
+            count *= 2
+            starts = np.concatenate((self._dispersed(count), self._along_axes(count // 2)))
+
+    def _look_for_wide_states(self) -> None:
+        """A climb leaves a wide state for the spike of a narrow one, but Newton's step finds its centre."""
+        if len(self._is_free) <= tuning.EVER_DENSE:
+            self._cover(self.survey.draw(self.references[0], tuning.FIRST_POINTS), math.inf, 1)
+
+    def are_outside(self, place: Place, points: Floats, levels: Floats) -> NDArray[np.bool_]:
+        """Whether each point is at another peak, or too unlike the place for a chain there to reach."""
+        size, sds = points.shape[1], np.sqrt(place.metric.variances)
+        excess = place.excess(points, levels)
+        are_outside = excess > min(1 + size, tuning.LARGEST_EXCESS)
+        if not self.survey.target.has_mixture:  # a chain goes down a skewed tail by itself
+            are_far = (np.abs(points - place.metric.center) > tuning.REACH * sds).any(1)
+            are_outside &= are_far | (levels > self._typical + 1 + size)
+        top = self._top if place is self.known else place.metric.center
+        for peak in self.peaks:
+            gaps = peak.metric.whiten(top), (peak.metric.center - place.metric.center) / sds
+            if min(np.abs(gap).max() for gap in gaps) > tuning.FAR_OFF:
+                are_outside |= peak.covers(points, levels) & (
+                    excess > np.fmax(peak.excess(points, levels), 1)
+                )
+        return are_outside
+
+    def share_outside(self, place: Place) -> float:
+        """Of the mass."""
+        log_weights = self.survey.log_weights
+        is_outside = self.are_outside(place, self.survey.points, self.survey.log_densities)
+        outside, inside = (
+            log_sum(np.where(each, log_weights, -math.inf)) for each in (is_outside, ~is_outside)
+        )
+        if place is self.known:  # in many dimensions, importance sampling underrates what the chains know
+            inside = np.fmax(inside, place.log_mass - 1)
+        return float(np.exp(outside - np.logaddexp(outside, inside)))
+
+    def share_beyond_peaks(self) -> float:
+        survey = self.survey
+        return float(
+            survey.weights @ are_uncovered([self.known, *self.peaks], survey.points, survey.log_densities)
+        )
+
+    def weighed(self) -> ModeMixture:
+        """The places, with their shares of the mass."""
+        return self.survey.mixture([place.metric for place in self.places])
+
+    def modes(self) -> Floats:
+        """The peaks of real mass as whole positions, the heaviest first."""
+        peaks = self.survey.mixture([place.metric for place in self.peaks or [self.known]])
+        return peaks.modes[np.argsort(-peaks.shares)[: np.count_nonzero(peaks.shares > tuning.REAL_SHARE)]]
+
+    def add_own_peak(self) -> None:
+        """So that the chains' mode is described as well as the others, before they are weighed."""
+        if not self.peaks:
+            return
+        own = next((peak for peak in self.peaks if np.abs(peak.metric.whiten(self._top)).max() < 1), None)
+        if own is None:
+            own = self.survey.place_at(self._top, self.known.metric, self.places)
+            self.peaks.append(own)
+            self.places.append(own)
+            self._sample(own)
+        if own.covers(self._visited, self.survey.at(self._visited)).all():
+            self.places.remove(self.known)
+
+    def proposal(self) -> ModeMixture:
+        """A mixture for all of the mass, grown at the heaviest point until none is (Raftery and Bao)."""
+        survey, metrics = self.survey, [place.metric for place in self.places]
+        survey.sample([self.known.metric], tuning.POINTS)
+        survey.sample(self.references, tuning.MORE_POINTS)
+        for _ in range(self._most_peaks // 2):
+            if (weights := survey.weights).max() < tuning.HEAVY_POINT:
+                break
+            heaviest = [weights.argmax()]
+            place = survey.place_at(survey.points[heaviest][0], self.known.metric, self.places)
+            if are_uncovered(self.places, survey.points[heaviest], survey.log_densities[heaviest])[0]:
+                self.places.append(place)
+            metrics.append(place.metric)
+            self._sample(place)
+        mixture = survey.mixture([*metrics, *map(self._widened, metrics), *self.references], len(metrics))
+        is_kept = mixture.shares > tuning.SMALLEST_SHARE / 10
+        is_kept[-len(self.references) :] = True
+        mixture = mixture.only(is_kept)
+        # Fresh points, since those that it was fitted to flatter it.
+        survey.sample(list(mixture.only(mixture.shares > tuning.REAL_SHARE).metrics), tuning.POINTS)
+        return mixture
