@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +18,8 @@ from mhdsl.sampling.kernels.jumps import AMONG_MODES, Components, JumpState
 from mhdsl.sampling.kernels.tempering import EXCHANGE, LadderState
 from mhdsl.sampling.kernels.together import STEPS_AHEAD, TOGETHER
 from mhdsl.sampling.kernels.walks import RANDOM_WALK
+from mhdsl.sampling.metric import Metric
+from mhdsl.sampling.native import state
 from mhdsl.sampling.native.driver import ADVANCE, Group
 from mhdsl.sampling.native.entries import Entry
 from mhdsl.sampling.native.layout import pointer
@@ -77,7 +80,8 @@ class Chains:
         self.replicas = [Chains(replica, adaptation) for replica in plan.replicas]
         self._points = np.zeros((count, 2 * size + PADDING))
         self._steps = [b.kernel.step_sizes(len(b.coordinates), count, adaptation) for b in plan.blocks]
-        moves = [self._moves(block, steps) for block, steps in zip(plan.blocks, self._steps, strict=True)]
+        self._metrics = [block.metric.native(block.coordinates, memory) for block in plan.blocks]
+        moves = list(map(self._moves, plan.blocks, self._steps, self._metrics))
         model, first = describe(plan.target, memory.shared(plan.target.settings), None), pointer(self._points)
         self._chains: list[Chain] = []
         self.addresses: list[int] = []
@@ -93,10 +97,9 @@ class Chains:
             self._chains.append(chain)
         self.move_to(plan.positions)
 
-    def _moves(self, block: Block, steps: NDArray[Any]) -> Iterator[tuple[int, int, int]]:
+    def _moves(self, block: Block, steps: NDArray[Any], metric: int) -> Iterator[tuple[int, int, int]]:
         """For each chain in turn, the addresses of the block's function, its state and its metric."""
         target, memory, count = self.plan.target, self._memory, len(block.coordinates)
-        metric = block.metric.native(block.coordinates, memory)
         tables = block.mixture and block.mixture.tables(block.coordinates, memory)
         for address in itertools.count(pointer(steps), steps.strides[0]):
             move = block.kernel.entry.address, memory.keep(block.kernel.state(target, count, address, memory))
@@ -104,6 +107,11 @@ class Chains:
                 jumps = JumpState(Components(*tables, memory.zeros(count)), *move, memory.point(target.size))
                 move = AMONG_MODES.address, memory.keep(jumps)
             yield *move, metric
+
+    def use_metric(self, block: int, metric: Metric) -> None:
+        """From now on, in the block with this number."""
+        address = metric.native(self.plan.blocks[block].coordinates, self._memory)
+        ctypes.memmove(self._metrics[block], address, ctypes.sizeof(state.Metric))
 
     def move_to(self, positions: Floats) -> None:
         self._points[:, : self.plan.target.size] = positions
@@ -147,7 +155,13 @@ class Chains:
             memory.keep(group)
             yield group
 
-    def fill(self, draws: Draws, thin: int, after_batch: Callable[[Draws], None] = lambda _: None) -> Draws:
+    def fill(
+        self,
+        draws: Draws,
+        thin: int,
+        after_batch: Callable[[Draws], None] = lambda _: None,
+        until: int | None = None,
+    ) -> Draws:
         """Make the remaining draws, in batches. After Ctrl-C, `done` counts those that all chains made."""
         target, kernel = self.plan.target, self.plan.blocks[0].kernel
         is_plain_walk = draws.constants and kernel.entry is RANDOM_WALK.entry and thin < STEPS_AHEAD
@@ -155,9 +169,10 @@ class Chains:
         driver = TOGETHER if is_plain_walk and is_cheap else ADVANCE
         workers, groups = self.plan.context.workers, list(self._groups(draws, thin, driver))
         driver.address  # noqa: B018  (compiling must not be timed)
-        while draws.done < draws.planned:
+        end = min(until or draws.planned, draws.planned)
+        while draws.done < end:
             seconds = workers.seconds_per_transition * thin * len(self._chains)
-            rows = min(max(int(BATCH_SECONDS / seconds), 1), draws.planned - draws.done)
+            rows = min(max(int(BATCH_SECONDS / seconds), 1), end - draws.done)
             for group in groups:
                 group.last_row = draws.done + rows
             began = time.perf_counter()

@@ -27,7 +27,7 @@ class Options:
     initial: ArrayLike | None = None  # a position for all chains, or one for each; they start exactly there
     scale: ArrayLike | None = None  # fixes a random walk's step, as in R: a number, a vector or a matrix
     shape: str = "auto"  # of the tuned proposal or metric: "scalar", "diagonal" or "full"
-    adaptation: str = "two-stage"  # or "diminishing": the step goes on adapting, ever less, within bounds
+    adaptation: str = "two-stage"  # or "diminishing": step and metric go on adapting, ever less
     morph: Morph | str | None = "auto"  # or "none"
     # Which maps the tails call for. It may be slow, so it is asked only for a random walk.
     morph_advice: Callable[[], Morph | None] | None = None

@@ -14,6 +14,7 @@ import numpy as np
 from mhdsl.errors import Error
 from mhdsl.machine.threads import one_blas_thread
 from mhdsl.sampling import evaluate, limits, report, tuning
+from mhdsl.sampling.adapt.diminishing import fill_adapting
 from mhdsl.sampling.adapt.warmup import AFTER_DIVERGENCES, run_windows, warm_up
 from mhdsl.sampling.chains import Chains, Draws
 from mhdsl.sampling.checkpoint import Checkpoint
@@ -153,11 +154,12 @@ class _Runner:
         saved = self.checkpoint and self.checkpoint.take_up(chains, attempt, thin, purpose)
         draws = saved or chains.room(first, thin)
         budget = limits.step_budget(plan.target)
+        fill = fill_adapting if options.adaptation == "diminishing" else Chains.fill
         may_retry = attempt < tuning.MOST_RETRIES and options.warmup is None and not plan.is_hopeless
         restarts = 0
         while True:
             self.kept = plan, draws
-            chains.fill(draws, thin, partial(self._after_batch, chains, budget / 8 if may_retry else 0))
+            fill(chains, draws, thin, partial(self._after_batch, chains, budget / 8 if may_retry else 0))
             # More draws would only dilute a transient. A warm-up of set length may leave one on purpose.
             is_transient = options.warmup is None and not plan.is_hopeless and _has_transient(draws)
             if is_transient and restarts < tuning.MOST_RETRIES:

@@ -41,12 +41,16 @@ GIBBS_ACCEPTANCE = 0.4  # near the optimum in one dimension
 LONG_STEP_RATE = 0.35  # untuned steps cross gaps in a support, and most steps should still be tuned ones
 FEW_VALUES = 6  # an integer with no more is probably a category
 MOST_FOLLOWED = 16  # Gibbs coordinates: warm-up has too few draws to regress on more
+POWER_ITERATIONS = 8  # find a factor that integers share, if it stands out
+RIDGE_SDS = 3.0  # in the longest step that they take together, since warm-up sees too little of a ridge
+RIDGE_RANGE = 3.0  # of the log of that step's length: a ridge of counts widens as they grow
 SMALLEST_COUPLING = 0.3  # of a coordinate's variance: following a weaker tie only adds noise
 SPIKE_JUMP_RATE = 0.6  # entering and leaving a spike is what limits mixing
 SPIKE_EDGE = 3.0  # widths, beyond which a point belongs to the slab
 SPIKE_SPREAD = 0.7  # of the log distance to the rest of the prior, so that jumps reach all of it
 
 # The metric
+FIRST_REFIT = 50  # fairly new draws before diminishing adaptation first fits it: fewer are mostly noise
 FEWEST_TO_FIT = 12  # draws; fewer tell nothing of a scale
 LARGEST_CHANGE = 1e4  # of a scale in one fit, since early draws can be wild
 ALWAYS_DENSE = 32  # coordinates; up to here a matrix costs about as little as the rest of a step

@@ -184,6 +184,18 @@ def test_the_proposals_shape_limits_what_is_learnt(targets):
     assert 2 * ess[0] < ess[1] < ess[2] / 2
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_diminishing_adaptation_learns_the_covariance(seed, targets, assert_mean):
+    covariance = np.array([[1, 9.9], [9.9, 100]])
+    target = replace(targets.normal([0, 0], covariance), has_gradient=False, log_concave=True)
+    frozen, adapted = (
+        run(target, kernel="rwm", warmup=0, draws=40_000, adaptation=adaptation, seed=seed).positions
+        for adaptation in ("two-stage", "diminishing")
+    )
+    assert estimate(adapted).ess_bulk.min() > 5 * estimate(frozen).ess_bulk.min()
+    assert_mean(standardised(adapted, 0, covariance) ** 2, [1, 1])
+
+
 def test_diminishing_adaptation_goes_on_ever_more_gently(targets, assert_mean):
     result = run(targets.skewed(), kernel="rwm", adaptation="diminishing")
     changes = np.abs(np.diff(np.log(result.statistics["step_size"])))

@@ -16,9 +16,6 @@ from mhdsl.sampling.metric import Metric
 from mhdsl.sampling.plan import Block, Plan
 from mhdsl.sampling.target import Floats
 
-POWER_ITERATIONS = 8  # enough for a factor that stands out
-RIDGE_SDS = 3.0  # in the longest jump along a ridge, of which warm-up sees too little
-
 
 def _leads(plan: Plan, block: Block, rows: Floats) -> Floats:
     """What followers follow, about its mean: integers by their logarithms, as in `kernels.gibbs`."""
@@ -34,7 +31,7 @@ def _common_factor(leads: Floats) -> Floats:
     norms = np.linalg.norm(leads, axis=0)
     scales = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
     standardised, correlations = leads * scales, np.ones(len(norms))
-    for _ in range(POWER_ITERATIONS):
+    for _ in range(tuning.POWER_ITERATIONS):
         factor = standardised @ correlations
         correlations = factor @ standardised / (np.linalg.norm(factor) or 1)
     is_member = correlations**2 > tuning.SMALLEST_COUPLING
@@ -57,7 +54,11 @@ def fit_followers(plan: Plan, draws: Draws) -> Plan:
         is_few = len(weights) <= min(tuning.MOST_FOLLOWED, len(rows) // tuning.FEWEST_TO_FIT)
         kernel = replace(block.kernel, followers=None, ridge=None)
         if weights.any():
-            ridge = RIDGE_SDS * np.sign(weights) * np.median(rows[:, block.coordinates[weights != 0]].std(0))
+            ridge = (
+                tuning.RIDGE_SDS
+                * np.sign(weights)
+                * np.median(rows[:, block.coordinates[weights != 0]].std(0))
+            )
             kernel = replace(kernel, ridge=np.clip(ridge, -LONGEST_STEP, LONGEST_STEP))
         if is_few or (weights.any() and len(weights) * plan.target.size <= tuning.MOST_NUMBERS):
             basis = np.eye(len(weights)) if is_few else weights[:, None]

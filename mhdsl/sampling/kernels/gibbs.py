@@ -22,7 +22,6 @@ from mhdsl.sampling.target import Floats, Indices, Target
 
 STEP_BYTES = ctypes.sizeof(StepSize)
 LONGEST_STEP = 1e15  # doubles hold whole numbers exactly a little beyond this
-RIDGE_RANGE = 3.0  # of the log of a jump's length: a ridge of counts widens as they grow
 
 
 @struct
@@ -99,7 +98,7 @@ def step_coordinate(state: SweepState, metric: Metric, chain: Chain, k: int) -> 
 def _step_along_ridge(state: SweepState, metric: Metric, chain: Chain) -> None:
     """Move the integers together, by a symmetric jump whose length is uniform on the log scale."""
     position, is_followed = begin_candidate(chain), brings_followers(state, chain)
-    length = math.exp(-RIDGE_RANGE * uniform(chain.random))
+    length = math.exp(-tuning.RIDGE_RANGE * uniform(chain.random))
     sign = 1.0 if uniform(chain.random) < 0.5 else -1.0
     for k in range(metric.count):
         jump = math.copysign(float(int(length * abs(state.ridge[k]) + 0.5)), sign * state.ridge[k])
