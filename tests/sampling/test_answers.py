@@ -187,7 +187,7 @@ def test_the_proposals_shape_limits_what_is_learnt(targets):
 @pytest.mark.parametrize("seed", range(3))
 def test_diminishing_adaptation_learns_the_covariance(seed, targets, assert_mean):
     covariance = np.array([[1, 9.9], [9.9, 100]])
-    target = replace(targets.normal([0, 0], covariance), has_gradient=False, log_concave=True)
+    target = replace(targets.normal([0, 0], covariance), has_gradient=False, parts=())
     frozen, adapted = (
         run(target, kernel="rwm", warmup=0, draws=40_000, adaptation=adaptation, seed=seed).positions
         for adaptation in ("two-stage", "diminishing")
