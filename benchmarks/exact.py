@@ -345,13 +345,14 @@ def main() -> int:
                 wrong.append(seed)
             for expression, z in scores.items():
                 by_kind[exact[expression][0]].append(z)
+                by_kind["all"].append(z)
         kinds = ", ".join(dict.fromkeys(kind for kind, *_ in exact.values()))
         outcome = f"not ok: {problems[0]}" if problems else f"OK AND WRONG: {off}" if off else "ok"
         print(f"{seed} ({kinds}; {time.process_time() - began:.1f} s) {outcome}", flush=True)
         if args.show:
             print(*(f"  {expression}: z = {z:.1f}" for expression, z in scores.items()), sep="\n")
     print(f"\n`ok`: {ok} of {len(seeds)} ({ok / len(seeds):.1%}). `ok` and wrong: {len(wrong)}", *wrong)
-    for kind, scores in [*sorted(by_kind.items()), ("all", list(itertools.chain(*by_kind.values())))]:
+    for kind, scores in sorted(by_kind.items()):
         print(
             f"Root mean square z of {kind}: {np.sqrt(np.mean(np.square(scores))):.2f} ({len(scores)} answers)"
         )

@@ -12,6 +12,7 @@ from mhdsl.results.diagnostics import as_columns
 from mhdsl.results.examination import Examination
 from mhdsl.results.naming import element_name
 from mhdsl.results.posterior import Quantity
+from mhdsl.sampling.target import Floats
 
 RIDGE_CORRELATION = 0.995
 RUNAWAY_SPREAD, RUNAWAY_RATIO = 1e6, 1e18
@@ -19,6 +20,7 @@ RUNAWAY_SPREAD, RUNAWAY_RATIO = 1e6, 1e18
 SWAP_TOLERANCE, MODE_SWAP_TOLERANCE = 0.2, 0.02
 MOST_SWAP_CANDIDATES = 200
 MOST_MODES = 8
+FEW_DRAWS = 10  # a count so small says little of a density
 
 
 def divergence_cluster(examined: Examination, diverging: NDArray[np.bool_]) -> tuple[str, float] | None:
@@ -70,6 +72,13 @@ def is_mirrored(examined: Examination, quantity: Quantity, index: int) -> bool:
     return bool(np.ptp(np.abs(means)) < 2 * spread < min(means.max(), -means.min()))
 
 
+def _has_dip(draws: Floats, first: Floats, second: Floats) -> NDArray[np.bool_]:
+    """Whether each column's draws thin out between two values, which otherwise differ only by chance."""
+    quarters = np.round(4 * (draws - first) / (second - first))
+    counts = np.array([np.count_nonzero(quarters == k, axis=(0, 1)) for k in range(5)])
+    return np.asarray(2 * (counts[1:4].min(0) + FEW_DRAWS) < np.minimum(counts[0], counts[4]))
+
+
 def swapped_coordinates(examined: Examination, chains_disagree: bool) -> tuple[int, int] | None:
     """Two coordinates that trade values between modes, or between chains that disagree."""
     run = examined.run
@@ -78,11 +87,10 @@ def swapped_coordinates(examined: Examination, chains_disagree: bool) -> tuple[i
     groups = [] if run.modes is None else [(run.modes, MODE_SWAP_TOLERANCE)]
     if chains_disagree:
         groups.append((np.median(run.positions, axis=1), SWAP_TOLERANCE))
-    spread = run.positions.std(1).mean(0) if groups else np.empty(0)
     for centres, tolerance in groups:
         for first, second in itertools.combinations(centres[:MOST_MODES], 2):
             moved = np.argsort(-np.abs(first - second))[:MOST_SWAP_CANDIDATES]
-            moved = moved[np.abs(first - second)[moved] > spread[moved]]  # the others differ by chance
+            moved = moved[_has_dip(run.positions[..., moved], first[moved], second[moved])]
             if not len(moved):
                 continue
             before, after = first[moved], second[moved]

@@ -155,6 +155,7 @@ def test_label_switching_between_chains(fit_of, noise, mixture, centres):
 def test_unrelated_parameters_do_not_seem_to_switch(fit_of, noise):
     stuck = 1e-3 * (noise() + np.array([[0], [0], [9], [9]]))
     assert "disagree about `stuck`" in only_problem(fit_of({"stuck": stuck, "x": noise(100)}, mixture=True))
+    assert fit_of({"x": noise(2)}, run={"modes": np.array([[-1.0, 1], [1, -1]])}, mixture=True).ok
 
 
 @pytest.mark.parametrize(("modes", "switching"), [([[-3, 3], [3, -3]], True), ([[-3, 3], [9, 20]], False)])
