@@ -63,6 +63,9 @@ class Starts:
         if any(summed.sites[0].variable.symbol in read for summed in joint.summed):
             priors = {site: site for site in self.model.priors if can_simulate(site)}
             found.append(self._redrawn(starts, constrain(starts), priors))
+        # An effect that is switched off has no slope, unless it is so small that it might as well be on.
+        if any(summed.code is not None for summed in joint.summed):
+            found.insert(0, np.where(self.generator.random(starts.shape) < 0.5, starts, 0.0))
         return np.concatenate(found) if found else None
 
     def simulated_positions(

@@ -116,7 +116,7 @@ def _forms(unknown: Unknown, evaluator: Evaluator) -> Iterator[Unknown]:
     yield unknown
     with suppress(NotSupplied):
         size, states = _size(unknown, evaluator), evaluator.integer(unknown.states)
-        if size > 1 and states > 1 and size * math.log2(states) <= math.log2(MOST_COMBINATIONS):
+        if unknown.shape and 0 < size * math.log2(max(states, 1)) <= math.log2(MOST_COMBINATIONS):
             yield replace(unknown, code=new_index(unknown.variable.name))
 
 

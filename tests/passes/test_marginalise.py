@@ -7,6 +7,7 @@ import random
 
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
 from scipy import special, stats
 
 import mhdsl
@@ -219,3 +220,20 @@ def test_what_is_summed_out(name):
     model = mhdsl.parse(f"data y[N]\np ~ Beta(1, 1)\n{text}", {"y": np.arange(10.0)})
     assert sorted(summed.variable.name for summed in model.joint.summed) == list(expected)
     assert all(f"{unknown} is summed out" in str(model.derive()) for unknown in expected)
+
+
+@pytest.mark.parametrize(("size", "seed"), [(1, 0), (4, 0), (4, 1), (4, 2)])
+def test_indicators_of_vague_and_correlated_effects(size, seed):
+    generator = np.random.default_rng(seed)
+    X = 0.25 * generator.normal(size=(30, size)) + generator.normal(size=(30, 1))
+    y = 0.7 * X[:, 0] + generator.normal(size=30)
+    text = "data X[N, P], y[N]\nz[1:P] ~ Bernoulli(0.5)\nb[1:P] ~ Normal(0, 100)\ny ~ Normal(X @ (z * b), 1)"
+    fit = mhdsl.parse(text, {"X": X, "y": y}).sample(seed=seed)
+    models = np.array(list(np.ndindex(*[2] * size)))
+    logs = [stats.multivariate_normal.logpdf(y, cov=np.eye(30) + 100**2 * (X * z) @ X.T) for z in models]
+    assert fit.ok
+    assert fit.parameters == ("b",)
+    for draws, exact in zip(np.moveaxis(fit["z"], -1, 0), special.softmax(logs) @ models, strict=True):
+        error = np.nan_to_num(array_stats.mcse(draws.astype(float), chain_axis=0, draw_axis=1))
+        independent = np.sqrt(exact * (1 - exact) / draws.size)  # for a state that is too rare to be seen
+        assert draws.mean() == pytest.approx(exact, abs=4.5 * max(error, independent))
