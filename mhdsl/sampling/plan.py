@@ -46,6 +46,7 @@ class Finding:
 
     coordinates: Indices
     mixture: ModeMixture
+    shares: Floats  # the least mass for which each of its components is responsible
     modes: Floats  # whole positions: the separate ones of real mass, unless a block lists them
 
 

@@ -87,9 +87,9 @@ def _missed(plan: Plan, draws: Draws) -> Iterator[tuple[int, float]]:
             finding.mixture,
         )
         claims = mixture.log_claims(rows)
-        is_missed = np.exp(claims - log_sum(claims)).mean(1) < mixture.shares / 10
-        if (share := float(mixture.shares[is_missed].sum())) > tuning.REAL_SHARE:
-            metric = mixture.metrics[np.where(is_missed, mixture.shares, 0).argmax()]
+        is_missed = np.exp(claims - log_sum(claims)).mean(1) < finding.shares / 10
+        if (share := float(finding.shares[is_missed].sum())) > tuning.REAL_SHARE:
+            metric = mixture.metrics[np.where(is_missed, finding.shares, 0).argmax()]
             distances = (metric.center - rows.mean(0)) ** 2 + metric.variances
             differences = np.abs(np.log(distances / rows.var(0)))
             yield int(finding.coordinates[differences.argmax()]), share

@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from mhdsl.sampling import tuning
+from mhdsl.sampling import evaluate, tuning
 from mhdsl.sampling.adapt.crossing import may_temper
 from mhdsl.sampling.chains import Draws
-from mhdsl.sampling.explore.audit import Audit
+from mhdsl.sampling.explore.audit import Audit, Proposal
+from mhdsl.sampling.explore.survey import Survey
 from mhdsl.sampling.kernels.independence import Independence
-from mhdsl.sampling.kernels.jumps import ModeMixture
 from mhdsl.sampling.metric import Metric, ScaledMetric, restricted, unit_metric
 from mhdsl.sampling.plan import Block, Finding, Plan
 from mhdsl.sampling.target import Floats, Indices
@@ -32,14 +32,21 @@ def audit(plan: Plan, draws: Draws | None = None) -> Plan:
     visited = plan.positions[:, None]
     if draws is not None and draws.done:
         visited = draws.positions[:, :: -(-draws.done // tuning.FEWEST_TO_FIT)]
-    # Among many integers, neither a climb nor a proposal for all at once finds anything.
-    parts = [p for p in target.unproved_parts if len(p) <= tuning.MOST_FOR_WALKS or p[-1] < target.dimension]
-    affordable = max(int(tuning.AUDIT_COST / (target.step_cost + tuning.PART_OVERHEAD)), tuning.FEWEST_PARTS)
-    for part in sorted(parts, key=len, reverse=True)[:affordable]:
-        plan = _audited(plan, part, visited[..., part])
-    if skipped := len(target.unproved_parts) - min(len(parts), affordable):
-        plan = plan.noting(f"Independent parts that were too costly to audit for missed mass: {skipped:,}.")
+    parts = sorted(target.unproved_parts, key=len, reverse=True)
+    for part in parts[: _affordable(plan)]:
+        # Among many integers, neither a climb nor a proposal for all at once finds anything.
+        if len(part) > tuning.MOST_FOR_WALKS and part[-1] >= target.dimension:
+            plan = _by_pieces(plan, part) or plan
+        else:
+            plan = _audited(plan, part, visited[..., part])
+    if skipped := len(parts[_affordable(plan) :]):
+        plan = plan.noting(f"Independent parts that were too many to audit for missed mass: {skipped:,}.")
     return plan
+
+
+def _affordable(plan: Plan) -> int:
+    """How many audits."""
+    return max(int(tuning.AUDIT_COST / (plan.target.step_cost + tuning.PART_OVERHEAD)), tuning.FEWEST_PARTS)
 
 
 def _home(plan: Plan, part: Indices) -> Block | None:
@@ -76,17 +83,62 @@ def _audited(plan: Plan, part: Indices, visited: Floats) -> Plan:
         positions[are_stranded] = np.resize(rows, positions.shape)[are_stranded]
         return _moved(plan, part, positions) if are_stranded.any() else plan
     found.add_own_peak()
+    return _remedied(plan, found)
+
+
+def _remedied(plan: Plan, found: Audit) -> Plan:
+    """By the first that suits: a good proposal for the part, one for each piece, a poor one, or jumps."""
+    part, proposal = found.survey.coordinates, None
+    if found.is_small and not found.has_too_many:
+        proposal = found.proposal()
+        if proposal.efficiency > tuning.GOOD_EFFICIENCY:
+            return _with_proposal(plan, found, proposal)
+    if len(part) > 1 and (pieced := _by_pieces(plan, part)):
+        return _shared(pieced, found, found.separate_places())
     if found.has_too_many:
         peaks = np.array([peak.metric.center for peak in sorted(found.peaks, key=lambda p: -p.log_mass)])
-        plan = _moved(plan, part, np.resize(peaks, positions.shape))
+        plan = _moved(plan, part, np.resize(peaks, (len(plan.positions), len(part))))
         problems = [] if may_temper(plan) else [(None, TOO_MANY)]
-        return replace(plan, apart=survey.whole(peaks), problems=(*plan.problems, *problems))
-    # In many coordinates, jumps between peaks do better than a proposal for all of them.
-    if found.is_small or (len(part) <= tuning.EVER_DENSE and found.share_beyond_peaks() > tuning.REAL_SHARE):
+        return replace(plan, apart=found.survey.whole(peaks), problems=(*plan.problems, *problems))
+    if proposal is None and len(part) <= tuning.EVER_DENSE and found.share_beyond_peaks() > tuning.REAL_SHARE:
         proposal = found.proposal()
-        if (efficiency := survey.efficiency(proposal)) > tuning.LEAST_EFFICIENCY:
-            return _with_proposal(plan, found, proposal, efficiency)
+    if proposal is not None and proposal.efficiency > tuning.LEAST_EFFICIENCY:
+        return _with_proposal(plan, found, proposal)
     return _with_jumps(plan, found)
+
+
+def _pieces(plan: Plan, part: Indices) -> list[Indices]:
+    """Single coordinates, but an integer goes with the one whose slope it changes most, as z with b in z b."""
+    target, continuous = plan.target, part[part < plan.target.dimension]
+
+    def log_slopes(positions: Floats) -> Floats:
+        return np.log(np.abs(evaluate.gradients(target, target.settings, positions)[1][:, continuous]))
+
+    pieces, before = [], log_slopes(plan.positions)
+    for integer in part[len(continuous) :][: _affordable(plan)] if len(continuous) else ():
+        moved = plan.positions.copy()
+        moved[:, integer] += np.where(moved[:, integer] > target.starts[:, integer].min(initial=1e300), -1, 1)
+        changes = np.nan_to_num(np.abs(log_slopes(moved) - before), posinf=0).mean(0)
+        if changes.max() > math.log(tuning.FAR_OFF):
+            pieces.append(np.array([continuous[changes.argmax()], integer]))
+    singles = np.setdiff1d(continuous, [piece[0] for piece in pieces])
+    return [*pieces, *singles[:, None]][: _affordable(plan)]
+
+
+def _by_pieces(plan: Plan, part: Indices) -> Plan | None:
+    """With a proposal for each piece that has mass out of reach, given the rest. None if none has."""
+    if plan.context.options.scale is not None:
+        return None
+    changed = plan
+    for piece in _pieces(plan, part):
+        point = plan.positions[0, piece]
+        known = Survey(plan, piece).place_at(point, unit_metric(len(piece)), []).metric
+        found = Audit(plan, piece, known, point[None])
+        # A peak's share is that for one state of the rest, and may be far larger for another.
+        least = tuning.SMALLEST_SHARE**2 if found.peaks else tuning.REAL_SHARE
+        if found.share_outside(found.known) > least:
+            changed = _proposing(changed, piece, found.proposal())
+    return None if changed is plan else _kept(changed, part)
 
 
 def _moved(plan: Plan, part: Indices, points: Floats) -> Plan:
@@ -102,27 +154,36 @@ def _resampled(found: Audit, weights: Floats, count: int) -> Floats:
     return found.survey.points[found.survey.generator.choice(len(weights), count, p=weights / weights.sum())]
 
 
+def _kept(plan: Plan, part: Indices) -> Plan:
+    """What was fitted in the part's coordinates needs them to stay as they are."""
+    recentring = plan.target.recentring and plan.target.recentring.keeping(part)
+    return replace(plan, target=replace(plan.target, recentring=recentring), is_rearranged=True)
+
+
 def _with_finding(plan: Plan, found: Audit, modes: Floats) -> Plan:
-    """The part's coordinates must now stay as they are."""
-    target, part = plan.target, found.survey.coordinates
-    if target.recentring is not None:
-        target = replace(target, recentring=target.recentring.keeping(part))
-    return replace(plan, target=target, findings=(*plan.findings, Finding(part, found.weighed(), modes)))
+    part, places = found.survey.coordinates, found.weighed()
+    finding = Finding(part, places, found.survey.sure_shares(places), modes)
+    return replace(_kept(plan, part), findings=(*plan.findings, finding))
 
 
-def _with_proposal(plan: Plan, found: Audit, proposal: ModeMixture, efficiency: float) -> Plan:
-    """The mixture alone moves the part, unless the user has chosen a kernel."""
-    part, options = found.survey.coordinates, plan.context.options
-    if options.scale is not None:
-        return _with_jumps(plan, found)
-    if options.kernel == "auto":
-        plan = _with_finding(_without(plan, part), found, found.modes())
-    else:
-        plan = _with_jumps(plan, found)
-    kernel = Independence(coordinates=part, mixture=proposal, tries=math.ceil(tuning.TRIES / efficiency))
-    plan = replace(plan, blocks=(Block(part, kernel, unit_metric(len(part))), *plan.blocks))
-    plan = _moved(plan, part, _resampled(found, found.survey.weights, len(plan.positions)))
+def _proposing(plan: Plan, coordinates: Indices, proposal: Proposal) -> Plan:
+    """The proposal takes the place of a joint block's kernel, unless the user chose that."""
+    if plan.context.options.kernel == "auto":
+        plan = _without(plan, coordinates)
+    tries = math.ceil(tuning.TRIES / max(proposal.efficiency, tuning.LEAST_EFFICIENCY))
+    kernel = Independence(coordinates=coordinates, mixture=proposal.mixture, tries=tries)
+    plan = replace(plan, blocks=(Block(coordinates, kernel, unit_metric(len(coordinates))), *plan.blocks))
     return plan.noting("The audit found mass that the chains lacked, and fitted a proposal to all of it.")
+
+
+def _with_proposal(plan: Plan, found: Audit, proposal: Proposal) -> Plan:
+    part, options = found.survey.coordinates, plan.context.options
+    plan = _with_finding(plan, found, found.modes()) if options.kernel == "auto" else _with_jumps(plan, found)
+    if options.scale is not None:
+        return plan
+    return _moved(
+        _proposing(plan, part, proposal), part, _resampled(found, found.survey.weights, len(plan.positions))
+    )
 
 
 def _without(plan: Plan, part: Indices) -> Plan:
@@ -138,24 +199,28 @@ def _without(plan: Plan, part: Indices) -> Plan:
     return plan
 
 
-def _with_jumps(plan: Plan, found: Audit) -> Plan:
-    """The chains are shared among the places with mass. The kernel runs in each, with jumps between."""
-    survey, part, places = found.survey, found.survey.coordinates, found.weighed()
-    owners, weights, points = places.owners(survey.points), survey.weights, plan.positions[:, part]
-    order, home = np.argsort(-places.shares), _home(plan, part)
-    are_outside = found.are_outside(found.places[order[0]], survey.points, survey.log_densities)
-    is_separate = np.bincount(owners, weights * are_outside, len(order)) > places.shares / 2
-    is_separate |= [place in found.peaks for place in found.places]
-    is_real = is_separate & (places.shares > tuning.SMALLEST_SHARE)
-    real = order[is_real[order] | (order == order[0])]
-    wanted, present = np.resize(real, len(points)), places.owners(points)
-    for chain in np.flatnonzero(wanted != present):
+def _shared(plan: Plan, found: Audit, chosen: Indices) -> Plan:
+    """With the chains shared among the chosen places."""
+    survey, places = found.survey, found.weighed()
+    owners, weights = places.owners(survey.points), survey.weights
+    points = plan.positions[:, survey.coordinates]
+    wanted = np.resize(chosen, len(points))
+    for chain in np.flatnonzero(wanted != places.owners(points)):
         if (own := weights * (owners == wanted[chain])).any():
             points[chain] = _resampled(found, own, 1)
-    plan, mixture = _moved(plan, part, points), places.only(real)
-    if home is not None and plan.context.options.scale is None and list(real) != [0]:
-        kernel, jumps = replace(home.kernel, step=None), mixture if len(real) > 1 else None
+    return _moved(plan, survey.coordinates, points)
+
+
+def _with_jumps(plan: Plan, found: Audit) -> Plan:
+    """The kernel runs in each peak's own metric, with jumps between. Other places only get chains."""
+    part, separate = found.survey.coordinates, found.separate_places()
+    plan, home = _shared(plan, found, separate), _home(plan, part)
+    peaks = [k for k in separate if found.places[k] in found.peaks or k == separate[0]]
+    is_elsewhere = len(peaks) > 1 or found.places[peaks[0]] is not found.known
+    if home is not None and plan.context.options.scale is None and is_elsewhere:
+        mixture, kernel = found.weighed().only(np.array(peaks)), replace(home.kernel, step=None)
+        jumps = mixture if len(peaks) > 1 else None
         own_block = replace(home, coordinates=part, kernel=kernel, metric=mixture.metrics[0], mixture=jumps)
         plan = _without(plan, part)
         plan = replace(plan, blocks=(*plan.blocks, own_block))
-    return _with_finding(plan, found, places.modes[:0]) if len(real) > 1 else plan
+    return _with_finding(plan, found, plan.positions[:0]) if len(separate) > 1 else plan

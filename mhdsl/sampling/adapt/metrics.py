@@ -85,7 +85,12 @@ def pooled(
             by_chain = by_chain - (means - means.sum(0) / len(means))
         return by_chain.reshape(len(rows), len(block.coordinates))
 
-    return own(rows), own(draws.gradients) if block.is_smooth and draws.gradients is not None else None
+    if not block.is_smooth or draws.gradients is None:
+        return own(rows), None
+    # On one side of a kink the slope is constant, and its rounding would pass for a slight curvature.
+    first = draws.gradients[:, :1]
+    is_constant = (np.abs(draws.gradients - first) <= 1e-12 * np.abs(first)).all((0, 1))
+    return own(rows), own(np.where(is_constant, 0.0, draws.gradients))
 
 
 def _by_mode(plan: Plan, block: Block, draws: Draws) -> Iterator[tuple[Metric, Floats, Floats | None]]:

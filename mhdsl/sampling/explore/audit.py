@@ -6,6 +6,7 @@ Wide regions show in draws from the priors and from broader references. Narrow o
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,11 @@ from mhdsl.sampling.kernels.jumps import ModeMixture, log_student
 from mhdsl.sampling.metric import Metric, ScaledMetric, restricted
 from mhdsl.sampling.plan import Plan
 from mhdsl.sampling.target import Floats, Indices
+
+
+class Proposal(NamedTuple):
+    mixture: ModeMixture
+    efficiency: float  # the effective size of an importance sample from it, for each point
 
 
 class Audit:
@@ -182,6 +188,17 @@ class Audit:
         """The places, with their shares of the mass."""
         return self.survey.mixture([place.metric for place in self.places])
 
+    def separate_places(self) -> Indices:
+        """The heaviest, and by their mass those that a chain there would not reach."""
+        survey, places = self.survey, self.weighed()
+        order = np.argsort(-places.shares)
+        are_outside = self.are_outside(self.places[order[0]], survey.points, survey.log_densities)
+        outside = np.bincount(places.owners(survey.points), survey.weights * are_outside, len(order))
+        is_separate = (outside > places.shares / 2) | [place in self.peaks for place in self.places]
+        is_real = is_separate & (places.shares > tuning.SMALLEST_SHARE)
+        separate: Indices = order[is_real[order] | (order == order[0])]
+        return separate
+
     def modes(self) -> Floats:
         """The peaks of real mass as whole positions, the heaviest first."""
         peaks = self.survey.mixture([place.metric for place in self.peaks or [self.known]])
@@ -200,7 +217,7 @@ class Audit:
         if own.covers(self._visited, self.survey.at(self._visited)).all():
             self.places.remove(self.known)
 
-    def proposal(self) -> ModeMixture:
+    def proposal(self) -> Proposal:
         """A mixture for all of the mass, grown at the heaviest point until none is (Raftery and Bao)."""
         survey, metrics = self.survey, [place.metric for place in self.places]
         survey.sample([self.known.metric], tuning.POINTS)
@@ -220,4 +237,4 @@ class Audit:
         mixture = mixture.only(is_kept)
         # Fresh points, since those that it was fitted to flatter it.
         survey.sample(list(mixture.only(mixture.shares > tuning.REAL_SHARE).metrics), tuning.POINTS)
-        return mixture
+        return Proposal(mixture, survey.efficiency(mixture))

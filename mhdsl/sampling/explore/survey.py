@@ -36,7 +36,10 @@ class Place:
 
 
 def are_uncovered(places: list[Place], points: Floats, log_densities: Floats) -> NDArray[np.bool_]:
-    return np.asarray(~np.any([place.covers(points, log_densities) for place in places], axis=0))
+    covered = np.zeros(len(points), bool)
+    for place in places:
+        covered |= place.covers(points, log_densities)
+    return ~covered
 
 
 def log_sum(logs: Floats) -> Floats:
@@ -159,6 +162,13 @@ class Survey:
             shares = np.maximum(owned.sum(1), 1e-300)
             metrics[:refitted] = [_refitted(metrics[k], points, owned[k]) for k in range(refitted)]
         return ModeMixture(self.whole(np.array([m.center for m in metrics])), tuple(metrics), shares)
+
+    def sure_shares(self, mixture: ModeMixture) -> Floats:
+        """The mass for which each component is responsible, less twice the standard error."""
+        claims = mixture.log_claims(self.points)
+        owned = np.exp(claims - log_sum(claims)) * self.weights
+        shares: Floats = np.fmax(owned.sum(1) - 2 * np.linalg.norm(owned, axis=1), 0.0)
+        return shares
 
     def efficiency(self, mixture: ModeMixture) -> float:
         """The effective size of an importance sample from the mixture, for each point."""
