@@ -12,6 +12,7 @@ from mhdsl.machine.loading import Library
 from mhdsl.sampling import chains, evaluate, registry
 from mhdsl.sampling.kernels.gibbs import Gibbs
 from mhdsl.sampling.kernels.hamiltonian import HMC, MALA
+from mhdsl.sampling.kernels.independence import Independence
 from mhdsl.sampling.kernels.jumps import ModeMixture
 from mhdsl.sampling.kernels.nuts import NUTS
 from mhdsl.sampling.kernels.spikes import SpikeGibbs
@@ -133,6 +134,15 @@ def between_modes(kernel):
     return lambda targets: plan_of(targets.mixture(0.3, 2.0, 0.6, 2, 2 * COUNT), block)
 
 
+def from_mixture(target):
+    """The mixture is rough, and covers the first and the last coordinate."""
+    coordinates = np.array([0, target.size - 1])
+    metrics = DENSE, ScaledMetric(np.full(2, 2.0), np.array([0.4, 1.5]))
+    mixture = ModeMixture(np.zeros((2, target.size)), metrics, np.array([0.7, 0.3]))
+    kernel = Independence(coordinates=coordinates, mixture=mixture, tries=2)
+    return plan_of(target, Block(coordinates, kernel, unit_metric(2)))
+
+
 def on_ladder(kernel):
     """A normal target makes every replica's normal, so that they can be drawn exactly too."""
 
@@ -182,6 +192,18 @@ CASES = {
     "mode jumps": (chains.AMONG_MODES, between_modes(RANDOM_WALK), "log_jacobian + log_choice", "log_choice"),
     "a walk within modes": (chains.AMONG_MODES, between_modes(RANDOM_WALK), *WITHIN),
     "nuts within modes": (chains.AMONG_MODES, between_modes(NUTS), *WITHIN),
+    "a mixture's proposals": (
+        Independence.entry,
+        lambda targets: from_mixture(targets.mixture(0.3, 2.0, 0.6, 2, 2 * COUNT)),
+        "total += math.exp(claim - highest)",
+        "total += 3.0",
+    ),
+    "its integers": (
+        Independence.entry,
+        lambda targets: from_mixture(targets.switch(1.5, 2 * COUNT)),
+        "+= uniform(chain.random) - 0.5",
+        "+= 0.5",
+    ),
     "tempered walks": (chains.EXCHANGE, on_ladder(RANDOM_WALK), *SWAP),
     "tempered hmc": (chains.EXCHANGE, on_ladder(HMC), *SWAP),
 }

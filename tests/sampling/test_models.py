@@ -104,12 +104,14 @@ def test_a_spike_costs_the_gradient_kernel_only_if_it_is_sharper_than_the_data(n
     assert any("spikes along 10 of" in note for note in fit.notes) == is_moved_singly
 
 
-def test_more_modes_than_can_be_listed_are_tempered(assert_mean):
-    case = CASES["five_unknown_signs"]
-    tied = case["model"] + "w ~ Normal(sum(a^2), 5)"  # which leaves the signs as they were
-    fit = sample(tied, {"y": [4] * 7}, draws=20_000)
-    assert fit.run.kernel == "tempering"
-    assert_mean((fit["a"] > 0).mean(-1), case["mean"]["(a > 0).mean(-1)"])
+def test_more_modes_than_can_be_listed_are_tempered_or_fail_the_verdict():
+    text = """
+    a[1:7] ~ Normal(0, 2)
+    b[1:7] ~ Normal(0, 2)
+    factor -100 * sum((a * b - 4)^2 + (a - b)^2)
+    """
+    assert sample(text, draws=10).run.kernel == "tempering"
+    assert "more modes" in sample(text, kernel="nuts", draws=10).problems[0]
 
 
 def test_two_modes_in_many_dimensions_get_their_weights(assert_mean):

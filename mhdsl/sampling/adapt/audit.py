@@ -76,7 +76,9 @@ def _audited(plan: Plan, part: Indices, visited: Floats) -> Plan:
         known, rows = replace(known, center=visited[0].mean(0)), visited[0]
     found, positions = Audit(plan, part, known, rows), plan.positions[:, part]
     survey = found.survey
-    if not found.share_outside(found.known) > tuning.SMALLEST_SHARE:
+    # A spike is worth a proposal even with little mass, since trajectories that strike it are rejected.
+    least = tuning.SMALLEST_SHARE**2 if found.is_small and found.has_spike else tuning.SMALLEST_SHARE
+    if not found.share_outside(found.known) > least:
         are_stranded = found.are_outside(found.known, positions, survey.at(positions))
         if found.is_small:  # among many coordinates, a chain may be where the audit underrates the mass
             are_stranded |= _are_apart(known, visited)

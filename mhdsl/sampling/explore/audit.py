@@ -116,6 +116,13 @@ class Audit:
         """Peaks, to list them all."""
         return self._heavy(self.peaks, tuning.REAL_SHARE) >= self._most_peaks
 
+    @property
+    def has_spike(self) -> bool:
+        """A peak that is far narrower than where the chains are, and no lower."""
+        widest = self.known.metric.log_volume - tuning.FAR_OFF
+        narrow = [peak.metric.center for peak in self.peaks if peak.metric.log_volume < widest]
+        return bool(narrow and self.survey.at(np.array(narrow)).max() > self._typical)
+
     def _climb(self) -> None:
         """From twice as many starts each time, while they keep ending in new places."""
         survey, target = self.survey, self.plan.target
