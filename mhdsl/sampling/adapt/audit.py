@@ -110,7 +110,7 @@ def _remedied(plan: Plan, found: Audit) -> Plan:
 
 
 def _pieces(plan: Plan, part: Indices) -> list[Indices]:
-    """Single coordinates, but an integer goes with the one whose slope it changes most, as z with b in z b."""
+    """Single coordinates, but an integer goes with the one whose slope it changes most."""
     target, continuous = plan.target, part[part < plan.target.dimension]
 
     def log_slopes(positions: Floats) -> Floats:

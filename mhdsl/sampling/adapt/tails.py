@@ -35,7 +35,8 @@ def examine_tails(plan: Plan, draws: Draws) -> Plan:
     """Mark the blocks whose tails are heavy, and morph one whose tails are alike in every direction."""
     for block in plan.joint_blocks:
         tails = probe_tails(plan.target, block, plan.positions[0], plan.context.generator)
-        plan = _improper_along(plan, tails.improper)
+        if tails.improper is not None:  # a probe that rounding keeps still would name the wrong coordinate
+            plan = _improper_along(_improper_along(plan, _up_a_spike(plan, block, 1.0)), tails.improper)
         morpher, wanted = plan.context.options.morpher, _wanted_morph(plan, block, tails)
         if morpher and wanted and len(draws.rows) >= tuning.FEWEST_TO_FIT:
             rows, degrees = pooled(plan, block, draws)[0], tails.degrees or tuning.T_DEGREES / 2
@@ -91,13 +92,25 @@ def look_for_runaway(plan: Plan, draws: Draws) -> Plan:
     return plan
 
 
+def _travelled(plan: Plan, block: Block) -> Floats:
+    return plan.positions[:, block.columns] - (
+        0.0 if plan.origins is None else plan.origins[:, block.columns]
+    )
+
+
+def _up_a_spike(plan: Plan, block: Block, step: float) -> int | None:
+    """The coordinate that has led the chains to where a step is lost in rounding."""
+    if (np.sqrt(block.metric.variances) * step < ROUNDING * np.abs(plan.positions[:, block.columns])).any():
+        return int(block.coordinates[np.abs(_travelled(plan, block)).sum(0).argmax()])
+    return None
+
+
 def _runaway(plan: Plan, block: Block, step: float) -> int | None:
     """A coordinate that leads the chains up a spike of no width, or along a ridge or a cone with no end."""
     metric, positions = block.metric, plan.positions[:, block.columns]
-    travelled = positions - (0.0 if plan.origins is None else plan.origins[:, block.columns])
-    sds = np.sqrt(metric.variances)
-    if (sds * step < ROUNDING * np.abs(positions)).any():
-        return int(block.coordinates[np.abs(travelled).sum(0).argmax()])
+    travelled, sds = _travelled(plan, block), np.sqrt(metric.variances)
+    if (leader := _up_a_spike(plan, block, step)) is not None:
+        return leader
     if isinstance(metric, DenseMetric):
         narrowness = sds * np.linalg.norm(metric.inverse, axis=0)
         if narrowness.max() * ROUNDING > 1e-3:  # only rounding stops the chains
