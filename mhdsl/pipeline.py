@@ -30,6 +30,7 @@ STAGES = {
     "check": "checked",
     "reparameterise": "reparameterised",
     "rearrange": "rearranged",
+    "integrate": "integrated",
     "recentre": "recentred",
     "inline": "inlined",
     "marginalise": "marginalised",
@@ -39,7 +40,6 @@ STAGES = {
     "lower": "lowered",
     "schedule": "scheduled",
     "differentiate": "differentiated",
-    "integrate": "integrated",
 }
 
 
@@ -61,14 +61,19 @@ class Pipeline:
         return rearrange(self.reparameterised)
 
     @cached_property
+    def integrated(self) -> Joint:
+        """Gaussian group effects are integrated out, but only for sampling: see `sampled`, below."""
+        return self.rearranged
+
+    @cached_property
     def recentred(self) -> Joint:
         """Location-scale priors get coordinates that warm-up can move between centred and non-centred."""
-        return recentre(self.rearranged) if self.jacobians else self.rearranged
+        return recentre(self.integrated) if self.jacobians else self.integrated
 
     @cached_property
     def inlined(self) -> Joint:
         """Transforms and named expressions go into the terms, so that log(exp(u)) cancels."""
-        return self._not_recentred if self.recentred is self.rearranged else inline(self.recentred)
+        return self._not_recentred if self.recentred is self.integrated else inline(self.recentred)
 
     @cached_property
     def marginalised(self) -> Joint:
@@ -106,11 +111,6 @@ class Pipeline:
         return generate(self.scheduled, self.marginalised)
 
     @cached_property
-    def integrated(self) -> Joint:
-        """For sampling alone, Gaussian group effects are integrated out. `sampled` takes it from there."""
-        return integrate(self._not_recentred)
-
-    @cached_property
     def compiled(self) -> CompiledModel:
         """Machine code, and starting points."""
         recentred, coordinates = self.marginalised.recentred, self.outline.coordinates
@@ -119,16 +119,18 @@ class Pipeline:
             parts = unproved_parts(coordinates, parts, self.textbook)
         return build(self.differentiated, self.outline, recentred, parts)
 
+    # What the page, the analyses and a fit read.
+
     @cached_property
     def joint(self) -> Joint:
         """The density in the coordinates that `derive` prints, before recentring."""
-        if self.recentred is self.rearranged:
+        if self.recentred is self.integrated:
             return self.marginalised
         return marginalise(self._not_recentred)
 
     @cached_property
     def _not_recentred(self) -> Joint:
-        return inline(self.rearranged)
+        return inline(self.integrated)
 
     @cached_property
     def textbook(self) -> Joint:
@@ -145,7 +147,8 @@ class Pipeline:
     @cached_property
     def sampled(self) -> Pipeline:
         """The passes that give the density on which the chains run by default."""
-        return Reduced(self.checked, printed=self) if self.integrated.integrated else self
+        reduced = integrate(self._not_recentred)
+        return Reduced(self.checked, printed=self, reduced=reduced) if reduced.integrated else self
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -153,6 +156,7 @@ class Reduced(Pipeline):
     """The same passes without the effects that are integrated out. It has fewer coordinates to sample."""
 
     printed: Pipeline
+    reduced: Joint
 
     @cached_property
     def reparameterised(self) -> Joint:
@@ -160,7 +164,11 @@ class Reduced(Pipeline):
 
     @cached_property
     def rearranged(self) -> Joint:
-        return self.printed.integrated
+        return self.printed.rearranged
+
+    @cached_property
+    def integrated(self) -> Joint:
+        return self.reduced
 
     @cached_property
     def marginalised(self) -> Joint:

@@ -15,11 +15,11 @@ TEXT = """\
 data y[N], g[N] in J, x[M]
 tau ~ HalfNormal(1)
 a[1:J] ~ Normal(0, tau)
-y ~ Normal(a[g], 2)
+y ~ Poisson(exp(a[g]))
 z[1:M] ~ Bernoulli(0.3)
 x ~ Normal(z * tau, 1)
 """
-DATA = {"y": np.linspace(-2, 3, 60), "g": np.arange(60) % 3 + 1, "x": [0.4, 1.5]}
+DATA = {"y": np.arange(60) % 7, "g": np.arange(60) % 3 + 1, "x": [0.4, 1.5]}
 
 
 @pytest.fixture(scope="module")
@@ -56,12 +56,19 @@ def test_the_last_stage_is_what_is_compiled(model):
     assert model.after_stage("differentiate") == model.program.source
 
 
+def test_the_stages_are_those_of_the_density_that_is_sampled():
+    model = mhdsl.parse(TEXT.replace("Poisson(exp(a[g]))", "Normal(a[g], 2)"), DATA)
+    assert "coordinate a[j]" in model.after_stage("rearrange")
+    assert "coordinate a[j]" not in model.after_stage("integrate")
+    assert model.after_stage("differentiate") == model.sampled.source != model.program.source
+
+
 def test_the_passes_keep_the_density(model):
     log_tau, *a = position = np.array([0.3, -1.0, 0.5, 2.0])
     tau, effects = np.exp(log_tau), np.array(a)
     either = [np.log(p) + stats.norm.logpdf(DATA["x"], z * tau) for z, p in enumerate([0.7, 0.3])]
     expected = stats.halfnorm.logpdf(tau) + log_tau + stats.norm.logpdf(effects, 0, tau).sum()
-    expected += stats.norm.logpdf(DATA["y"], effects[DATA["g"] - 1], 2).sum()
+    expected += stats.poisson.logpmf(DATA["y"], np.exp(effects[DATA["g"] - 1])).sum()
     expected += special.logsumexp(either, axis=0).sum()
 
     joint = model.pipeline.marginalised

@@ -212,7 +212,8 @@ def _power(power: Expr) -> Expr:
     base, exponent = power.args
     # The derivative of any other power than a whole, positive one divides by the base, which may underflow.
     whole = exponent.is_Integer and exponent > 0
-    vanishing = any(record_of(f).logarithm for f in Mul.make_args(base))
+    records = map(record_of, Mul.make_args(base))
+    vanishing = any(record.logarithm and record.image[0] <= 0 for record in records)
     if (vanishing and not whole and _positive(base)) or _positive_exponential(base):
         return exp(exponent * _log(base))
     if isinstance(base, Expm1) and exponent.is_Integer and not whole and _positive(-base):

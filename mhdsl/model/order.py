@@ -13,7 +13,7 @@ import sympy
 from sympy import Expr, Symbol
 
 from mhdsl.data.columns import quote, some
-from mhdsl.data.dates import days_of
+from mhdsl.data.dates import readings_of
 from mhdsl.errors import DataError, Span
 from mhdsl.functions.logic import Floor, Larger, Smaller, is_condition
 from mhdsl.functions.primitive import Equal, Less, LessEqual, Where
@@ -73,7 +73,7 @@ def check_order(model: CheckedModel) -> None:
 def _refusal(model: CheckedModel, size: str, action: str, span: Span | None) -> DataError:
     assert model.dataset is not None
     labels, subject = model.dataset.labels[size], f"{action} the labels of `{size}`"
-    undated = [label for label in labels if isinstance(label, str) and days_of([label]) is None]
+    undated = [label for label in labels if isinstance(label, str) and not readings_of(label)]
     if not undated:
         hint = "new labels go after those of the fit; to predict between them, fit with a row for each label"
         return DataError(f"{subject}, which are out of order: {some(labels, 20)}", span, hint)

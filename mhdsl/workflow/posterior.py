@@ -192,5 +192,5 @@ class ModelPosterior:
         if refit is not None and run.settings.any():
             precisions, centres = run.settings[refit.precisions], run.settings[refit.centres]
             recentring = with_settings(pipeline.recentred, precisions, centres)
-        integrated = pipeline.rearranged.integrated
+        integrated = pipeline.integrated.integrated
         return Derivation(pipeline, lambda: module.collapses, recentring, run.morph, run.notes, integrated)

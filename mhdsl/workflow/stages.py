@@ -29,7 +29,7 @@ def after_stage(model: BoundModel, stage: str) -> str:
     if names.index(stage) >= names.index(FIRST_WITH_DATA):
         model.require_data()
     listing = _Listing()
-    match result := getattr(model.pipeline, STAGES[stage]):
+    match result := getattr(model.pipeline.sampled, STAGES[stage]):
         case CheckedModel():
             return "\n".join(listing.checked(result))
         case Joint():

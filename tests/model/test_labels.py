@@ -96,6 +96,8 @@ def test_other_uses_need_none(lines):
 def test_a_value_that_spoils_a_column_of_dates_is_named():
     with pytest.raises(DataError, match='"2/30/2026" is not a date'):
         model_of(WALK, ["2026-02-01", "2026-02-02", "2026-02-03", "2026-02-04", "2/30/2026"])
+    with pytest.raises(DataError, match=r'"07\.10,2026" is not a date'):
+        model_of(WALK, ["30.09.2026", "01.10.2026", "02.10.2026", "03.10.2026", "07.10,2026"])
 
 
 @pytest.mark.parametrize("group", ["", "in T"])

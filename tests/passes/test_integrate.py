@@ -44,7 +44,7 @@ def model_of(*lines):
 
 
 def integrated(model):
-    return sorted(effect.block.coordinate.name for effect in model.pipeline.integrated.integrated)
+    return sorted(effect.block.coordinate.name for effect in model.pipeline.sampled.integrated.integrated)
 
 
 GAUSSIAN = {
