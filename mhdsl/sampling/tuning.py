@@ -92,6 +92,7 @@ AUDIT_ITERATIONS = 60  # of a climb in many coordinates, which the chains' metri
 SHELF_DROP = 12.0  # in log density: lower ground would need to be 100 times wider to hold the smallest share
 HEAVY_POINT = 0.004  # of the mass: a point that stands for more gets a component of its own
 MOST_LARGE_PLACES = 8  # the same, for a part too large for Hessians to be cheap
+NEIGHBOURINGS = 2  # rounds of looking one coordinate away from the mass found; states further off are rare
 EM_STEPS = 4
 GOOD_EFFICIENCY = 0.3  # of a proposal for a whole part; below it, proposals for its pieces do better
 LEAST_EFFICIENCY = 0.05  # of a proposal; a poorer one would stick

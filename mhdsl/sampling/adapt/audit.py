@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -70,6 +71,13 @@ def _are_apart(metric: Metric, visited: Floats) -> NDArray[np.bool_]:
     return np.asarray(offsets.max(1) > tuning.FAR_OFF * (1 + 2 / visited.shape[1]))
 
 
+def _keep_to_themselves(visited: Floats) -> bool:
+    """Whether the chains differ by more than they move, as across a narrow gap in one fit."""
+    if min(visited.shape[:2]) < 2:
+        return False
+    return bool((visited.mean(1).var(0, ddof=1) > 2 * visited.var(1).mean(0)).any())
+
+
 def _audited(plan: Plan, part: Indices, visited: Floats) -> Plan:
     known, rows = _known(plan, part, visited), visited.reshape(-1, len(part))
     if _are_apart(known, visited).any():  # the others are then judged from the first
@@ -82,8 +90,11 @@ def _audited(plan: Plan, part: Indices, visited: Floats) -> Plan:
         are_stranded = found.are_outside(found.known, positions, survey.at(positions))
         if found.is_small:  # among many coordinates, a chain may be where the audit underrates the mass
             are_stranded |= _are_apart(known, visited)
-        positions[are_stranded] = np.resize(rows, positions.shape)[are_stranded]
-        return _moved(plan, part, positions) if are_stranded.any() else plan
+        if are_stranded.any():
+            positions[are_stranded] = np.resize(rows, positions.shape)[are_stranded]
+            return _moved(plan, part, positions)
+        if not (found.is_small and _keep_to_themselves(visited)):
+            return plan
     found.add_own_peak()
     return _remedied(plan, found)
 
@@ -127,19 +138,24 @@ def _pieces(plan: Plan, part: Indices) -> list[Indices]:
     return [*pieces, *singles[:, None]][: _affordable(plan)]
 
 
+def _piece_audits(plan: Plan, part: Indices) -> Iterator[Audit]:
+    """Each is given the first chain's other coordinates."""
+    for piece in _pieces(plan, part):
+        point = plan.positions[0, piece]
+        known = Survey(plan, piece).place_at(point, unit_metric(len(piece)), []).metric
+        yield Audit(plan, piece, known, point[None])
+
+
 def _by_pieces(plan: Plan, part: Indices) -> Plan | None:
     """With a proposal for each piece that has mass out of reach, given the rest. None if none has."""
     if plan.context.options.scale is not None:
         return None
     changed = plan
-    for piece in _pieces(plan, part):
-        point = plan.positions[0, piece]
-        known = Survey(plan, piece).place_at(point, unit_metric(len(piece)), []).metric
-        found = Audit(plan, piece, known, point[None])
+    for found in _piece_audits(plan, part):
         # A peak's share is that for one state of the rest, and may be far larger for another.
         least = tuning.SMALLEST_SHARE**2 if found.peaks else tuning.REAL_SHARE
         if found.share_outside(found.known) > least:
-            changed = _proposing(changed, piece, found.proposal())
+            changed = _proposing(changed, found.survey.coordinates, found.proposal())
     return None if changed is plan else _kept(changed, part)
 
 
@@ -150,10 +166,6 @@ def _moved(plan: Plan, part: Indices, points: Floats) -> Plan:
     positions = plan.positions.copy()
     positions[:, part] = np.where(part < plan.target.dimension, points, points.round())
     return replace(plan, positions=positions, is_rearranged=True)
-
-
-def _resampled(found: Audit, weights: Floats, count: int) -> Floats:
-    return found.survey.points[found.survey.generator.choice(len(weights), count, p=weights / weights.sum())]
 
 
 def _kept(plan: Plan, part: Indices) -> Plan:
@@ -183,8 +195,13 @@ def _with_proposal(plan: Plan, found: Audit, proposal: Proposal) -> Plan:
     plan = _with_finding(plan, found, found.modes()) if options.kernel == "auto" else _with_jumps(plan, found)
     if options.scale is not None:
         return plan
+    if plan.target.has_mixture and len(part) > 2:  # these reach the states that the proposal underrates
+        for each in _piece_audits(plan, part):
+            plan = _proposing(plan, each.survey.coordinates, each.proposal())
     return _moved(
-        _proposing(plan, part, proposal), part, _resampled(found, found.survey.weights, len(plan.positions))
+        _proposing(plan, part, proposal),
+        part,
+        found.survey.resampled(found.survey.weights, len(plan.positions)),
     )
 
 
@@ -209,7 +226,7 @@ def _shared(plan: Plan, found: Audit, chosen: Indices) -> Plan:
     wanted = np.resize(chosen, len(points))
     for chain in np.flatnonzero(wanted != places.owners(points)):
         if (own := weights * (owners == wanted[chain])).any():
-            points[chain] = _resampled(found, own, 1)
+            points[chain] = found.survey.resampled(own, 1)
     return _moved(plan, survey.coordinates, points)
 
 

@@ -48,7 +48,7 @@ class Audit:
         self.survey.sample([known, *self.references], tuning.FIRST_POINTS)
         if plan.target.has_gradient and not self.survey.is_integer.all():
             self._climb()
-        self._cover(self._along_axes(), tuning.SHELF_DROP, 2)
+        self._cover(self._along_axes(visited, tuning.FIRST_POINTS), tuning.SHELF_DROP, 2)
         if plan.target.has_mixture:
             self._look_for_wide_states()
 
@@ -69,9 +69,9 @@ class Audit:
         rows = [self.survey.draw(first, count // 2), *(self.survey.draw(metric, each) for metric in wider)]
         return np.concatenate(rows)[:count]
 
-    def _along_axes(self, count: int = tuning.FIRST_POINTS) -> Floats:
-        """The chains' draws with one coordinate redrawn: a shelf or a mode often differs in just one."""
-        points, axes = np.resize(self._visited, (count, len(self._is_free))), np.flatnonzero(self._is_free)
+    def _along_axes(self, origins: Floats, count: int) -> Floats:
+        """Points with one coordinate redrawn: a shelf, a state or a mode often differs in just one."""
+        points, axes = np.resize(origins, (count, len(self._is_free))), np.flatnonzero(self._is_free)
         if len(axes):
             changed = np.arange(count), self.survey.generator.choice(axes, count)
             points[changed] = self._dispersed(count)[changed]
@@ -150,7 +150,7 @@ class Audit:
             if not (self._heavy(new, tuning.SMALLEST_SHARE) or (is_cheap and lonely > 3 + len(heights) / 10)):
                 return
             count *= 2
-            starts = np.concatenate((self._dispersed(count), self._along_axes(count // 2)))
+            starts = np.concatenate((self._dispersed(count), self._along_axes(self._visited, count // 2)))
 
     def _look_for_wide_states(self) -> None:
         """A climb leaves a wide state for the spike of a narrow one, but Newton's step finds its centre."""
@@ -226,9 +226,13 @@ class Audit:
 
     def proposal(self) -> Proposal:
         """A mixture for all of the mass, grown at the heaviest point until none is (Raftery and Bao)."""
-        survey, metrics = self.survey, [place.metric for place in self.places]
+        survey = self.survey
         survey.sample([self.known.metric], tuning.POINTS)
         survey.sample(self.references, tuning.MORE_POINTS)
+        for _ in range(tuning.NEIGHBOURINGS if len(self._is_free) > 1 else 0):
+            neighbours = self._along_axes(survey.resampled(survey.weights, tuning.POINTS), tuning.MORE_POINTS)
+            self._cover(neighbours, tuning.SHELF_DROP, len(self._is_free))
+        metrics = [place.metric for place in self.places]
         for _ in range(self._most_peaks // 2):
             if (weights := survey.weights).max() < tuning.HEAVY_POINT:
                 break

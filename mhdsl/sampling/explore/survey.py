@@ -98,6 +98,9 @@ class Survey:
         log_weights = self.log_weights
         return np.exp(log_weights - log_sum(log_weights))
 
+    def resampled(self, weights: Floats, count: int) -> Floats:
+        return self.points[self.generator.choice(len(weights), count, p=weights / weights.sum())]
+
     def place_at(self, point: Floats, guess: Metric, known: list[Place]) -> Place:
         """By differences over about an sd, which neither a kink, a wall nor a distant spike misleads."""
         point = np.where(self.is_integer, point.round(), point)
