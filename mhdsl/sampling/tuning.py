@@ -93,6 +93,7 @@ SHELF_DROP = 12.0  # in log density: lower ground would need to be 100 times wid
 HEAVY_POINT = 0.004  # of the mass: a point that stands for more gets a component of its own
 MOST_LARGE_PLACES = 8  # the same, for a part too large for Hessians to be cheap
 NEIGHBOURINGS = 2  # rounds of looking one coordinate away from the mass found; states further off are rare
+MOST_FOR_GAPS = 3  # coordinates; with more, chains that differ in a short window are more often just slow
 EM_STEPS = 4
 GOOD_EFFICIENCY = 0.3  # of a proposal for a whole part; below it, proposals for its pieces do better
 LEAST_EFFICIENCY = 0.05  # of a proposal; a poorer one would stick

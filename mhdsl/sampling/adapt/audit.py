@@ -73,7 +73,7 @@ def _are_apart(metric: Metric, visited: Floats) -> NDArray[np.bool_]:
 
 def _keep_to_themselves(visited: Floats) -> bool:
     """Whether the chains differ by more than they move, as across a narrow gap in one fit."""
-    if min(visited.shape[:2]) < 2:
+    if min(visited.shape[:2]) < 2 or visited.shape[2] > tuning.MOST_FOR_GAPS:
         return False
     return bool((visited.mean(1).var(0, ddof=1) > 2 * visited.var(1).mean(0)).any())
 
@@ -85,7 +85,8 @@ def _audited(plan: Plan, part: Indices, visited: Floats) -> Plan:
     found, positions = Audit(plan, part, known, rows), plan.positions[:, part]
     survey = found.survey
     # A spike is worth a proposal even with little mass, since trajectories that strike it are rejected.
-    least = tuning.SMALLEST_SHARE**2 if found.is_small and found.has_spike else tuning.SMALLEST_SHARE
+    has_spike = found.is_small and plan.target.has_mixture and found.has_spike
+    least = tuning.SMALLEST_SHARE**2 if has_spike else tuning.SMALLEST_SHARE
     if not found.share_outside(found.known) > least:
         are_stranded = found.are_outside(found.known, positions, survey.at(positions))
         if found.is_small:  # among many coordinates, a chain may be where the audit underrates the mass
@@ -93,7 +94,7 @@ def _audited(plan: Plan, part: Indices, visited: Floats) -> Plan:
         if are_stranded.any():
             positions[are_stranded] = np.resize(rows, positions.shape)[are_stranded]
             return _moved(plan, part, positions)
-        if not (found.is_small and _keep_to_themselves(visited)):
+        if not _keep_to_themselves(visited):
             return plan
     found.add_own_peak()
     return _remedied(plan, found)
