@@ -24,9 +24,8 @@ MEANS = {
 @pytest.mark.parametrize("name", MEANS)
 def test_the_target_is_kept(name):
     text, expected = MEANS[name]
-    draws = np.atleast_3d(mhdsl.parse(text).sample(seed=1, draws=10_000, progress=False)["x"]).transpose(
-        2, 0, 1
-    )
+    fit = mhdsl.parse(text).sample(seed=1, draws=20_000, progress=False)
+    draws = np.atleast_3d(fit["x"]).transpose(2, 0, 1)
     error = array_stats.mcse(draws.astype(float), method="mean")
     assert np.all(error < 0.02 * np.array(expected))
     assert np.all(np.abs(draws.mean((1, 2)) - expected) < 5 * error)
