@@ -86,6 +86,7 @@ REACH = 12.0  # sds of such a tail: an exponential one has under the smallest sh
 WIDENINGS = 1.0, 5.0, 40.0  # of the priors, for the references: data seldom conflict with them by more
 FIRST_POINTS, MORE_POINTS = 96, 1500  # from each reference, before and after any sign of missed mass
 POINTS = 300  # from each place: they weigh it to about a tenth
+LONELY_PROBES = 8  # ends of climbs whose curvature tells what share of them are modes
 MOST_CLIMBS = 1000  # in a batch
 MOST_MODES = 48  # of real mass in a mixture, since every transition weighs them all
 AUDIT_ITERATIONS = 60  # of a climb in many coordinates, which the chains' metric shortens

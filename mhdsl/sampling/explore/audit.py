@@ -26,6 +26,20 @@ class Proposal(NamedTuple):
     efficiency: float  # the effective size of an importance sample from it, for each point
 
 
+def _is_rugged(optimiser: Optimiser, metric: Metric, ends: Floats, log_densities: Floats) -> bool:
+    """Good and Turing: the modes that were reached only once are about as many as were not reached at all."""
+    finite = np.flatnonzero(log_densities > -math.inf)
+    _, firsts, counts = np.unique(log_densities[finite].round(1), return_index=True, return_counts=True)
+    lonely, few = ends[finite[firsts[counts == 1]]], 3 + len(finite) / 10
+    if len(lonely) <= few:
+        return False
+    # A climb that stalls on a plain or a ridge also ends alone, but not at a mode.
+    probed = lonely[:: math.ceil(len(lonely) / tuning.LONELY_PROBES)]
+    curvatures = (optimiser.curvature(end, metric.as_dense()) for end in probed)
+    are_modes = [c is not None and c.eigenvalues.min() > 0 and c.distance < 1 for c in curvatures]
+    return bool(len(lonely) * np.mean(are_modes) > few)
+
+
 class Audit:
     """`known` describes where the chains are, and `visited` holds some of their draws there."""
 
@@ -134,7 +148,8 @@ class Audit:
             [] if target.mode_starts is None else [target.mode_starts[: tuning.MOST_STARTS, coordinates]]
         )
         starts = np.concatenate((self.plan.positions[:, coordinates], self._dispersed(count), *suggested))
-        heights, drop = np.empty(0), tuning.NEGLIGIBLE_DROP + 2 * len(coordinates)
+        reached, heights = np.empty((0, target.size)), np.empty(0)
+        drop = tuning.NEGLIGIBLE_DROP + 2 * len(coordinates)
         while (
             count <= tuning.MOST_CLIMBS and len(self.peaks) < 3 * self._most_peaks and not self.has_too_many
         ):
@@ -143,11 +158,10 @@ class Audit:
                 self._top = ends[0, coordinates]
             new = self._cover(ends[:, coordinates], drop, self._most_peaks)
             self.peaks += new
-            # Good and Turing: what was reached only once is about as much as was not reached at all.
-            heights = np.concatenate((heights, levels[levels > -math.inf].round(1)))
-            lonely = np.count_nonzero(np.unique(heights, return_counts=True)[1] == 1)
+            reached, heights = np.concatenate((reached, ends)), np.concatenate((heights, levels))
             is_cheap = self.is_small and optimiser.evaluations * target.step_cost < tuning.LONG_SEARCH_COST
-            if not (self._heavy(new, tuning.SMALLEST_SHARE) or (is_cheap and lonely > 3 + len(heights) / 10)):
+            has_new = self._heavy(new, tuning.SMALLEST_SHARE) > 0
+            if not (has_new or (is_cheap and _is_rugged(optimiser, metric, reached, heights))):
                 return
             count *= 2
             starts = np.concatenate((self._dispersed(count), self._along_axes(self._visited, count // 2)))
