@@ -175,10 +175,11 @@ def test_a_fixed_scale_is_used_as_given(targets, assert_mean):
     assert_mean(result.statistics["acceptance_rate"], 2 / math.pi * math.atan(2 / 5))
 
 
-def test_the_proposals_shape_limits_what_is_learnt(targets):
+@pytest.mark.parametrize("seed", [1, 2, 3, 4, 5])
+def test_the_proposals_shape_limits_what_is_learnt(targets, seed):
     target = targets.normal([0, 0], [[1, 9.5], [9.5, 100]])
     ess = [
-        estimate(run(target, kernel="rwm", shape=shape).positions).ess_bulk[1]
+        estimate(run(target, kernel="rwm", shape=shape, seed=seed).positions).ess_bulk[1]
         for shape in ("scalar", "diagonal", "full")
     ]
     assert 2 * ess[0] < ess[1] < ess[2] / 2

@@ -147,9 +147,15 @@ def _piece_audits(plan: Plan, part: Indices) -> Iterator[Audit]:
         yield Audit(plan, piece, known, point[None])
 
 
+def _may_propose(plan: Plan) -> bool:
+    """Not where the user has prescribed the proposal, by its step or by a kernel and a limited shape."""
+    options = plan.context.options
+    return options.scale is None and (options.kernel == "auto" or options.shape in ("auto", "full"))
+
+
 def _by_pieces(plan: Plan, part: Indices) -> Plan | None:
     """With a proposal for each piece that has mass out of reach, given the rest. None if none has."""
-    if plan.context.options.scale is not None:
+    if not _may_propose(plan):
         return None
     changed = plan
     for found in _piece_audits(plan, part):
@@ -194,7 +200,7 @@ def _proposing(plan: Plan, coordinates: Indices, proposal: Proposal) -> Plan:
 def _with_proposal(plan: Plan, found: Audit, proposal: Proposal) -> Plan:
     part, options = found.survey.coordinates, plan.context.options
     plan = _with_finding(plan, found, found.modes()) if options.kernel == "auto" else _with_jumps(plan, found)
-    if options.scale is not None:
+    if not _may_propose(plan):
         return plan
     if plan.target.has_mixture and len(part) > 2:  # these reach the states that the proposal underrates
         for each in _piece_audits(plan, part):
