@@ -7,12 +7,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from mhdsl.analysis.independence import independent_parts, unproved_parts
 from mhdsl.analysis.outline import Outline
-from mhdsl.codegen.build import build
-from mhdsl.codegen.compiled import CompiledModel, Module
-from mhdsl.codegen.module import generate
 from mhdsl.model.checked import CheckedModel
 from mhdsl.passes.collapse import collapse
 from mhdsl.passes.domains import check_domains
@@ -24,6 +22,9 @@ from mhdsl.passes.lower import lower, order
 from mhdsl.passes.marginalise import marginalise
 from mhdsl.passes.rearrange import rearrange
 from mhdsl.passes.recentre import recentre
+
+if TYPE_CHECKING:  # `codegen` is slow to import, and `derive` does not need it
+    from mhdsl.codegen.compiled import CompiledModel, Module
 
 # What each stage leaves, by the stage's name on the command line.
 STAGES = {
@@ -108,11 +109,15 @@ class Pipeline:
     @cached_property
     def differentiated(self) -> Module:
         """Python loops for the density, and for its gradient in reverse."""
+        from mhdsl.codegen.module import generate
+
         return generate(self.scheduled, self.marginalised)
 
     @cached_property
     def compiled(self) -> CompiledModel:
         """Machine code, and starting points."""
+        from mhdsl.codegen.build import build
+
         recentred, coordinates = self.marginalised.recentred, self.outline.coordinates
         parts = independent_parts(coordinates)
         if len(parts) > 1 or not recentred:  # a hierarchy is seldom log-concave, and trying takes time

@@ -16,7 +16,7 @@ from mhdsl.syntax import parser, tree
 from mhdsl.workflow import plugins
 from mhdsl.workflow.density import Density
 
-if TYPE_CHECKING:  # a cached model never imports SymPy, and `derive` never imports LLVM
+if TYPE_CHECKING:  # a cached model never imports SymPy
     from mhdsl.analysis.tails.verdict import Tails
     from mhdsl.codegen.compiled import CompiledModel
     from mhdsl.ir.evaluator import Evaluator
