@@ -11,7 +11,7 @@ from mhdsl.model.checked import CheckedModel, SampleSite
 from mhdsl.model.distributions import Truncated
 
 
-def _integrates_to_one(site: SampleSite) -> bool:
+def integrates_to_one(site: SampleSite) -> bool:
     restricted = any(truncated.restricted for truncated in site.distribution.find(Truncated))
     return site.distribution.normalised and not restricted and not site.is_constrained
 
@@ -27,7 +27,7 @@ def require_posterior(model: CheckedModel) -> None:
     for site in model.sites:
         read = symbols_of(site.distribution.dependencies)
         inputs.setdefault(site.variable.symbol, set()).update(read)
-        if site.observed or not _integrates_to_one(site):
+        if site.observed or not integrates_to_one(site):
             informed |= read
             if site.observed or not _is_flat(site):
                 informed.add(site.variable.symbol)

@@ -69,7 +69,8 @@ def _positions(posterior: ModelPosterior, target: Target, initial: object) -> Fl
     sampled = [k for block in blocks for k in range(printed.size)[printed.slices[block]]]
     default = np.zeros(printed.size)
     default[sampled[target.dimension :]] = target.starts[0, target.dimension :]
-    positions = np.array([printed.unconstrain(point, printed.constrain(default)) for point in points])
+    others = printed.constrain(default)
+    positions = np.array([printed.unconstrain(point, others) for point in points])
     positions, refit = positions[:, sampled], posterior.compiled.module.refit
     if target.recentring is not None and refit is not None:
         return refit.bound_to(target).from_printed(positions)

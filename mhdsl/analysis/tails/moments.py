@@ -26,6 +26,7 @@ from mhdsl.ir.stable import stabilise
 from mhdsl.ir.steps import Loop, Rows
 from mhdsl.model.checked import CheckedModel, SampleSite, Variable
 from mhdsl.model.distributions import JointPart, Named, Truncated
+from mhdsl.model.propriety import integrates_to_one
 from mhdsl.passes.inline import inline
 from mhdsl.passes.joint import Joint, reparameterise
 from mhdsl.passes.marginalise import marginalise
@@ -51,14 +52,9 @@ def missing_moments(model: CheckedModel) -> dict[str, int]:
     return found
 
 
-def _integrates_to_one(site: SampleSite) -> bool:
-    is_plain = not any(
-        isinstance(distribution, JointPart)
-        or (isinstance(distribution, Truncated) and distribution.restricted)
-        for distribution in site.distribution.nested()
-    )
-    whole = not site.is_constrained and site.support == site.distribution.support
-    return site.distribution.normalised and is_plain and whole
+def _is_plain_prior(site: SampleSite) -> bool:
+    is_joint = any(isinstance(part, JointPart) for part in site.distribution.nested())
+    return integrates_to_one(site) and not is_joint and site.support == site.distribution.support
 
 
 class _Search:
@@ -79,7 +75,7 @@ class _Search:
             self._inputs.setdefault(site.variable.symbol, set()).update(read)
         for site in model.priors:
             self._priors.setdefault(site.variable.symbol, []).append(site)
-        weighty = [d.variable.symbol for d in model.sites if d.observed or not _integrates_to_one(d)]
+        weighty = [d.variable.symbol for d in model.sites if d.observed or not _is_plain_prior(d)]
         informed = self._ancestors(sympy.Tuple(*weighty, *(factor.body for factor in model.factors)))
         others = (site for site in model.priors if site.variable.symbol not in informed)
         limiting = [site.variable.symbol for site in others if self._may_be_invalid(site)]
