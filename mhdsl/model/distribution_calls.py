@@ -58,7 +58,7 @@ def distributions_of(
     elaborator: Elaborator, node: tree.Node, local: Locals, left: Shape | None, subject: Array | None = None
 ) -> Distributions:
     """`left` is the shape of the values, if it is known, and `subject` what a `Density` is written in."""
-    if not isinstance(node, tree.Call):
+    if not isinstance(node, tree.Call) or node.indices:
         hint = "name a value with `=`; to shift or scale a variable, write `(x - m) / s ~ Normal(0, 1)`"
         hint = f"call it: `{node.span.text}(...)`" if is_distribution(node.span.text) else hint
         raise ModelError("a distribution is needed here", node.span, hint)

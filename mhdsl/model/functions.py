@@ -105,6 +105,11 @@ def call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
 
 def _call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
     name, scope = node.function.name, elaborator.scope
+    if node.indices:
+        indexed = f"{name}[{', '.join(index.span.text for index in node.indices)}]"
+        raise ModelError(
+            f"`{indexed}` is not a function", node.span, "put an operator such as `*` before the `(`"
+        )
     if name in scope.functions:
         return _expand(elaborator, scope.functions[name], node, local)
     if name not in NAMES:

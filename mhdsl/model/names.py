@@ -22,7 +22,7 @@ def nodes_in(item: object) -> Iterator[tree.Node]:
             yield from nodes_in(inner)
     elif isinstance(item, tree.Call):
         yield item
-        yield from nodes_in((item.arguments, tuple(value for _, value in item.named)))
+        yield from nodes_in((item.indices, item.arguments, tuple(value for _, value in item.named)))
     elif isinstance(item, tree.Node):
         yield item
         yield from nodes_in(tuple(vars(item).values()))

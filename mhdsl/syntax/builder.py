@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import unicodedata
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -16,6 +18,8 @@ Parsed = Any  # a lark tree: the grammar, not the type, says what its children a
 MAX_LITERAL_LENGTH = 100
 MAX_LITERAL_EXPONENT = 308
 CENSORINGS = {"left_censored": "left", "right_censored": "right", "interval_censored": "interval"}
+NOT_A_NAME = "the left of `=` must be a name, with or without indices"
+DEF_OR_LINK = "a function starts with `def`; for a link, invert it on the right: `p = inv_logit(...)`"
 
 
 class Builder:
@@ -40,6 +44,10 @@ class Builder:
                 return tree.Factor(span, self.expression(parts[0]), self.trailing_loop(node))
             case "function":
                 return self.function(node)
+            case "jump":
+                return self.jump(node)
+            case "define" if parts[0].data == "call":
+                return self.rate_or_initial(node)
         return self.define(node)
 
     def data(self, node: Parsed) -> tree.Data:
@@ -92,7 +100,7 @@ class Builder:
 
     def sampling(self, node: Parsed) -> tree.Sampling:
         left, right = self.left_side(node), self.expression(node.children[1])
-        constraints, censoring, via = [], [], None
+        constraints, censoring, via, weight = [], [], None, None
         for clause in node.children[2:]:
             match clause.data:
                 case "word":
@@ -102,10 +110,12 @@ class Builder:
                     constraints.append(tree.Constraint(self.span(clause), "in", ends))
                 case "censoring":
                     censoring.append(self.censoring(clause))
+                case "weight":
+                    weight = self.weight(clause, weight)
                 case "via":
                     via = self.expression(clause.children[0])
-        over = self.trailing_loop(node)
-        return tree.Sampling(self.span(node), left, right, tuple(constraints), tuple(censoring), via, over)
+        span, over = self.span(node), self.trailing_loop(node)
+        return tree.Sampling(span, left, right, tuple(constraints), tuple(censoring), via, over, weight)
 
     def left_side(self, statement: Parsed) -> tree.Node:
         left = self.expression(statement.children[0])
@@ -118,7 +128,18 @@ class Builder:
         word, span = str(clause.children[0]), self.span(clause)
         if word in CENSORINGS:
             raise ModelError(f"`{word}` needs a condition", span, f"write `{word} if event == 0`")
+        if word == "weighted":
+            raise ModelError("`weighted` needs the weights, in brackets", span, "write `weighted (w)`")
         return tree.Constraint(span, word)
+
+    def weight(self, clause: Parsed, earlier: tree.Node | None) -> tree.Node:
+        word, span = clause.children[0], self.span(clause)
+        if word != "weighted":
+            hint = did_you_mean(word, ["weighted"]) or "for bounds, write `in (low, high)`"
+            raise ModelError(f"`{word}` takes nothing in brackets", span, hint)
+        if earlier is not None:
+            raise ModelError("this statement is already weighted", span, "multiply the weights")
+        return self.expression(clause.children[1])
 
     def censoring(self, clause: Parsed) -> tree.Censoring:
         word, *interval, condition = clause.children
@@ -144,13 +165,48 @@ class Builder:
             right = self.expression(node.children[1])
             return tree.Define(self.span(node), left, right, self.trailing_loop(node))
         hint = "write `name = ...` or `name[i] = ... for i in 1:N`"
-        if isinstance(left, tree.Call):
-            hint = "a function starts with `def`; for a link, invert it on the right: `p = inv_logit(...)`"
-        raise ModelError("the left of `=` must be a name, with or without indices", left.span, hint)
+        if derivative := re.fullmatch(r"d ?(\w+) */ *d(\w+)", left.span.text):
+            hint = "a differential equation is written `{}'({}) = ...`".format(*derivative.groups())
+        raise ModelError(NOT_A_NAME, left.span, hint)
+
+    def rate_or_initial(self, node: Parsed) -> tree.Equation:
+        callee, *times = node.children[0].children
+        if callee.data != "primed":
+            return self.equation(tree.Initial, node, callee, times)
+        if callee.children[0].data == "primed":
+            hint = "name the first derivative: `x'(t) = v(t)` and `v'(t) = ...`"
+            raise ModelError("a differential equation has one prime", self.span(callee), hint)
+        rate = self.equation(tree.Rate, node, callee.children[0], times)
+        if not isinstance(rate.time, tree.Name):
+            hint = "write `x'(t) = ...`; the value at the start is `x(0) = ...`"
+            raise ModelError("a rate is given for every time, which is a plain name", rate.time.span, hint)
+        return rate
+
+    def jump(self, node: Parsed) -> tree.Equation:
+        left, right = node.children[:2]
+        if left.data == "call":
+            return self.equation(tree.Jump, node, left.children[0], left.children[1:])
+        span = Span(self.source, left.meta.start_pos, right.meta.start_pos)
+        if self.span(left).text == "target":
+            raise ModelError("there is no `target +=`", span, "write `factor EXPRESSION`")
+        hint = "write `sum(x[k] for k in 1:K)`; a state jumps at a time, as in `gut(when) += dose`"
+        raise ModelError("a name is defined once, and cannot be updated", span, hint)
+
+    def equation(
+        self, kind: type[tree.Equation], node: Parsed, callee: Parsed, times: list[Parsed]
+    ) -> tree.Equation:
+        state, left = self.callee(callee), self.span(node.children[0])
+        if len(times) != 1 and kind is tree.Initial:
+            raise ModelError(NOT_A_NAME, left, DEF_OR_LINK)
+        if len(times) != 1:
+            raise ModelError("a state is a function of time alone", left, "put one time in the brackets")
+        time, right = self.expression(times[0]), self.expression(node.children[1])
+        return kind(self.span(node), state, time, right, self.trailing_loop(node))
 
     def function(self, node: Parsed) -> tree.Function:
         name, *written = map(self.expression, node.children[0].children)
-        assert isinstance(name, tree.Name)
+        if not isinstance(name, tree.Name):
+            raise ModelError("a function has a plain name", name.span, "write `def f(x, k) = ...`")
         parameters: dict[str, tree.Name] = {}
         for parameter in written:
             if not isinstance(parameter, tree.Name):
@@ -234,8 +290,23 @@ class Builder:
                 raise ModelError("an argument with no name follows a named one", self.span(item), hint)
             else:
                 arguments.append(self.expression(item))
-        name = self.identifier(function.children[0])
-        return tree.Call(self.span(node), name, tuple(arguments), tuple(named.values()))
+        if function.data == "primed":
+            hint = "to use a rate elsewhere, write out its right side, or name that with `def`"
+            raise ModelError("a rate stands only on the left of `=`", self.span(node), hint)
+        callee = self.callee(function)
+        base, indices = (callee.base, callee.indices) if isinstance(callee, tree.Index) else (callee, ())
+        assert isinstance(base, tree.Name)
+        return tree.Call(self.span(node), base, tuple(arguments), tuple(named.values()), indices)
+
+    def callee(self, node: Parsed) -> tree.Name | tree.Index:
+        """What stands before the round brackets of a call."""
+        base = node.children[0] if node.data == "index" else node
+        if base.data != "name":
+            hint = "put an operator such as `*` before the `(`"
+            raise ModelError(f"`{self.span(node).text}` is not a function", self.span(node), hint)
+        callee = self.expression(node)
+        assert isinstance(callee, tree.Name | tree.Index)
+        return callee
 
     def primed(self, operand: tree.Node, span: Span) -> tree.Node:
         """`x'`, and `x[i]'`, which means `x'[i]`."""
@@ -244,7 +315,28 @@ class Builder:
         if self.in_proposal and isinstance(operand, tree.Index):
             return tree.Index(span, self.primed(operand.base, operand.base.span), operand.indices)
         message = "`'` marks a parameter's proposed value, on a `propose` line"
-        raise ModelError(message, span, "for a transpose, write `transpose(X)`")
+        hint = "for a transpose, write `transpose(X)`; for a rate of change, `x'(t) = ...`"
+        raise ModelError(message, span, hint)
+
+
+def require_rates(statements: Sequence[tree.Statement]) -> None:
+    """`logit(p) = ...` looks like an initial value, but only a state has one."""
+
+    def name_of(equation: tree.Equation) -> str:
+        state = equation.state
+        name = state.base if isinstance(state, tree.Index) else state
+        assert isinstance(name, tree.Name)
+        return name.name
+
+    states = [name_of(statement) for statement in statements if isinstance(statement, tree.Rate)]
+    for statement in statements:
+        if isinstance(statement, tree.Equation) and (name := name_of(statement)) not in states:
+            text, start = statement.span.source.text, statement.span.start
+            left = Span(statement.span.source, start, text.index(")", statement.time.span.end) + 1)
+            if isinstance(statement, tree.Initial) and isinstance(statement.time, tree.Name) and not states:
+                raise ModelError(NOT_A_NAME, left, DEF_OR_LINK)
+            hint = did_you_mean(name, states) or f"write `{name}'(t) = ...`; {DEF_OR_LINK}"
+            raise ModelError(f"`{name}` has no differential equation", left, hint)
 
 
 def _exact(span: Span) -> Fraction:

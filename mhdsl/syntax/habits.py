@@ -65,7 +65,12 @@ HABITS = (
         "write `where(condition, a, b)`, or `... for i in 1:N if CONDITION`",
     ),
     Habit(r"^(target\s*\+=)", "there is no `target +=`", "write `factor EXPRESSION`"),
-    Habit(r"([-+*/]=)", "a name is defined once, and cannot be updated", "write `sum(x[k] for k in 1:K)`"),
+    Habit(r"\)\s*([-*/]=)", "a state jumps only by `+=`", "to take an amount away, write `+= -amount`"),
+    Habit(
+        r"[^)\s]\s*([-+*/]=)",
+        "a name is defined once, and cannot be updated",
+        "write `sum(x[k] for k in 1:K)`",
+    ),
     Habit(r"^[^~=]*?(<<?-|:=)", "names are defined with `=`", "write `m = a + b * x`"),
     Habit(
         r"~.*\)\s*(I\s*\([^)]*\))",

@@ -32,7 +32,7 @@ class MhdslLexer(RegexLexer):  # type: ignore[misc]  # Pygments has no types
             (r"[A-Z]\w*(?=\()", Name.Class),
             (NAME + r"(?=\()", Name.Function),
             (NAME, Name, "after value"),
-            (r"\*\*|[<>=!]=|[-+*/^@~=<>']", Operator),
+            (r"\*\*|[<>=!+]=|[-+*/^@~=<>']", Operator),
             (r"[)\]]", Punctuation, "after value"),
             (r"[(\[,:]", Punctuation),
         ],

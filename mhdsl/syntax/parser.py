@@ -9,7 +9,7 @@ from lark import Token, Tree, UnexpectedCharacters, UnexpectedToken
 
 from mhdsl.errors import ModelError, Source, Span
 from mhdsl.syntax import mistakes, tree
-from mhdsl.syntax.builder import Builder
+from mhdsl.syntax.builder import Builder, require_rates
 from mhdsl.syntax.grammar import lark_parser
 
 MAX_CHARACTERS = 200_000
@@ -22,7 +22,9 @@ NAME_THE_PARTS = "name its parts on lines of their own, as in `part = ...`"
 def parse(source: Source) -> tuple[tree.Statement, ...]:
     """The statements of a model, with one `Data` for each item of a `data` line."""
     builder = Builder(source)
-    return tuple(builder.statement(line) for line in _parse(source, "model").children)
+    statements = tuple(builder.statement(line) for line in _parse(source, "model").children)
+    require_rates(statements)
+    return statements
 
 
 def parse_expression(text: str, name: str) -> tree.Node:

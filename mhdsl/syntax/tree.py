@@ -107,11 +107,12 @@ class Comprehension(Node):
 
 @dataclass(frozen=True)
 class Call(Node):
-    """A function or a distribution."""
+    """A function or a distribution. `f[group](x)` has indices."""
 
     function: Name
     arguments: tuple[Node, ...]
     named: tuple[tuple[Name, Node], ...] = ()
+    indices: tuple[Node, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,7 @@ class Sampling(Node):
     censoring: tuple[Censoring, ...] = ()
     via: Node | None = None
     over: For | None = None
+    weight: Node | None = None
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,28 @@ class Define(Node):
     left: Name | Index
     right: Node
     over: For | None = None
+
+
+@dataclass(frozen=True)
+class Equation(Node):
+    """A statement about a state, which is a function of time."""
+
+    state: Name | Index
+    time: Node
+    right: Node
+    over: For | None = None
+
+
+class Rate(Equation):
+    """`x'(t) = ...`. The time is a Name."""
+
+
+class Initial(Equation):
+    """`x(0) = ...`"""
+
+
+class Jump(Equation):
+    """`x(when) += ...`"""
 
 
 @dataclass(frozen=True)
@@ -174,4 +198,4 @@ class Propose(Node):
     site: Sampling
 
 
-Statement = Data | Sampling | Define | Factor | Function | Propose
+Statement = Data | Sampling | Define | Equation | Factor | Function | Propose

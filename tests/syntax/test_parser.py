@@ -25,6 +25,8 @@ def show(node):
             return f"({show(node.left)} {node.operator} {show(node.right)})"
         case tree.Node():
             parts = [getattr(node, field.name) for field in dataclasses.fields(node)[1:]]
+            if isinstance(node, tree.Sampling) and node.weight is None:
+                parts.pop()
             return f"{type(node).__name__}({', '.join(show(part) for part in parts if part != ())})"
         case tuple():
             return f"[{' '.join(map(show, node))}]"
@@ -50,6 +52,7 @@ def statements(text):
         ("[b['low'], b[\"#1\"]]", "List([Index(b, [low]) Index(b, [#1])])"),
         ("[f(k) for k in 1:K]", "List([Comprehension(Call(f, [k]), For([[k 1 K]], _))])"),
         ("sum(k for k in 1:K, j in 1:k if c)", "Call(sum, [Comprehension(k, For([[k 1 K] [j 1 k]], c))])"),
+        ("f[g, 1](x)", "Call(f, [x], [g 1])"),
         ("Gamma(3, scale=pi)", "Call(Gamma, [3], [[scale Constant(pi)]])"),
         ("θ + β₁ + 体重 + y\u0302 + info + format", "(θ + β₁ + 体重 + ŷ + info + format)"),
     ],
@@ -78,6 +81,11 @@ def test_expressions(text, expected):
         ("unit ~ positive unit", "Sampling(unit, positive, [Constraint(unit, _)], _, _)"),
         ("by = from + restricted", "Define(by, (from + restricted), _)"),
         ("factor -x for i in 1:N if c", "Factor(Unary(-, x), For([[i 1 N]], c))"),
+        ("y ~ D(a) weighted (2 * w)", "Sampling(y, Call(D, [a]), _, _, (2 * w))"),
+        (
+            "x[j]'(t) = -x[j](t) for j in 1:J",
+            "Rate(Index(x, [j]), t, Unary(-, Call(x, [t], [j])), For([[j 1 J]], _))",
+        ),
         ("def f(x, k) = x", "Function(f, [x k], x)"),
         ("propose x[1]' ~ x", "Propose(Sampling(Index(x', [1]), x, _, _))"),
         ('data r[N] in K = ["low", -1] from "R"', "Data(r, [N], K, [low -1], _, R)"),
@@ -86,6 +94,14 @@ def test_expressions(text, expected):
 )
 def test_statements(text, expected):
     assert statements(text) == [expected]
+
+
+def test_the_statements_of_a_state():
+    assert statements("x'(t) = 1\nx(t0) = a\nx[who](when + lag) += dose") == [
+        "Rate(x, t, 1, _)",
+        "Initial(x, t0, a, _)",
+        "Jump(Index(x, [who]), (when + lag), dose, _)",
+    ]
 
 
 def test_lines_comments_and_data_items():
