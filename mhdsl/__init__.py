@@ -8,9 +8,9 @@ from mhdsl.errors import DataError, Error, ModelError
 if TYPE_CHECKING:
     from mhdsl.api import Model, load, parse
     from mhdsl.cli.notebook import load_ipython_extension
-    from mhdsl.results.comparison import compare
-    from mhdsl.results.files import load_fit
-    from mhdsl.results.fit import Fit
+    from mhdsl.questions.comparison import compare
+    from mhdsl.questions.files import load_fit
+    from mhdsl.questions.fit import Fit
     from mhdsl.sampling.morph import Morph
     from mhdsl.workflow.plugins import register
 
@@ -25,9 +25,9 @@ _HOMES = {
     "parse": "api",
     "load_ipython_extension": "cli.notebook",
     "register": "workflow.plugins",
-    "compare": "results.comparison",
-    "load_fit": "results.files",
-    "Fit": "results.fit",
+    "compare": "questions.comparison",
+    "load_fit": "questions.files",
+    "Fit": "questions.fit",
     "Morph": "sampling.morph",
 }
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from mhdsl.derivation.acceptance import Acceptance
     from mhdsl.derivation.page import Derivation
     from mhdsl.derivation.points import Values
-    from mhdsl.results.fit import Fit
+    from mhdsl.questions.fit import Fit
     from mhdsl.results.predictions import Predictions
     from mhdsl.sampling.morph import Morph
     from mhdsl.workflow.mode import Mode
@@ -95,10 +95,11 @@ class Model(BoundModel):
         **options: Any,
     ) -> Fit:
         """Draw from the posterior: with no `draws`, until the checks pass. See `Options` for the rest."""
+        from mhdsl.questions.fit import Fit
         from mhdsl.workflow.sample import sample
 
         options |= {"kernel": kernel, "chains": chains, "draws": draws, "warmup": warmup, "seed": seed}
-        return sample(self, progress, initial, morph=morph, **options)
+        return Fit.of(sample(self, progress, initial, morph=morph, **options))
 
     def predict(
         self, fit: Fit | None = None, data: object = None, draws: int = 1000, seed: int | None = None
@@ -118,9 +119,10 @@ class Model(BoundModel):
         self, datasets: Sequence[object], executor: Executor | None = None, **options: Any
     ) -> list[Fit]:
         """One fit for each data set."""
+        from mhdsl.questions.fit import Fit
         from mhdsl.workflow.many import sample_many
 
-        return sample_many(self, datasets, executor, **options)
+        return [Fit.of(sampled) for sampled in sample_many(self, datasets, executor, **options)]
 
     def mode(self, scale: str = "original", seed: int | None = None) -> Mode:
         """The highest point of the density, on the "original" scale or in the "coordinates"."""

@@ -17,7 +17,7 @@ from mhdsl.codegen.morph import morphed
 from mhdsl.errors import Error, did_you_mean
 from mhdsl.functions.primitive import plain
 from mhdsl.machine.loading import Code
-from mhdsl.results.fit import Fit
+from mhdsl.questions.fit import Fit
 from mhdsl.results.posterior import Axis, Inputs, Quantity
 from mhdsl.results.progress import progress_bar
 from mhdsl.results.verdict import shortfall

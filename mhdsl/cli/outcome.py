@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from mhdsl.cli.streams import Status, json_text, show, tell, tell_each
 
 if TYPE_CHECKING:
-    from mhdsl.results.fit import Fit
+    from mhdsl.questions.fit import Fit
 
 
 def present(fit: Fit, names: Sequence[str], as_json: bool, full: bool, option: str = "") -> Status:

@@ -18,7 +18,7 @@ from mhdsl.errors import Error
 
 if TYPE_CHECKING:
     from mhdsl.api import Model
-    from mhdsl.results.fit import Fit
+    from mhdsl.questions.fit import Fit
 
 
 @click.command()
@@ -60,7 +60,7 @@ def sample(
     **given: Any,
 ) -> Status:
     """Sample the posterior, and print a summary and a verdict."""
-    from mhdsl.results.fit import SUFFIXES
+    from mhdsl.questions.fit import SUFFIXES
 
     options = {name: value for name, value in given.items() if value is not None}
     if initial:
@@ -95,6 +95,7 @@ def sample(
 
 
 def _fit(model: Model, keep: Sequence[str], quiet: bool, inputs: Inputs, options: dict[str, Any]) -> Fit:
+    from mhdsl.questions.fit import Fit
     from mhdsl.results.naming import drawn_quantity
     from mhdsl.results.progress import progress_bar
     from mhdsl.workflow.sample import sample as sample_model
@@ -107,7 +108,7 @@ def _fit(model: Model, keep: Sequence[str], quiet: bool, inputs: Inputs, options
             inputs.require_unchanged()
             draw_bar(stage, done, planned)
 
-        fit = sample_model(model, progress, **options)
+        fit = Fit.of(sample_model(model, progress, **options))
     if not fit.run.interrupted:
         inputs.require_unchanged()
     return fit

@@ -13,7 +13,7 @@ from mhdsl.data.dataset import Dataset
 from mhdsl.errors import Error, ModelError, Source
 from mhdsl.model.build import check_model
 from mhdsl.model.checked import CheckedModel
-from mhdsl.results.fit import Fit
+from mhdsl.results.inference import Inference
 from mhdsl.results.naming import element_names
 from mhdsl.sampling.limits import require_count
 from mhdsl.sampling.target import Floats
@@ -103,7 +103,7 @@ def _run(source: Source, inputs: Dataset, seed: int, options: dict[str, Any]) ->
 
 
 def _ranks(
-    model: BoundModel, fit: Fit, truth: dict[str, Floats], generator: np.random.Generator
+    model: BoundModel, fit: Inference, truth: dict[str, Floats], generator: np.random.Generator
 ) -> dict[str, float]:
     total, pipeline = fit.chains * fit.draws, model.pipeline
     count = min(KEPT, total)

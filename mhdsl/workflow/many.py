@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mhdsl.errors import Error
-from mhdsl.results.fit import Fit
+from mhdsl.results.inference import Inference
 from mhdsl.results.progress import progress_bar
 from mhdsl.workflow.bound import BoundModel
 from mhdsl.workflow.generative import chosen_seed
@@ -26,7 +26,7 @@ def sample_many(
     seed: int | None = None,
     progress: bool = True,
     **options: Any,
-) -> list[Fit]:
+) -> list[Inference]:
     """The fits are in the order of the data sets, and do not depend on the executor."""
     is_one_data_set = isinstance(datasets, str | Mapping) or hasattr(datasets, "columns")
     if is_one_data_set or not isinstance(datasets, Iterable):
@@ -42,7 +42,7 @@ def sample_many(
     return run_all(_sample, jobs, executor, progress)
 
 
-def _sample(number: int, model: BoundModel, options: dict[str, Any]) -> Fit:
+def _sample(number: int, model: BoundModel, options: dict[str, Any]) -> Inference:
     with _numbered(number):
         return sample(model, progress=False, **options)
 

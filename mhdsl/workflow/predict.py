@@ -16,7 +16,7 @@ from mhdsl.errors import DataError, Error, Source, counted
 from mhdsl.ir.grid import DRAW
 from mhdsl.model.build import elaborate
 from mhdsl.model.checked import Variable
-from mhdsl.results.fit import Fit
+from mhdsl.results.inference import Inference
 from mhdsl.results.naming import element_name, listed
 from mhdsl.results.posterior import Quantity, Role
 from mhdsl.results.predictions import Predictions
@@ -38,7 +38,11 @@ MOST_EXPRESSION_VALUES = 50_000_000  # a larger named expression is left out
 
 
 def predict(
-    model: BoundModel, fit: Fit | None = None, data: object = None, draws: int = 1000, seed: int | None = None
+    model: BoundModel,
+    fit: Inference | None = None,
+    data: object = None,
+    draws: int = 1000,
+    seed: int | None = None,
 ) -> Predictions:
     """Each observed variable, each parameter that had to be simulated, and the named expressions."""
     count = require_count("draws", draws, 1)
@@ -71,9 +75,9 @@ def predict(
     return Predictions({name: quantities[name] for name in arrays}, arrays, notes)
 
 
-def _fitted_model(model: BoundModel, fit: Fit, data: object) -> BoundModel:
+def _fitted_model(model: BoundModel, fit: Inference, data: object) -> BoundModel:
     """The model with the data of the fit."""
-    if not isinstance(fit, Fit):
+    if not isinstance(fit, Inference):
         hint = "`mhdsl.load_fit` opens a saved one"
         raise Error(f"`fit` must be a fit, not {type(fit).__name__}", hint=hint)
     if not fit.draws:
@@ -101,7 +105,7 @@ def _meaning(source: Source) -> list[str]:
 
 
 def _posterior(
-    model: BoundModel, fit: Fit, count: int, generator: np.random.Generator
+    model: BoundModel, fit: Inference, count: int, generator: np.random.Generator
 ) -> dict[Symbol, Floats]:
     """Every unknown, at draws that are spread evenly through the fit. They repeat if it has too few."""
     outline, total = model.pipeline.outline, fit.chains * fit.draws

@@ -10,7 +10,7 @@ import numpy as np
 
 from mhdsl.codegen.morph import morphed
 from mhdsl.errors import Error, did_you_mean
-from mhdsl.results.fit import Fit
+from mhdsl.results.inference import Inference
 from mhdsl.results.progress import progress_bar
 from mhdsl.results.verdict import shortfall
 from mhdsl.sampling import runner
@@ -30,7 +30,7 @@ MISSED = (
 
 def sample(
     model: BoundModel, progress: bool | Progress = True, initial: object = None, **options: Any
-) -> Fit:
+) -> Inference:
     known = {field.name for field in fields(Options)} - {"morpher", "morph_advice"}
     for option in sorted(options.keys() - known):
         raise Error(f"`sample` has no option `{option}`", hint=did_you_mean(option, known))
@@ -57,7 +57,7 @@ def sample(
     for coordinate, share in run.missed:
         sentence = MISSED.format(name=posterior.coordinate_names()[coordinate], share=share)
         run = replace(run, problems=(*run.problems, (None, sentence)))
-    return Fit(posterior, posterior.completed(run))
+    return Inference(posterior, posterior.completed(run))
 
 
 def _positions(posterior: ModelPosterior, target: Target, initial: object) -> Floats:

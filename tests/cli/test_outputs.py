@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mhdsl.results.files import load_fit
+from mhdsl.questions.files import load_fit
 
 resource = pytest.importorskip("resource")
 

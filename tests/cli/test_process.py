@@ -9,7 +9,7 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
-from mhdsl.results.files import load_fit
+from mhdsl.questions.files import load_fit
 
 COMMAND = [sys.executable, "-m", "mhdsl"]
 

@@ -10,7 +10,7 @@ import pytest
 
 from mhdsl.cli import watch
 from mhdsl.cli.streams import Status
-from mhdsl.results.files import load_fit
+from mhdsl.questions.files import load_fit
 
 MODEL = "data y[N]\n{0} ~ Normal(0, 100)\ny ~ Normal({0}, 0.01)\n"
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from mhdsl.results.fit import Fit
+from mhdsl.questions.fit import Fit
 from mhdsl.results.naming import element_names
 from mhdsl.results.posterior import Axis, Inputs, Quantity
 from mhdsl.results.stored import StoredPage

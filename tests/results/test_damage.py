@@ -6,8 +6,8 @@ import pytest
 
 import mhdsl
 from mhdsl.errors import Error
+from mhdsl.questions.files import load_fit
 from mhdsl.results import netcdf
-from mhdsl.results.files import load_fit
 
 
 def everything_in(path):

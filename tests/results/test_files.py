@@ -10,9 +10,9 @@ import pytest
 import xarray
 
 from mhdsl.errors import DataError, Error
+from mhdsl.questions.comparison import compare
+from mhdsl.questions.files import load_fit
 from mhdsl.results import extras
-from mhdsl.results.comparison import compare
-from mhdsl.results.files import load_fit
 
 
 def reopened(fit, folder, **options):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from mhdsl.results.fit import Fit
+from mhdsl.questions.fit import Fit
 from mhdsl.results.verdict import shortfall
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from mhdsl.errors import Error
+from mhdsl.questions.fit import Fit
 from mhdsl.results import netcdf, schema
-from mhdsl.results.fit import Fit
 from mhdsl.results.stored import StoredPosterior
 from mhdsl.results.verdict import Verdict
 from mhdsl.sampling.run import Run

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mhdsl.errors import DataError, Error, counted
+from mhdsl.questions.files import load_fit
+from mhdsl.questions.fit import Fit
 from mhdsl.results import extras
-from mhdsl.results.files import load_fit
-from mhdsl.results.fit import Fit
 from mhdsl.results.loo import Loo, largest_good_k, leave_one_out, stacking_weights
 from mhdsl.results.naming import UnknownName, listed
 from mhdsl.results.table import Row, Rows, Table

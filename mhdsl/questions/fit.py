@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mhdsl.errors import Error, Source
 from mhdsl.results.inference import Inference, Names
+from mhdsl.workflow.bound import BoundModel
+from mhdsl.workflow.posterior import ModelPosterior
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -19,6 +23,20 @@ SUFFIXES = (".nc", ".csv")
 
 class Fit(Inference):
     """Draws, with their summary and verdict, and the files and pictures that can be made of them."""
+
+    @classmethod
+    def of(cls, sampled: Inference) -> Fit:
+        return cls(sampled.posterior, sampled.run)
+
+    @cached_property
+    def model(self) -> BoundModel:
+        """The model with its data. A saved fit holds both."""
+        posterior = self.posterior
+        if isinstance(posterior, ModelPosterior):
+            return posterior.model
+        if not posterior.text:
+            raise Error("this fit is of a density that was written in Python, so it has no model to ask")
+        return BoundModel.of(Source(posterior.text, "the fit's model"), posterior.inputs().dataset)
 
     def to_arviz(self, keep: Sequence[str] | None = None) -> xarray.DataTree:
         """The fit in ArviZ's schema. `keep` names the expressions to include; by default, the small ones."""
