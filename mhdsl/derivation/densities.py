@@ -20,7 +20,7 @@ from mhdsl.ir.stable import stabilise
 from mhdsl.ir.steps import Rows
 from mhdsl.model.checked import Proposal, SampleSite
 from mhdsl.model.distributions import Changed, JointPart, Truncated
-from mhdsl.passes.joint import Term
+from mhdsl.passes.joint import Term, density_terms
 
 MOST_GIVEN = 6  # names to the right of a bar
 LONGEST_GIVEN = 9  # nodes, past which arrays are named without their indices
@@ -47,11 +47,12 @@ def head(worked: Worked, subjects: Sequence[Expr], body: Expr) -> Phrase:
     return say("f({} | {})", listed(subjects), listed(given) if len(given) <= MOST_GIVEN else say("…"))
 
 
-def add_density(section: Section, worked: Worked, sites: list[SampleSite], terms: list[Term]) -> None:
-    """`terms` are those of the first draw; the others are the rest of a joint statement."""
+def add_density(section: Section, worked: Worked, sites: list[SampleSite]) -> None:
+    """Any sites after the first are the rest of a joint statement."""
     site = sites[0]
     subjects = [site.subject.operand()] if site.distribution.shape else [each.element for each in sites]
     _add_left_side(section, site, subjects)
+    terms = list(density_terms(site))
     kernel = Add(*(term.body for term in terms if term.kind == "density"))
     normaliser = site.distribution.log_normaliser
     left = head(worked, subjects, kernel + normaliser)
@@ -78,6 +79,8 @@ def add_density(section: Section, worked: Worked, sites: list[SampleSite], terms
         for term in (term for term in terms if term.kind == "censored" and term.rows == rows):
             mass = exponential(worked.settled(term, stabilise(term.body)))
             section.add("censored", "P({}) = {}{}", event, mass, over_rows(Rows((), part.condition)))
+    if site.weight != 1:
+        section.add("weight", "its logarithm is multiplied by {}", tidy(site.weight))
 
 
 def _add_left_side(section: Section, site: SampleSite, subjects: list[Expr]) -> None:

@@ -33,7 +33,7 @@ class Statements:
     def __init__(self, joint: Joint, worked: Worked) -> None:
         self.model, self.worked = joint.model, worked
         self._blocks = {block.site: block for block in joint.blocks}
-        self._terms, self._transformed = (_by_span(each.terms) for each in (joint, worked.joint))
+        self._transformed = _by_span(worked.joint.terms)
         self._conditionals = conditionals(joint)
         self._summed = {unknown.variable.symbol for unknown in worked.joint.summed}
 
@@ -70,8 +70,7 @@ class Statements:
             section.aside = listed(say("{} {}", each.element, interval(*each.support)) for each in sites)
         else:
             section.aside = _support(site) if priors else say("observed")
-        terms = [term for term in self._terms[site.span] if term.site is site]
-        add_density(section, self.worked, sites if joint else [site], terms)
+        add_density(section, self.worked, sites if joint else [site])
         if 0 < len(priors) < len(sites):
             section.tell("missing", "the values that were not observed are unknowns")
         for block in (self._blocks[prior] for prior in priors):

@@ -67,5 +67,6 @@ def _check_site(reads: ReadChecker, site: SampleSite, predicting: bool) -> None:
     reads.blame.check_requirements(site.distribution, site.term_rows)
     if not predicting:
         if site.observed:
+            reads.check(site.weight, site.rows)
             check_observations(reads.blame, site)
         check_possible(reads.blame, site)

@@ -23,7 +23,7 @@ from mhdsl.model.left_sides import Covered, cover, cover_reference, shape_coveri
 from mhdsl.model.names import USE_FACTOR, Giving, Names, Reference, name_of, nodes_in
 from mhdsl.model.scope import Scope, located
 from mhdsl.model.sites import SiteReader, parameter_symbol
-from mhdsl.model.weights import weighted
+from mhdsl.model.weights import refuse_weight, weighted, without_silenced
 from mhdsl.syntax import tree
 
 INHERITED = ("integer", "positive", "nonnegative")  # what a name is known to be if its value is
@@ -78,7 +78,6 @@ class _Builder:
         self.scope.names = self.names.data | self.names.givers.keys()
         self.scope.lengths = lengths
         self.done: set[int] = set()
-        self.recorded: dict[str, Variable] = {}  # the data of each variable that is partly imputed
 
     def _declare_data(self, items: list[tree.Data]) -> None:
         scope, dataset = self.scope, self.scope.dataset
@@ -110,7 +109,7 @@ class _Builder:
     def build(self, imputed: missing.Imputed, predicting: bool) -> CheckedModel:
         self._refuse_undeclared_columns()
         for name, sites in imputed.items():
-            self.recorded[name] = missing.complete(self.scope, name, is_discrete(sites[0][0].right))
+            missing.complete(self.scope, name, is_discrete(sites[0][0].right))
             for sampling, target in sites:
                 self.names.introduce(sampling, [target])
         for group in components(list(self.names.givers), self.names.needs):
@@ -119,7 +118,9 @@ class _Builder:
             with located(statement.span):
                 if isinstance(statement, tree.Sampling) and id(statement) not in self.done:
                     site = SiteReader(self.elaborator, statement).observation()
-                    self.model.sites += [site] if predicting else missing.without_missing(site, self.scope)
+                    if not predicting:
+                        site = missing.without_missing(without_silenced(site, self.scope), self.scope)
+                    self.model.sites.append(site)
                 elif isinstance(statement, tree.Factor):
                     self._factor(statement)
                 elif isinstance(statement, tree.Propose):
@@ -221,11 +222,12 @@ class _Builder:
             reader = SiteReader(self.elaborator, statement)
             reader.declare_whole(targets)
             name = name_of(targets[0])
+            refuse_weight(statement, name, is_imputed=name in self.scope.recorded)
             if isinstance(statement.left, tree.Tuple):
                 self.model.sites += reader.joint(targets)
-            elif name in self.recorded:
+            elif name in self.scope.recorded:
                 site = reader.parameter(targets[0], alone=False)
-                self.model.sites += missing.split(site, self.recorded[name], self.scope)
+                self.model.sites += missing.split(site, self.scope.recorded[name], self.scope)
             else:
                 self.model.sites.append(reader.parameter(targets[0], alone))
 

@@ -69,6 +69,7 @@ class SampleSite:
     drops_constant: bool = False  # a constant factor of the normaliser has no closed form
     via: Transform | None = None
     censored: tuple[Censored, ...] = ()
+    weight: Expr = S.One  # multiplies each row's log likelihood
     # Ends of an observation's support (0 or 1) that the coordinates of a parameter already respect.
     implied_ends: frozenset[int] = frozenset()
 

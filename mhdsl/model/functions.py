@@ -9,6 +9,7 @@ import sympy
 from sympy import Expr, S, exp, oo
 
 from mhdsl.errors import ModelError, counted
+from mhdsl.functions.logic import Present
 from mhdsl.functions.primitive import LessEqual, Where
 from mhdsl.functions.record import CALLS, shorthand
 from mhdsl.ir import array as arrays
@@ -94,7 +95,7 @@ OF_ARRAYS: dict[str, tuple[tuple[tuple[int | str, ...], ...], Callable[..., Arra
     "transpose": (((2,),), arrays.transpose),
     "concat": ((), _concat),
 }
-NAMES = frozenset([*CALLS, *OF_A_DISTRIBUTION, *OF_ARRAYS, *STATISTICS, *RECORDS])
+NAMES = frozenset([*CALLS, *OF_A_DISTRIBUTION, *OF_ARRAYS, *STATISTICS, *RECORDS, "missing"])
 
 
 def call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
@@ -132,7 +133,18 @@ def _call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
         _require_count(node, RECORDS[name].arguments())
         return apply_operation(elaborator, node, local)
     _require_count(node, ["x"])
-    return _reduction(elaborator, node, local)
+    return (_missing if name == "missing" else _reduction)(elaborator, node, local)
+
+
+def _missing(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
+    """It asks about the data as recorded, whether or not the gaps are imputed."""
+    scope, (argument,) = elaborator.scope, node.arguments
+    recorded = {scope.variables[name].symbol: data.symbol for name, data in scope.recorded.items()}
+    gaps = elaborator.raw(argument, local).map(lambda x: 1 - Present(x.xreplace(recorded)))
+    scope.require_fixed(
+        gaps.any_element(), "what `missing` takes", argument.span, "give it a column of the data"
+    )
+    return gaps
 
 
 def _where(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:

@@ -22,7 +22,7 @@ def with_implied_bounds(model: CheckedModel) -> CheckedModel:
     for place, site in enumerate(model.sites):
         if not site.observed or site.censored or site.event or not model.evaluator.is_fixed(site.element):
             continue
-        if site.distribution.find(Mixture):
+        if site.distribution.find(Mixture) or not model.evaluator.is_fixed(site.weight):
             continue
         respected = frozenset(side for side in (0, 1) if _narrow(model, site, side))
         model.sites[place] = replace(site, implied_ends=respected) if respected else site

@@ -35,7 +35,7 @@ def to_impute(statements: Sequence[tree.Statement], names: Names, scope: Scope) 
     read: set[str] = set()
     for statement in statements if gappy else ():
         if isinstance(statement, tree.Sampling):
-            left = list(references(statement.left))
+            left = [r for r in references(statement.left) if name_of(r) in names.mentioned(statement.left)]
             target = last_written(left)
             own = name_of(target) if target else ""
             lags = {reference.span.text for reference in left if name_of(reference) == own}
@@ -58,10 +58,10 @@ def _is_multivariate(statement: tree.Sampling) -> bool:
     return isinstance(right, tree.Call) and right.function.name in ("MvNormal", "MvStudentT")
 
 
-def complete(scope: Scope, name: str, discrete: bool) -> Variable:
-    """Make the name a parameter that equals the data wherever there is any, and return that data."""
+def complete(scope: Scope, name: str, discrete: bool) -> None:
+    """Make the name a parameter that equals the data wherever there is any."""
     declared = scope.variables[name]
-    recorded = replace(declared, symbol=sympy.Dummy(name + RECORDED, real=True))
+    recorded = scope.recorded[name] = replace(declared, symbol=sympy.Dummy(name + RECORDED, real=True))
     scope.evaluator.values[recorded.symbol] = scope.evaluator.values.pop(declared.symbol)
     whole = scope.declare(replace(declared, symbol=parameter_symbol(name, discrete), role="parameter"), True)
     covered = cover(scope, Rows(), whole.shape)
@@ -70,7 +70,6 @@ def complete(scope: Scope, name: str, discrete: bool) -> Variable:
     scope.define(Step(whole.symbol, covered.indices, rows, value, declared.span))
     if discrete:
         scope.continuous.discard(whole.symbol)
-    return recorded
 
 
 def split(site: SampleSite, recorded: Variable, scope: Scope) -> list[SampleSite]:
@@ -100,19 +99,19 @@ def _absent_whole(site: SampleSite, scope: Scope) -> Expr:
     return absent
 
 
-def without_missing(site: SampleSite, scope: Scope) -> list[SampleSite]:
+def without_missing(site: SampleSite, scope: Scope) -> SampleSite:
     """A response that nothing else reads integrates to 1, so its row is left out."""
     try:
         if not np.isnan(scope.evaluator.array(site.variable.symbol)).any():
-            return [site]
+            return site
     except NotSupplied:
-        return [site]
+        return site
     known = _count_present(site)
     site = replace(site, censored=tuple(_decided(part, known) for part in site.censored))
     # A censored row stays, with or without a value: the audit refuses one that needs it.
     kept = Less(0, known + 1 - site.uncensored)
     _note(scope, site, site.rows.where(1 - kept), "integrated out")
-    return [replace(site, rows=site.rows.where(kept))]
+    return replace(site, rows=site.rows.where(kept))
 
 
 def _count_present(site: SampleSite) -> Expr:

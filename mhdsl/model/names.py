@@ -136,13 +136,20 @@ class Names:
             self._free[name] = self.mentioned(function.body, own)
 
     def mentioned(self, item: object, hidden: Iterable[str] = ()) -> list[str]:
+        """The names whose values are read. `missing(x)` does not read those of the data."""
         found: list[str] = []
+        unread: set[int] = set()
         for node in nodes_in(item):
-            if isinstance(node, tree.Name) and node.name not in hidden:
+            if isinstance(node, tree.Name) and node.name not in hidden and id(node) not in unread:
                 found.append(node.name)
+            elif isinstance(node, tree.Call) and self._is_missing(node):
+                unread.update(id(getattr(x, "base", x)) for x in node.arguments if name_of(x) in self.data)
             elif isinstance(node, tree.Call):
                 found += self._free.get(node.function.name, ())
         return list(dict.fromkeys(found))
+
+    def _is_missing(self, call: tree.Call) -> bool:
+        return call.function.name == "missing" and "missing" not in self.functions
 
     def _restates(self, site: tree.Sampling, name: str) -> bool:
         """Whether this is a likelihood for values that `=` has already given."""

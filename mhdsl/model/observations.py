@@ -20,6 +20,7 @@ from mhdsl.model.missing import ONLY_WHOLE
 
 CORRECT = "correct the data, or choose a distribution that allows it"
 FROM_ONE = "categories are numbered from 1, or declared as labels: `y[N] in K`"
+ORDINAL = {"OrderedLogistic", "OrderedProbit"}
 ON_AN_EDGE = (
     "there the density is zero or infinite. If such values are real, give them a probability, as in "
     "`Mixture([p, 1 - p], PointMass(0), ...)`; if they stand for values under a limit, use `left_censored`"
@@ -27,6 +28,7 @@ ON_AN_EDGE = (
 
 
 def check_observations(blame: Blame, site: SampleSite) -> None:
+    _check_weights(blame, site)
     if not blame.evaluator.is_fixed(site.element):
         return
     _check_labels(blame, site)
@@ -63,17 +65,30 @@ def check_observations(blame: Blame, site: SampleSite) -> None:
     _check_structure(blame, site)
 
 
+def _check_weights(blame: Blame, site: SampleSite) -> None:
+    if site.weight == 1 or not blame.evaluator.is_fixed(site.weight):
+        return
+    grid = blame.evaluator.grid(site.rows)
+    weights = blame.evaluator.at(site.weight, grid)
+    wrong = ~(np.isfinite(weights) & (weights >= 0))
+    if grid.size and np.any(wrong):
+        row = first_row(grid, wrong)
+        found = f"{blame.value(site.weight, row)}{blame.where(site.weight, row)}"
+        message = f"a weight must be finite and at least 0, but it is {found}"
+        raise blame.kind(site.weight)(message, hint="a weight of 0 leaves a row out")
+
+
 def _check_labels(blame: Blame, site: SampleSite) -> None:
     dataset, size, name = blame.model.dataset, site.variable.labelled, site.variable.name
     labels = dataset.labels.get(size or "") if dataset else None
     if dataset is None or labels is None:
         return
     families = {distribution.name for distribution in site.distribution.find(Named)}
-    if size in dataset.unordered and "OrderedLogistic" in families:
+    if size in dataset.unordered and families & ORDINAL:
         hint = f'state it in the `data` line: `{name}[N] in {size} = ["low", "mid", "high"]`'
         message = f"`{name}` is text with no stated order, so it cannot be an ordinal response"
         raise DataError(message, hint=hint)
-    if not families <= {"Categorical", "OrderedLogistic"} and labels != tuple(range(1, len(labels) + 1)):
+    if not families <= {"Categorical", *ORDINAL} and labels != tuple(range(1, len(labels) + 1)):
         last = f'"{labels[-1]}"' if isinstance(labels[-1], str) else labels[-1]
         hint = f"use Categorical, or observe a comparison such as `({name} == {last}) ~ Bernoulli(p)`"
         raise DataError(f"`{name}` holds labels, and {site.distribution.name} needs numbers", hint=hint)

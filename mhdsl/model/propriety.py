@@ -25,7 +25,7 @@ def require_posterior(model: CheckedModel) -> None:
         inputs.setdefault(step.array, set()).update(symbols_of(step.body))
     informed = {symbol for factor in model.factors for symbol in symbols_of(factor.body)}
     for site in model.sites:
-        read = symbols_of(site.distribution.dependencies)
+        read = symbols_of(site.distribution.dependencies) | symbols_of(site.weight)
         inputs.setdefault(site.variable.symbol, set()).update(read)
         if site.observed or not integrates_to_one(site):
             informed |= read

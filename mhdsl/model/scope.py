@@ -47,6 +47,7 @@ class Scope:
         self.continuous: set[Symbol] = set()  # parameters that are not whole numbers, and their dependants
         self.labels = Labels(dataset, self.evaluator)
         self.written: dict[str, tree.Node] = {}  # the right side of each `name = ...`
+        self.recorded: dict[str, Variable] = {}  # the data of each variable that is partly imputed
         self.diagonal: set[str] = set()  # those that are diagonal matrices
         self.lengths: Mapping[str, int] = {}  # that a fit has settled, such as `max(y)`, by how they print
 

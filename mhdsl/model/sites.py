@@ -11,7 +11,7 @@ from sympy import Expr, S, Symbol, oo
 from mhdsl.errors import ModelError, Span, did_you_mean
 from mhdsl.ir.array import Array, Shape, scalar
 from mhdsl.ir.indexed import Element, array_and_indices, symbols_of
-from mhdsl.ir.steps import Rows, Step
+from mhdsl.ir.steps import Loop, Rows, Step
 from mhdsl.model import constraints
 from mhdsl.model.changes import changed, data_in, latest
 from mhdsl.model.checked import Censored, Proposal, SampleSite, Variable
@@ -186,7 +186,7 @@ class SiteReader:
         site = SampleSite(
             statement.span, variable, covered.indices, rows,
             event, distribution, observed, distribution.support, structure,
-            censored=self._censored(covered, element, distribution),
+            censored=self._censored(covered, element, distribution), weight=self._weight(covered, event),
         )  # fmt: skip
         if structure:
             constraints.require_room(site, structure, self.scope)
@@ -215,6 +215,15 @@ class SiteReader:
             self.scope.require_fixed(condition, "whether a row is censored", clause.span)
             found.append(Censored(clause.kind, condition, interval))
         return tuple(found)
+
+    def _weight(self, covered: Covered, event: tuple[Loop, ...]) -> Expr:
+        if self.statement.weight is None:
+            return S.One
+        weight = self._element(self.statement.weight, covered)
+        if any(loop.symbol in symbols_of(weight) for loop in event):
+            message = "a whole vector is one observation, so it takes one weight"
+            raise ModelError(message, self.statement.weight.span, "index the weight by the row alone")
+        return weight
 
     def _via(self, site: SampleSite, covered: Covered) -> Transform | None:
         via, name = self.statement.via, site.variable.name
@@ -304,6 +313,6 @@ class SiteReader:
         if (name := name_of(primed[0])) not in parameters:
             hint = did_you_mean(name, parameters) or "only a name with a prior can be proposed"
             raise ModelError(f"`{name}` is not a parameter", primed[0].span, hint)
-        if statement.via or statement.censoring or constraints.structure_words(statement):
+        if statement.via or statement.censoring or statement.weight or constraints.structure_words(statement):
             raise ModelError("a proposal takes bounds only", statement.span)
         return primed[0]

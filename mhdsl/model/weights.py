@@ -1,16 +1,42 @@
-"""In `factor w * ...`, a weight of 0 silences its row, whatever the rest is there."""
+"""In `weighted (w)` and `factor w * ...`, a weight of 0 silences its row, whatever the rest is there."""
 
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from sympy import Add, Expr, Mul
 
-from mhdsl.functions.primitive import Equal, Weighted
+from mhdsl.errors import ModelError
+from mhdsl.functions.logic import Present
+from mhdsl.functions.primitive import Equal, Weighted, Where
 from mhdsl.ir.evaluator import Evaluator, NotSupplied
 from mhdsl.ir.indexed import Total
 from mhdsl.ir.steps import Rows, loops_of
+from mhdsl.model.checked import SampleSite
+from mhdsl.model.scope import Scope
+from mhdsl.syntax import tree
+
+
+def refuse_weight(statement: tree.Sampling, name: str, is_imputed: bool) -> None:
+    """The statement gives a prior, whose power would be another prior with an unknown normaliser."""
+    if statement.weight is None:
+        return
+    if is_imputed:
+        hint = f"remove the rows where `{name}` is missing, or this statement's weights"
+        raise ModelError(f"`{name}` is weighted, so its gaps cannot be imputed", statement.weight.span, hint)
+    hint = f"to observe `{name}`, declare it in a `data` line"
+    raise ModelError("only observations can be weighted", statement.weight.span, hint)
+
+
+def without_silenced(site: SampleSite, scope: Scope) -> SampleSite:
+    weight, evaluator = site.weight, scope.evaluator
+    with suppress(NotSupplied):
+        if evaluator.is_fixed(weight) and np.any(evaluator.at(weight, evaluator.grid(site.rows)) == 0):
+            # A row with a missing weight stays, and is refused unless it has no value either.
+            return replace(site, rows=site.rows.where(Where(Present(weight), 1 - Equal(weight, 0), 1)))
+    return site
 
 
 def weighted(body: Expr, rows: Rows, evaluator: Evaluator) -> tuple[Rows, Expr]:

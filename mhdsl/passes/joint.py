@@ -12,6 +12,7 @@ from sympy import Expr, Symbol
 
 from mhdsl.errors import Span
 from mhdsl.functions.logic import between, wall
+from mhdsl.functions.primitive import Weighted
 from mhdsl.ir.array import Shape
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.graphs import reachable
@@ -164,7 +165,8 @@ def reparameterise(model: CheckedModel, jacobians: bool = True) -> Joint:
     terms: list[Term] = []
     for site in model.sites:
         with located(site.span):
-            terms += [*density_terms(site), *_guards(site, model.evaluator)]
+            own = [*density_terms(site), *_guards(site, model.evaluator)]
+            terms += (_weighted(term, site.weight, model.evaluator) for term in own)
         if site in by_site:
             terms += (t for t in _coordinate_terms(by_site[site]) if jacobians or t.kind != "jacobian")
     terms += [Term("factor", factor.rows, factor.body, factor.span) for factor in model.factors]
@@ -188,6 +190,15 @@ def density_terms(site: SampleSite) -> Iterator[Term]:
     for part in site.censored:
         mass = distribution.log_mass(*part.interval)
         yield Term("censored", rows.where(part.condition), mass, site.span, site)
+
+
+def _weighted(term: Term, weight: Expr, evaluator: Evaluator) -> Term:
+    """Rows that the data silences are gone already, but an unknown weight may be 0 too."""
+    if not evaluator.is_fixed(weight):
+        return replace(term, body=Weighted(weight, term.body))
+    if weight == 1 or term.kind in ("support", "argument"):
+        return term
+    return replace(term, body=sympy.Add(*(weight * part for part in sympy.Add.make_args(term.body))))
 
 
 def argument_guards(

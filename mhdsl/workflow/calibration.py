@@ -72,6 +72,8 @@ def _require_calibratable(model: CheckedModel) -> None:
         reason = None
         if site.censored:
             reason = "the model does not say which rows would be censored"
+        elif site.weight != 1:
+            reason = "a weighted likelihood is not the distribution of any data"
         elif site.observed and site.variable.role != "data":
             reason = f"`{site.variable.name}` is computed from the data, which cannot be worked back from it"
         elif responses & generative.ancestors(model, [generative.coverage(site)]):

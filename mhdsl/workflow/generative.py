@@ -51,7 +51,7 @@ def coverage(site: SampleSite) -> Expr:
 
 
 def bind_inputs(model: BoundModel, data: object) -> Dataset:
-    """Data to simulate from. It may lack the responses, and what only their censoring reads."""
+    """Data to simulate from. It may lack the responses, and what only their censoring and weights read."""
     if data is None:
         model.require_data()
     if data is None or isinstance(data, Dataset):
@@ -60,7 +60,8 @@ def bind_inputs(model: BoundModel, data: object) -> Dataset:
     read = ancestors(outline, (sympy.Tuple(s.distribution.dependencies, coverage(s)) for s in outline.sites))
     responses = {site.variable.symbol for site in outline.likelihoods}
     censoring = (sympy.Tuple(c.condition, *c.interval) for s in outline.likelihoods for c in s.censored)
-    optional = responses | (ancestors(outline, [*responses, *censoring]) - read)
+    weights = (site.weight for site in outline.likelihoods)
+    optional = responses | (ancestors(outline, [*responses, *censoring, *weights]) - read)
     declarations = [statement for statement in model.statements if isinstance(statement, tree.Data)]
     return bind(declarations, data, model.dataset, {symbol.name for symbol in optional})
 

@@ -67,11 +67,8 @@ class _Search:
         for step in model.definitions:
             self._inputs.setdefault(step.array, set()).update(symbols_of(step.body))
         for site in model.sites:
-            read = symbols_of(
-                sympy.Tuple(
-                    site.distribution.dependencies, *site.support, *(c.interval for c in site.censored)
-                )
-            )
+            limits = *site.support, *(part.interval for part in site.censored)
+            read = symbols_of(sympy.Tuple(site.distribution.dependencies, site.weight, *limits))
             self._inputs.setdefault(site.variable.symbol, set()).update(read)
         for site in model.priors:
             self._priors.setdefault(site.variable.symbol, []).append(site)
