@@ -50,21 +50,23 @@ class Pipeline:
 
     checked: CheckedModel
     jacobians: bool = True  # without them, the density is that of the variables as written
+    # Given the pipeline that keeps every coordinate, this one integrates Gaussian effects out of it.
+    printed: Pipeline | None = None
 
     @cached_property
     def reparameterised(self) -> Joint:
         """Unconstrained coordinates for every parameter, and the log density as a list of terms."""
-        return reparameterise(self.checked, self.jacobians)
+        return self.printed.reparameterised if self.printed else reparameterise(self.checked, self.jacobians)
 
     @cached_property
     def rearranged(self) -> Joint:
         """Probabilities and densities take forms that neither cancel nor underflow."""
-        return rearrange(self.reparameterised)
+        return self.printed.rearranged if self.printed else rearrange(self.reparameterised)
 
     @cached_property
     def integrated(self) -> Joint:
-        """Gaussian group effects are integrated out, but only for sampling: see `sampled`, below."""
-        return self.rearranged
+        """Gaussian effects are integrated out, but only for sampling: see `sampled`, below."""
+        return integrate(self.printed._not_recentred) if self.printed else self.rearranged
 
     @cached_property
     def recentred(self) -> Joint:
@@ -79,7 +81,7 @@ class Pipeline:
     @cached_property
     def marginalised(self) -> Joint:
         """Finite discrete unknowns are summed out."""
-        return marginalise(self.inlined)
+        return with_drawn_states(marginalise(self.inlined))
 
     @cached_property
     def guarded(self) -> Joint:
@@ -140,49 +142,19 @@ class Pipeline:
     @cached_property
     def textbook(self) -> Joint:
         """The same density with its formulas as they are written, which the analyses read."""
-        if self.rearranged is self.reparameterised:
+        if self.printed or self.rearranged is self.reparameterised:
             return self.joint
         return marginalise(inline(self.reparameterised))
 
     @cached_property
     def outline(self) -> Outline:
         """The names and shapes of what a fit will hold."""
+        if self.printed:
+            return self.printed.outline.sampled_as(self.joint, self.marginalised.noise.values())
         return Outline(self.joint)
 
     @cached_property
     def sampled(self) -> Pipeline:
         """The passes that give the density on which the chains run by default."""
-        reduced = integrate(self._not_recentred)
-        return Reduced(self.checked, printed=self, reduced=reduced) if reduced.integrated else self
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Reduced(Pipeline):
-    """The same passes without the effects that are integrated out. It has fewer coordinates to sample."""
-
-    printed: Pipeline
-    reduced: Joint
-
-    @cached_property
-    def reparameterised(self) -> Joint:
-        return self.printed.reparameterised
-
-    @cached_property
-    def rearranged(self) -> Joint:
-        return self.printed.rearranged
-
-    @cached_property
-    def integrated(self) -> Joint:
-        return self.reduced
-
-    @cached_property
-    def marginalised(self) -> Joint:
-        return with_drawn_states(marginalise(self.inlined))
-
-    @cached_property
-    def textbook(self) -> Joint:
-        return self.joint
-
-    @cached_property
-    def outline(self) -> Outline:
-        return self.printed.outline.sampled_as(self.joint, self.marginalised.noise.values())
+        reduced = Pipeline(self.checked, printed=self)
+        return reduced if reduced.integrated.integrated else self

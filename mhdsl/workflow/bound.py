@@ -83,7 +83,7 @@ class BoundModel(Density):
     def joint(self) -> Joint:
         return self.pipeline.joint
 
-    def _cache_entry(self, purpose: str = "") -> Entry | None:
+    def _cache_entry(self, purpose: str) -> Entry | None:
         dataset = self.dataset
         if dataset is None or plugins.in_use():
             return None
@@ -95,38 +95,36 @@ class BoundModel(Density):
         facts = ascii((purpose, self.source.text))
         return Entry(model_folder(), facts, sources_stamp("."), host_stamp(), *dataset.contents())
 
+    def _remembered(self, purpose: str, work_out: Callable[[], Finding]) -> Finding:
+        """Cached, since the work needs SymPy. It is kept in a list, as the cache takes None for a miss."""
+        entry = self._cache_entry(purpose)
+        return entry.remembered(lambda: [work_out()])[0] if entry else work_out()
+
     @cached_property
     def cached(self) -> CompiledModel | None:
         """What `sampled` was in an earlier run."""
-        entry = self._cache_entry()
-        return entry.read() if entry else None
+        entry = self._cache_entry("sampled")
+        found: list[CompiledModel] | None = entry.read() if entry else None
+        return found[0] if found else None
 
     @cached_property
     def sampled(self) -> CompiledModel:
         """The program without the effects that are integrated out."""
         self.require_data()
-        if self.cached is not None:
-            return self.cached
-        compiled = self.pipeline.sampled.compiled
-        if entry := self._cache_entry():
-            entry.write(compiled)
-        return compiled
+        return self.cached or self._remembered("sampled", lambda: self.pipeline.sampled.compiled)
+
+    @property
+    def _integrates(self) -> bool:
+        """Whether `sampled` differs from `program`."""
+        return self.cached.noise > 0 if self.cached else self.pipeline.sampled is not self.pipeline
 
     @cached_property
     def program(self) -> CompiledModel:
         """What the compiler made of the printed density. Its `source` is the generated Python."""
         self.require_data()
-        if self.cached is not None and not self.cached.noise:
-            return self.cached
-        entry = self._cache_entry("printed")
-        printed: CompiledModel | None = entry.read() if entry else None
-        if printed is not None:
-            return printed
-        if self.pipeline.sampled is self.pipeline:
-            return self.sampled
-        if entry:
-            entry.write(self.pipeline.compiled)
-        return self.pipeline.compiled
+        if self._integrates:
+            return self._remembered("printed", lambda: self.pipeline.compiled)
+        return self.sampled
 
     @cached_property
     def target(self) -> Target:
@@ -134,14 +132,15 @@ class BoundModel(Density):
 
     @cached_property
     def sampled_target(self) -> Target:
-        if not self.sampled.noise:
-            return self.target
-        return self.sampled.target(lambda _: self.explain(self.target.starts[0]))
+        self.require_data()
+        if self._integrates:
+            return self.sampled.target(lambda _: self.explain(self.target.starts[0]))
+        return self.target
 
     @cached_property
     def dimension(self) -> int:
         self.require_data()
-        if self.cached is not None and not self.cached.noise:
+        if self.cached and not self._integrates:
             return self.cached.dimension + self.cached.integers
         return self.pipeline.outline.coordinates.size
 
@@ -179,11 +178,6 @@ class BoundModel(Density):
             return impropriety(self.pipeline.textbook)
 
         return self._remembered("impropriety", prove)
-
-    def _remembered(self, purpose: str, analyse: Callable[[], Finding]) -> Finding:
-        """Cached, since an analysis needs SymPy. It is kept in a list, as the cache takes None for a miss."""
-        entry = self._cache_entry(purpose)
-        return entry.remembered(lambda: [analyse()])[0] if entry else analyse()
 
     def explain(self, position: Floats) -> Error:
         """Why the density is not finite at one of the target's starts."""
