@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,9 +14,7 @@ from mhdsl.analysis.tails.moments import missing_moments
 from mhdsl.codegen.compiled import CompiledModel, Module
 from mhdsl.codegen.spikes import find_spikes
 from mhdsl.codegen.starts import Starts
-from mhdsl.machine.kernels import compile_module
-from mhdsl.machine.loading import Code, host_stamp
-from mhdsl.machine.store import Entry, model_folder, sources_stamp
+from mhdsl.machine.kernels import cached_module
 from mhdsl.passes.joint import Joint, Recentred
 from mhdsl.sampling.explore.constraints import has_hard_constraints
 from mhdsl.sampling.target import Floats, Indices
@@ -30,7 +27,7 @@ def build(
     integers = sum(len(places) for block, places in coordinates.places.items() if block.integer)
     compiled = CompiledModel(
         module,
-        _code(module.source, module.functions),
+        cached_module(module.source, module.functions),
         dimension=coordinates.size - integers,
         integers=integers,
         noise=sum(outline.quantities[variable.name].size for variable in outline.drawn),
@@ -63,10 +60,3 @@ def _has_bounds(joint: Joint) -> bool:
     continuous = {block.coordinate for block in joint.blocks if not block.integer}
     bounds = (term.body for term in joint.terms if term.kind == "support")
     return not continuous.isdisjoint(joint.ancestors(bounds))
-
-
-@functools.lru_cache(32)
-def _code(source: str, exported: tuple[str, ...]) -> Code:
-    """The source holds sizes but no data, so other data of the same shape usually finds it here."""
-    entry = Entry(model_folder(), source, sources_stamp("."), host_stamp())
-    return entry.remembered(lambda: compile_module(source, exported))

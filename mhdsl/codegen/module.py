@@ -56,6 +56,24 @@ def generate(program: Program, joint: Joint) -> Module:
     )
 
 
+def generate_outputs(program: Program) -> Module:
+    """For a program that has outputs and no terms. Only its mode VALUES does anything."""
+    memory = Memory(program.workspace)
+    writer = FunctionWriter(program, memory)
+    lines = writer.source(DENSITY_FUNCTION, gradient=False)
+    return Module(
+        source="\n".join([*_imports([writer], memory), *lines, ""]),
+        values={name: memory.stretch(array) for name, array in program.outputs.items()},
+        data=memory.pack_data(),
+        settings=np.zeros(1),
+        scratch_size=memory.used["scratch"] + 1,
+        cost=CALL_NANOSECONDS,
+        proposals=(),
+        refit=None,
+        collapses=program.collapses,
+    )
+
+
 def _refit(probes: Sequence[Probe], memory: Memory, probed: int) -> Refit:
     coordinates = [probe.start + np.arange(row_count(probe.loops)) for probe in probes]
     precisions = [memory.offsets(probe.precision, probe.loops) for probe in probes]

@@ -17,7 +17,7 @@ from mhdsl.machine.instructions import Kernel
 from mhdsl.machine.linking import inlinable, link
 from mhdsl.machine.loading import Code, Library, host_stamp
 from mhdsl.machine.references import reached_from
-from mhdsl.machine.store import Entry, installation_folder, sources_stamp
+from mhdsl.machine.store import Entry, installation_folder, model_folder, sources_stamp
 from mhdsl.machine.translation import symbol_of, translate
 
 
@@ -28,6 +28,13 @@ def compile_module(source: str, exported: Collection[str]) -> Code:
     module = translate([node for node in tree.body if isinstance(node, ast.FunctionDef)], kernels)
     # Level 3 unrolls whole matrices, which can treble the wait and gains about 1%.
     return link(module, exported, map(_built, kernels.values()), level=2)
+
+
+@functools.lru_cache(32)
+def cached_module(source: str, exported: tuple[str, ...]) -> Code:
+    """The source holds sizes but no data, so other data of the same shape usually finds it here."""
+    entry = Entry(model_folder(), source, sources_stamp("."), host_stamp())
+    return entry.remembered(lambda: compile_module(source, exported))
 
 
 def imported_kernels(tree: ast.Module) -> dict[str, Kernel]:

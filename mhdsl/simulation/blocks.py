@@ -4,20 +4,87 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from sympy import Symbol
 
+from mhdsl.errors import Error
 from mhdsl.ir.indexed import Operand, parts_of, symbols_of
 from mhdsl.machine.threads import one_blas_thread
 from mhdsl.model.checked import CheckedModel
+from mhdsl.results.progress import progress_bar
+from mhdsl.sampling.run import Progress
+from mhdsl.sampling.workers import available_threads
 from mhdsl.simulation.distributions import Floats
 
 Key = TypeVar("Key")
 Name = TypeVar("Name")
 Parameters = Mapping[Symbol, Any]  # each with a first axis of draws
-BLOCK = 1 << 20  # elements of one array
+BLOCK = 1 << 19  # numbers that are held for one block of draws
+FEWEST_BLOCKS = 16  # so that a draw that is slow but small still shares the cores, and shows progress
+MOST_VALUES = 500_000_000  # over all draws: 4 GB
+
+
+class Manner(NamedTuple):
+    """How the blocks are run. No result depends on it."""
+
+    progress: bool | Progress = True
+    threads: int | None = None
+
+
+_manner: ContextVar[Manner] = ContextVar("manner", default=Manner())  # noqa: B039  (it cannot be changed)
+
+
+@contextmanager
+def running(progress: bool | Progress = True, threads: int | None = None) -> Iterator[None]:
+    token = _manner.set(Manner(progress, threads))
+    try:
+        yield
+    finally:
+        _manner.reset(token)
+
+
+def require_room(count: int, size: int) -> None:
+    """Refuse to hold `count` draws of `size` numbers each, if they are too many."""
+    if count * size > MOST_VALUES:
+        raise Error(
+            f"{count:,} draws of {size:,} numbers each are too many to hold; the limit is {MOST_VALUES:,}",
+            hint=f"ask for fewer quantities or rows, or for at most {MOST_VALUES // size:,} draws",
+        )
+
+
+@one_blas_thread()  # the blocks have the cores
+def over_draws(
+    function: Callable[[slice], Mapping[Key, NDArray[Any]]], count: int, width: int, stage: str
+) -> dict[Key, NDArray[Any]]:
+    """Join the results for each block of draws. The function holds about `width` numbers for each draw."""
+    stride = max(1, min(BLOCK // max(width, 1), math.ceil(count / FEWEST_BLOCKS)))
+    first, *others = (slice(start, min(start + stride, count)) for start in range(0, max(count, 1), stride))
+    joined: dict[Key, NDArray[Any]] = {}
+
+    @np.errstate(all="ignore")
+    def run(draws: slice) -> int:
+        for key, values in function(draws).items():
+            if key not in joined:
+                joined[key] = np.empty((count, *values.shape[1:]), values.dtype)
+            joined[key][draws] = values
+        return int(draws.stop)
+
+    manner = _manner.get()
+    with progress_bar(manner.progress) as report:
+        report(stage, run(first), count)  # alone, since it makes whatever the others share
+        pool = ThreadPoolExecutor(manner.threads or available_threads(), "mhdsl")
+        try:
+            for done in pool.map(run, others):
+                report(stage, done, count)
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return joined
 
 
 def _widths(model: CheckedModel) -> Iterator[int]:
