@@ -6,7 +6,7 @@ from pathlib import Path
 import sympy
 
 from mhdsl.distributions import REGISTRY
-from mhdsl.functions.primitive import plain
+from mhdsl.functions.primitive import Where, plain
 
 STRUCTURES = {
     "simplex": "a simplex",
@@ -19,6 +19,8 @@ STRUCTURES = {
 IN_WORDS = {
     "Categorical": "P(x) = p[x], for x in 1..K",
     "OrderedLogistic": "P(X ≤ k) = inv_logit(cuts[k] - eta), for x in 1..K with K - 1 cuts",
+    "OrderedProbit": "P(X ≤ k) = Phi(cuts[k] - eta)",
+    "DirichletMultinomial": "A Multinomial whose p is Dirichlet(alpha). For observations only",
     "Multinomial": "For observations only",
     "MvStudentT": "The covariance is scale × df / (df - 2)",
     "LKJ": "The density is proportional to det(x)^(eta - 1)",
@@ -36,12 +38,16 @@ argument may be named, and a name after `|` selects another convention: `Normal(
 {continuous}
 
 An observation under `VonMises` may lie in any turn, unless it is truncated or censored.
+`ExGaussian` is a normal plus an exponential. `Gompertz` has the hazard `rate * exp(shape * x)`. In the two
+generalized families, a positive shape gives a heavy tail, a negative one an upper end, and 0 the Gumbel or
+exponential limit; SciPy's `genextreme` has the opposite sign.
 
 ## Whole numbers
 
 {discrete}
 
 `Geometric` counts failures. `NegativeBinomial` has variance `mean + mean^2 / dispersion`.
+`Hypergeometric` counts the successes among `n` draws without replacement.
 
 ## With a vector or a matrix
 
@@ -66,7 +72,11 @@ stable forms. To add a family, see [extending](extending.md).
 
 
 def spelt(expression):
-    text = str(expression).replace("**", "^").replace("loggamma", "lgamma").replace("Abs", "abs")
+    if isinstance(expression, Where):
+        condition, chosen, otherwise = expression.args
+        return f"({spelt(chosen)} if {plain(condition).args[0].cond}, else {spelt(otherwise)})"
+    text = str(plain(sympy.S(expression))).replace("Max", "max").replace("Min", "min")
+    text = text.replace("**", "^").replace("loggamma", "lgamma").replace("Abs", "abs")
     return re.sub(r"\boo\b", "inf", text)
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sympy import Expr, S, log
 
 from mhdsl.distributions import counts
-from mhdsl.distributions.base import COUNT, Argument, Domain, Family, register
+from mhdsl.distributions.base import COUNT, POSITIVE, Argument, Domain, Family, Formula, register
+from mhdsl.distributions.multivariate import simulate_dirichlet
 from mhdsl.distributions.saddle_point import log_poisson
-from mhdsl.functions import Log1mExp, LogGamma, Softplus
+from mhdsl.functions import Log1mExp, LogGamma, LogPhi, LogRising, Phi, Softplus
 from mhdsl.functions.cancelling import cancelling
 from mhdsl.functions.primitive import Less, Weighted, Where
 from mhdsl.ir.array import Array, over
@@ -41,6 +43,37 @@ def _ordered_logistic(x: Expr, eta: Expr, cuts: Array) -> Expr:
     )
 
 
+def _ordered_probit(x: Expr, eta: Expr, cuts: Array) -> Expr:
+    low, high = cuts.at(x - 1) - eta, cuts.at(x) - eta
+    inner = log(Phi(high) - Phi(low))  # the `rearrange` pass takes it in the smaller tail
+    return Where(Less(1, x), Where(Less(cuts.shape[0], x), LogPhi(-low), inner), LogPhi(high))
+
+
+def _register_ordinal(name: str, log_density: Formula, log_cdf: Formula, noise: Callable[..., Any]) -> None:
+    """The category is the interval of the cuts that holds eta plus symmetric noise, which has this CDF."""
+    register(
+        Family(
+            name,
+            (Argument("eta"), Argument("cuts", INCREASING, rank=1)),
+            log_density,
+            support=lambda eta, cuts: (1, cuts.shape[0] + 1),
+            discrete=True,
+            log_cdf=lambda x, eta, cuts: Where(Less(cuts.shape[0], x), 0, log_cdf(cuts.at(x) - eta)),
+            log_ccdf=lambda x, eta, cuts: Where(
+                Less(cuts.shape[0], x), -S.Infinity, log_cdf(eta - cuts.at(x))
+            ),
+            simulate=lambda generator, size, eta, cuts: (
+                1.0 + (cuts < noise(generator, eta, 1, size)[..., None]).sum(-1)
+            ),
+        )
+    )
+
+
+def _dirichlet_multinomial(x: Array, n: Expr, alpha: Array) -> Expr:
+    cells = over(x.shape[0], lambda k: LogRising(alpha.at(k), x.at(k)) - LogGamma(x.at(k) + 1))
+    return cells + LogGamma(n + 1) - LogRising(over(x.shape[0], alpha.at), n)
+
+
 def _multinomial(x: Array, n: Expr, p: Array) -> Expr:
     ways = LogGamma(n + 1) - over(x.shape[0], lambda k: LogGamma(x.at(k) + 1))
 
@@ -67,20 +100,8 @@ register(
         simulate=pick,
     )
 )
-register(
-    Family(
-        "OrderedLogistic",
-        (Argument("eta"), Argument("cuts", INCREASING, rank=1)),
-        log_density=_ordered_logistic,
-        support=lambda eta, cuts: (1, cuts.shape[0] + 1),
-        discrete=True,
-        log_cdf=lambda x, eta, cuts: Where(Less(cuts.shape[0], x), 0, -Softplus(eta - cuts.at(x))),
-        log_ccdf=lambda x, eta, cuts: Where(Less(cuts.shape[0], x), -S.Infinity, -Softplus(cuts.at(x) - eta)),
-        simulate=lambda generator, size, eta, cuts: (
-            1.0 + (cuts < generator.logistic(eta, 1, size)[..., None]).sum(-1)
-        ),
-    )
-)
+_register_ordinal("OrderedLogistic", _ordered_logistic, lambda z: -Softplus(-z), np.random.Generator.logistic)
+_register_ordinal("OrderedProbit", _ordered_probit, LogPhi, np.random.Generator.normal)
 register(
     Family(
         "Multinomial",
@@ -89,6 +110,20 @@ register(
         support=lambda n, p: (0, S.Infinity),
         discrete=True,
         simulate=counts.multinomial,
+        rank=1,
+        structure="counts",
+    )
+)
+register(
+    Family(
+        "DirichletMultinomial",
+        (Argument("n", COUNT), Argument("alpha", POSITIVE, rank=1)),
+        log_density=_dirichlet_multinomial,
+        support=lambda n, alpha: (0, S.Infinity),
+        discrete=True,
+        simulate=lambda generator, size, n, alpha: counts.multinomial(
+            generator, size, n, simulate_dirichlet(generator, size, alpha)
+        ),
         rank=1,
         structure="counts",
     )

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from mhdsl.errors import ModelError
+
 Size = tuple[int, ...]
 EXACT = 2.0**53  # doubles hold every whole number up to here
+LARGEST_URN = 10**9  # NumPy's limit
 
 
 def poisson(generator: Generator, size: Size, rate: Any) -> Any:
@@ -42,6 +45,13 @@ def multinomial(generator: Generator, size: Size, n: Any, p: Any) -> Any:
         counts[..., k] = binomial(generator, size[:-1], n, shares[..., k])
         n = n - counts[..., k]
     return counts
+
+
+def hypergeometric(generator: Generator, size: Size, n: Any, successes: Any, failures: Any) -> Any:
+    if np.any(np.maximum(successes, failures) >= LARGEST_URN):
+        raise ModelError(f"Hypergeometric is simulated only below {LARGEST_URN:,} successes and failures")
+    good, bad, drawn = (np.asarray(count).astype(np.int64) for count in (successes, failures, n))
+    return generator.hypergeometric(good, bad, drawn, size)
 
 
 def geometric(generator: Generator, size: Size, p: Any) -> Any:

@@ -21,8 +21,13 @@ from mhdsl.functions import Log1mExp, Log1p, LogGamma, LogRising, Softplus
 from mhdsl.functions.cancelling import cancelling
 from mhdsl.functions.gamma import log_choose
 from mhdsl.functions.incomplete import LogBetaI, LogGammaP, LogGammaQ
-from mhdsl.functions.integrals import LogBetaBinomialCdf, log_beta_binomial_mass
-from mhdsl.functions.logic import Floor
+from mhdsl.functions.integrals import (
+    LogBetaBinomialCdf,
+    LogHypergeometricCdf,
+    log_beta_binomial_mass,
+    log_hypergeometric_mass,
+)
+from mhdsl.functions.logic import Floor, Larger, Smaller
 from mhdsl.functions.primitive import Less, Weighted, Where
 
 _P = Argument("p", PROBABILITY)
@@ -112,6 +117,19 @@ register(
         simulate=lambda generator, size, n, a, b: counts.binomial(
             generator, size, n, generator.beta(a, b, size)
         ),
+    )
+)
+
+register(
+    Family(
+        "Hypergeometric",
+        (_TRIALS, Argument("successes", COUNT), Argument("failures", COUNT)),
+        log_hypergeometric_mass,
+        lambda n, successes, failures: (Larger(0, n - failures), Smaller(n, successes)),
+        discrete=True,
+        log_cdf=LogHypergeometricCdf,
+        log_ccdf=LogHypergeometricCdf.log_complement,
+        simulate=counts.hypergeometric,
     )
 )
 

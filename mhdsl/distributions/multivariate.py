@@ -105,7 +105,7 @@ def _simulate_student(generator: Generator, size: tuple[int, ...], df: Any, loca
     return location + np.asarray(stretch)[..., None] * _correlated(generator, size, scale)
 
 
-def _simulate_dirichlet(generator: Generator, size: tuple[int, ...], alpha: Any) -> Any:
+def simulate_dirichlet(generator: Generator, size: tuple[int, ...], alpha: Any) -> Any:
     # Gamma(a) = Gamma(a + 1) U^(1/a), in logs so that small shapes do not underflow together.
     logs = np.log(generator.gamma(alpha + 1, 1, size)) - generator.exponential(1, size) / alpha
     return np.exp(logs - np.logaddexp.reduce(logs, axis=-1, keepdims=True))
@@ -156,7 +156,7 @@ register(
         (Argument("alpha", POSITIVE, rank=1),),
         log_density=_dirichlet,
         support=lambda alpha: (0, 1),
-        simulate=_simulate_dirichlet,
+        simulate=simulate_dirichlet,
         rank=1,
         structure="simplex",
     )

@@ -8,7 +8,21 @@ from sympy import Expr, S, atan, exp, log, oo, pi, sqrt, tan
 from mhdsl.distributions.base import POSITIVE, Argument, Family, register
 from mhdsl.distributions.formulas import DF, RATE, SCALE, SD, SHAPE, exact_log, log_normal_density
 from mhdsl.distributions.saddle_point import log_gamma_kernel
-from mhdsl.functions import Erf, Log1mExp, Log1mExpExp, Log1p, Log1pSquare, LogGamma, LogPhi, Probit
+from mhdsl.functions import (
+    Erf,
+    Expm1,
+    Log1mExp,
+    Log1mExpExp,
+    Log1p,
+    Log1pSquare,
+    LogAddExp,
+    LogGamma,
+    LogPhi,
+    LogSubtractExp,
+    LogTiltedPhi,
+    Probit,
+    Softplus,
+)
 from mhdsl.functions.cancelling import cancelling
 from mhdsl.functions.incomplete import (
     LogBetaI,
@@ -186,5 +200,73 @@ register(
         quantile=lambda p, minimum, shape: minimum * (1 - p) ** (-1 / shape),
         simulate=lambda generator, size, minimum, shape: minimum * (1 + generator.pareto(shape, size)),
         moments_below=lambda minimum, shape: shape,
+    )
+)
+
+
+def _log_odds(x: Expr, scale: Expr, shape: Expr) -> Expr:
+    return shape * (exact_log(x) - log(scale))
+
+
+register(
+    Family(
+        "LogLogistic",
+        (SCALE, SHAPE),
+        lambda x, scale, shape: (
+            log(shape)
+            - shape * log(scale)
+            + Weighted(shape - 1, exact_log(x))
+            - 2 * Softplus(_log_odds(x, scale, shape))
+        ),
+        _positive_reals,
+        log_cdf=lambda *given: -Softplus(-_log_odds(*given)),
+        log_ccdf=lambda *given: -Softplus(_log_odds(*given)),
+        quantile=lambda p, scale, shape: scale * (p / (1 - p)) ** (1 / shape),
+        simulate=lambda generator, size, scale, shape: scale * np.exp(generator.logistic(size=size) / shape),
+        location_scale=lambda scale, shape: (log(scale), 1 / shape),
+        moments_below=lambda scale, shape: shape,
+    )
+)
+
+
+def _gompertz_cumulative_hazard(x: Expr, shape: Expr, rate: Expr) -> Expr:
+    return rate * Expm1(shape * x) / shape
+
+
+# The hazard is rate · exp(shape x), so the rate is no inverse scale.
+register(
+    Family(
+        "Gompertz",
+        (SHAPE, Argument("rate", POSITIVE)),
+        lambda x, shape, rate: log(rate) + shape * x - _gompertz_cumulative_hazard(x, shape, rate),
+        _positive_reals,
+        log_cdf=lambda *given: Log1mExp(-_gompertz_cumulative_hazard(*given)),
+        log_ccdf=lambda *given: -_gompertz_cumulative_hazard(*given),
+        quantile=lambda p, shape, rate: Log1p(-shape * Log1p(-p) / rate) / shape,
+        simulate=lambda generator, size, shape, rate: (
+            np.log1p(shape * generator.standard_exponential(size) / rate) / shape
+        ),
+    )
+)
+
+
+def _first_passage(sign: int, x: Expr, mean: Expr, shape: Expr) -> tuple[Expr, Expr]:
+    """The log probabilities that a Brownian motion is past its barrier at x, and that it has been and is not.
+
+    With a sign of -1, the first is that it is short of the barrier.
+    """
+    z = sqrt(shape / x) * (x / mean - 1)
+    return LogPhi(sign * z), LogTiltedPhi(z, 2 * sqrt(shape * x) / mean)
+
+
+register(
+    Family(
+        "InverseGaussian",
+        (Argument("mean", POSITIVE), SHAPE),
+        lambda x, mean, shape: (log(shape) - log(2 * pi) - 3 * log(x) - shape * (x / mean - 1) ** 2 / x) / 2,
+        _positive_reals,
+        log_cdf=lambda *given: LogAddExp(*_first_passage(1, *given)),
+        log_ccdf=lambda *given: LogSubtractExp(*_first_passage(-1, *given)),
+        simulate=lambda generator, size, mean, shape: generator.wald(mean, shape, size),
     )
 )

@@ -1,4 +1,4 @@
-"""Location-scale families on the real line."""
+"""Families on the real line, with a location and a scale."""
 
 from __future__ import annotations
 
@@ -8,9 +8,20 @@ from typing import Any
 import numpy as np
 from sympy import Expr, S, exp, log, pi, tan
 
-from mhdsl.distributions.base import Argument, Family, Formula, register
-from mhdsl.distributions.formulas import DF, LOCATION, SCALE, SD, log_normal_density
-from mhdsl.functions import Log1mExpExp, Log1p, Log1pSquare, LogPhi, Magnitude, Probit, Softplus
+from mhdsl.distributions.base import POSITIVE, Argument, Family, Formula, register
+from mhdsl.distributions.formulas import DF, LOCATION, RATE, SCALE, SD, log_normal_density
+from mhdsl.functions import (
+    Log1mExpExp,
+    Log1p,
+    Log1pSquare,
+    LogAddExp,
+    LogPhi,
+    LogSubtractExp,
+    LogTiltedPhi,
+    Magnitude,
+    Probit,
+    Softplus,
+)
 from mhdsl.functions.incomplete import LogStudentCdf, log_student_density
 from mhdsl.functions.integrals import LogSkewNormalCdf, log_skew_normal_density
 from mhdsl.functions.primitive import Less, Where
@@ -124,5 +135,29 @@ register(
         log_ccdf=lambda x, location, scale, shape: LogSkewNormalCdf((location - x) / scale, -shape),
         simulate=_simulate_skew_normal,
         location_scale=lambda location, scale, shape: (location, scale),
+    )
+)
+
+
+def _log_delayed(x: Expr, mu: Expr, sigma: Expr, rate: Expr) -> Expr:
+    """The log probability that the normal part is below x, and the sum is not."""
+    return LogTiltedPhi((x - mu) / sigma, rate * sigma)
+
+
+# The sum of a normal and an exponential variable.
+register(
+    Family(
+        "ExGaussian",
+        (Argument("mu"), Argument("sigma", POSITIVE), RATE),
+        lambda x, mu, sigma, rate: log(rate) + _log_delayed(x, mu, sigma, rate),
+        log_cdf=lambda x, mu, sigma, rate: LogSubtractExp(
+            LogPhi((x - mu) / sigma), _log_delayed(x, mu, sigma, rate)
+        ),
+        log_ccdf=lambda x, mu, sigma, rate: LogAddExp(
+            LogPhi((mu - x) / sigma), _log_delayed(x, mu, sigma, rate)
+        ),
+        simulate=lambda generator, size, mu, sigma, rate: (
+            generator.normal(mu, sigma, size) + generator.standard_exponential(size) / rate
+        ),
     )
 )

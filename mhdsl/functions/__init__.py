@@ -11,6 +11,7 @@ from mhdsl.functions.elementary import (
     Log1mExp,
     Log1mExpExp,
     Log1p,
+    Log1pRatio,
     Log1pSquare,
     LogAddExp,
     LogSoftplus,
@@ -21,7 +22,7 @@ from mhdsl.functions.elementary import (
     Softplus,
 )
 from mhdsl.functions.gamma import Digamma, DigammaStep, LogGamma, LogRising, Polygamma, StirlingError
-from mhdsl.functions.normal import CauchyCdf, Erf, InverseMills, LogPhi, Phi, Probit
+from mhdsl.functions.normal import CauchyCdf, Erf, InverseMills, LogPhi, LogTiltedPhi, Phi, Probit
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
@@ -39,6 +40,7 @@ __all__ = [
     "Log1mExp",
     "Log1mExpExp",
     "Log1p",
+    "Log1pRatio",
     "Log1pSquare",
     "LogAddExp",
     "LogGamma",
@@ -46,6 +48,7 @@ __all__ = [
     "LogRising",
     "LogSoftplus",
     "LogSubtractExp",
+    "LogTiltedPhi",
     "Magnitude",
     "OverOnePlusSquare",
     "Phi",

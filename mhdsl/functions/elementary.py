@@ -111,6 +111,32 @@ class ExpRemainder(Unary):
         return Expm1(self.args[0])
 
 
+def _log1p_ratio_slope(x: Any) -> Any:
+    return np.where(np.abs(x) < 1e-100, -0.5, -_exp_remainder(-np.log1p(x)) / x / x)
+
+
+class Log1pRatio(Unary):
+    """Also at 0, where it is 1."""
+
+    definition = textbook = staticmethod(lambda x: log(1 + x) / x)
+    kernel, cost = elementary.log1p_ratio, 1.5
+    on_arrays = quietly(lambda x: np.where(x == 0, 1.0, np.log1p(np.minimum(x, 1e308)) / x))
+    domain, image, direction, curvature, exact = ((-1, oo),), POSITIVE, FALLS, CONVEX, ((0, 1),)
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return Log1pRatioSlope(self.args[0])
+
+
+class Log1pRatioSlope(Unary):
+    definition = textbook = staticmethod(lambda x: 1 / (x * (1 + x)) - log(1 + x) / x**2)
+    kernel, cost, on_arrays = elementary.log1p_ratio_slope, 3.0, quietly(_log1p_ratio_slope)
+    domain, image, exact = ((-1, oo),), NEGATIVE, ((0, -S.Half),)
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        (x,) = self.args
+        return -(1 / (1 + x) ** 2 + 2 * self) / x
+
+
 class Log1mExp(Unary):
     definition = staticmethod(lambda x: log(1 - exp(x)))
     kernel, cost, on_arrays = elementary.log1m_exp, 3.0, quietly(_log1m_exp)

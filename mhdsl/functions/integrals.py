@@ -8,7 +8,7 @@ import numpy as np
 import sympy
 from sympy import Dummy, Expr, Integral, S, Sum, cos, exp, log, oo, pi
 
-from mhdsl.functions.gamma import Digamma, LogRising, log_choose
+from mhdsl.functions.gamma import Digamma, LogGamma, LogRising, log_choose
 from mhdsl.functions.normal import LogPhi
 from mhdsl.functions.primitive import Iterative, Primitive, plain
 from mhdsl.functions.record import REALS, quietly, scipy_special
@@ -51,6 +51,33 @@ class LogBetaBinomialCdfSlopeA(Iterative):
 class LogBetaBinomialCdfSlopeB(Iterative):
     slope_of, kernel = (LogBetaBinomialCdf, 4), quadrature.log_beta_binomial_cdf_slope_b
     definition = staticmethod(lambda k, n, a, b: _beta_binomial_slope(k, n, a, b, in_a=False))
+
+
+def log_hypergeometric_mass(k: Expr, n: Expr, successes: Expr, failures: Expr) -> Expr:
+    def log_ways(total: Expr, chosen: Expr) -> Expr:
+        """As a rising factorial, which does not cancel in a huge population."""
+        return LogRising(total - chosen + 1, chosen) - LogGamma(chosen + 1)
+
+    return log_ways(successes, k) + log_ways(failures, n - k) - log_ways(successes + failures, n)
+
+
+class LogHypergeometricCdf(Iterative):
+    notation = "log HypergeometricCdf"
+    meaning = (
+        "HypergeometricCdf(k, n, a, b) is the probability that n draws hold at most k of the a successes"
+    )
+    takes, kernel = ("k", "n", "a", "b"), quadrature.log_hypergeometric_cdf
+    log_complement = lambda k, n, a, b: LogHypergeometricCdf(n - k - 1, n, b, a)
+
+    @staticmethod
+    def definition(*arguments: Any) -> Expr:
+        k, n, a, b = arguments
+        j = Dummy("j", integer=True, nonnegative=True)
+        ways = Sum(sympy.binomial(a, j) * sympy.binomial(b, n - j), (j, sympy.Max(0, n - b), k))
+        return log(ways / sympy.binomial(a + b, n))
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return S.Zero
 
 
 def log_skew_normal_density(z: Expr, shape: Expr) -> Expr:

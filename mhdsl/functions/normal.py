@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 import sympy
 from sympy import Expr, S, exp, log, oo, pi, sqrt
 
-from mhdsl.functions.primitive import Unary
+from mhdsl.functions.primitive import Primitive, Unary
 from mhdsl.functions.record import (
     CONCAVE,
     CONVEX,
     FALLS,
     NEGATIVE,
     POSITIVE,
+    REALS,
     RISES,
     SIGNED_UNIT,
     UNIT,
@@ -68,6 +70,24 @@ class InverseMills(Unary):
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return -self * (self.args[0] + self)
+
+
+def _log_tilted_phi(x: Any, tilt: Any) -> Any:
+    far = np.log(scipy_special().erfcx((tilt - x) / math.sqrt(2)) / 2) - np.square(x) / 2
+    return np.where(x < tilt, far, tilt * (tilt / 2 - x) + scipy_special().log_ndtr(x - tilt))
+
+
+class LogTiltedPhi(Primitive):
+    """log(exp(tilt²/2 - tilt x) Φ(x - tilt)), also where a large tilt makes the two factors cancel."""
+
+    takes, domain = ("x", "tilt"), (REALS, REALS)
+    definition = staticmethod(lambda x, tilt: tilt**2 / 2 - tilt * x + LogPhi.definition(x - tilt))
+    textbook = lambda x, tilt: tilt**2 / 2 - tilt * x + LogPhi(x - tilt)
+    kernel, cost, on_arrays = normal.log_tilted_phi, 25.0, quietly(_log_tilted_phi)
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        x, tilt = self.args
+        return InverseMills(x - tilt) - tilt if argindex == 1 else tilt - x - InverseMills(x - tilt)
 
 
 class Probit(Unary):

@@ -22,7 +22,7 @@ DISTRIBUTIONS: Translations = {
         "inv_gamma(alpha, beta)": "InverseGamma(alpha, beta)",
         "rayleigh(sigma)": "Weibull(2, sqrt(2) * sigma)",
         "frechet(alpha, sigma)": "1 / y ~ Weibull(alpha, 1 / sigma)",
-        "loglogistic(alpha, beta)": "log(y) ~ Logistic(log(alpha), 1 / beta)",
+        "exp_mod_normal(mu, sigma, rate)": "ExGaussian(mu, sigma, rate)",
         "pareto_type_2(mu, lambda, alpha)": "y - mu + lambda ~ Pareto(lambda, alpha)",
         "beta_proportion(mu, kappa)": "Beta(mu * kappa, (1 - mu) * kappa)",
         "bernoulli_logit(eta)": "Bernoulli(inv_logit(eta))",
@@ -89,6 +89,7 @@ DISTRIBUTIONS: Translations = {
         "TruncatedNormal(mu, sigma, lower=low, upper=high)": "Normal(mu, sigma) in (low, high)",
         "LogitNormal(mu, sigma)": "logit(y) ~ Normal(mu, sigma)",
         "ZeroSumNormal(sigma)": "Normal(0, sigma) sum_to_zero",
+        "Wald(alpha, beta)": "InverseGaussian(alpha, beta)",
         "DiracDelta(n)": "PointMass(n)",
         "ZeroInflatedPoisson(psi, mu)": "Mixture([1 - psi, psi], PointMass(0), Poisson(mu))",
         "ZeroInflatedBinomial(psi, n, p)": "Mixture([1 - psi, psi], PointMass(0), Binomial(n, p))",
@@ -150,6 +151,8 @@ DISTRIBUTION_ADVICE = {
     "lkjcorrcholesky": "write `R[1:K, 1:K] ~ LKJ(eta)`, and use `cholesky(R)`",
     "lkjcholeskycov": "write `R[1:K, 1:K] ~ LKJ(eta)`, and use `diag(sds) @ cholesky(R)`",
     "gaussianrandomwalk": "give `x[1]` a prior, and write `x[t] ~ Normal(x[t - 1] + mu, sigma) for t in 2:T`",
+    **dict.fromkeys(("gev", "genextreme"), "write `GeneralizedExtremeValue(location, scale, shape)`"),
+    **dict.fromkeys(("gpd", "genpareto"), "write `GeneralizedPareto(location, scale, shape)`"),
     "censored": "write `y ~ Normal(m, s) right_censored if CONDITION`, or `left_censored`",
 }
 FUNCTION_ADVICE = {

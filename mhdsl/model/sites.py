@@ -192,7 +192,7 @@ class SiteReader:
             constraints.require_room(site, structure, self.scope)
         if distribution.structure == "counts" and not observed:
             hint = "write unknown counts as Binomials in turn"
-            raise ModelError("Multinomial is for observations only", hint=hint)
+            raise ModelError(f"{distribution.name} is for observations only", hint=hint)
         return constraints.normalised(site, self.scope, self.restricted)
 
     def _changed(

@@ -33,9 +33,11 @@ def refuse_weight(statement: tree.Sampling, name: str, is_imputed: bool) -> None
 def without_silenced(site: SampleSite, scope: Scope) -> SampleSite:
     weight, evaluator = site.weight, scope.evaluator
     with suppress(NotSupplied):
-        if evaluator.is_fixed(weight) and np.any(evaluator.at(weight, evaluator.grid(site.rows)) == 0):
+        values = evaluator.at(weight, evaluator.grid(site.rows)) if evaluator.is_fixed(weight) else 1
+        if np.any(values == 0):
             # A row with a missing weight stays, and is refused unless it has no value either.
-            return replace(site, rows=site.rows.where(Where(Present(weight), 1 - Equal(weight, 0), 1)))
+            known = Present(weight) if np.any(np.isnan(values)) else 1
+            return replace(site, rows=site.rows.where(Where(known, 1 - Equal(weight, 0), 1)))
     return site
 
 

@@ -114,6 +114,14 @@ def log1p(x: float) -> float:
     return _assemble_log(total, k, x * scale * 0.25 + (0.25 * scale - 1.0))
 
 
+def log1p_ratio(x: float) -> float:
+    return select(x == 0.0, 1.0, log1p(_at_most(x, 1e308)) / x)
+
+
+def log1p_ratio_slope(x: float) -> float:
+    return select(abs(x) < 1e-100, -0.5, -exp_remainder(-log1p(x)) / x / x)
+
+
 def _decay(x: float) -> float:
     """exp(-|x|). LLVM computes it once for softplus(±x) and sigmoid(±x)."""
     word, excess = _reduce_exp(_at_least(-abs(x), -746.0), _EXPONENT_BIAS + 54)

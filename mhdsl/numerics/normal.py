@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from mhdsl.machine.instructions import polynomial, select
-from mhdsl.numerics.elementary import exp, log1p
+from mhdsl.numerics.elementary import exp, log, log1p
 
 _DENSITY_AT_ZERO = 1 / math.sqrt(2 * math.pi)
 
@@ -47,6 +47,13 @@ def log_phi(x: float) -> float:
 def inverse_mills(x: float) -> float:
     bell, scaled = _bell(x), _scaled_tail(x)
     return _DENSITY_AT_ZERO * select(x < 0.0, 1.0, bell) / select(x < 0.0, scaled, 1.0 - bell * scaled)
+
+
+def log_tilted_phi(x: float, tilt: float) -> float:
+    gap = x - tilt
+    scaled = _scaled_tail(gap)
+    exponent = select(gap < 0.0, -0.5 * x * x, tilt * (0.5 * tilt - x))
+    return exponent + log(select(gap < 0.0, scaled, 1.0 - _bell(gap) * scaled))
 
 
 def erf(x: float) -> float:

@@ -145,3 +145,23 @@ def log_beta_binomial_cdf_slope_a(k: float, n: float, a: float, b: float) -> flo
 
 def log_beta_binomial_cdf_slope_b(k: float, n: float, a: float, b: float) -> float:
     return _beta_binomial_head(k, n, a, b)[2]
+
+
+def log_hypergeometric_cdf(k: float, n: float, successes: float, failures: float) -> float:
+    if not (0 <= n <= successes + failures < math.inf):
+        return math.nan
+    if k < max(0.0, n - failures) or k >= min(n, successes):
+        return 0.0 if k >= min(n, successes) else -math.inf
+    # Each mass is taken relative to that at k, going down, until they are lost in the sum.
+    log_total = log_mass = 0.0
+    j = k
+    while j > max(0.0, n - failures) and log_mass > log_total - _LOG_DROP:
+        log_mass += math.log(j * (failures - n + j) / ((successes - j + 1) * (n - j + 1)))
+        log_total = log_add_exp(log_total, log_mass)
+        j -= 1
+    ways = _log_choose(successes, k) + _log_choose(failures, n - k) - _log_choose(successes + failures, n)
+    return min(ways + log_total, 0.0)
+
+
+def _log_choose(n: float, k: float) -> float:
+    return log_rising(n - k + 1, k) - log_rising(1.0, k)

@@ -38,6 +38,7 @@ class BoundModel(Density):
     @classmethod
     def of(cls, source: Source, data: object) -> Self:
         statements = parser.parse(source)
+        plugins.load_for(source.text)
         declarations = [statement for statement in statements if isinstance(statement, tree.Data)]
         if data is None:
             return cls(source, statements, None if declarations else Dataset())

@@ -74,7 +74,7 @@ def require_generative(model: CheckedModel, sites: Iterable[SampleSite], purpose
         if not can_simulate(site):
             reason = "whose density is improper or is taken as given"
             hint = "give it a proper, named distribution"
-        elif site.distribution.name == "Multinomial" and _reads_own_row(site):
+        elif site.distribution.structure == "counts" and _reads_own_row(site):
             reason = f"but their total is computed from `{name}` itself"
             hint = "give the totals as data of their own"
         elif not all(map(model.evaluator.is_fixed, restricted)):

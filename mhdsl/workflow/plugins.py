@@ -12,6 +12,11 @@ from mhdsl.errors import Error, did_you_mean
 Result = TypeVar("Result")
 
 ENTRY_POINTS = "mhdsl.plugins"
+# Plug-ins older than these families may have taken their names, with other arguments. A plug-in's own wins.
+REPLACEABLE = (
+    "DirichletMultinomial", "ExGaussian", "GeneralizedExtremeValue", "GeneralizedPareto", "Gompertz",
+    "Hypergeometric", "InverseGaussian", "LogLogistic", "OrderedProbit",
+)  # fmt: skip
 _added: set[tuple[str, str]] = set()  # each kind and name
 
 
@@ -34,7 +39,7 @@ def register(name: str, **mathematics: Any) -> None:
 
         kind = "distribution" if "log_density" in mathematics else "transform"
         add = extensions.add_distribution if kind == "distribution" else extensions.add_transform
-        if (kind, name) not in _added and extensions.is_taken(kind, name):
+        if (kind, name) not in _added and name not in REPLACEABLE and extensions.is_taken(kind, name):
             raise Error(f"`{name}` is a built-in {kind}, and cannot be replaced")
     else:
         raise Error("`register` needs `log_density` (a distribution), `forward` (a transform) or `propose`")
@@ -63,6 +68,12 @@ def discover() -> tuple[str, ...]:
         except Exception as error:  # one broken package must not hide the others
             failures.append(f"the plug-in `{plugin.name}` failed to load: {error}")
     return tuple(failures)
+
+
+def load_for(text: str) -> None:
+    """Look for plug-ins if one could change the meaning of a model that is valid without it."""
+    if any(name in text for name in REPLACEABLE):
+        discover()
 
 
 def loaded_on_failure(attempt: Callable[[], Result]) -> Result:

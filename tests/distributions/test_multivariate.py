@@ -11,11 +11,13 @@ S = np.array([[2.0, 0.6, -0.3], [0.6, 1.0, 0.2], [-0.3, 0.2, 1.5]])
 W = np.array([[1.0, 0.3, 0.1], [0.3, 2.0, -0.4], [0.1, -0.4, 0.8]])
 M, P, X, CUTS = np.array([[0.5, -1, 2], [0.2, 0.3, 0.5], [1, 0.2, -0.7], [-1, 0.5, 2]])
 INPUTS = {"S": S, "L": np.linalg.cholesky(S), "Q": np.linalg.inv(S), "m": M, "p": P, "cuts": CUTS}
+PROBIT = stats.rv_discrete(values=([1, 2, 3, 4], np.diff(special.ndtr([-np.inf, *(CUTS - 0.3), np.inf]))))
 ORDINAL = stats.rv_discrete(values=([1, 2, 3, 4], np.diff(special.expit([-np.inf, *(CUTS - 0.3), np.inf]))))
 # As written, SciPy's equivalent, a value, and the simulator's arguments.
 FAMILIES = [
     ("Categorical(p)", stats.rv_discrete(values=([1, 2, 3], P)), 2, [P]),
     ("OrderedLogistic(0.3, cuts)", ORDINAL, 3, [0.3, CUTS]),
+    ("OrderedProbit(0.3, cuts)", PROBIT, 3, [0.3, CUTS]),
     ("Multinomial(6, p)", stats.multinomial(6, P), [1, 0, 5], [6, P]),
     ("MvNormal(m, S)", stats.multivariate_normal(M, S), X, [M, S]),
     ("MvNormal(m, cholesky=L)", stats.multivariate_normal(M, S), X, None),
@@ -44,7 +46,7 @@ def test_density(written, frozen, value, _):
     assert computed(f"logpdf({written}, x)", value) == pytest.approx(reference, rel=1e-12)
 
 
-@pytest.mark.parametrize(("written", "frozen"), [family[:2] for family in FAMILIES[:2]])
+@pytest.mark.parametrize(("written", "frozen"), [family[:2] for family in FAMILIES[:3]])
 def test_every_category_and_tail(written, frozen):
     values = np.arange(6)
     for function, reference in {"logpdf": frozen.pmf, "logcdf": frozen.cdf, "logccdf": frozen.sf}.items():
@@ -83,3 +85,22 @@ def test_a_categorical_proposal_leaves_its_target_alone():
     model = mhdsl.parse("z ~ Categorical([0.2, 0.5, 0.3])\npropose z' ~ Categorical([0.5, 0.25, 0.25])")
     draws = model.sample(draws=5000, seed=1, progress=False)["z"]
     assert [np.mean(draws == k) for k in (1, 2, 3)] == pytest.approx([0.2, 0.5, 0.3], abs=0.025)
+
+
+@pytest.mark.parametrize("eta", [-60, 60])
+def test_ordered_probit_far_from_its_cuts(eta):
+    model = mhdsl.parse("data y\neta ~ Flat()\ny ~ OrderedProbit(eta, [-1, 0.5, 2])", {"y": 2})
+    low, high = sorted(-np.abs(CUTS[:2] - eta))
+    assert model.log_density([eta]) == pytest.approx(
+        special.logsumexp(special.log_ndtr([high, low]), b=[1, -1])
+    )
+
+
+def test_dirichlet_multinomial():
+    reference, count = stats.dirichlet_multinomial(4 * P, 6), 4000
+    assert computed("logpdf(DirichletMultinomial(6, 4 * p), x)", [1, 0, 5]) == pytest.approx(
+        reference.logpmf([1, 0, 5])
+    )
+    draws = REGISTRY["DirichletMultinomial"].simulate(np.random.default_rng(1), (count, 3), 6, 4 * P)
+    values, counts = np.unique(draws.astype(int), axis=0, return_counts=True)
+    assert stats.chisquare(counts, count * reference.pmf(values)).pvalue > 1e-4

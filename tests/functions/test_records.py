@@ -38,6 +38,10 @@ POINTS = {
     "Log1p": [-0.999999, -1e-200, 0.3, 1e200],
     "Expm1": WIDE[:-1],
     "ExpRemainder": [-800, -0.35, -1e-9, 1e-3, 0.34, 5],
+    "Log1pRatio": [-0.999999, -1e-9, 1e-200, 0.3, 1e200],
+    "Log1pRatioSlope": [-0.999, -1e-3, 0.3, 1e100],
+    "LogTiltedPhi": [(0.3, 1), (2, 1e3), (1e8, 1e-8), (-40, 0.5), (40, 3)],
+    "LogHypergeometricCdf": [(0, 3, 4, 5), (3, 7, 6, 3), (40, 100, 150, 250)],
     "CauchyCdf": [-1e30, -2, 1e-9, 1e9],
     "StirlingError": [1, 2.5, 14, 16, 1e12],
     "Log1mExp": [-800, -40, -0.7, -0.69, -1e-200],
@@ -77,7 +81,7 @@ POINTS = {
     "LogBetaBinomialCdfSlopeB": BETA_BINOMIAL,
     "ArcMeanCosine": ARCS[:2],
 }
-WHOLE_ARGUMENTS = {"Polygamma": 1, "LogBetaBinomialCdf": 2}
+WHOLE_ARGUMENTS = {"Polygamma": 1, "LogBetaBinomialCdf": 2, "LogHypergeometricCdf": 4}
 SPREAD = (-4.1, -1.3, -0.45, 0.2, 0.85, 2.6, 5.3)
 
 

@@ -103,3 +103,13 @@ def test_the_example_package(tmp_path):
     assert kernel == "cauchy_walk"
     for name, mean in {"p": 5 * special.beta(1.5, 5), "theta": 1.5}.items():
         assert abs(rows[name]["mean"] - mean) < 4.5 * rows[name]["mcse"]
+
+
+def test_an_installed_family_keeps_its_name_when_a_built_in_one_takes_it(monkeypatch):
+    def install():
+        mhdsl.register("Gompertz", log_density=lambda x, a, b: log(a * b) - a * b * x, support="positive")
+
+    monkeypatch.setattr(plugins, "discover", install)
+    assert mhdsl.parse("x ~ Gompertz(2, 3)").log_density([0]) == pytest.approx(
+        stats.expon(0, 1 / 6).logpdf(1)
+    )

@@ -69,12 +69,31 @@ TABLE = {
     "ChiSquared": Row(stats.chi2, (5.0,), (1e-200, 3000)),
     "Weibull": Row(lambda shape, scale: stats.weibull_min(shape, 0, scale), (1.5, 2.0), (1e-250, 300)),
     "Pareto": Row(lambda minimum, shape: stats.pareto(shape, 0, minimum), (2.0, 3.5), (2 + 1e-12, 1e100)),
+    "LogLogistic": Row(lambda scale, shape: stats.fisk(shape, 0, scale), (2.0, 3.5), (1e-30, 1e100)),
+    "Gompertz": Row(lambda shape, rate: stats.gompertz(rate / shape, 0, 1 / shape), (0.5, 0.2), (1e-30, 15)),
+    "InverseGaussian": Row(
+        lambda mean, shape: stats.invgauss(mean / shape, 0, shape), (2.0, 3.0), (1e-3, 3000)
+    ),
+    "ExGaussian": Row(
+        lambda mu, sigma, rate: stats.exponnorm(1 / (sigma * rate), mu, sigma), (1.0, 2.0, 0.7), (-100, 3000)
+    ),
+    "GeneralizedExtremeValue": Row(
+        lambda location, scale, shape: stats.genextreme(-shape, location, scale),
+        (1.0, 2.0, 0.25),
+        (-5, 1e100),
+    ),
+    "GeneralizedPareto": Row(
+        lambda location, scale, shape: stats.genpareto(shape, location, scale),
+        (1.0, 2.0, 0.25),
+        (1 + 1e-12, 1e100),
+    ),
     "Beta": Row(stats.beta, (2.5, 40.0), (1e-200, 1 - 1e-12)),
     "Uniform": Row(lambda low, high: stats.uniform(low, high - low), (-1.0, 3.0)),
     "VonMises": Row(Wrapped, (0.7, 1.5)),
     "Bernoulli": Row(stats.bernoulli, (0.3,)),
     "Binomial": Row(stats.binom, (2000, 0.4), (3, 1995)),
     "BetaBinomial": Row(stats.betabinom, (60, 12.5, 9.0), (0, 59)),
+    "Hypergeometric": Row(lambda n, a, b: stats.hypergeom(a + b, a, n), (100, 150, 250), (1, 95)),
     "Poisson": Row(stats.poisson, (900.0,), (2, 4000)),
     "NegativeBinomial": Row(lambda mean, k: stats.nbinom(k, k / (k + mean)), (6.0, 2.5), (0, 4000)),
     "Geometric": Row(lambda p: stats.geom(p, -1), (0.3,), (4000,)),
@@ -215,7 +234,7 @@ def test_moments_end_where_the_tail_says(case, evaluate):
         assert order == np.inf
         return
     near, far = evaluate(case.formula("log_density"), case.values | {X: np.array([1e40, 1e41])})
-    power = (near - far) / np.log(10) - 1
+    power = (near - far) / np.log(10) - 1 if near > -np.inf else np.inf
     assert power > 100 if order == np.inf else power == pytest.approx(order)
 
 
@@ -257,6 +276,7 @@ def test_exact_arguments_give_a_textbook_density():
         ("Bernoulli", 1, (1 - exp(-exp(X)),), -800, -800, 1),
         ("Poisson", 1, (exp(X),), -800, -800, 1),
         ("NegativeBinomial", 3, (2, exp(X)), 60, stats.poisson.logpmf(3, 2), 0),
+        ("ExGaussian", 1, (0, exp(X), 2), -60, np.log(2) - 2, 0),
         ("StudentT", 1, (exp(X), 0, 1), 60, stats.norm.logpdf(1), 0),
     ],
 )
@@ -274,3 +294,19 @@ def test_other_conventions(name, convention, given, meant):
     convert = REGISTRY[name].arguments[1].alternatives[convention]
     assert convert(S(given)) == Rational(meant)
     assert convert(np.array([given])) == meant
+
+
+@pytest.mark.parametrize("shape", [-1.4, -0.3, -1e-12, 0, 1e-200, 2])
+@pytest.mark.parametrize("name", ["GeneralizedExtremeValue", "GeneralizedPareto"])
+def test_extremes_at_every_sign_of_the_shape(name, shape, evaluate):
+    case = Case(name)
+    reference, values = case.row.reference(1, 2, shape), case.values | {case.symbols[2]: shape}
+    points = reference.ppf(LEVELS)
+    assert_allclose(evaluate(case.formula("log_density"), values | {X: points}), reference.logpdf(points))
+    assert_allclose(evaluate(case.formula("quantile"), values | {X: LEVELS}), points)
+    assert_allclose(
+        [evaluate(S(end), values) for end in case.family.support(*case.symbols)], reference.support()
+    )
+    slope = evaluate(case.formula("log_cdf").diff(case.symbols[2]), values | {X: points[2]})
+    near = [case.row.reference(1, 2, shape + step).logcdf(points[2]) for step in (-1e-5, 1e-5)]
+    assert slope == pytest.approx((near[1] - near[0]) / 2e-5, rel=1e-6)
