@@ -224,8 +224,8 @@ class LoopWriter:
 
         def pointer(read: Expr, rank: int, shift: int = 0) -> str:
             array, indices = array_and_indices(read)
-            offset = memory.place(array).offset + shift
-            return f"scratch[{memory.address(array, indices[: len(indices) - rank], batch, offset)}:]"
+            name, offset = memory.place(array)
+            return f"{name}[{memory.address(array, indices[: len(indices) - rank], batch, offset + shift)}:]"
 
         arrays = [(operand.args[0], len(operand.shape)) for operand in node.operands]
         moving = [*arrays[: len(node.takes)], (step.left, len(node.shape))]
@@ -236,7 +236,8 @@ class LoopWriter:
         elif node.adjoint is None:
             return []
         else:
-            adjoints = [pointer(*array, memory.adjoint_shift) for array in moving]
+            named = zip([*node.takes, "result"], moving, strict=True)
+            adjoints = [pointer(*a, memory.adjoint_shift) for name, a in named if name not in node.tables]
             # A result that nothing used may be NaN, and must not spoil the gradient.
             used = call(nonzero, adjoints[-1], str(math.prod(node.shape)))
             lines = [f"if {used} > 0:", f"    {call(node.adjoint, *values, *adjoints, *map(str, lengths))}"]

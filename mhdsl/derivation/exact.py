@@ -170,7 +170,7 @@ class Exact:
         if isinstance(node, Reduction):
             return self._once(node, row, self._reduce)
         if isinstance(node, Operation):
-            whole = node.func(*node.operands, evaluate=False)
+            whole = node.func(*node.operands, *node.counts, evaluate=False)
             table = self._once(whole, row, self._operate)
             at = [self._value(index, row) for index in node.indices]
             shape = [int(self._value(length, row)) for length in node.shape]

@@ -29,6 +29,12 @@ def reordered(function: Function) -> Function:
     return function
 
 
+def not_inlined(function: Function) -> Function:
+    """Optimise this kernel once for all models. It is so long that each would wait, and gain nothing."""
+    vars(function)["is_not_inlined"] = True
+    return function
+
+
 def select(condition: bool, chosen: float, otherwise: float) -> float:
     """A choice with no branch."""
     return np.float64(chosen if condition else otherwise)

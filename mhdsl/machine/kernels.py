@@ -60,7 +60,8 @@ def _built(kernel: Kernel) -> bytes | Code:
         from mhdsl.machine.building import c_module
 
         module = c_module(symbol, kernel)
-        return link(module, [symbol]) if _is_iterative(kernel) else inlinable(module, symbol)
+        is_finished = hasattr(kernel, "is_not_inlined") or _is_iterative(kernel)
+        return link(module, [symbol]) if is_finished else inlinable(module, symbol)
 
     return _entry(kernel, symbol).remembered(build)
 

@@ -22,7 +22,7 @@ from mhdsl.model.checked import CheckedModel, SampleSite, Variable
 from mhdsl.model.distributions import Distribution
 from mhdsl.model.scope import located
 from mhdsl.passes.blocks import Block, blocks_of
-from mhdsl.sampling.target import shift_and_spread
+from mhdsl.sampling.target import Floats, shift_and_spread
 
 # A support term and an argument term are 0 or -inf: the value, or an argument, is valid or it is not.
 Kind = Literal[
@@ -129,6 +129,7 @@ class Joint:
     recentred: tuple[Recentred, ...] = ()
     integrated: tuple[Integrated, ...] = ()
     statistics: tuple[Step, ...] = ()  # arrays that the data alone gives
+    tables: dict[Symbol, Floats] = field(default_factory=dict)  # and those that a pass has computed already
     # Standard normal arrays, each of which draws a variable. They follow a position, and no term reads them.
     noise: dict[Symbol, Variable] = field(default_factory=dict)
     outside: Symbol | None = None  # positive where a total of NaN stands for a density of zero
@@ -138,6 +139,7 @@ class Joint:
         """Knows every step. Branch it with draws of the coordinates or of the parameters."""
         evaluator = self.model.evaluator.branch()
         evaluator.steps = {a: steps for a, steps in evaluator.steps.items() if a not in evaluator.varying}
+        evaluator.values.update(self.tables)
         evaluator.shapes.update(self.shapes)
         evaluator.varying.update(self.shapes.keys() - {step.array for step in self.statistics})
         for step in (*self.statistics, *self.steps):

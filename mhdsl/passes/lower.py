@@ -333,18 +333,19 @@ class Lowering:
             return self.workspace.loops(*map(self.evaluator.integer, shape), depth=len(outer))
 
         operands = []
-        for operand in whole.args:
+        for name, operand in zip(node.takes, whole.args, strict=True):
             axes = axes_of(operand.shape)
-            own = _used(outer, operand) + axes
-            operands.append(as_operand(_at(self._array(operand.at(*Rows(axes).indices), own), own), axes))
-        call = node.func(*operands, evaluate=False)
+            own, body = _used(outer, operand) + axes, operand.at(*Rows(axes).indices)
+            read = self._data(body, own) if name in node.tables else _at(self._array(body, own), own)
+            operands.append(as_operand(read, axes))
+        call = node.func(*operands, *node.counts, evaluate=False)
         if (call, outer) not in self._arrays:
             for shape in call.work:  # each call has its own, which no step writes
                 axes = axes_of(call.lengths[letter] for letter in shape)
                 operands.append(as_operand(_at(self.workspace.spanning(outer + axes), outer + axes), axes))
             own = outer + axes_of(call.shape)
             result = self._arrays[call, outer] = self.workspace.spanning(own)
-            self._emit(_at(result, own), own, node.func(*operands, evaluate=False))
+            self._emit(_at(result, own), own, node.func(*operands, *node.counts, evaluate=False))
         indices = (self._index(index, loops) for index in node.indices)
         return Element(self._arrays[call, outer], *Rows(batch).indices, *indices)
 

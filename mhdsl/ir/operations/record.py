@@ -29,7 +29,7 @@ class Trouble(NamedTuple):
 
 
 class Operation(Node):
-    """`Operation(*operands, *indices)` is one element of the result.
+    """`Operation(*operands, *counts, *indices)` is one element of the result.
 
     A shape has a letter for each axis, and one letter stands for one length. An axis marked `?` may be left
     out of an argument, and is then left out of the result. An operand called `included` is not an argument:
@@ -45,6 +45,8 @@ class Operation(Node):
 
     called: ClassVar[str] = ""  # in the language, if it is there
     takes: ClassVar[dict[str, str]]  # the name and shape of each operand
+    tables: ClassVar[tuple[str, ...]] = ()  # operands that data alone gives: not copied, and with no adjoint
+    counted: ClassVar[str] = ""  # letters that no operand has, whose lengths are the `counts`
     gives: ClassVar[str] = ""
     work: ClassVar[tuple[str, ...]] = ()  # the shapes of what the kernel may write, and keep for the adjoint
 
@@ -82,12 +84,17 @@ class Operation(Node):
 
     @property
     def indices(self) -> tuple[Expr, ...]:
-        return tuple(self.args[len(self.operands) :])
+        return tuple(self.args[len(self.operands) + len(self.counted) :])
+
+    @property
+    def counts(self) -> tuple[Expr, ...]:
+        return tuple(self.args[len(self.operands) :][: len(self.counted)])
 
     @property
     def lengths(self) -> dict[str, Expr]:
         shapes = zip(self.takes.values(), self.operands, strict=False)
-        return {k: n for axes, operand in shapes for k, n in zip(letters(axes), operand.shape, strict=True)}
+        own = {k: n for axes, operand in shapes for k, n in zip(letters(axes), operand.shape, strict=True)}
+        return own | dict(zip(self.counted, self.counts, strict=True))
 
     @property
     def shape(self) -> Shape:
