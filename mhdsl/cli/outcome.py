@@ -33,7 +33,7 @@ def present(fit: Fit, names: Sequence[str], as_json: bool, full: bool, option: s
         show(json_text({**verdict, **run, "summary": summary.to_dict()}))
     else:
         show(f"{summary}\n\n{fit.description}\n{fit.conclusion}")
-        if option and (others := [name for name in fit if name not in (names or fit.parameters)]):
+        if option and (others := [name for name in fit if name not in (names or fit.summarised)]):
             tell(f"Not shown: {listed(others)}. Ask with {option} {others[-1]}.")
     tell_each("problem", fit.problems)
     return Status.RESULT if fit.ok else Status.UNRELIABLE

@@ -83,7 +83,7 @@ def sample(
         status = Status.INTERRUPTED
         try:
             if fit.draws or as_json:
-                status = present(fit, [*fit.parameters, *keep], as_json, full, "" if keep else "--keep")
+                status = present(fit, [*fit.summarised, *keep], as_json, full, "" if keep else "--keep")
             else:
                 tell("Interrupted before the first draw.")
         finally:

@@ -24,7 +24,10 @@ class Examination:
 
     @property
     def parameters(self) -> list[Quantity]:
-        return [quantity for quantity in self.posterior.quantities.values() if quantity.role == "parameter"]
+        """With those that have mass at a point, and the variables in which those are written."""
+        quantities = self.posterior.quantities.values()
+        wholes = {quantity.part_of for quantity in quantities}
+        return [q for q in quantities if q.role == "parameter" or q.part_of or q.name in wholes]
 
     def draws(self, name: str) -> NDArray[Any]:
         if name not in self._draws:

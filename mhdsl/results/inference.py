@@ -62,6 +62,11 @@ class Inference:
         return tuple(quantity.name for quantity in self._examined.parameters)
 
     @property
+    def summarised(self) -> tuple[str, ...]:
+        """What is shown by default. A slab is not, since it is only its prior when it is not in use."""
+        return tuple(q.name for q in self._examined.parameters if q.integer or not q.part_of)
+
+    @property
     def chains(self) -> int:
         return int(self.run.positions.shape[0])
 
@@ -107,7 +112,7 @@ class Inference:
         missing = self.posterior.missing_moments()
         sections = [
             Section(self.quantity(name), self.estimates(name), missing.get(name))
-            for name in self._chosen(names) or self.parameters
+            for name in self._chosen(names) or self.summarised
         ]
         return Summary(sections, full=full)
 

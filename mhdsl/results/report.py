@@ -39,7 +39,7 @@ POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 def write_report(fit: Inference, path: str | PathLike[str], names: Sequence[str] = ()) -> None:
     path = check_destination(path, SUFFIXES)
     with np.errstate(all="ignore"):
-        write_text(path, _page(fit, names or fit.parameters))
+        write_text(path, _page(fit, names or fit.summarised))
 
 
 def _page(fit: Inference, names: Sequence[str]) -> str:

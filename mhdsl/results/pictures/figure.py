@@ -18,7 +18,7 @@ MOST_ROWS = 12
 
 
 def plot(fit: Inference, names: Sequence[str]) -> Figure:
-    names = names or fit.parameters[:MOST_ROWS]
+    names = names or fit.summarised[:MOST_ROWS]
     each = max(1, MOST_ROWS // max(len(names), 1))
     rows = [element_panels(element) for name in names if fit.draws for element in elements(fit, name, each)]
     if not rows:
