@@ -33,9 +33,18 @@ def check_model(
     source: Source, statements: Sequence[tree.Statement], dataset: Dataset | None, predicting: bool = False
 ) -> CheckedModel:
     """When `predicting`, missing responses stay observations."""
-    model = elaborate(source, statements, dataset, predicting, {})
+    model = resolved(elaborate(source, statements, dataset, predicting, {}))
     audit(model.without_responses() if predicting else model, predicting)
     return model if predicting else with_implied_bounds(model)
+
+
+def resolved(model: CheckedModel, fitted: CheckedModel | None = None) -> CheckedModel:
+    """With ordinary arrays in place of the names that stand for functions. `fitted` gives their knots."""
+    if not model.functions:
+        return model
+    from mhdsl.model.readings import resolve
+
+    return resolve(model, fitted)
 
 
 def elaborate(

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sympy import Expr, S, Symbol
 
 from mhdsl.data.dataset import Dataset
@@ -122,6 +122,12 @@ class Proposal:
     distribution: Distribution
 
 
+class Function(Protocol):
+    """A name that stands for a function. `model.readings` has the rest."""
+
+    variable: Variable
+
+
 @dataclass
 class CheckedModel:
     source: Source
@@ -132,6 +138,7 @@ class CheckedModel:
     sites: list[SampleSite] = field(default_factory=list)
     factors: list[Factor] = field(default_factory=list)
     proposals: list[Proposal] = field(default_factory=list)
+    functions: dict[str, Function] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     # Each piece of text with its value, inner ones first, so that a message can quote the model.
     phrases: list[tuple[Span, Array]] = field(default_factory=list)
@@ -147,6 +154,34 @@ class CheckedModel:
     @property
     def likelihoods(self) -> list[SampleSite]:
         return [site for site in self.sites if site.observed]
+
+    def declare(self, variable: Variable, varies: bool = False) -> Variable:
+        self.variables[variable.name] = variable
+        self.evaluator.shapes[variable.symbol] = variable.shape
+        if varies:
+            self.evaluator.varying.add(variable.symbol)
+        return variable
+
+    def helper(self, name: str, *shape: Expr, varies: bool = False, **facts: bool) -> Symbol:
+        """A new array that the model does not name, and that a fit does not show."""
+        taken = {*self.variables, *(symbol.name for symbol in self.evaluator.shapes)}
+        while name in taken:
+            name += "_"
+        symbol = Symbol(name, real=True, **facts)
+        self.evaluator.shapes[symbol] = shape
+        if varies:
+            self.evaluator.varying.add(symbol)
+        return symbol
+
+    def constant(self, name: str, values: ArrayLike, **facts: bool) -> Symbol:
+        """A helper with these values."""
+        symbol = self.helper(name, *map(S, np.shape(values)), **facts)
+        self.evaluator.values[symbol] = np.asarray(values, float)
+        return symbol
+
+    def define(self, step: Step) -> None:
+        self.definitions.append(step)
+        self.evaluator.define(step)
 
     def unknowns_in(self, expression: Expr) -> list[str]:
         return sorted(symbol.name for symbol in symbols_of(expression) & self.evaluator.varying)

@@ -106,6 +106,10 @@ def call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
 
 def _call(elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
     name, scope = node.function.name, elaborator.scope
+    if name in scope.model.functions:
+        from mhdsl.model.readings import functions_of
+
+        return functions_of(scope.model)[name].read(elaborator, node, local)
     if node.indices:
         indexed = f"{name}[{', '.join(index.span.text for index in node.indices)}]"
         raise ModelError(

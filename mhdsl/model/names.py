@@ -94,6 +94,7 @@ class Names:
         self.givers: dict[str, list[Giving]] = defaultdict(list)  # the statements that cover each name
         self.targets: dict[int, list[Reference]] = {}  # what each of those introduces, by id
         self._free: dict[str, list[str]] = {}  # the names that each function reads from outside
+        self.unknown_functions: set[str] = set()  # names that are read by calling them
         for statement in statements:
             if isinstance(statement, tree.Function):
                 self._add_function(statement)
@@ -145,7 +146,8 @@ class Names:
             elif isinstance(node, tree.Call) and self._is_missing(node):
                 unread.update(id(getattr(x, "base", x)) for x in node.arguments if name_of(x) in self.data)
             elif isinstance(node, tree.Call):
-                found += self._free.get(node.function.name, ())
+                called = node.function.name
+                found += [called] if called in self.unknown_functions else self._free.get(called, ())
         return list(dict.fromkeys(found))
 
     def _is_missing(self, call: tree.Call) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,7 @@ from sympy import Expr, Symbol
 from mhdsl.ir.graphs import components
 from mhdsl.ir.indexed import Choose, Element, array_and_indices, parts_of, symbols_of
 from mhdsl.ir.operations import Operation
-from mhdsl.ir.reads import Read, reads
+from mhdsl.ir.reads import Read, reads, visits
 from mhdsl.ir.steps import Rows, Step
 from mhdsl.model.blame import Blame, first_row
 from mhdsl.model.checked import CheckedModel
@@ -74,21 +75,25 @@ class ReadChecker:
                 self.check(expression.xreplace({read: sympy.Integer(end)}), rows, gaps_allowed=True)
 
     def _require_present(self, read: Read) -> None:
-        """Named expressions are followed down to the data, at the elements that are really used."""
-        evaluator, waiting = self.evaluator, [read]
-        while waiting:
-            read = waiting.pop()
-            array = array_and_indices(read.node)[0]
-            if array in evaluator.varying:
-                waiting += self._reads_behind(read)
-            elif np.isnan(evaluator.array(array)).any():
-                fixed = evaluator.is_fixed(read.node)
-                absent = read.active & (np.isnan(evaluator.at(read.node, read.grid)) if fixed else True)
-                if read.grid.size and np.any(absent):
-                    raise self.blame.missing(read.node, read.grid, absent)
+        evaluator = self.evaluator
+        for node, grid, active, _ in self.followed(read):
+            array = array_and_indices(node)[0]
+            is_data = self._is_stored(array) and array not in evaluator.varying
+            if is_data and np.isnan(evaluator.array(array)).any():
+                absent = active & (np.isnan(evaluator.at(node, grid)) if evaluator.is_fixed(node) else True)
+                if grid.size and np.any(absent):
+                    raise self.blame.missing(node, grid, absent)
 
-    def _reads_behind(self, read: Read) -> list[Read]:
-        """Those that give the elements of this one, unless they have been followed already."""
+    def followed(self, visit: Read) -> Iterator[Read]:
+        """With the parts of the named expressions behind it, at the elements that are really used."""
+        waiting = [visit]
+        while waiting:
+            yield (visit := waiting.pop())
+            if array_and_indices(visit.node)[0] in self.evaluator.varying:
+                waiting += self._visits_behind(visit)
+
+    def _visits_behind(self, read: Read) -> list[Read]:
+        """Those that give the elements of a read, unless they have been followed already."""
         evaluator, (array, indices) = self.evaluator, array_and_indices(read.node)
         used = np.zeros(np.prod(evaluator.shape(array), dtype=int) + 1, bool)
         if all(map(evaluator.is_fixed, indices)) and array not in self._recursive:
@@ -103,8 +108,8 @@ class ReadChecker:
             wanted = used[evaluator.positions(array, step.indices, grid)]
             self._followed[step] = before | wanted
             if np.any(wanted & ~before):
-                found += reads(step.body, grid, evaluator, symbols_of(step.body), active=wanted)
-        return [read for read in found if self._is_stored(array_and_indices(read.node)[0])]
+                found += visits(step.body, grid, evaluator, symbols_of(step.body), active=wanted)
+        return found
 
     @cached_property
     def _recursive(self) -> set[Symbol]:

@@ -52,17 +52,12 @@ class Scope:
         self.lengths: Mapping[str, int] = {}  # that a fit has settled, such as `max(y)`, by how they print
 
     def declare(self, variable: Variable, varies: bool = False) -> Variable:
-        self.variables[variable.name] = variable
-        self.evaluator.shapes[variable.symbol] = variable.shape
-        if varies:
-            self.evaluator.varying.add(variable.symbol)
         if variable.role == "parameter" and not variable.symbol.is_integer:
             self.continuous.add(variable.symbol)
-        return variable
+        return self.model.declare(variable, varies)
 
     def define(self, step: Step) -> None:
-        self.model.definitions.append(step)
-        self.evaluator.define(step)
+        self.model.define(step)
         if self.is_continuous(step.body):
             self.continuous.add(step.array)
 
@@ -76,9 +71,9 @@ class Scope:
         if name.name in self.diagonal:
             matrix = self.variables[name.name].array()
             return Diagonal(Array(matrix.shape[:1], lambda k: matrix.at(k, k)))
-        if name.name in self.variables:
+        if name.name in self.variables and name.name not in self.model.functions:
             return self.variables[name.name].array()
-        if name.name in self.functions:
+        if name.name in self.functions or name.name in self.model.functions:
             raise ModelError(f"`{name.name}` is a function", name.span, f"call it: `{name.name}(...)`")
         if name.name in self.names:
             raise ModelError(f"`{name.name}` depends on itself", name.span, "a cycle cannot be sampled")

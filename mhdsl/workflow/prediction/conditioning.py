@@ -21,11 +21,11 @@ from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Element, Node, Operand, parts_of, symbols_of
 from mhdsl.ir.operations import Operation
 from mhdsl.model.checked import CheckedModel, Variable
+from mhdsl.model.terms import Term
 from mhdsl.workflow.generative import ancestors
 from mhdsl.workflow.prediction.layout import Layout, padded
 from mhdsl.workflow.prediction.recipe import Recipe
 from mhdsl.workflow.prediction.summaries import Summaries
-from mhdsl.workflow.prediction.terms import Term
 
 TRIALS = 8  # simulations from one draw of the fit, to see whether new elements disturb fitted ones
 REFIT = "fit the model with the new rows in its data, and their responses empty"

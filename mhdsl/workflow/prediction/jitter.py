@@ -10,8 +10,8 @@ from mhdsl.functions.primitive import Equal, Less
 from mhdsl.ir.indexed import Operand, rewrite
 from mhdsl.ir.operations import Cholesky
 from mhdsl.model.checked import CheckedModel
+from mhdsl.model.terms import Term, rewritten
 from mhdsl.workflow.prediction.layout import Layout
-from mhdsl.workflow.prediction.terms import Term, rewritten
 
 JITTER = Rational(1, 10**9)  # as a share of each new variance
 

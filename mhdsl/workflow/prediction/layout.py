@@ -14,9 +14,10 @@ from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Element, Node, Reduction, parts_of, symbols_of
 from mhdsl.ir.steps import loops_of
 from mhdsl.model.checked import CheckedModel, SampleSite, Variable
+from mhdsl.model.terms import Term, terms_of
 from mhdsl.sampling.target import Floats
 from mhdsl.workflow.generative import ancestors
-from mhdsl.workflow.prediction.terms import Term, leaves, terms_of
+from mhdsl.workflow.prediction.terms import leaves
 
 
 def padded(values: Floats, shape: tuple[int, ...]) -> Floats:

@@ -21,19 +21,13 @@ from mhdsl.ir import indexed
 from mhdsl.ir.graphs import reachable
 from mhdsl.ir.indexed import Element, Largest, Smallest, Total, parts_of, symbols_of
 from mhdsl.ir.steps import loops_of
+from mhdsl.model.build import resolved
+from mhdsl.model.terms import Term, rewritten, terms_of
 from mhdsl.sampling.target import Floats
 from mhdsl.workflow.generative import ancestors
 from mhdsl.workflow.prediction.fitted import NoFittedValue, OverFittedRows
 from mhdsl.workflow.prediction.layout import Layout
-from mhdsl.workflow.prediction.terms import (
-    Term,
-    leaves,
-    on_data,
-    rewritten,
-    summand,
-    summed_indices,
-    terms_of,
-)
+from mhdsl.workflow.prediction.terms import leaves, on_data, summand, summed_indices
 
 
 class Summaries:
@@ -48,6 +42,7 @@ class Summaries:
         self.model = rewritten(layout.model, self._rewrite)
         self.unknown: dict[Symbol, Symbol] = {}  # the copies of fitted arrays that differ from draw to draw
         self._fill_copies()
+        self.model = resolved(self.model, None if layout.fitted is layout.model else layout.fitted)
         self.terms = layout.density_terms(self.model)
 
     def copies(self, draws: NDArray[np.intp]) -> dict[Symbol, Floats]:
