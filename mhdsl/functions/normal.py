@@ -25,6 +25,8 @@ from mhdsl.functions.record import (
 )
 from mhdsl.numerics import normal
 
+_FEW_VALUES = 8  # as in the normaliser of a truncated prior, which is not worth importing SciPy for
+
 
 def _density(x: Expr) -> Expr:
     return exp(-(x**2) / 2) / sqrt(2 * pi)
@@ -33,6 +35,12 @@ def _density(x: Expr) -> Expr:
 def _log_tail(x: Expr) -> Expr:
     """Of the probability beyond |x|, far out."""
     return -(x**2) / 2 - log(abs(x)) - log(2 * pi) / 2
+
+
+def _log_phi(x: Any) -> Any:
+    if np.size(x) > _FEW_VALUES:
+        return scipy_special().log_ndtr(x)
+    return np.vectorize(normal.log_phi, [float])(np.asarray(x, float))
 
 
 class Phi(Unary):
@@ -50,7 +58,7 @@ class Phi(Unary):
 
 class LogPhi(Unary):
     definition = staticmethod(lambda x: log(Phi.definition(x)))
-    kernel, cost, on_arrays = normal.log_phi, 25.0, quietly(lambda x: scipy_special().log_ndtr(x))
+    kernel, cost, on_arrays = normal.log_phi, 25.0, quietly(_log_phi)
     image, direction, curvature, exact = NEGATIVE, RISES, CONCAVE, ((0, -log(2)),)
     asymptotes = lambda x: {-oo: _log_tail(x), oo: -exp(_log_tail(x))}
     antilog, log_complement = Phi, lambda x: LogPhi(-x)

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 Row = dict[str, float]
 
 PROSE_WIDTH = 100
-WIDEST_TABLE = 1_000_000  # so that no name or number is wrapped, whatever the terminal
 
 
 @dataclass(frozen=True)
@@ -30,17 +29,15 @@ class Table:
     notes: Sequence[str] = ()
 
     def __str__(self) -> str:
-        from rich import console, table, text
+        from rich.cells import cell_len  # Rich's own tables take 15 ms to import
 
-        grid = table.Table.grid(padding=(0, 2))
-        columns = itertools.zip_longest(self.header, *self.rows, fillvalue="")
-        # Each column is one tall cell, which Rich lays out four times as fast as a cell for each number.
-        cells = [text.Text("\n".join(map(printable, column)), justify="right") for column in columns]
-        cells[0].justify = "left"
-        grid.add_row(*cells)
-        screen = console.Console(width=WIDEST_TABLE, height=1, force_jupyter=False)
-        rendered = screen.render_lines(grid, pad=False)
-        lines = ["".join(piece.text for piece in line).rstrip() for line in rendered]
+        columns: list[list[str]] = []
+        for cells in itertools.zip_longest(self.header, *self.rows, fillvalue=""):
+            texts = list(map(printable, cells))
+            width = max(map(cell_len, texts))
+            padded = [(text, " " * (width - cell_len(text))) for text in texts]
+            columns.append([gap + text if columns else text + gap for text, gap in padded])
+        lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
         if self.notes:
             lines += ["", *map(wrapped, self.notes)]
         return "\n".join(lines)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import mhdsl
+from mhdsl.analysis.tails import cones
 from mhdsl.analysis.tails.analysis import impropriety
 
 SUPER, EXPONENTIAL, SUB = "super-exponential", "exponential", "sub-exponential"
@@ -266,3 +267,15 @@ def test_a_proof_of_impropriety_fails_a_cached_model_too():
         model = mhdsl.parse(text, data=data)
         assert "improper. As m → +∞" in model.sample(seed=1, progress=False).problems[0]
     assert "pipeline" not in vars(model)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_walking_past_the_origin_agrees_with_the_linear_program(seed, monkeypatch):
+    """Logistic regressions small enough that about half are separated."""
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=(8, 4)) * 10.0 ** rng.integers(-3, 4, 4)
+    pieces, walls = [np.stack([np.zeros_like(rows), -rows], axis=1)], np.zeros((0, 4))
+    walked = cones.reach(np.zeros(4), pieces, walls)
+    monkeypatch.setattr(cones, "MOST_STEPS", 0)
+    solved = cones.reach(np.zeros(4), pieces, walls)
+    assert (walked == cones.CLEARLY_INSIDE) == (solved > cones.CLEARLY_INSIDE)
