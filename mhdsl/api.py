@@ -95,6 +95,7 @@ class Model(BoundModel):
         **options: Any,
     ) -> Fit:
         """Draw from the posterior: with no `draws`, until the checks pass. See `Options` for the rest."""
+        self.begin_compiling()  # while the sampler is imported
         from mhdsl.questions.fit import Fit
         from mhdsl.workflow.sample import sample
 

@@ -115,9 +115,16 @@ class Pipeline:
 
         return generate(self.scheduled, self.marginalised)
 
+    def begin_compiling(self) -> None:
+        """LLVM works in a thread, so that what is imported or analysed next costs no time."""
+        from mhdsl.machine.kernels import begin_compiling
+
+        begin_compiling(self.differentiated.source, self.differentiated.functions)
+
     @cached_property
     def compiled(self) -> CompiledModel:
         """Machine code, and starting points."""
+        self.begin_compiling()
         from mhdsl.codegen.build import build
 
         recentred, coordinates = self.marginalised.recentred, self.outline.coordinates

@@ -27,7 +27,6 @@ def build(
     integers = sum(len(places) for block, places in coordinates.places.items() if block.integer)
     compiled = CompiledModel(
         module,
-        cached_module(module.source, module.functions),
         dimension=coordinates.size - integers,
         integers=integers,
         noise=sum(outline.quantities[variable.name].size for variable in outline.drawn),
@@ -38,6 +37,7 @@ def build(
         is_samplable=is_samplable(joint),
         parts=tuple(parts),
         starts=np.empty((0, coordinates.size)),
+        code=cached_module(module.source, module.functions),  # last, since LLVM has been working meanwhile
     )
     target = compiled.target()
 

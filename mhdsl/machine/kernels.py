@@ -8,6 +8,7 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -23,18 +24,36 @@ from mhdsl.machine.translation import symbol_of, translate
 
 def compile_module(source: str, exported: Collection[str]) -> Code:
     """The source is in the subset of Python that `translation` describes."""
+    return _translated(source, exported)()
+
+
+def _translated(source: str, exported: Collection[str]) -> Callable[[], Code]:
+    """What is left to do is LLVM's work, which lets go of Python's lock."""
     tree = ast.parse(source)
     kernels = imported_kernels(tree)
     module = translate([node for node in tree.body if isinstance(node, ast.FunctionDef)], kernels)
     # Level 3 unrolls whole matrices, which can treble the wait and gains about 1%.
-    return link(module, exported, map(_built, kernels.values()), level=2)
+    return functools.partial(link, module, exported, list(map(_built, kernels.values())), level=2)
 
 
 @functools.lru_cache(32)
-def cached_module(source: str, exported: tuple[str, ...]) -> Code:
-    """The source holds sizes but no data, so other data of the same shape usually finds it here."""
+def begin_compiling(source: str, exported: tuple[str, ...]) -> Callable[[], Code]:
+    """Returns the function that waits for the code, which a thread makes meanwhile.
+
+    The source holds sizes but no data, so other data of the same shape usually finds it in the cache.
+    """
     entry = Entry(model_folder(), source, sources_stamp("."), host_stamp())
-    return entry.remembered(lambda: compile_module(source, exported))
+    found: Code | None = entry.read()
+    if found is not None:
+        return lambda: found
+    thread = ThreadPoolExecutor(1)
+    code = thread.submit(entry.remembered, _translated(source, exported))
+    thread.shutdown(wait=False)
+    return code.result
+
+
+def cached_module(source: str, exported: tuple[str, ...]) -> Code:
+    return begin_compiling(source, exported)()
 
 
 def imported_kernels(tree: ast.Module) -> dict[str, Kernel]:

@@ -108,6 +108,12 @@ class BoundModel(Density):
         found: list[CompiledModel] | None = entry.read() if entry else None
         return found[0] if found else None
 
+    def begin_compiling(self) -> None:
+        self.require_data()
+        self.require_samplable()
+        if self.cached is None:
+            self.pipeline.sampled.begin_compiling()
+
     @cached_property
     def sampled(self) -> CompiledModel:
         """The program without the effects that are integrated out."""
