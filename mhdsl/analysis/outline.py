@@ -20,8 +20,8 @@ from mhdsl.results.naming import element_name, unused_name
 from mhdsl.results.posterior import Axis, Quantity, Role
 from mhdsl.sampling.target import Floats
 
-# Small named expressions are compiled with the density, up to these totals. NumPy computes the others.
-MOST_COMPILED_ELEMENTS, MOST_COMPILED_EXPRESSIONS = 100, 8
+# Small named expressions are compiled with the density, up to these totals, and the others when asked for.
+MOST_COMPILED_ELEMENTS, MOST_COMPILED_ARRAYS = 100, 8
 
 
 class Outline:
@@ -56,7 +56,9 @@ class Outline:
     def _add(self, variable: Variable, role: Role, integer: bool | None = None) -> Quantity:
         integer = bool(variable.symbol.is_integer) and role != "expression" if integer is None else integer
         self.variables[variable.name] = variable
-        self.quantities[variable.name] = quantity_of(variable, self.model, role, integer, self._periods)
+        quantity = quantity_of(variable, self.model, role, integer, self._periods)
+        is_constant = role == "expression" and self.model.evaluator.is_fixed(variable.symbol)
+        self.quantities[variable.name] = replace(quantity, is_incidental=True) if is_constant else quantity
         return self.quantities[variable.name]
 
     def _add_parameter(self, variable: Variable) -> None:
@@ -75,14 +77,15 @@ class Outline:
         self.variables[own], self.shown[own] = variable, (variable.symbol, places)
 
     def _compile_small_expressions(self) -> None:
-        room, left = MOST_COMPILED_ELEMENTS, MOST_COMPILED_EXPRESSIONS
-        for name, quantity in reversed(self.quantities.items()):
-            variable = self.variables[name]
+        room, left = MOST_COMPILED_ELEMENTS, MOST_COMPILED_ARRAYS
+        latest_first = list(self.quantities.values())[::-1]
+        for quantity in sorted(latest_first, key=lambda q: bool(q.axes)):  # every summary shows the scalars
+            name, variable = quantity.name, self.variables[quantity.name]
             if left and quantity.role == variable.role == "expression" and 0 < quantity.size <= room:
                 inputs = self.joint.ancestors([variable.symbol])
                 if not self.joint.evaluator.is_fixed(variable.symbol) and inputs.isdisjoint(self.summed):
                     self.shown[name] = variable.symbol, None
-                    room, left = room - quantity.size, left - 1
+                    room, left = room - quantity.size, left - 1 if quantity.axes else left
 
     @property
     def has_mixture(self) -> bool:

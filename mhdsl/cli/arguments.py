@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -29,6 +30,13 @@ seed_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 full_option = click.option("--full", is_flag=True, help="Print every element of long arrays.")
+interval_option = click.option(
+    "--interval",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    default=0.9,
+    metavar="P",
+    help="The probability of the central interval. [default: 0.9]",
+)
 
 
 def model_and_data(command: Command) -> Command:
@@ -109,18 +117,18 @@ def numbers(value: Nested[str], option: str) -> Nested[float]:
 
 
 def _items(texts: Iterable[str]) -> list[str]:
-    """The pieces between those commas that are outside brackets."""
+    """The pieces between those commas that are outside brackets and quotes."""
     items = []
     for text in texts:
         depth = start = 0
-        for place, character in enumerate(text):
-            if character in "([":
+        for sign in re.finditer(r""""[^"]*"|'[^']*'|[][(),]""", text):
+            if sign[0] in ("(", "["):
                 depth += 1
-            elif character in ")]":
+            elif sign[0] in (")", "]"):
                 depth -= 1
-            elif character == "," and depth == 0:
-                items.append(text[start:place])
-                start = place + 1
+            elif sign[0] == "," and depth == 0:
+                items.append(text[start : sign.start()])
+                start = sign.end()
         items.append(text[start:])
     return [item.strip() for item in items if item.strip()]
 

@@ -18,11 +18,12 @@ fit_argument = click.argument("path", metavar="FIT.nc")
 @click.command()
 @fit_argument
 @arguments.names_option("--var", "names", help="Only these parameters or saved expressions.")
+@arguments.interval_option
 @arguments.full_option
 @arguments.json_option
-def summary(path: str, names: Sequence[str], full: bool, as_json: bool) -> Status:
+def summary(path: str, names: Sequence[str], interval: float, full: bool, as_json: bool) -> Status:
     """Print a saved fit's summary and verdict."""
-    return present(mhdsl.load_fit(path), names, as_json, full, "" if names else "--var")
+    return present(mhdsl.load_fit(path), names, as_json, full, interval, "" if names else "--var")
 
 
 @click.command()

@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from mhdsl.questions.fit import Fit
 
 
-def present(fit: Fit, names: Sequence[str], as_json: bool, full: bool, option: str = "") -> Status:
+def present(
+    fit: Fit, names: Sequence[str], as_json: bool, full: bool, interval: float, option: str = ""
+) -> Status:
     """`option` is the one that adds a quantity to the table."""
     from mhdsl.results.naming import listed
 
-    summary = fit.summary(*names, full=full)
+    summary = fit.summary(*names, full=full, interval=interval)
     tell_each("note", fit.notes)
     if as_json:
         run = {

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
 @click.option("--resume", is_flag=True, help="Continue from the checkpoint beside --out.")
 @click.option("--quiet", "-q", is_flag=True, help="Show no progress bar.")
 @watch_option
+@arguments.interval_option
 @arguments.full_option
 @arguments.json_option
 def sample(
@@ -55,6 +56,7 @@ def sample(
     resume: bool,
     quiet: bool,
     watch: bool,
+    interval: float,
     full: bool,
     as_json: bool,
     **given: Any,
@@ -83,7 +85,8 @@ def sample(
         status = Status.INTERRUPTED
         try:
             if fit.draws or as_json:
-                status = present(fit, [*fit.summarised, *keep], as_json, full, "" if keep else "--keep")
+                names = [*fit.summarised, *keep]
+                status = present(fit, names, as_json, full, interval, "" if keep else "--keep")
             else:
                 tell("Interrupted before the first draw.")
         finally:

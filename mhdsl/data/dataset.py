@@ -30,6 +30,8 @@ class Dataset:
     # Every name that was supplied, declared or not.
     supplied: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
+    # Names whose gaps a fit left as gaps. They stay so, whatever is later asked of that fit.
+    unimputed: frozenset[str] = frozenset()
     # Where an element (indices from 0) came from, for messages: "y[3] (survey.csv, line 6)".
     locate: Callable[[str, tuple[int, ...]], str] = element_name
 
@@ -51,6 +53,7 @@ class Dataset:
     def contents(self) -> Iterator[bytes]:
         """Everything that a compiled model depends on, for the key of its cache entry."""
         shapes = {name: values.shape for name, values in self.values.items()}
-        yield ascii((shapes, self.record(), sorted(self.supplied), self.notes)).encode()
+        names = sorted(self.supplied), sorted(self.unimputed)
+        yield ascii((shapes, self.record(), names, self.notes)).encode()
         for values in self.values.values():
             yield values.tobytes()

@@ -31,6 +31,7 @@ def to_impute(statements: Sequence[tree.Statement], names: Names, scope: Scope) 
     """Data that has gaps and a distribution, and that the model also reads; with its `~` statements."""
     values = scope.model.data
     gappy = {name for name in values if np.isnan(values[name]).any()}
+    gappy -= scope.dataset.unimputed if scope.dataset else set()
     sites: Imputed = {}
     read: set[str] = set()
     for statement in statements if gappy else ():

@@ -13,6 +13,7 @@ from mhdsl.errors import Error, Source
 from mhdsl.results.inference import Inference, Names
 from mhdsl.workflow.bound import BoundModel
 from mhdsl.workflow.posterior import ModelPosterior
+from mhdsl.workflow.sameness import FITTED_MODEL, fitted_data
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -36,7 +37,7 @@ class Fit(Inference):
             return posterior.model
         if not posterior.text:
             raise Error("this fit is of a density that was written in Python, so it has no model to ask")
-        return BoundModel.of(Source(posterior.text, "the fit's model"), posterior.inputs().dataset)
+        return BoundModel.of(Source(posterior.text, FITTED_MODEL), fitted_data(self))
 
     def to_arviz(self, keep: Sequence[str] | None = None) -> xarray.DataTree:
         """The fit in ArviZ's schema. `keep` names the expressions to include; by default, the small ones."""

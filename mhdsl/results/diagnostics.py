@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -76,6 +76,18 @@ def _estimate_angles(columns: Floats, diagnose: bool, period: float) -> Estimate
             sd=radian * np.sqrt(2 * np.log(1 / resultant)),
             mcse=radian * estimate(np.sin(deviations), diagnose).mcse / resultant,  # by the delta method
         )
+
+
+def quantiles(draws: NDArray[Any], levels: Sequence[float], period: float | None = None) -> Floats:
+    """Of (chains, draws, *shape): a row for each level, and a column for each scalar."""
+    columns = np.asarray(as_columns(draws), float)
+    if not columns.size:
+        return np.full((len(levels), columns.shape[2]), np.nan)
+    if period:
+        columns = unwrapped(columns, circular_mean(columns, period), period)
+    ascending = np.sort(columns.reshape(-1, columns.shape[2]).T)
+    with np.errstate(invalid="ignore"):
+        return np.array([_quantile(ascending, level) for level in levels])
 
 
 def circular_mean(angles: Floats, period: float, axis: int | tuple[int, ...] = (0, 1)) -> Floats:

@@ -14,7 +14,7 @@ from mhdsl.results.diagnostics import Estimates, autocorrelation, estimate, unwr
 from mhdsl.results.examination import Examination
 from mhdsl.results.naming import UnknownName, drawn_quantity
 from mhdsl.results.posterior import Page, Posterior, Quantity
-from mhdsl.results.summary import Section, Summary
+from mhdsl.results.summary import INTERVAL, Section, Summary
 from mhdsl.results.table import wrapped
 from mhdsl.results.verdict import Verdict, judge
 from mhdsl.sampling.run import Run
@@ -63,8 +63,13 @@ class Inference:
 
     @property
     def summarised(self) -> tuple[str, ...]:
-        """What is shown by default. A slab is not, since it is only its prior when it is not in use."""
-        return tuple(q.name for q in self._examined.parameters if q.integer or not q.part_of)
+        """What is shown when nothing is named: the parameters, and then the other named scalars.
+
+        A slab is not, since it is only its prior when it is not in use.
+        """
+        scalars = [name for name in self if not self.quantity(name).axes]
+        quantities = map(self.quantity, dict.fromkeys([*self.parameters, *scalars]))
+        return tuple(q.name for q in quantities if not q.is_incidental and (q.integer or not q.part_of))
 
     @property
     def chains(self) -> int:
@@ -107,14 +112,13 @@ class Inference:
         """The summary's columns as arrays, with the elements in row-major order."""
         return self._examined.estimates(self.quantity(name).name)
 
-    def summary(self, *names: Names, full: bool = False) -> Summary:
-        """Estimates for the named quantities, or for every parameter. `full` prints long arrays whole."""
-        missing = self.posterior.missing_moments()
-        sections = [
-            Section(self.quantity(name), self.estimates(name), missing.get(name))
-            for name in self._chosen(names) or self.summarised
-        ]
-        return Summary(sections, full=full)
+    def summary(self, *names: Names, full: bool = False, interval: float = INTERVAL) -> Summary:
+        """Estimates, with a central interval of this probability. `full` prints long arrays whole."""
+        missing, sections = self.posterior.missing_moments(), []
+        for name in self._chosen(names) or self.summarised:
+            section = Section(self.quantity(name), self.estimates(name), missing.get(name))
+            sections.append(section.with_interval(self[name], interval))
+        return Summary(sections, full=full, interval=interval)
 
     def autocorrelation(self, name: str, lags: int = 50) -> Floats:
         """Each chain's, at lags 0 to `lags`: (chains, lags + 1, *shape)."""

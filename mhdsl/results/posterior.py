@@ -33,6 +33,7 @@ class Quantity:
     period: float | None = None  # the length of one turn, if it is an angle
     labels: tuple[Label, ...] | None = None  # what the values 1, 2, ... stand for, if it is a grouping column
     part_of: str | None = None  # the parameter with mass at a point that it helps to make up
+    is_incidental: bool = False  # left out of a summary unless it is named, as a constant is
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -5,16 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mhdsl.results.diagnostics import COLUMNS, Estimates
+from mhdsl.errors import Error
+from mhdsl.results.diagnostics import COLUMNS, Estimates, quantiles
 from mhdsl.results.naming import element_name, element_names, listed
 from mhdsl.results.posterior import Quantity
 from mhdsl.results.table import Row, Rows, Table
 
-HEADINGS = {"q5": "5%", "q50": "50%", "q95": "95%"}
+INTERVAL = 0.9  # whose ends are among the `Estimates`
+QUANTILES = ("q5", "q50", "q95")
 ESTIMATES = ("mean", "sd", "q5", "q50", "q95")
 NEEDS_MOMENT = {"mean": 1, "sd": 2, "mcse": 2}
 UNDEFINED = {1: "The mean and sd do not exist", 2: "The sd and the mean's Monte Carlo error do not exist"}
@@ -28,22 +32,45 @@ class Section(NamedTuple):
     estimates: Estimates
     missing_moment: int | None = None
 
+    def with_interval(self, draws: NDArray[Any], interval: float) -> Section:
+        """The ends of this central interval of (chains, draws, *shape) take the place of 5% and 95%."""
+        if interval == INTERVAL:
+            return self
+        low, high = quantiles(draws, levels(interval), self.quantity.period)
+        return self._replace(estimates=self.estimates._replace(q5=low, q95=high))
+
+
+def levels(interval: float) -> tuple[float, float]:
+    """Of the quantiles at the ends of a central interval."""
+    if not (isinstance(interval, Real) and 0 < interval < 1):
+        raise Error(
+            f"an interval is a probability between 0 and 1, not {interval!r}", hint="for 95%, give 0.95"
+        )
+    return (1 - interval) / 2, (1 + interval) / 2
+
 
 class Summary(Rows):
     """Rows by element name, as in `summary["a[2]"]["mean"]`. What does not exist is NaN."""
 
     def __init__(
-        self, sections: Sequence[Section], columns: Sequence[str] = COLUMNS, full: bool = False
+        self,
+        sections: Sequence[Section],
+        columns: Sequence[str] = COLUMNS,
+        full: bool = False,
+        interval: float = INTERVAL,
     ) -> None:
+        """The sections must be `with_interval` of the same probability."""
         self._sections = [_without_missing_moments(section) for section in sections]
-        self.columns = tuple(columns)
+        low, high = (f"q{100 * level:.10g}" for level in levels(interval))
+        self._fields = tuple(columns)
+        self.columns = tuple({"q5": low, "q95": high}.get(field, field) for field in columns)
         self._full = full
 
     @cached_property
     def rows(self) -> dict[str, Row]:
         rows: dict[str, Row] = {}
         for quantity, estimates, _ in self._sections:
-            values = zip(*(getattr(estimates, column).tolist() for column in self.columns), strict=True)
+            values = zip(*(getattr(estimates, field).tolist() for field in self._fields), strict=True)
             for name, row in zip(element_names(quantity), values, strict=True):
                 rows[name] = dict(zip(self.columns, row, strict=True))
         return rows
@@ -76,13 +103,15 @@ class Summary(Rows):
             shown = _telling_rows(section.estimates) if abridge and size > 2 * LEADING_ROWS else range(size)
             for index in shown:
                 cells = _cells(section, index)
-                rows.append([element_name(section.quantity, index), *map(cells.__getitem__, self.columns)])
+                rows.append([element_name(section.quantity, index), *map(cells.__getitem__, self._fields)])
             if len(shown) < size:
                 rows.append([f"... {size - len(shown):,} more of {section.quantity.name}"])
         notes = list(self.notes)
         if any(len(row) == 1 for row in rows):
             notes.append("Long arrays are abridged; `--full` or `summary(full=True)` shows every row.")
-        return Table(["", *(HEADINGS.get(column, column) for column in self.columns)], rows, notes)
+        pairs = zip(self._fields, self.columns, strict=True)
+        headings = (f"{column[1:]}%" if field in QUANTILES else column for field, column in pairs)
+        return Table(["", *headings], rows, notes)
 
 
 def _without_missing_moments(section: Section) -> Section:
@@ -109,7 +138,7 @@ def _cells(section: Section, index: int) -> dict[str, str]:
     cells = {column: rounded(row[column], quantile_error) for column in (*ESTIMATES, "mcse")}
     if row["mcse"] > 0:
         cells |= {column: rounded(row[column], row["mcse"]) for column in NEEDS_MOMENT}
-    for column in ("q5", "q50", "q95"):
+    for column in QUANTILES:
         if section.quantity.integer and row[column].is_integer():
             cells[column] = f"{row[column]:.0f}"
     for column, layout in (("ess_bulk", ".0f"), ("ess_tail", ".0f"), ("r_hat", ".3f")):

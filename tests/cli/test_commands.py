@@ -83,7 +83,7 @@ def test_from_a_csv_file_to_a_comparison(mhdsl, folder):
     assert "a[=west]" in sampled.out
     assert mhdsl("summary groups.nc --var mu,sigma --var a,spread")[:2] == sampled[:2]
 
-    assert "Not shown: `spread`" in mhdsl("summary groups.nc").err
+    assert mhdsl("summary groups.nc")[:2] == sampled[:2]  # a named scalar is shown unasked
 
     assert mhdsl("report groups.nc").status == 0
     page = (folder / "groups.html").read_text(encoding="utf-8")

@@ -35,7 +35,7 @@ def test_an_unknown_name_is_a_key_error_with_a_suggestion(normal_fit):
 def test_summary_rows_are_labelled(normal_fit):
     fit = normal_fit()
     summary = fit.summary()
-    assert list(summary) == ["mu", "sigma", "a[Aitkin]", "a[Hennepin]", "a[Ål]"]
+    assert list(summary) == ["mu", "sigma", "a[Aitkin]", "a[Hennepin]", "a[Ål]", "variance"]
     assert summary["a[Hennepin]"]["mean"] == pytest.approx(fit["a"][..., 1].mean())
     assert summary.to_pandas().loc["sigma", "q50"] == pytest.approx(np.median(fit["sigma"]))
     assert list(fit.summary("variance", "mu")) == ["variance", "mu"]
