@@ -20,7 +20,7 @@ from mhdsl.passes.extract import extract
 from mhdsl.passes.lower import lower, order
 from mhdsl.sampling.evaluate import values
 from mhdsl.sampling.target import Floats, Target
-from mhdsl.simulation.blocks import over_draws, require_room
+from mhdsl.simulation.blocks import over_draws, require_room, stride_for
 
 Given = Mapping[Symbol, NDArray[Any]]  # each with a first axis of draws
 
@@ -36,7 +36,7 @@ def computed(
     def block(draws: slice) -> dict[Symbol, Floats]:
         return arrays({array: given[array][draws] for array in arrays.reads}, draws.stop - draws.start)
 
-    found = over_draws(block, count, arrays.width, stage) if arrays.shapes else {}
+    found = over_draws(block, count, stride_for(count, arrays.width), stage)
     fixed = (array for array in wanted if array not in evaluator.varying)
     return found | {a: np.broadcast_to(evaluator.array(a), (count, *evaluator.shape(a))) for a in fixed}
 
@@ -46,6 +46,10 @@ class CompiledArrays:
 
     def __init__(self, evaluator: Evaluator, wanted: Iterable[Symbol], given: Collection[Symbol]) -> None:
         self.shapes = {array: evaluator.shape(array) for array in wanted if array in evaluator.varying}
+        self.reads: list[Symbol] = []
+        self.width = 0  # of all that is held for one draw
+        if not self.shapes:
+            return
         program, sources = extract(evaluator, list(self.shapes), given)
         self.reads = list(sources)
         module = generate_outputs(order(lower(collapse(program))))
@@ -56,9 +60,11 @@ class CompiledArrays:
         )
         self._places = dict(zip(self.shapes, module.values.values(), strict=True))
         self._end = max((place.stop for place in self._places.values()), default=0)
-        self.width = program.size + self._end  # of all that is held for one draw
+        self.width = program.size + self._end
 
     def __call__(self, given: Given, count: int) -> dict[Symbol, Floats]:
+        if not self.shapes:
+            return {}
         columns = (given[array].reshape(count, math.prod(given[array].shape[1:])) for array in self.reads)
         rows = np.concatenate([np.empty((count, 0)), *columns], axis=1)
         found = values(self._target, self._target.settings, rows, self._end)

@@ -7,20 +7,16 @@ from dataclasses import replace
 import numpy as np
 import sympy
 from numpy.typing import NDArray
-from sympy import Expr, Symbol, log
+from sympy import Expr, Symbol
 
 from mhdsl.codegen.definitions import function
 from mhdsl.codegen.loops import Lines
 from mhdsl.codegen.memory import Memory, Place
 from mhdsl.codegen.program import FunctionWriter
 from mhdsl.errors import ModelError
-from mhdsl.functions.logic import Floor
-from mhdsl.functions.primitive import Less
-from mhdsl.functions.root import Root
-from mhdsl.ir.indexed import Element, Operand, Total, new_index
+from mhdsl.ir.indexed import Element
 from mhdsl.ir.steps import Step
 from mhdsl.model.checked import Proposal
-from mhdsl.model.distributions import Changed, Distribution, Named
 from mhdsl.passes.blocks import Block
 from mhdsl.passes.coordinates import Coordinates
 from mhdsl.passes.flatten import flatten
@@ -28,22 +24,7 @@ from mhdsl.passes.inline import Inliner
 from mhdsl.passes.joint import Joint, Term, argument_guards
 from mhdsl.passes.lower import lower, order
 from mhdsl.sampling.target import DENSITY, VALUES
-
-
-def _quantile(distribution: Distribution, probability: Expr) -> Expr:
-    if isinstance(distribution, Named) and distribution.family.quantile is not None:
-        return distribution.family.quantile(probability, *distribution.arguments)
-    if isinstance(distribution, Changed):
-        # If the map falls, this is the quantile of 1 - p, which serves as well.
-        return distribution.change.inverse(_quantile(distribution.inner, probability))
-    x, (low, high) = sympy.Dummy(real=True), distribution.support
-    if distribution.discrete and high.is_finite and distribution.dependencies.has(Operand):
-        # A root cannot hold a sum.
-        k = new_index("k")
-        return low + Total(Less(distribution.log_mass(low, k), log(probability)), k, low, high - 1)
-    if distribution.discrete:
-        return Floor(Root(log(probability), distribution.log_mass(low, Floor(x)), x, low, high + 1))
-    return Root(log(probability), distribution.log_mass(low, x), x, low, high)
+from mhdsl.simulation.noise import quantile
 
 
 class ProposalWriter:
@@ -90,8 +71,8 @@ class ProposalWriter:
             forward, inverse, log_jacobian = map(self._at_rows, maps)
 
         uniforms, other = (self.workspace.temporary(proposal.variable.shape) for _ in range(2))
-        quantile = _quantile(proposal.distribution, Element(uniforms, *proposal.indices))
-        drawn = inline(forward.xreplace({value: quantile}))
+        proposed = quantile(proposal.distribution, Element(uniforms, *proposal.indices))
+        drawn = inline(forward.xreplace({value: proposed}))
         draw = Step(other, proposal.indices, proposal.rows, drawn, proposal.span)
         lines = self._function(f"{name}_draw", [uniforms, other], steps=(draw,))
 

@@ -165,19 +165,21 @@ def _by_observation(terms: Sequence[Term], unknowns: set[Symbol]) -> list[Term]:
     return [replace(group[0], body=sympy.Add(*(term.body for term in group))) for group in groups.values()]
 
 
-def _in_digits(body: Expr, unknown: Unknown) -> Expr:
+def digit(unknown: Unknown, indices: Sequence[Expr]) -> Expr:
     """The elements of an array that is taken whole are the digits of its code less 1, the lowest first."""
+    place = S.Zero
+    for index, length in zip(indices, unknown.variable.shape, strict=True):
+        place = place * length + index - 1
+    base, number = unknown.states, unknown.symbol - S.Half  # off the steps, where rounding could matter
+    return unknown.low + Floor(number / base**place) - base * Floor(number / base ** (place + 1))
 
-    def digit(node: Expr) -> Expr:
-        if not (isinstance(node, Element) and node.args[0] == unknown.variable.symbol):
-            return node
-        place = S.Zero
-        for index, length in zip(node.args[1:], unknown.variable.shape, strict=True):
-            place = place * length + index - 1
-        base, number = unknown.states, unknown.symbol - S.Half  # off the steps, where rounding could matter
-        return unknown.low + Floor(number / base**place) - base * Floor(number / base ** (place + 1))
 
-    return rewrite(body, digit)
+def _in_digits(body: Expr, unknown: Unknown) -> Expr:
+    def rule(node: Expr) -> Expr:
+        is_read = isinstance(node, Element) and node.args[0] == unknown.variable.symbol
+        return digit(unknown, node.args[1:]) if is_read else node
+
+    return rewrite(body, rule)
 
 
 def _bucket(

@@ -44,7 +44,7 @@ def extract(
     }
     steps: list[Step] = []
     for array in (array for array in needed if array not in whole):
-        steps += _unwritten(workspace, array, sources.get(array), missing.value)
+        steps += unwritten(workspace, array, sources.get(array), missing.value)
         steps += (step.with_body(missing.passed_on(step.body)) for step in evaluator.steps.get(array, ()))
     outputs = {}
     for place, array in enumerate(wanted):
@@ -70,7 +70,7 @@ def _rectangular(workspace: Workspace, steps: Sequence[Step]) -> Iterator[Step]:
             yield flat
 
 
-def _unwritten(workspace: Workspace, array: Symbol, source: Symbol | None, nan: Symbol) -> list[Step]:
+def unwritten(workspace: Workspace, array: Symbol, source: Symbol | None, nan: Symbol) -> list[Step]:
     """A step for the elements that the array's own steps leave: they come from the source, or are NaN."""
     evaluator = workspace.evaluator
     steps = evaluator.steps.get(array, ())

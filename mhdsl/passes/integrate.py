@@ -15,15 +15,13 @@ import sympy
 from sympy import Add, Expr, S, Symbol, log, pi
 
 from mhdsl.functions import LogPhi
-from mhdsl.functions.primitive import Less
-from mhdsl.ir.array import over
-from mhdsl.ir.indexed import Element, LogSumExp, array_and_indices, size_of, symbols_of
+from mhdsl.ir.indexed import Element, size_of, symbols_of
 from mhdsl.ir.stable import log_of, stabilise
 from mhdsl.ir.steps import Rows, Step
 from mhdsl.model.distributions import Named
 from mhdsl.passes.blocks import Block
 from mhdsl.passes.joint import Integrated, Joint, Summed
-from mhdsl.passes.marginalise import defined, marginalise
+from mhdsl.passes.marginalise import defined, drawn_state, given_states, marginalise
 from mhdsl.passes.squares import Square, Squares, Unsuited
 
 LARGEST_INTEGRAL = 1500  # nodes; each further effect of the same group multiplies them
@@ -156,12 +154,5 @@ def with_drawn_states(joint: Joint) -> Joint:
 
 
 def _state(joint: Joint, summed: Summed, noise: Expr) -> Expr:
-    """The first state at which the distribution function reaches Φ(noise)."""
-    first = {other.symbol: other.first for other in joint.summed}
-    given = (read - first[array_and_indices(read)[0]] + 1 for read in summed.given)
-    at = (*given, *Rows(summed.loops).indices)
-
-    def up_to(last: Expr) -> Expr:
-        return over(last, lambda k: defined(Element(summed.single, k, *at)), LogSumExp)
-
-    return 1 + over(summed.width - 1, lambda k: Less(up_to(k), up_to(summed.width) + LogPhi(noise)))
+    at = (*given_states(joint, summed), *Rows(summed.loops).indices)
+    return drawn_state(lambda k: defined(Element(summed.single, k, *at)), summed.width, LogPhi(noise))

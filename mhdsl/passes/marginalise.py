@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import sympy
 from sympy import Expr, S, Symbol, oo
 
 from mhdsl.functions.logic import Present
-from mhdsl.functions.primitive import Where
+from mhdsl.functions.primitive import Less, Where
 from mhdsl.ir.array import Array, Shape, over
 from mhdsl.ir.indexed import Element, LogSumExp, array_and_indices, new_index, symbols_of
 from mhdsl.ir.operations import Forward
@@ -33,6 +33,21 @@ def marginalise(joint: Joint, kept: Collection[Symbol] = ()) -> Joint:
 def defined(entry: Expr) -> Expr:
     """An impossible state may have added NaN to its -inf."""
     return Where(Present(entry), entry, -oo)
+
+
+def given_states(joint: Joint, summed: Summed) -> list[Expr]:
+    """Where in an unknown's tables the values of those that it is given lead."""
+    first = {other.symbol: other.first for other in joint.summed}
+    return [read - first[array_and_indices(read)[0]] + 1 for read in summed.given]
+
+
+def drawn_state(log_weight: Callable[[Expr], Expr], width: Expr, log_uniform: Expr) -> Expr:
+    """The first state at which the distribution function reaches a uniform variate."""
+
+    def up_to(last: Expr) -> Expr:
+        return over(last, log_weight, LogSumExp)
+
+    return 1 + over(width - 1, lambda k: Less(up_to(k), up_to(width) + log_uniform))
 
 
 def _with_sum(joint: Joint, bucket: Bucket) -> Joint:

@@ -1,1 +1,1 @@
-"""Draws from a checked model, and its likelihood one observation at a time, in NumPy."""
+"""Draws from a checked model, and its likelihood one observation at a time."""

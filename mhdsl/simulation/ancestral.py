@@ -1,8 +1,11 @@
-"""Simulate `~` statements, each after everything that it reads."""
+"""Simulate `~` statements in NumPy, each after everything that it reads.
+
+This needs no compiling, so it suits a few draws. `forwards` prepares the statements for many.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -18,7 +21,7 @@ from mhdsl.model.checked import CheckedModel, SampleSite
 from mhdsl.model.distributions import JointPart, Named, Truncated
 from mhdsl.model.scope import located
 from mhdsl.simulation.distributions import Floats, Sampler
-from mhdsl.simulation.vectors import completed, sample_event, sample_joint
+from mhdsl.simulation.vectors import sample_event, sample_joint
 
 
 def can_simulate(site: SampleSite) -> bool:
@@ -44,15 +47,16 @@ def simulate(
 ) -> Evaluator:
     """A branch with `count` draws, in which the variables of these statements have been simulated.
 
-    Elements of `given` that are not NaN are kept. A parameter that is neither given nor simulated is NaN, as
-    is whatever depends on it. Data that is not given is simulated afresh wherever a statement covers it.
+    Elements of `given` that are not NaN are kept, and a vector is given whole or not at all. A parameter that
+    is neither given nor simulated is NaN, as is whatever depends on it. Data that is not given is simulated
+    afresh wherever a statement covers it.
     """
     base = model.evaluator
     chosen = sorted(sites, key=lambda site: site.span.start)
     observed = {site.variable.symbol for site in chosen if site.observed} - base.varying
     evaluator = base.forgetting(observed).branch(count)
     for symbol in dict.fromkeys(site.variable.symbol for site in chosen):
-        start = given.get(symbol, _inputs(base, symbol, chosen) if symbol in observed else np.nan)
+        start = given.get(symbol, uncovered_data(base, symbol, chosen) if symbol in observed else np.nan)
         evaluator.initial[symbol] = np.full((count, *base.shape(symbol)), start, float)
     for symbol in {*given, *(site.variable.symbol for site in model.priors)} - evaluator.initial.keys():
         values = given[symbol] if symbol in given else np.full((count, *base.shape(symbol)), np.nan)
@@ -60,11 +64,11 @@ def simulate(
         place[symbol] = np.asarray(values, float)
     sampler = Sampler(evaluator, generator)
     for site in chosen:
-        step = _step(site, narrowed=not observed)
+        step = drawing_step(site, narrowed=not observed)
         for rows in step.rows, site.rows:  # remembered now, since the data as it is settles them
             base.grid(rows)
         evaluator.define(step)
-        evaluator.sources[step] = partial(_source, sampler, site, not observed)
+        evaluator.sources[step] = partial(drawn, sampler, site, not observed)
     for site in chosen:  # now and in order, so that a seed fixes the result
         evaluator.array(site.variable.symbol)
     return evaluator
@@ -76,16 +80,26 @@ def places(evaluator: Evaluator, site: SampleSite, where: Expr = S.One) -> NDArr
     return grid.flat(evaluator.positions(site.variable.symbol, site.indices, grid))
 
 
-def _inputs(evaluator: Evaluator, symbol: Symbol, sites: list[SampleSite]) -> Floats:
-    """Data, with NaN wherever one of the statements covers it."""
-    values = evaluator.array(symbol).copy()
+def covered(evaluator: Evaluator, sites: Sequence[SampleSite]) -> NDArray[np.bool_]:
+    """Which elements of their variable some statements give."""
+    found = np.zeros(evaluator.shape(sites[0].variable.symbol), bool)
     for site in sites:
-        if site.variable.symbol == symbol:
-            values.flat[places(evaluator, site)] = np.nan
-    return values
+        found.flat[places(evaluator, site)] = True
+    return found
 
 
-def _step(site: SampleSite, narrowed: bool) -> Step:
+def uncovered_data(evaluator: Evaluator, symbol: Symbol, sites: Iterable[SampleSite]) -> Floats:
+    """With NaN wherever one of the statements covers it."""
+    own = [site for site in sites if site.variable.symbol == symbol]
+    return np.where(covered(evaluator, own), np.nan, evaluator.array(symbol))
+
+
+def at_first(site: SampleSite, expression: Expr) -> Expr:
+    """At the element with which each row's value begins."""
+    return expression.xreplace({loop.symbol: loop.low for loop in site.event})
+
+
+def drawing_step(site: SampleSite, narrowed: bool) -> Step:
     """A step that reads whatever is needed to draw an element, or the whole value that it is part of."""
     inputs = sympy.Tuple(site.distribution.dependencies, *(site.support if narrowed else ()))
     if site.event and not site.distribution.shape:
@@ -93,7 +107,8 @@ def _step(site: SampleSite, narrowed: bool) -> Step:
     return Step(site.variable.symbol, site.indices, site.element_rows, inputs, site.span)
 
 
-def _source(sampler: Sampler, site: SampleSite, narrowed: bool, evaluator: Evaluator, grid: Grid) -> Floats:
+def drawn(sampler: Sampler, site: SampleSite, narrowed: bool, evaluator: Evaluator, grid: Grid) -> Floats:
+    """What takes the place of that step's body."""
     known = _current(evaluator, site, grid)
     if not grid.size or not np.isnan(known).any():
         return known
@@ -123,12 +138,7 @@ def _fill_events(sampler: Sampler, site: SampleSite, elements: Grid) -> None:
     if elements.size < sampler.along_event(site, rows).size:  # one element of a recurrence
         rows = Grid({index: elements.indices[index] for index in rows.indices}, elements.shape)
     elements = sampler.along_event(site, rows)
-    known = sampler.at(site.element, elements).reshape(rows.size, -1)
-    gaps = np.isnan(known)
-    values = sample_event(sampler, site, rows).reshape(known.shape) if gaps.all(-1).any() else known.copy()
-    if (partly := np.flatnonzero(gaps.any(-1) & ~gaps.all(-1))).size:
-        values[partly] = completed(sampler, site, rows.take(partly), known[partly])
-    _fill(evaluator, site.element, elements, values.reshape(elements.shape))
+    _fill(evaluator, site.element, elements, sample_event(sampler, site, rows).reshape(elements.shape))
 
 
 def _fill(evaluator: Evaluator, element: Expr, grid: Grid, values: Floats) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from sympy import Symbol
 
 from mhdsl.errors import Error
 from mhdsl.ir.indexed import Operand, parts_of, symbols_of
@@ -20,11 +19,8 @@ from mhdsl.model.checked import CheckedModel
 from mhdsl.results.progress import progress_bar
 from mhdsl.sampling.run import Progress
 from mhdsl.sampling.workers import available_threads
-from mhdsl.simulation.distributions import Floats
 
 Key = TypeVar("Key")
-Name = TypeVar("Name")
-Parameters = Mapping[Symbol, Any]  # each with a first axis of draws
 BLOCK = 1 << 19  # numbers that are held for one block of draws
 FEWEST_BLOCKS = 16  # so that a draw that is slow but small still shares the cores, and shows progress
 MOST_VALUES = 500_000_000  # over all draws: 4 GB
@@ -58,12 +54,21 @@ def require_room(count: int, size: int) -> None:
         )
 
 
+def stride_for(count: int, width: int, fewest_blocks: int = FEWEST_BLOCKS) -> int:
+    """How many draws make a block, if about `width` numbers are held for each."""
+    return max(1, min(BLOCK // max(width, 1), math.ceil(count / fewest_blocks)))
+
+
+def block_generator(seed: Sequence[int], draws: slice) -> np.random.Generator:
+    """Each block has its own, so that the threads do not matter."""
+    return np.random.default_rng([*seed, draws.start])
+
+
 @one_blas_thread()  # the blocks have the cores
 def over_draws(
-    function: Callable[[slice], Mapping[Key, NDArray[Any]]], count: int, width: int, stage: str
+    function: Callable[[slice], Mapping[Key, NDArray[Any]]], count: int, stride: int, stage: str
 ) -> dict[Key, NDArray[Any]]:
-    """Join the results for each block of draws. The function holds about `width` numbers for each draw."""
-    stride = max(1, min(BLOCK // max(width, 1), math.ceil(count / FEWEST_BLOCKS)))
+    """Join the results for each block of draws."""
     first, *others = (slice(start, min(start + stride, count)) for start in range(0, max(count, 1), stride))
     joined: dict[Key, NDArray[Any]] = {}
 
@@ -104,25 +109,3 @@ def _widths(model: CheckedModel) -> Iterator[int]:
 
 def widest(model: CheckedModel) -> int:
     return max([1, *_widths(model)])
-
-
-@one_blas_thread()  # its threads only contend over a stack of small matrices
-def in_blocks(
-    function: Callable[[int, dict[Name, Floats]], Mapping[Key, Floats]],
-    model: CheckedModel,
-    parameters: Mapping[Name, Any],
-    count: int | None = None,
-    copies: int = 1,
-) -> dict[Key, Floats]:
-    """Join the results of `function(count, parameters)`, which may hold `copies` of each array."""
-    count = len(next(iter(parameters.values()), [0])) if count is None else count
-    stride = max(1, BLOCK // max(1, copies * widest(model)))
-    joined: dict[Key, Floats] = {}
-    for start in range(0, max(count, 1), stride):
-        end = min(start + stride, count)
-        block = {name: np.asarray(values[start:end], float) for name, values in parameters.items()}
-        for key, values in function(end - start, block).items():
-            if key not in joined:
-                joined[key] = np.empty((count, *values.shape[1:]))
-            joined[key][start:end] = values
-    return joined

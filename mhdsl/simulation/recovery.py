@@ -1,119 +1,104 @@
-"""The discrete unknowns that were summed out: their probabilities and draws, given everything else."""
+"""Steps that draw the discrete unknowns that were summed out, given everything else."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-from sympy import Expr, Symbol
+import sympy
+from sympy import Expr, S, Symbol
 
-from mhdsl.distributions.categorical import pick
+from mhdsl.ir.array import over
 from mhdsl.ir.evaluator import Evaluator
-from mhdsl.ir.grid import DRAW, Grid
-from mhdsl.ir.indexed import array_and_indices
-from mhdsl.ir.operations import Forward
-from mhdsl.ir.steps import Rows
+from mhdsl.ir.indexed import Element, LogSumExp, new_index
+from mhdsl.ir.steps import Loop, Loops, Rows, Step
+from mhdsl.passes.buckets import digit
 from mhdsl.passes.joint import Joint, Summed
-from mhdsl.simulation.blocks import Parameters, in_blocks
-from mhdsl.simulation.distributions import Floats
-
-Integers = NDArray[np.intp]
+from mhdsl.passes.marginalise import defined, drawn_state, given_states
+from mhdsl.passes.workspace import Workspace
 
 
-def recovered(joint: Joint, parameters: Parameters, generator: np.random.Generator) -> dict[Symbol, Floats]:
-    """One joint draw of the summed-out unknowns for each draw of the parameters."""
-
-    def block(count: int, values: Parameters) -> dict[Symbol, Floats]:
-        return drawn_states(joint, joint.evaluator.branch(count, values), generator)
-
-    return in_blocks(block, joint.model, parameters, copies=table_depth(joint)) if joint.summed else {}
+class Recovery(NamedTuple):
+    evaluator: Evaluator  # its steps lead from the parameters and the noise to the unknowns
+    noise: dict[Symbol, int]  # arrays of uniform variates, and their sizes
 
 
-def table_depth(joint: Joint) -> int:
-    """How many entries the tables hold for one element."""
+def from_parameters(joint: Joint) -> Workspace:
+    """It computes the coordinates from the parameters, so that the terms can be had from a fit's draws."""
+    workspace = Workspace(joint.evaluator)
+    workspace.evaluator.partial = frozenset()
+    for block in joint.blocks:
+        if block.coordinate != block.site.variable.symbol:
+            step = Step(block.coordinate, block.indices, block.rows, block.forward, accumulates=True)
+            workspace.evaluator.define(step)
+    return workspace
 
-    def depth(summed: Summed) -> int:
-        shape = joint.evaluator.shape(summed.pair or summed.single)
-        return math.prod(shape[: len(shape) - len(summed.shape)])
 
-    return max(map(depth, joint.summed), default=1)
-
-
-def drawn_states(joint: Joint, evaluator: Evaluator, generator: np.random.Generator) -> dict[Symbol, Floats]:
+def recovery(joint: Joint) -> Recovery:
     """The last to be summed out is drawn first, and each of the others given those before it."""
-    states: dict[Symbol, Integers] = {}  # from 0
-    for summed in reversed(joint.summed):
-        single, pair = tables(summed, evaluator)
-        at = _entries(summed, states, evaluator) if summed.given else ()
-        if pair is None:
-            states[summed.symbol] = _choose(single[at], generator)
-        else:
-            states[summed.symbol] = _paths(single[at], pair[at], generator)
-    return {s.variable.symbol: _values(s, states[s.symbol], evaluator) for s in joint.summed}
+    workspace, noise = from_parameters(joint), {}
+    evaluator = workspace.evaluator
+    for summed in joint.summed:
+        uniforms = workspace.temporary(summed.shape)
+        noise[uniforms] = math.prod(evaluator.shape(uniforms))
+        evaluator.steps[summed.symbol] = _drawn(workspace, joint, summed, uniforms)
+        if summed.code is not None:
+            evaluator.shapes[summed.code] = ()
+            evaluator.varying.add(summed.code)
+            rows = Rows(loops_over(summed.variable.shape))
+            step = Step(summed.variable.symbol, rows.indices, rows, digit(summed, rows.indices))
+            evaluator.steps[step.array] = [step]
+    return Recovery(evaluator, noise)
 
 
-def _entries(summed: Summed, states: dict[Symbol, Integers], evaluator: Evaluator) -> tuple[Integers, ...]:
-    """The part of the tables that goes with the states of what is given."""
-    grid = evaluator.grid(Rows(summed.loops)).for_draws(evaluator.draws)
-
-    def positions(indices: Iterable[Expr]) -> list[Integers]:
-        return [np.asarray(evaluator.at(index, grid), np.intp) - 1 for index in indices]
-
-    draw, reads = grid.indices[DRAW], map(array_and_indices, summed.given)
-    given = (states[array][(draw, *positions(indices))] for array, indices in reads)
-    return (draw, *given, *positions(loop.symbol for loop in summed.loops))
+def loops_over(shape: Sequence[Expr]) -> Loops:
+    return tuple(Loop(new_index("i"), S.One, S(length)) for length in shape)
 
 
-def _choose(logs: Floats, generator: np.random.Generator) -> Integers:
-    with np.errstate(invalid="ignore"):
-        weights = np.exp(logs - logs.max(-1, keepdims=True))
-        return np.asarray(pick(generator, logs.shape[:-1], weights) - 1, np.intp)
+def _drawn(workspace: Workspace, joint: Joint, summed: Summed, uniforms: Symbol) -> list[Step]:
+    """A chain is drawn from its start, each state given the one before and all the later observations."""
+    rows = Rows(summed.loops)
+    at = (*given_states(joint, summed), *rows.indices)
+
+    def step(rows: Rows, time: Sequence[Expr], log_weight: Callable[[Expr], Expr]) -> Step:
+        element = (*Rows(summed.loops).indices, *time)
+        state = drawn_state(log_weight, summed.width, sympy.log(Element(uniforms, *element)))
+        return Step(summed.symbol, element, rows, summed.first + state - 1, summed.variable.span)
+
+    if summed.pair is None:
+        return [step(rows, (), lambda k: defined(Element(summed.single, k, *at)))]
+    later, t = from_neighbours(workspace, summed, ahead=True), new_index("t")
+    before = Element(summed.symbol, *rows.indices, t - 1) - summed.first + 1
+
+    def own(k: Expr, time: Expr) -> Expr:
+        return defined(Element(summed.single, k, *at, time)) + Element(later, k, *at, time)
+
+    onwards = rows.within(Loop(t, S(2), summed.shape[-1]))
+    return [
+        step(rows, [S.One], lambda k: own(k, S.One)),
+        step(onwards, [t], lambda k: own(k, t) + _move(workspace, summed, before, k, at, t)),
+    ]
 
 
-def _paths(single: Floats, pair: Floats, generator: np.random.Generator) -> Integers:
-    """Forward filtering, backward sampling."""
-    filtered = Forward.filtered(single, pair)
-    states: Integers = np.empty(single.shape[:-1], np.intp)
-    states[..., -1] = _choose(filtered[..., -1, :], generator)
-    for t in reversed(range(1, states.shape[-1])):
-        into = np.take_along_axis(_moves(pair, t), states[..., t, None, None], -1)[..., 0]
-        states[..., t - 1] = _choose(filtered[..., t - 1, :] + into, generator)
-    return states
+def from_neighbours(workspace: Workspace, summed: Summed, ahead: bool) -> Symbol:
+    """The log weight that the chain ahead of an element, or behind it, gives to each of its states."""
+    shape, t = workspace.evaluator.shapes[summed.single], new_index("t")
+    table, (state, *apart), length = workspace.temporary(shape), loops_over(shape[:-1]), shape[-1]
+    k, at = state.symbol, Rows(tuple(apart)).indices
+    end, here, there = (length, t - 1, t) if ahead else (S.One, t, t - 1)
+
+    def through(j: Expr) -> Expr:
+        move = _move(workspace, summed, *((k, j) if ahead else (j, k)), at, t)
+        return move + defined(Element(summed.single, j, *at, there)) + Element(table, j, *at, there)
+
+    rows = Rows((*apart, Loop(t, S(2), length), state))
+    workspace.evaluator.define(Step(table, (k, *at, end), Rows((state, *apart)), S.Zero))
+    workspace.evaluator.define(Step(table, (k, *at, here), rows, over(summed.width, through, LogSumExp)))
+    return table
 
 
-def _values(summed: Summed, states: Integers, evaluator: Evaluator) -> Floats:
-    if summed.code is not None:
-        shape, base = evaluator.shape(summed.variable.symbol), evaluator.integer(summed.states)
-        states = (states[:, None] // base ** np.arange(math.prod(shape)) % base).reshape(len(states), *shape)
-    low: Floats = evaluator.at(summed.low, Grid().for_draws(evaluator.draws))
-    return (states.T + low).T
-
-
-def tables(summed: Summed, evaluator: Evaluator) -> tuple[Floats, Floats | None]:
-    """The log terms of single elements and of neighbours, with the states on the last axes."""
-
-    def table(symbol: Symbol, *axes: int) -> Floats:
-        logs = np.moveaxis(evaluator.array(symbol), axes, range(-len(axes), 0))
-        return np.where(np.isnan(logs), -np.inf, logs)
-
-    return table(summed.single, 1), table(summed.pair, 1, 2) if summed.pair else None
-
-
-def from_neighbours(single: Floats, pair: Floats | None) -> Floats:
-    """The log weight that the rest of its chain gives to each state of an element."""
-    before, after = np.zeros(single.shape), np.zeros(single.shape)
-    if pair is not None:
-        last = single.shape[-2] - 1
-        for t in range(1, last + 1):
-            arriving = (before[..., t - 1, :] + single[..., t - 1, :])[..., None] + _moves(pair, t)
-            before[..., t, :] = np.logaddexp.reduce(arriving, axis=-2)
-            s = last + 1 - t
-            leaving = (after[..., s, :] + single[..., s, :])[..., None, :] + _moves(pair, s)
-            after[..., s - 1, :] = np.logaddexp.reduce(leaving, axis=-1)
-    return before + after
-
-
-def _moves(pair: Floats, t: int) -> Floats:
-    return pair[..., min(t, pair.shape[-3] - 1), :, :]
+def _move(workspace: Workspace, summed: Summed, old: Expr, new: Expr, at: Sequence[Expr], t: Expr) -> Expr:
+    """The log weight of a move into step t."""
+    is_steady = workspace.evaluator.shapes[summed.pair][-1] == 1
+    return defined(Element(summed.pair, old, new, *at, S.One if is_steady else t))

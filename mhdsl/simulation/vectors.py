@@ -15,7 +15,6 @@ from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Choose, symbols_of
 from mhdsl.model.checked import SampleSite
 from mhdsl.model.distributions import Distribution, JointPart, Named, Truncated
-from mhdsl.simulation.conditional import conditioned
 from mhdsl.simulation.distributions import Floats, Sampler, X, rejection
 
 SWEEPS = 200  # Metropolis updates of each element, where no exact method applies
@@ -42,7 +41,7 @@ def sample_event(sampler: Sampler, site: SampleSite, grid: Grid) -> Floats:
     alike = not distribution.shape and site.event[0].symbol not in symbols_of(distribution.dependencies)
     if is_increasing and total is None and alike:
         return np.sort(free(grid))
-    if _is_plane(site) and isinstance(distribution, Named) and distribution.name == "Normal":
+    if is_plane(site) and isinstance(distribution, Named) and distribution.name == "Normal":
         values, variances = free(grid), sampler.at(distribution.arguments[1], elements) ** 2
         return np.asarray(values - variances * ((values.sum(-1) - total) / variances.sum(-1))[..., None])
     if total is not None and distribution.structure is None:
@@ -62,7 +61,7 @@ def _ties(site: SampleSite) -> tuple[bool, int | None]:
     return (site.structure.is_increasing, site.structure.total) if site.structure else (False, None)
 
 
-def _is_plane(site: SampleSite) -> bool:
+def is_plane(site: SampleSite) -> bool:
     """Whether a fixed sum is all that ties the elements."""
     structure = site.structure
     if structure is None or structure.total is None:
@@ -146,18 +145,6 @@ def _log_density(
         return np.repeat(sampler.at(whole, rows)[:, None], size, axis=1)
 
     return shared
-
-
-def completed(sampler: Sampler, site: SampleSite, grid: Grid, known: Floats) -> Floats:
-    """Values at rows along one axis, given those of their elements that are not NaN."""
-    distribution = site.distribution
-    if _is_plane(site) and not distribution.shape:  # a new group comes from the population
-        return sampler.sample(distribution, sampler.along_event(site, grid))
-    if site.structure:
-        name = site.variable.name
-        message = f"only part of `{name}` is known, and the rest cannot be drawn given that part"
-        raise ModelError(message, site.span, "its size must be the same as in the fit")
-    return conditioned(sampler, distribution, grid, known)
 
 
 def sample_joint(sampler: Sampler, distribution: JointPart, grid: Grid) -> Floats:

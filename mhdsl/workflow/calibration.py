@@ -18,10 +18,11 @@ from mhdsl.results.naming import element_names
 from mhdsl.sampling.limits import require_count
 from mhdsl.sampling.target import Floats
 from mhdsl.simulation.ancestral import simulate
-from mhdsl.simulation.pointwise import log_likelihood
+from mhdsl.simulation.blocks import running
 from mhdsl.syntax.parser import parse
 from mhdsl.workflow import generative, plugins
 from mhdsl.workflow.bound import BoundModel
+from mhdsl.workflow.draws import Draws
 from mhdsl.workflow.many import run_all, seeds_from
 from mhdsl.workflow.ranks import Calibration
 from mhdsl.workflow.sample import sample
@@ -107,7 +108,7 @@ def _run(source: Source, inputs: Dataset, seed: int, options: dict[str, Any]) ->
 def _ranks(
     model: BoundModel, fit: Inference, truth: dict[str, Floats], generator: np.random.Generator
 ) -> dict[str, float]:
-    total, pipeline = fit.chains * fit.draws, model.pipeline
+    total = fit.chains * fit.draws
     count = min(KEPT, total)
     kept = np.divmod(np.arange(count) * total // count, fit.draws)
     arrays = {name: np.concatenate([truth[name], fit[name][kept]]) for name in fit.parameters}
@@ -116,12 +117,12 @@ def _ranks(
         columns.update(zip(element_names(fit.quantity(name)), values.reshape(count + 1, -1).T, strict=True))
     # A posterior that ignored the data would rank every parameter uniformly, but not the likelihood.
     if observed := dict.fromkeys(site.variable.name for site in model.checked.likelihoods):
-        parameters = {model.checked.variables[name].symbol: values for name, values in arrays.items()}
-        with np.errstate(all="ignore"):
-            known = pipeline.outline.coordinates.beside(parameters, count + 1)
-            with suppress(Error):  # some models have no likelihood for single observations
-                terms = (log_likelihood(model.checked, model.joint, name, known) for name in observed)
-                columns[LIKELIHOOD] = np.sum([term.sum(1) for term in terms], axis=0)
+        draws = Draws(model, arrays, (count + 1,), fit.seed)
+        with (
+            running(progress=False, threads=1),
+            suppress(Error),
+        ):  # some models have none for single observations
+            columns[LIKELIHOOD] = np.sum([draws.log_likelihood(name).sum(1) for name in observed], axis=0)
     return {name: _rank(column[0], column[1:], generator) for name, column in columns.items()}
 
 

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mhdsl.results.inference import LARGEST_KEPT_EXPRESSION
 from mhdsl.results.posterior import Inputs, Page, Quantity
 from mhdsl.sampling.run import Run
 from mhdsl.sampling.target import Floats, Target
 from mhdsl.workflow.bound import BoundModel
 
 if TYPE_CHECKING:
-    from sympy import Symbol
-
     from mhdsl.pipeline import Pipeline
+    from mhdsl.workflow.draws import Draws
 
-
-Parameters = Mapping["Symbol", Floats]
 NOISE_STREAM = 13  # beside the seed, so that no other random numbers of a run are the same
 
 
@@ -34,6 +32,7 @@ class ModelPosterior:
         self.compiled = model.program if is_printed else model.sampled
         self._completed: tuple[Run, Run] | None = None
         self._latest: tuple[Run, dict[str, Floats]] | None = None
+        self._together: tuple[Run, dict[str, Floats]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ModelPosterior, (self.model, self.is_printed)
@@ -87,54 +86,35 @@ class ModelPosterior:
             self._latest = run, self.compiled.shown(self.target, run.settings, rows)
         return self._latest[1]
 
-    def _in_blocks(
-        self, run: Run, compute: Callable[[Parameters, int], Mapping[str, Floats]]
-    ) -> dict[str, Floats]:
-        """Arrays with a first axis of draws, computed a block at a time, as (chains, draws, ...)."""
-        from mhdsl.simulation.blocks import in_blocks
+    def afterwards(self, run: Run) -> Draws:
+        from mhdsl.workflow.draws import Draws
 
-        outline, samples = self.model.pipeline.outline, run.positions.shape[:2]
-        found = in_blocks(
-            lambda count, shown: compute(outline.parameters(shown, count), count),
-            self.model.checked,
-            self._shown(run),
-            math.prod(samples),
-        )
-        return {name: values.reshape(*samples, *values.shape[1:]) for name, values in found.items()}
+        return Draws(self.model, self._shown(run), run.positions.shape[:2], run.seed)
 
     def draws(self, name: str, run: Run) -> NDArray[Any]:
         quantity = self.quantities[name]
         if name in self.compiled.module.values:
             values = self._shown(run)[name].reshape(*run.positions.shape[:2], *quantity.shape)
+        elif quantity.size > LARGEST_KEPT_EXPRESSION:
+            values = self.afterwards(run).values(name)[name]
         else:
-            values = self._computed(name, run)
+            values = self._small(run)[name]
         return values.astype(np.int64) if quantity.integer and np.all(np.abs(values) < 2**53) else values
 
-    def _computed(self, name: str, run: Run) -> NDArray[Any]:
-        pipeline = self.model.pipeline
-        symbol, evaluator = pipeline.outline.variables[name].symbol, pipeline.checked.evaluator
-        if evaluator.is_fixed(symbol):
-            shape = (*run.positions.shape[:2], *evaluator.shape(symbol))
-            return np.broadcast_to(evaluator.array(symbol), shape)
-        is_recovered = not pipeline.outline.summed.isdisjoint(pipeline.joint.ancestors([symbol]))
-        generator = np.random.default_rng([run.seed, 1])  # the same for every name, so that they agree
-
-        def compute(parameters: Parameters, count: int) -> dict[str, Floats]:
-            if is_recovered:
-                from mhdsl.simulation.recovery import recovered
-
-                known = pipeline.outline.coordinates.beside(parameters, count)
-                parameters = {**parameters, **recovered(pipeline.joint, known, generator)}
-            return {name: evaluator.branch(count, parameters).array(symbol)}
-
-        return self._in_blocks(run, compute)[name]
+    def _small(self, run: Run) -> dict[str, Floats]:
+        """The small quantities that the density's code does not give. One program serves them all."""
+        if self._together is None or self._together[0] is not run:
+            others = (q for name, q in self.quantities.items() if name not in self.compiled.module.values)
+            names = [q.name for q in others if q.role != "observed" and q.size <= LARGEST_KEPT_EXPRESSION]
+            self._together = run, self.afterwards(run).values(*names)
+        return self._together[1]
 
     def observed(self, name: str) -> NDArray[Any]:
         pipeline = self.model.pipeline
         return pipeline.checked.evaluator.array(pipeline.outline.variables[name].symbol)
 
     def censoring(self, name: str) -> Floats | None:
-        from mhdsl.simulation.replicates import censoring_intervals
+        from mhdsl.simulation.censoring import censoring_intervals
 
         return censoring_intervals(self.model.checked, name)
 
@@ -147,41 +127,13 @@ class ModelPosterior:
         return Inputs(checked.dataset, axes)
 
     def log_likelihood(self, name: str, run: Run) -> NDArray[Any]:
-        from mhdsl.simulation.pointwise import log_likelihood
-
-        pipeline = self.model.pipeline
-
-        def compute(parameters: Parameters, count: int) -> dict[str, Floats]:
-            known = pipeline.outline.coordinates.beside(parameters, count)
-            return {name: log_likelihood(pipeline.checked, pipeline.joint, name, known)}
-
-        return self._in_blocks(run, compute)[name]
+        return self.afterwards(run).log_likelihood(name)
 
     def predict(self, run: Run, seed: int | None) -> Mapping[str, NDArray[Any]]:
-        from mhdsl.simulation.replicates import replicates
-
-        pipeline, generator = self.model.pipeline, np.random.default_rng(seed)
-
-        def compute(parameters: Parameters, count: int) -> Mapping[str, Floats]:
-            known = pipeline.outline.coordinates.beside(parameters, count)
-            return replicates(pipeline.checked, pipeline.joint, known, generator)
-
-        return self._in_blocks(run, compute)
+        return self.afterwards(run).replicates(seed)
 
     def unconstrained(self, name: str, run: Run) -> tuple[str, NDArray[Any]]:
-        outline, values = self.model.pipeline.outline, self.draws(name, run)
-        variable, coordinates = outline.variables[name], outline.coordinates
-        blocks = [block for block in outline.joint.blocks if block.site.variable.symbol == variable.symbol]
-        if all(block.coordinate == variable.symbol for block in blocks):
-            return name, values
-        columns = np.concatenate([np.arange(coordinates.size)[coordinates.slices[block]] for block in blocks])
-        order = columns[np.argsort(np.concatenate([coordinates.places[block] for block in blocks]))]
-
-        def compute(parameters: Parameters, count: int) -> dict[str, Floats]:
-            return {name: coordinates.positions(parameters, count)[:, order]}
-
-        found = self._in_blocks(run, compute)[name]
-        return outline.scale_name(blocks), found.reshape(values.shape) if found.size == values.size else found
+        return self.afterwards(run).unconstrained(name) or (name, self.draws(name, run))
 
     def derivation(self, run: Run) -> Page:
         from mhdsl.derivation.page import Derivation

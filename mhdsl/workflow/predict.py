@@ -11,9 +11,9 @@ from sympy import Symbol
 
 from mhdsl.analysis.angles import periods
 from mhdsl.analysis.outline import quantity_of
+from mhdsl.codegen.simulator import Simulator
 from mhdsl.data.dataset import Dataset
 from mhdsl.errors import DataError, Error, Source, counted
-from mhdsl.ir.grid import DRAW
 from mhdsl.model.build import elaborate
 from mhdsl.model.checked import Variable
 from mhdsl.results.inference import Inference
@@ -22,15 +22,17 @@ from mhdsl.results.posterior import Quantity, Role
 from mhdsl.results.predictions import Predictions
 from mhdsl.sampling.limits import require_count
 from mhdsl.sampling.target import Floats
-from mhdsl.simulation.blocks import in_blocks, widest
-from mhdsl.simulation.recovery import recovered
+from mhdsl.simulation.ancestral import covered
+from mhdsl.simulation.blocks import block_generator, over_draws
+from mhdsl.simulation.forwards import Forwards
 from mhdsl.workflow import generative, plugins
 from mhdsl.workflow.bound import BoundModel
+from mhdsl.workflow.draws import Draws
 from mhdsl.workflow.prediction.conditioning import Stack, require_conditionable, stack_of
 from mhdsl.workflow.prediction.jitter import with_jitter
 from mhdsl.workflow.prediction.layout import Layout, fitted_lengths
 from mhdsl.workflow.prediction.omissions import uncomputable
-from mhdsl.workflow.prediction.recipe import Recipe
+from mhdsl.workflow.prediction.recipe import Recipe, fitted_copies
 from mhdsl.workflow.prediction.summaries import Summaries
 
 MOST_VALUES = 500_000_000  # over all draws
@@ -46,9 +48,9 @@ def predict(
 ) -> Predictions:
     """Each observed variable, each parameter that had to be simulated, and the named expressions."""
     count = require_count("draws", draws, 1)
-    generator = np.random.default_rng(generative.chosen_seed(seed))
+    seed = generative.chosen_seed(seed)
     model = model if fit is None else _fitted_model(model, fit, data)
-    posterior = None if fit is None else _posterior(model, fit, count, generator)
+    posterior = None if fit is None else _posterior(model, fit, count)
 
     def model_on(dataset: Dataset) -> Summaries:
         lengths = {} if model.dataset is None else fitted_lengths(model.checked)
@@ -64,9 +66,9 @@ def predict(
     if fit is None:
         generative.refuse_factors(recipe.model, "prior prediction")
     else:
-        require_conditionable(recipe, generator)
+        require_conditionable(recipe, np.random.default_rng(seed))
     quantities = _quantities(shown, recipe, faults, count)
-    arrays = _simulated(shown, stack, recipe, list(quantities), count, generator)
+    arrays = _simulated(shown, stack, recipe, list(quantities), count, seed)
     if recipe.refused and not (arrays.keys() - {site.variable.name for site in recipe.priors}):
         raise next(iter(recipe.refused.values()))
     notes = [] if data is None else [*shown.layout.new.notes, *shown.notes(), *stack.notes()]
@@ -104,17 +106,9 @@ def _meaning(source: Source) -> list[str]:
     return [token for token in tokens if not token.startswith("#")]
 
 
-def _posterior(
-    model: BoundModel, fit: Inference, count: int, generator: np.random.Generator
-) -> dict[Symbol, Floats]:
+def _posterior(model: BoundModel, fit: Inference, count: int) -> dict[Symbol, Floats]:
     """Every unknown, at draws that are spread evenly through the fit. They repeat if it has too few."""
-    outline, total = model.pipeline.outline, fit.chains * fit.draws
-    chosen = np.divmod(np.arange(count) * total // count, fit.draws)
-    shown = {name: fit[name][chosen].reshape(count, -1).astype(float) for name in fit.parameters}
-    parameters = outline.parameters(shown, count)
-    if model.joint.summed:
-        parameters |= recovered(model.joint, outline.coordinates.beside(parameters, count), generator)
-    return parameters
+    return Draws.of(model, fit, np.arange(count) * (fit.chains * fit.draws) // count).unknowns
 
 
 def _quantities(
@@ -145,33 +139,42 @@ def _quantities(
 
 
 def _simulated(
-    shown: Summaries,
-    stack: Stack,
-    recipe: Recipe,
-    names: list[str],
-    count: int,
-    generator: np.random.Generator,
+    shown: Summaries, stack: Stack, recipe: Recipe, names: list[str], count: int, seed: int
 ) -> dict[str, Floats]:
     """The draws of those quantities that differ from draw to draw."""
-    model, whole = shown.model, recipe.model
-    symbols = [model.variables[name].symbol for name in names]
+    model, forwards = shown.model, recipe.forwards()
+    wanted = symbols = [model.variables[name].symbol for name in names]
+    replicates = {variable: forwards.replicate(recipe.sites(variable)) for variable in recipe.replicated()}
+    derived, copies = None, fitted_copies(shown)
+    if stack.sizes:  # derived quantities see the new rows alone
+        read = filter(
+            None, map(recipe.layout.variables.get, recipe.layout.density & forwards.evaluator.varying)
+        )
+        stacked = {model.variables[variable.name].symbol: variable for variable in read}
+        known = {symbol: np.zeros((1, *model.evaluator.shape(symbol))) for symbol in stacked}
+        derived = Simulator(Forwards(model.evaluator, known | copies(np.zeros(1, np.intp)), stacked), symbols)
+        stacked = {symbol: stacked[symbol] for symbol in derived.reads if symbol in stacked}
+        wanted = [variable.symbol for variable in stacked.values()]
+    simulator = Simulator(forwards, [*wanted, *replicates.values(), *(v.symbol for v in replicates)])
 
-    def block(size: int, numbers: Mapping[Symbol, Floats]) -> dict[str, Floats]:
-        draws = numbers[DRAW].astype(np.intp)
-        evaluator = recipe.simulate(draws, generator)
-        replicates = recipe.replicates(evaluator, generator)
-        if stack.sizes:  # derived quantities see the new rows alone
-            read = map(recipe.layout.variables.get, recipe.layout.density & evaluator.varying)
-            known = {
-                model.variables[v.name].symbol: stack.cut(v, evaluator.array(v.symbol)) for v in read if v
-            }
-            evaluator = model.evaluator.forgetting(known.keys()).branch(size, known | shown.copies(draws))
-        found = {symbol.name: evaluator.array(symbol) for symbol in symbols if symbol in evaluator.varying}
-        return found | {v.name: stack.cut(v, values) for v, values in replicates.items()}
+    def block(draws: slice) -> dict[str, Floats]:
+        numbers, generator = np.arange(draws.start, draws.stop), block_generator([seed], draws)
+        evaluator, fresh = simulator(recipe.given_at(numbers), len(numbers), generator), {}
+        for variable, copy in replicates.items():
+            is_replicated = ~np.isnan(recipe.inputs[variable.symbol]) & is_covered[variable]
+            values = np.where(is_replicated, evaluator.array(copy), evaluator.array(variable.symbol))
+            fresh[variable.name] = stack.cut(variable, values)
+        if derived is not None:
+            cut = {symbol: stack.cut(v, evaluator.array(v.symbol)) for symbol, v in stacked.items()}
+            evaluator = derived(cut | copies(numbers), len(numbers), generator)
+        return {s.name: evaluator.array(s) for s in symbols if s in evaluator.varying} | fresh
 
+    is_covered = {
+        variable: covered(recipe.model.evaluator, recipe.sites(variable)) for variable in replicates
+    }
     # A summary of unknowns is taken over the fitted rows, which may be far more than the new ones.
-    copies = widest(shown.layout.fitted) // widest(whole) if shown.unknown else 1
-    return in_blocks(block, whole, {DRAW: np.arange(count)}, copies=max(copies, 1))
+    copied = sum(math.prod(recipe.model.evaluator.shape(copy)) for copy in recipe.summaries.unknown.values())
+    return over_draws(block, count, simulator.stride(count, copied), "Predicting")
 
 
 def _invalid_draws(
@@ -180,7 +183,9 @@ def _invalid_draws(
     """A note for each response that some draws could not predict, and an error if none could."""
     for site in recipe.responses:
         name = site.variable.name
-        invalid = np.isnan(arrays[name]) & stack.cut(site.variable, recipe.covered(site)[None])
+        invalid = np.isnan(arrays[name]) & stack.cut(
+            site.variable, covered(recipe.model.evaluator, [site])[None]
+        )
         for place in np.flatnonzero(invalid.all(0)):
             raise DataError(
                 f"`{element_name(quantities[name], int(place))}` cannot be predicted: "

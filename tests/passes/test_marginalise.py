@@ -11,8 +11,7 @@ from arviz_stats.base import array_stats
 from scipy import special, stats
 
 import mhdsl
-from mhdsl.simulation.pointwise import log_likelihood
-from mhdsl.simulation.recovery import recovered
+from mhdsl.workflow.draws import Draws
 
 SEEDS = range(*map(int, os.environ.get("RANDOM_MODELS", "0:16").split(":")))
 SIZES = {"i": 2, "j": 3, "r": 4}
@@ -137,7 +136,7 @@ def test_a_random_model_against_enumeration(seed):
     every = Enumeration(statements)
     truth, data = every.simulate(generator)
     model = mhdsl.parse(text_of(statements), data | {"g": GROUPS})
-    joint, variables = model.joint, model.checked.variables
+    joint = model.joint
     assert joint.summed
 
     # Those that are still sampled are held at their true values.
@@ -157,16 +156,16 @@ def test_a_random_model_against_enumeration(seed):
     assert density == pytest.approx(log_density(THETA))
     assert gradient[0] == pytest.approx((log_density(THETA + 1e-5) - log_density(THETA - 1e-5)) / 2e-5, 1e-5)
 
-    given = {variables[n].symbol: np.repeat([v], DRAWS, 0) for n, v in (held | {"theta": THETA}).items()}
-    parameters, masses = model.pipeline.outline.coordinates.beside(given, DRAWS), every.masses(data)
+    given = {name: np.repeat([value], DRAWS, 0) for name, value in (held | {"theta": THETA}).items()}
+    draws, masses = Draws(model, given, (DRAWS,), seed), every.masses(data)
     weights = agrees * math.prod(masses.values())
-    drawn = {symbol.name: values for symbol, values in recovered(joint, parameters, generator).items()}
+    drawn = draws.values(*(summed.variable.name for summed in joint.summed))
     assert_drawn_from(drawn, every.values, weights / weights.sum())
 
     for name in "yv":
         own = [key for key in masses if key[0] == name]
         others = [agrees @ math.prod(mass for key, mass in masses.items() if key != left) for left in own]
-        found = log_likelihood(model.checked, joint, name, {s: v[:2] for s, v in parameters.items()})
+        found = draws.log_likelihood(name)
         assert found[1] == pytest.approx(np.log(weights.sum() / others), abs=1e-9)
 
 

@@ -9,7 +9,7 @@ from mpmath import exp, log, loggamma, mpf
 from numpy.testing import assert_allclose
 
 import mhdsl
-from mhdsl.simulation.pointwise import log_likelihood
+from mhdsl.workflow.draws import Draws
 
 DIGITS = 520
 Y, X = [1, 2, 3, 2], [-1.0, 0.5, 1.0, 30.0]
@@ -130,11 +130,9 @@ def test_every_distribution_function(cdf):
     check(model, ordinal_density(function), in_both_tails(slope))
     for b in (slope, -slope):
         values = model.constrain([-0.2, 0.3, b])
-        known = {model.checked.variables[name].symbol: np.array([value]) for name, value in values.items()}
-        known = model.pipeline.outline.coordinates.beside(known, 1)
         with mpmath.workdps(DIGITS):
             expected = [float(row) for row in ordinal_rows(function, mpf(-0.2), mpf(0.3), mpf(b))]
-        assert_allclose(log_likelihood(model.checked, model.joint, "y", known)[0], expected, 1e-8, 1e-12)
+        assert_allclose(Draws(model, values, (), 0).log_likelihood("y"), expected, 1e-8, 1e-12)
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from mhdsl.codegen.simulator import Simulator
 from mhdsl.data.bind import bind
 from mhdsl.distributions import REGISTRY
 from mhdsl.errors import ModelError, Source
 from mhdsl.model.build import check_model
-from mhdsl.simulation.ancestral import can_simulate, simulate
+from mhdsl.simulation.ancestral import can_simulate, simulate, uncovered_data
+from mhdsl.simulation.forwards import Forwards
 from mhdsl.syntax import tree
 from mhdsl.syntax.parser import parse
 
@@ -26,11 +28,29 @@ def checked(text, data=None):
     )
 
 
-def simulated(text, data=None, given=None, count=COUNT):
+def interpreted(text, data=None, given=None, count=COUNT):
     model = checked(text, data)
     known = {model.variables[name].symbol: values for name, values in (given or {}).items()}
     evaluator = simulate(model, model.sites, count, np.random.default_rng(1), known)
     return lambda name: evaluator.array(model.variables[name].symbol)
+
+
+def compiled(text, data=None, given=None, count=COUNT):
+    model = checked(text, data)
+    known = {model.variables[name].symbol: values for name, values in (given or {}).items()}
+    responses = {site.variable.symbol for site in model.likelihoods}
+    known |= {s: np.array([uncovered_data(model.evaluator, s, model.sites)] * count) for s in responses}
+    forwards = Forwards(model.evaluator, known, responses)
+    for site in model.sites:
+        forwards.draw(site)
+    simulator = Simulator(forwards, (site.variable.symbol for site in model.sites))
+    evaluator = simulator(known, count, np.random.default_rng(1))
+    return lambda name: evaluator.values[model.variables[name].symbol]
+
+
+@pytest.fixture(params=[interpreted, compiled])
+def simulated(request):
+    return request.param
 
 
 def assert_follows(values, reference):
@@ -75,11 +95,11 @@ def between(distribution, low, high):
         ("x ~ Normal(m, 4)\nm = 2 * a\na ~ Normal(1, 1.5)", stats.norm(2, 5).cdf),
     ],
 )
-def test_continuous_laws(statement, cdf):
+def test_continuous_laws(simulated, statement, cdf):
     assert_follows(simulated(statement)("x"), cdf)
 
 
-def test_discrete_laws():
+def test_discrete_laws(simulated):
     values = np.arange(40, 60)
     assert_counts(simulated("k ~ Poisson(3) in (40, inf)")("k"), values, stats.poisson(3).pmf(values))
     values = np.arange(30)
@@ -96,7 +116,7 @@ def test_discrete_laws():
         ("Poisson", "2", stats.poisson(2)),
     ],
 )
-def test_a_log_density_is_enough(monkeypatch, name, arguments, reference):
+def test_a_log_density_is_enough(simulated, monkeypatch, name, arguments, reference):
     monkeypatch.setitem(REGISTRY, name, replace(REGISTRY[name], simulate=None, log_cdf=None, log_ccdf=None))
     values = simulated(f"x ~ {name}({arguments})")("x")
     if REGISTRY[name].discrete:
@@ -105,7 +125,7 @@ def test_a_log_density_is_enough(monkeypatch, name, arguments, reference):
         assert_follows(values, reference.cdf)
 
 
-def test_ordered_vectors():
+def test_ordered_vectors(simulated):
     assert_follows(simulated("x[1:3] ~ Uniform(0, 1) ordered")("x")[:, 1], stats.beta(2, 2).cdf)
     free = np.random.default_rng(2).normal([2, 0, -1.5], 1, (3_000_000, 3))
     reference = free[(np.diff(free) > 0).all(1)]  # one in 500 is in order
@@ -115,7 +135,7 @@ def test_ordered_vectors():
         assert_follows(values[:, 2] - values[:, 1], reference[:, 2] - reference[:, 1])
 
 
-def test_vectors_with_a_fixed_sum():
+def test_vectors_with_a_fixed_sum(simulated):
     values = simulated("x ~ Normal(0, [1, 2, 2]) sum_to_zero")("x")
     assert np.allclose(values.sum(1), 0)
     assert_follows(values[:, 1], stats.norm(0, np.sqrt(4 - 16 / 9)).cdf)
@@ -124,21 +144,21 @@ def test_vectors_with_a_fixed_sum():
     assert_follows(simulated("x ~ Dirichlet([1, 1]) ordered")("x")[:, 0], stats.uniform(0, 0.5).cdf)
 
 
-def test_correlated_effects():
+def test_correlated_effects(simulated):
     values = simulated("R[1:3, 1:3] ~ LKJ(2)\nb[j, 1:3] ~ MvNormal(j, R) for j in 1:2")
     assert_follows(values("R")[:, 0, 2], stats.beta(2.5, 2.5, -1, 2).cdf)
     gap = values("b")[:, 1, 0] - values("b")[:, 1, 2]
     assert_follows(gap / np.sqrt(2 - 2 * values("R")[:, 0, 2]), stats.norm.cdf)
 
 
-def test_series():
+def test_series(simulated):
     walk = simulated("x[1] ~ Normal(0, 1)\nx[t] ~ Normal(x[t-1], 1) for t in 2:9")("x")
     assert_follows(walk[:, 8], stats.norm(0, 3).cdf)
     text = "x[1, 1:2] = [0, 0]\nx[t, 1:2] ~ MvNormal(x[t-1, :], [[1, 0.5], [0.5, 1]]) for t in 2:5"
     assert_follows(np.diff(simulated(text)("x")[:, 4]).ravel(), stats.norm(0, 2).cdf)
 
 
-def test_observations_feed_later_ones():
+def test_observations_feed_later_ones(simulated):
     text = "data y[T]\ne = 2 * y\ny[t] ~ Normal(e[t-1] / 2, 1) for t in 2:T"
     values = simulated(text, {"y": [7, 0, 0, 0, 0]})("y")
     assert np.all(values[:, 0] == 7)
@@ -147,11 +167,17 @@ def test_observations_feed_later_ones():
 
 def test_given_elements_are_kept_and_conditioned_on():
     given = {"x": np.tile([2.0, np.nan], (COUNT, 1))}
-    values = simulated("x ~ MvNormal([0, 1], [[1, 0.6], [0.6, 1]])", given=given)("x")
+    values = compiled("x ~ MvNormal([0, 1], [[1, 0.6], [0.6, 1]])", given=given)("x")
     assert np.all(values[:, 0] == 2)
     assert_follows(values[:, 1], stats.norm(2.2, 0.8).cdf)
     with pytest.raises(ModelError, match="only part of `x`"):
-        simulated("x ~ Dirichlet([1, 1])", given=given)
+        compiled("x ~ Dirichlet([1, 1])", given=given)
+
+
+def test_a_t_is_conditioned_on_a_later_element():
+    given = {"x": np.tile([np.nan, np.exp(3.0)], (COUNT, 1))}
+    values = compiled("log(x) ~ MvStudentT(3, [0, 1], [[1, 0.6], [0.6, 1]])", given=given)("x")
+    assert_follows(np.log(values[:, 0]), stats.t(4, 1.2, 0.8 * np.sqrt((3 + 4) / 4)).cdf)
 
 
 def test_observations_narrow_a_prior():

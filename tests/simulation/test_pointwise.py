@@ -8,23 +8,19 @@ from scipy import stats
 
 import mhdsl
 from mhdsl.simulation import blocks
-from mhdsl.simulation.pointwise import log_likelihood
-from mhdsl.simulation.recovery import recovered
-from mhdsl.simulation.replicates import replicates
+from mhdsl.workflow.draws import Draws
 
 Y = np.array([0.4, 2.5, 1.1, 3.0])
 COUNT = 4000
 
 
 def at(text, data, count=2, **values):
-    model = mhdsl.parse(text, data)
-    given = {model.checked.variables[n].symbol: np.repeat([v], count, 0) for n, v in values.items()}
-    return model.checked, model.joint, model.pipeline.outline.coordinates.beside(given, count)
+    given = {name: np.repeat([value], count, 0) for name, value in values.items()}
+    return Draws(mhdsl.parse(text, data), given, (count,), seed=1)
 
 
 def pointwise(text, data, **values):
-    checked, joint, parameters = at(text, data, **values)
-    return log_likelihood(checked, joint, "y", parameters)[1]
+    return at(text, data, **values).log_likelihood("y")[1]
 
 
 def test_censoring_truncation_gaps_and_several_statements(monkeypatch):
@@ -75,18 +71,18 @@ CLASSES = {
 def test_summed_out_classes_against_enumeration(name):
     statements, size, prior, read = CLASSES[name]
     text = f"data y[N], g[N] in 2\nm ~ Normal(0, 1)\n{statements}\ny ~ Normal(m * c, 1)"
-    checked, joint, parameters = at(text, {"y": Y, "g": [1, 1, 1, 2]}, COUNT, m=2.0)
+    draws = at(text, {"y": Y, "g": [1, 1, 1, 2]}, COUNT, m=2.0)
     states = np.array(list(itertools.product([0, 1], repeat=size)))
     terms = stats.norm.pdf(Y, 2 * states[:, read])
     weights = np.array([prior(z) for z in states]) * terms.prod(1)
     left_out = np.log(weights.sum() / (weights[:, None] / terms).sum(0))
-    assert log_likelihood(checked, joint, "y", parameters)[0] == pytest.approx(left_out)
+    assert draws.log_likelihood("y")[0] == pytest.approx(left_out)
 
-    generator, expected = np.random.default_rng(1), COUNT * weights / weights.sum()
-    (z,) = recovered(joint, parameters, generator).values()
+    expected, z = COUNT * weights / weights.sum(), draws.values("z")["z"]
+    assert np.array_equal(draws.values("c")["c"], z[:, read])
     counts = (z[:, None] == states).all(-1).sum(0)
     assert np.all(np.abs(counts - expected) < 4.5 * np.sqrt(expected) + 2)
-    means = replicates(checked, joint, parameters, generator)["y"].mean(0)
+    means = draws.replicates()["y"].mean(0)
     assert means == pytest.approx(2 * expected @ states[:, read] / COUNT, abs=4.5 * np.sqrt(2 / COUNT))
 
 
@@ -100,7 +96,7 @@ def test_replicates_read_the_observed_past():
     r ~ Normal(0, 1)
     y[t] ~ Normal(r * y[t-1], 1) for t in 2:T
     w ~ LogDensity(-(w - r)^2)"""
-    found = replicates(*at(text, {"y": Y, "w": 1}, COUNT, r=2.0), np.random.default_rng(1))
+    found = at(text, {"y": Y, "w": 1}, COUNT, r=2.0).replicates()
     assert list(found) == ["y"]
     assert np.all(found["y"][:, 0] == Y[0])
     assert stats.kstest((found["y"][:, 1:] - 2 * Y[:-1]).ravel(), "norm").pvalue > 1e-4

@@ -14,6 +14,7 @@ import sympy
 from numpy.typing import NDArray
 from sympy import Expr
 
+from mhdsl.codegen.simulator import Simulator
 from mhdsl.data.dataset import Dataset
 from mhdsl.errors import DataError
 from mhdsl.functions.primitive import Comparison, Equal, LessEqual
@@ -157,7 +158,12 @@ def require_conditionable(recipe: Recipe, generator: np.random.Generator) -> Non
     terms = [term for size in extended for term in _mixing_terms(recipe.summaries, size)]
     if not terms:
         return
-    evaluator = recipe.simulate(np.zeros(TRIALS, np.intp), generator)
+    read = dict.fromkeys(
+        s for term in terms for s in sorted(symbols_of(term.body), key=sympy.Symbol.sort_key)
+    )
+    evaluator = Simulator(recipe.forwards(), read)(
+        recipe.given_at(np.zeros(TRIALS, np.intp)), TRIALS, generator
+    )
     for term in terms:
         is_fitted = (LessEqual(at, int(layout.fitted_value(length))) for at, length in term.places)
         grid = evaluator.grid(term.rows.where(sympy.Mul(*is_fitted))).for_draws(TRIALS)

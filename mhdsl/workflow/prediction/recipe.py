@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 from sympy import Symbol
 
+from mhdsl.codegen.arrays import CompiledArrays
 from mhdsl.errors import DataError
-from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.indexed import symbols_of
 from mhdsl.model.checked import SampleSite, Variable
 from mhdsl.sampling.target import Floats
-from mhdsl.simulation.ancestral import places, simulate
-from mhdsl.simulation.replicates import redrawn
+from mhdsl.simulation.ancestral import covered, uncovered_data
+from mhdsl.simulation.forwards import Forwards
 from mhdsl.workflow.generative import require_generative
 from mhdsl.workflow.prediction.jitter import with_jitter
 from mhdsl.workflow.prediction.layout import padded
 from mhdsl.workflow.prediction.omissions import refused_responses, require_known_rows, unknown_responses
 from mhdsl.workflow.prediction.summaries import Summaries
 from mhdsl.workflow.prediction.terms import on_data
+
+
+def fitted_copies(summaries: Summaries) -> Callable[[NDArray[np.intp]], dict[Symbol, Floats]]:
+    """A function from the numbers of some of the fit's draws to the fitted arrays that the summaries read."""
+    posterior = summaries.posterior or {}
+    arrays = CompiledArrays(summaries.layout.fitted.evaluator, summaries.unknown, posterior.keys())
+
+    def copies(draws: NDArray[np.intp]) -> dict[Symbol, Floats]:
+        found = arrays({symbol: posterior[symbol][draws] for symbol in arrays.reads}, len(draws))
+        return {copy: found[old] for old, copy in summaries.unknown.items()}
+
+    return copies
 
 
 class Recipe:
@@ -39,28 +51,34 @@ class Recipe:
         self.responses = [site for site in model.likelihoods if site not in self.refused]
         self.unknown = [symbol.name for symbol in unknown_responses(model, self.responses)]
         self.inputs = {} if summaries.posterior is None else self._inputs()
+        data = {site.variable.symbol for site in self.responses} - model.evaluator.varying
+        self._uncovered = {symbol: uncovered_data(model.evaluator, symbol, self.responses) for symbol in data}
+        self._copies = fitted_copies(summaries)
 
-    def simulate(self, draws: NDArray[np.intp], generator: np.random.Generator) -> Evaluator:
-        """Everything, at the fit's draws with these numbers."""
-        given = {symbol: values[draws] for symbol, values in self.given.items()}
-        given = self.inputs | given | self.summaries.copies(draws)
-        return simulate(self.model, [*self.priors, *self.responses], len(draws), generator, given)
-
-    def replicates(self, evaluator: Evaluator, generator: np.random.Generator) -> dict[Variable, Floats]:
-        """The responses that were inputs, each value predicted from the known ones that it reads."""
-        known = {symbol: ~np.isnan(values) for symbol, values in self.inputs.items()}
-        sites = [site for site in self.responses if np.any(known.get(site.variable.symbol, False))]
-        sites = [site for site in sites if not (self.is_stacked and site.variable in self.layout.joint)]
-        return {
-            self.layout.variables[symbol]: np.where(known[symbol], values, evaluator.array(symbol))
-            for symbol, values in redrawn(evaluator, sites, generator).items()
+    def given_at(self, draws: NDArray[np.intp]) -> dict[Symbol, Floats]:
+        """All that is known at the fit's draws with these numbers, with NaN in the elements that are not."""
+        fixed = {
+            s: np.broadcast_to(v, (len(draws), *v.shape)) for s, v in (self._uncovered | self.inputs).items()
         }
+        return fixed | {symbol: values[draws] for symbol, values in self.given.items()} | self._copies(draws)
 
-    def covered(self, site: SampleSite) -> NDArray[np.bool_]:
-        """Which elements of its variable a statement gives."""
-        covered = np.zeros(self.model.evaluator.shape(site.variable.symbol), bool)
-        covered.flat[places(self.model.evaluator, site)] = True
-        return covered
+    def forwards(self) -> Forwards:
+        """The steps that fill in whatever is not known."""
+        evaluator = self.model.evaluator
+        responses = {site.variable.symbol for site in self.responses} - evaluator.varying
+        forwards = Forwards(evaluator, self.given_at(np.zeros(1, np.intp)), responses)
+        for site in sorted([*self.priors, *self.responses], key=lambda site: site.span.start):
+            forwards.draw(site)
+        return forwards
+
+    def replicated(self) -> list[Variable]:
+        """The responses that are also inputs. Each known value is predicted from the others that it reads."""
+        known = {symbol for symbol, values in self.inputs.items() if not np.isnan(values).all()}
+        variables = dict.fromkeys(site.variable for site in self.responses if site.variable.symbol in known)
+        return [variable for variable in variables if not (self.is_stacked and variable in self.layout.joint)]
+
+    def sites(self, variable: Variable) -> list[SampleSite]:
+        return [site for site in self.responses if site.variable == variable]
 
     def notes(self) -> Iterator[str]:
         for site, error in self.refused.items():
@@ -94,7 +112,7 @@ class Recipe:
 
     def _has_gaps(self, site: SampleSite) -> bool:
         values = self.given.get(site.variable.symbol)
-        return values is None or bool(np.any(np.isnan(values[0]) & self.covered(site)))
+        return values is None or bool(np.any(np.isnan(values[0]) & covered(self.model.evaluator, [site])))
 
     def _inputs(self) -> dict[Symbol, Floats]:
         """Known values of the responses that the model also reads: a series goes on from these."""

@@ -12,7 +12,6 @@ from functools import cached_property
 
 import numpy as np
 import sympy
-from numpy.typing import NDArray
 from sympy import Expr, S, Symbol
 
 from mhdsl.functions.logic import is_condition
@@ -44,14 +43,6 @@ class Summaries:
         self._fill_copies()
         self.model = resolved(self.model, None if layout.fitted is layout.model else layout.fitted)
         self.terms = layout.density_terms(self.model)
-
-    def copies(self, draws: NDArray[np.intp]) -> dict[Symbol, Floats]:
-        """The fitted arrays that are unknown, at the fit's draws with these numbers."""
-        if not (self.unknown and self.posterior):
-            return {}
-        parameters = {symbol: values[draws] for symbol, values in self.posterior.items()}
-        evaluator = self.layout.fitted.evaluator.branch(len(draws), parameters)
-        return {copy: evaluator.array(old) for old, copy in self.unknown.items()}
 
     def notes(self) -> list[str]:
         """Each kept value is named by the innermost phrase of the model that holds it."""

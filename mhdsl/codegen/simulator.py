@@ -1,0 +1,96 @@
+"""Runs a model forwards: machine code, with NumPy's generators between its stages where they are needed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import sympy
+from sympy import Symbol
+
+from mhdsl.codegen.arrays import CompiledArrays, Given
+from mhdsl.ir.evaluator import Evaluator
+from mhdsl.ir.graphs import components
+from mhdsl.ir.indexed import Reduction, parts_of
+from mhdsl.ir.steps import Step
+from mhdsl.simulation.ancestral import drawn
+from mhdsl.simulation.blocks import stride_for
+from mhdsl.simulation.distributions import Sampler
+from mhdsl.simulation.forwards import Forwards
+
+MOST_IN_A_RECURRENCE = 1 << 26  # numbers that are held at once
+
+
+class Stage(NamedTuple):
+    compiled: CompiledArrays
+    interpreted: list[Symbol]  # in NumPy, from what has been compiled
+
+
+class Simulator:
+    def __init__(self, forwards: Forwards, wanted: Iterable[Symbol]) -> None:
+        self.forwards, self.evaluator = forwards, forwards.finished()
+        self._inputs = {s: own if s in self.evaluator.steps else s for s, own in forwards.inputs.items()}
+        wanted = [array for array in wanted if array in self.evaluator.varying]
+        groups = components(wanted, self._reads)
+        self._needed = {array for group in groups for array in group}
+        self.reads = [symbol for symbol, own in self._inputs.items() if own in self._needed]
+        known = {*self._inputs.values(), *forwards.noise}
+        self._stages: list[Stage] = []
+        levels = self._levels(groups)
+        for level in [*levels, []]:
+            interpreted = [array for group in level for array in group]
+            read = [read for array in interpreted for read in self._reads(array)] if level else wanted
+            new = [array for array in dict.fromkeys(read) if array not in known and array not in interpreted]
+            self._stages.append(Stage(CompiledArrays(self.evaluator, new, known), interpreted))
+            known.update(new, interpreted)
+        self.width = sum(math.prod(self.evaluator.shape(array)) for array in known & self._needed)
+        self._is_slow = any(set(group) & set(self._reads(group[0])) for level in levels for group in level)
+
+    def stride(self, count: int, width: int = 0) -> int:
+        """The draws in a block. In NumPy, a turn of a recurrence costs as much for few as for many."""
+        if self._is_slow:
+            return max(1, MOST_IN_A_RECURRENCE // max(self.width, width))
+        return stride_for(count, max(self.width, width))
+
+    def __call__(self, given: Given, count: int, generator: np.random.Generator) -> Evaluator:
+        """A branch that holds `count` draws of the wanted arrays."""
+        shape, forwards = self.evaluator.shape, self.forwards
+        values = {self._inputs[symbol]: given[symbol] for symbol in self.reads}
+        for array, variates in forwards.noise.items():
+            if array in self._needed:
+                values[array] = variates(generator, (count, *shape(array)))
+        evaluator = self.evaluator.branch(count, values)
+        sampler = Sampler(evaluator, generator)
+        for step, site in forwards.sources.items():
+            evaluator.initial[step.array] = np.full((count, *shape(step.array)), np.nan)
+            evaluator.sources[step] = partial(drawn, sampler, site, False)
+        for compiled, interpreted in self._stages:
+            evaluator.values.update(compiled(evaluator.values, count))
+            for array in interpreted:
+                evaluator.array(array)
+        return evaluator
+
+    def _reads(self, array: Symbol) -> list[Symbol]:
+        return [read for read in self.evaluator.inputs(array) if read in self.evaluator.varying]
+
+    def _levels(self, groups: Sequence[list[Symbol]]) -> list[list[list[Symbol]]]:
+        """The groups that NumPy must run. Each level needs nothing of the later ones."""
+        levels: list[list[list[Symbol]]] = []
+        depths: dict[Symbol, int] = {}
+        for group in groups:
+            depth = max((depths.get(read, 0) for array in group for read in self._reads(array)), default=0)
+            if any(map(self._needs_numpy, (step for a in group for step in self.evaluator.steps.get(a, ())))):
+                if depth == len(levels):
+                    levels.append([])
+                levels[depth].append(group)
+                depth += 1
+            depths |= dict.fromkeys(group, depth)
+        return levels
+
+    def _needs_numpy(self, step: Step) -> bool:
+        """A compiled loop has a known length, which a sum over simulated data may lack."""
+        ends = (end for part in parts_of(step.body) if isinstance(part, Reduction) for end in part.args[2:])
+        return step in self.forwards.sources or not self.evaluator.is_fixed(sympy.Tuple(*ends))

@@ -1,0 +1,187 @@
+"""What follows from a model and draws of its parameters. A fresh fit and a reopened one both have those."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+from sympy import Symbol
+
+from mhdsl.codegen.arrays import CompiledArrays
+from mhdsl.codegen.simulator import Simulator
+from mhdsl.ir.evaluator import Evaluator
+from mhdsl.model.distributions import JointPart
+from mhdsl.pipeline import Pipeline
+from mhdsl.results.inference import Inference
+from mhdsl.sampling.target import Floats
+from mhdsl.simulation import pointwise
+from mhdsl.simulation.ancestral import can_simulate, covered
+from mhdsl.simulation.blocks import Key, block_generator, over_draws, require_room, stride_for
+from mhdsl.simulation.forwards import Forwards
+from mhdsl.simulation.recovery import recovery
+from mhdsl.workflow.bound import BoundModel
+
+RECOVERY_STREAM, REPLICATE_STREAM = 1, 2  # beside the seed
+
+# The compiled recovery of each model, and the size of each array of noise that it reads.
+_recoveries: WeakKeyDictionary[Pipeline, tuple[CompiledArrays, dict[Symbol, int]]] = WeakKeyDictionary()
+
+
+class Draws:
+    """The parameters and the results have the leading axes `samples`, such as (chains, draws)."""
+
+    def __init__(
+        self, model: BoundModel, parameters: Mapping[str, NDArray[Any]], samples: tuple[int, ...], seed: int
+    ) -> None:
+        self.model, self.samples, self.seed, self.count = model, samples, seed, math.prod(samples)
+        self._outline = outline = model.pipeline.outline
+        quantities = (outline.quantities[name] for name in outline.shown)
+        sampled = (quantity for quantity in quantities if quantity.role == "parameter")
+        self._parameters = {q.name: parameters[q.name].reshape(self.count, q.size) for q in sampled}
+        self._sampled = [outline.shown[name][0] for name in self._parameters]
+        self._summed = [summed.variable.symbol for summed in model.joint.summed]
+
+    @classmethod
+    def of(cls, model: BoundModel, fit: Inference, chosen: NDArray[np.intp] | None = None) -> Draws:
+        """All of a fit's draws, or those at these places in its chains laid end to end."""
+        if chosen is None:
+            return cls(model, {name: fit[name] for name in fit.parameters}, (fit.chains, fit.draws), fit.seed)
+        at = np.divmod(chosen, max(fit.draws, 1))
+        return cls(model, {name: fit[name][at] for name in fit.parameters}, chosen.shape, fit.seed)
+
+    @cached_property
+    def unknowns(self) -> dict[Symbol, Floats]:
+        """Every parameter's whole array, and those that were summed out, along one axis of draws."""
+        if not self._summed:
+            return self._at(slice(0, self.count))
+        size = self._size([*self._sampled, *self._summed])
+        require_room(self.count, size)
+        stride = stride_for(self.count, size)
+        return over_draws(lambda draws: self._at(draws, self._summed), self.count, stride, "Recovering")
+
+    def values(self, *names: str) -> dict[str, Floats]:
+        """Of parameters, named expressions and unknowns that were summed out."""
+        evaluator, variables = self.model.checked.evaluator, self.model.checked.variables
+        symbols = {name: variables[name].symbol for name in names}
+        varying = [symbol for symbol in symbols.values() if symbol in evaluator.varying]
+        found = self._computed(evaluator, varying, "Computing") if varying else {}
+        for symbol in set(symbols.values()).difference(varying):
+            found[symbol] = np.broadcast_to(evaluator.array(symbol), self.samples + evaluator.shape(symbol))
+        return {name: found[symbol] for name, symbol in symbols.items()}
+
+    def log_likelihood(self, name: str) -> Floats:
+        """Of each observation, in the order of the data. A multivariate value is one observation."""
+        return self._terms(pointwise.log_likelihood(self.model.joint, name), f"Log likelihood of {name}")
+
+    def log_prior(self, name: str) -> Floats:
+        """Of each element that has a `~` statement, on the model's own scale. A vector's is one term."""
+        return self._terms(pointwise.log_prior(self.model.pipeline.rearranged, name), f"Log prior of {name}")
+
+    def replicates(self, seed: int | None = None) -> dict[str, Floats]:
+        """Each response that can be simulated, uncensored, given the data that its statements read."""
+        checked = self.model.checked
+        likelihoods, data = checked.likelihoods, checked.evaluator
+        refused = {
+            s.variable for s in likelihoods if isinstance(s.distribution, JointPart) or not can_simulate(s)
+        }
+        variables = dict.fromkeys(site.variable for site in likelihoods if site.variable not in refused)
+        sites = {v: [site for site in likelihoods if site.variable == v] for v in variables}
+        require_room(self.count, self._size(variable.symbol for variable in variables))
+        if not (variables and self.count):
+            return {}
+        forwards = Forwards(data, self._at(slice(0, 1), self._summed))
+        copies = {variable: forwards.replicate(sites[variable]) for variable in variables}
+        simulator, is_drawn = (
+            Simulator(forwards, copies.values()),
+            {v: covered(data, sites[v]) for v in sites},
+        )
+
+        def block(draws: slice) -> dict[str, Floats]:
+            generator = block_generator([self.seed if seed is None else seed, REPLICATE_STREAM], draws)
+            given = self._at(draws, self._summed)
+            evaluator, found = simulator(given, draws.stop - draws.start, generator), {}
+            for variable, copy in copies.items():
+                found[variable.name] = evaluator.array(copy)
+                if not is_drawn[variable].all():
+                    kept = data.branch(draws.stop - draws.start, given).array(variable.symbol)
+                    found[variable.name] = np.where(is_drawn[variable], found[variable.name], kept)
+            return found
+
+        return self._shaped(over_draws(block, self.count, simulator.stride(self.count), "Replicating"))
+
+    def unconstrained(self, name: str) -> tuple[str, Floats] | None:
+        """A parameter's coordinates as `derive` prints them, with their name; None if it is its own."""
+        variable, coordinates = self._outline.variables[name], self._outline.coordinates
+        blocks = [block for block in coordinates.slices if block.site.variable.symbol == variable.symbol]
+        if all(block.coordinate == variable.symbol for block in blocks):
+            return None
+        columns = np.concatenate([np.arange(coordinates.size)[coordinates.slices[block]] for block in blocks])
+        order = columns[np.argsort(np.concatenate([coordinates.places[block] for block in blocks]))]
+
+        def block(draws: slice) -> dict[str, Floats]:
+            return {name: coordinates.positions(self._at(draws), draws.stop - draws.start, blocks)[:, order]}
+
+        stride = stride_for(self.count, coordinates.size, fewest_blocks=1)
+        found, quantity = (
+            over_draws(block, self.count, stride, "Unconstraining")[name],
+            self._outline.quantities[name],
+        )
+        shape = quantity.shape if len(order) == quantity.size else (len(order),)
+        return self._outline.scale_name(blocks), found.reshape(self.samples + shape)
+
+    def _terms(self, terms: pointwise.Pointwise, stage: str) -> Floats:
+        is_whole = len(terms.places) == math.prod(terms.evaluator.shape(terms.array))
+
+        def chosen(values: Floats) -> Floats:
+            flat = values.reshape(len(values), math.prod(values.shape[1:]))
+            return flat if is_whole else flat[:, terms.places]
+
+        return self._computed(terms.evaluator, [terms.array], stage, chosen)[terms.array]
+
+    def _computed(
+        self,
+        evaluator: Evaluator,
+        wanted: list[Symbol],
+        stage: str,
+        keep: Callable[[Floats], Floats] = np.asarray,
+    ) -> dict[Symbol, Floats]:
+        require_room(self.count, sum(math.prod(evaluator.shape(symbol)) for symbol in wanted))
+        unknowns = [*self._sampled, *self._summed]
+        arrays = CompiledArrays(evaluator, [symbol for symbol in wanted if symbol not in unknowns], unknowns)
+
+        def block(draws: slice) -> dict[Symbol, Floats]:
+            given = self._at(draws, [*arrays.reads, *wanted])
+            given |= arrays(given, draws.stop - draws.start)
+            return {symbol: keep(given[symbol]) for symbol in wanted}
+
+        width = max(arrays.width, self._size(symbol for symbol in wanted if symbol in unknowns))
+        return self._shaped(over_draws(block, self.count, stride_for(self.count, width), stage))
+
+    def _at(self, draws: slice, needed: Iterable[Symbol] = ()) -> dict[Symbol, Floats]:
+        """The parameters at some draws, and the unknowns that were summed out if any of those is needed."""
+        count = draws.stop - draws.start
+        flat = {name: np.asarray(values[draws], float) for name, values in self._parameters.items()}
+        found = self._outline.parameters(flat, count)
+        if set(self._summed).isdisjoint(needed):
+            return found
+        pipeline = self.model.pipeline
+        if pipeline not in _recoveries:
+            evaluator, sizes = recovery(pipeline.joint)
+            _recoveries[pipeline] = CompiledArrays(evaluator, self._summed, [*self._sampled, *sizes]), sizes
+        (arrays, sizes), noise = _recoveries[pipeline], {}
+        for stream, (array, size) in enumerate(sizes.items()):
+            # A draw has the same noise in whatever block it comes, so every question sees the same states.
+            bits = np.random.PCG64([self.seed, RECOVERY_STREAM, stream]).advance(draws.start * size)
+            noise[array] = np.random.Generator(bits).random((count, size))
+        return found | arrays(found | noise, count)
+
+    def _size(self, arrays: Iterable[Symbol]) -> int:
+        return sum(math.prod(self.model.checked.evaluator.shape(array)) for array in arrays)
+
+    def _shaped(self, arrays: Mapping[Key, Floats]) -> dict[Key, Floats]:
+        return {key: values.reshape(self.samples + values.shape[1:]) for key, values in arrays.items()}
