@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import time
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from numpy.typing import ArrayLike
 
 from mhdsl.sampling.native.driver import EVALUATE_ROWS, Batch
 from mhdsl.sampling.native.layout import pointer
+from mhdsl.sampling.native.memory import PADDING
 from mhdsl.sampling.native.state import Model
 from mhdsl.sampling.target import DENSITY, GRADIENT, VALUES, Floats, Target
+from mhdsl.sampling.workers import WORTH_A_THREAD, Workers
 
 SPELL = 0.05  # seconds
 PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 5, ctypes.c_int64)
@@ -50,19 +53,27 @@ def at_rows(
     """What each call returns, and the start of its gradient (or for VALUES, of its scratch)."""
     positions, settings = _checked(target, positions, 2), np.ascontiguousarray(settings, np.float64)
     returned, results = np.zeros(len(positions)), np.empty((len(positions), width))
-    memory = np.zeros(target.size + max(target.scratch_size, width))
-    gradient = pointer(memory)
-    scratch = gradient + memory.itemsize * target.size
-    source = scratch if mode == VALUES else gradient
-    inputs = describe(target, pointer(settings), scratch), mode, 0, 0, pointer(positions)
-    batch = Batch(*inputs, pointer(returned), gradient, source, width, pointer(results))
+    seconds = 1e-9 * target.cost  # for a row; the clock corrects it
+    threads = min(target.threads, len(positions)) if seconds * len(positions) > WORTH_A_THREAD else 1
+    memory, batches = np.zeros((threads, target.size + max(target.scratch_size, width) + PADDING)), []
+    ends = [len(positions) * k // threads for k in range(threads + 1)]
+    for k in range(threads):
+        gradient = pointer(memory) + k * memory.strides[0]
+        scratch = gradient + memory.itemsize * target.size
+        source = scratch if mode == VALUES else gradient
+        inputs = describe(target, pointer(settings), scratch), mode, ends[k], 0, pointer(positions)
+        batches.append(Batch(*inputs, pointer(returned), gradient, source, width, pointer(results)))
     EVALUATE_ROWS.address  # noqa: B018  (compiling must not be timed)
     rows = 1
-    while batch.row < len(positions):  # in spells, between which Python can hear Ctrl-C
-        batch.rows, began = min(batch.row + rows, len(positions)), time.perf_counter()
-        EVALUATE_ROWS(batch)
-        target.raise_pending()
-        rows = 1 + int(rows * SPELL / (time.perf_counter() - began + 1e-7))
+    with closing(Workers(threads)) as workers:
+        while batches[-1].row < len(positions):  # in spells, between which Python can hear Ctrl-C
+            for batch, end in zip(batches, ends[1:], strict=True):
+                batch.rows = min(batch.row + rows, end)
+            began = time.perf_counter()
+            workers.each(EVALUATE_ROWS, batches, seconds * rows * threads if threads > 1 else 0.0)
+            target.raise_pending()
+            seconds = (time.perf_counter() - began + 1e-7) / rows
+            rows = min(1 + int(SPELL / seconds), ends[1] + 1)
     return returned, results
 
 

@@ -84,8 +84,9 @@ class _Runner:
     def __init__(
         self, target: Target, options: Options, shortfall: Shortfall | None, progress: Progress
     ) -> None:
-        self.target, self.options, self.shortfall, self.progress = target, options, shortfall, progress
+        self.options, self.shortfall, self.progress = options, shortfall, progress
         self.workers = Workers(options.threads, evaluate.seconds_per_step(target))
+        self.target = replace(target, threads=self.workers.threads)
         self.checkpoint = (
             None if options.checkpoint is None else Checkpoint(options.checkpoint, options.resume)
         )

@@ -90,6 +90,8 @@ class Target:
     integers: int = 0  # whole-number coordinates after the continuous ones; their gradient is 0
     noise: int = 0  # standard normals that the mode VALUES reads after a position, to draw more parameters
     cost: float = 100.0  # of one gradient, very roughly in nanoseconds, counted from the code
+    value_share: float = 0.5  # of that cost, for the density alone
+    threads: int = 1  # that may share a batch of evaluations
     has_gradient: bool = True
     has_hard_constraints: bool = False  # the density is -inf on part of the space, by design
     # Sets of coordinates that are independent of all others. Those in none are proved log-concave.

@@ -103,6 +103,17 @@ AUDIT_COST = 1e7  # of a step for each part: an audit takes some 1,000, so all t
 PART_OVERHEAD = 2000  # Python's part in such a step
 FEWEST_PARTS = 32  # that are audited, whatever they cost
 
+# Independence proposals in place of a gradient kernel
+ROUND_POINTS = 200  # in a round of importance sampling, and 3 more for each number that is fitted
+MOST_ROUNDS = 6  # a fit that is still improving after these began far from the mass
+ROUND_OVERHEAD = 1e6  # Python's part in a round
+PROPOSAL_OVERHEAD = 400  # what a proposal costs besides the density
+GUARD_SHARE, GUARD_WIDTH = 0.05, 2.0  # a wider copy of the fit keeps the weights in its tails moderate
+LARGEST_SKEW = 1.2  # one tail is then 11 times as long as the other, enough for a scale that may be 0
+TAIL_WEIGHT = 8.0  # a chain stays about this many steps at a point with this importance weight
+TAIL_WALKS = 4  # in a transition from such a point; in the bulk they add about a tenth to its cost
+KEPT_TRIES = 0.6  # over the efficiency: the proposals for each kept draw, of which a quarter then count
+
 # Hard constraints and tails
 SEGMENTS = 32  # a constraint that none of them meets is too far from the mass to matter
 SMALLEST_JUMP = 0.5  # in the log density; HMC takes a smaller one in its stride

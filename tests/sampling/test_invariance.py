@@ -12,7 +12,7 @@ from mhdsl.machine.loading import Library
 from mhdsl.sampling import chains, evaluate, registry
 from mhdsl.sampling.kernels.gibbs import Gibbs
 from mhdsl.sampling.kernels.hamiltonian import HMC, MALA
-from mhdsl.sampling.kernels.independence import Independence
+from mhdsl.sampling.kernels.independence import Independence, Skew
 from mhdsl.sampling.kernels.jumps import ModeMixture
 from mhdsl.sampling.kernels.nuts import NUTS
 from mhdsl.sampling.kernels.spikes import SpikeGibbs
@@ -32,6 +32,7 @@ BOTH = np.arange(2)
 MATRIX = np.array([[0.9, 0.2], [0.6, 0.7]])
 DENSE = DenseMetric(np.array([0.3, -0.2]), MATRIX, np.linalg.inv(MATRIX))
 LOW_RANK = ScaledMetric(np.zeros(2), np.array([0.5, 0.7]), np.array([[0.6, 0.8]]), np.array([1.0]))
+SKEW = Skew(np.array([0.2, -0.3]), np.array([0.7, 1.2]), np.array([0.6, -0.3]))
 
 
 def plan_of(target, *blocks):
@@ -134,12 +135,12 @@ def between_modes(kernel):
     return lambda targets: plan_of(targets.mixture(0.3, 2.0, 0.6, 2, 2 * COUNT), block)
 
 
-def from_mixture(target):
+def from_mixture(target, **changes):
     """The mixture is rough, and covers the first and the last coordinate."""
     coordinates = np.array([0, target.size - 1])
     metrics = DENSE, ScaledMetric(np.full(2, 2.0), np.array([0.4, 1.5]))
     mixture = ModeMixture(np.zeros((2, target.size)), metrics, np.array([0.7, 0.3]))
-    kernel = Independence(coordinates=coordinates, mixture=mixture, tries=2)
+    kernel = Independence(coordinates=coordinates, mixture=mixture, tries=2, **changes)
     return plan_of(target, Block(coordinates, kernel, unit_metric(2)))
 
 
@@ -203,6 +204,18 @@ CASES = {
         lambda targets: from_mixture(targets.switch(1.5, 2 * COUNT)),
         "+= uniform(chain.random) - 0.5",
         "+= 0.5",
+    ),
+    "its skew": (
+        Independence.entry,
+        lambda targets: from_mixture(targets.skewed(2 * COUNT), skew=SKEW),
+        "return math.log(jacobian)",
+        "return 0.0",
+    ),
+    "its walks in the tails": (
+        Independence.entry,
+        lambda targets: from_mixture(targets.skewed(2 * COUNT), skew=SKEW, log_mass=-2.0),
+        " + there - here)",
+        " + here - there)",
     ),
     "tempered walks": (chains.EXCHANGE, on_ladder(RANDOM_WALK), *SWAP),
     "tempered hmc": (chains.EXCHANGE, on_ladder(HMC), *SWAP),

@@ -15,6 +15,7 @@ from mhdsl.sampling.adapt.audit import audit
 from mhdsl.sampling.adapt.crossing import are_separated, have_mixed, note_separation, temper
 from mhdsl.sampling.adapt.kernels import choose_kernels, is_chosen_by_warmup, take_more_care
 from mhdsl.sampling.adapt.metrics import fit_metrics, is_unsettled, spread
+from mhdsl.sampling.adapt.proposal import fit_proposal, propose_if_cheaper
 from mhdsl.sampling.adapt.stages import Stage, in_turn, look_for_failures, recentring, rescuing
 from mhdsl.sampling.adapt.tails import examine_tails, look_for_runaway
 from mhdsl.sampling.chains import Chains, Draws
@@ -69,7 +70,7 @@ _leave_nuts_early = partial(choose_kernels, longest=tuning.WELL_FITTED)
 _audit = in_turn(look_for_failures, audit)
 _choose = in_turn(look_for_failures, note_separation, _fit_across_chains, choose_kernels)
 
-# The last window of each schedule only tunes the step sizes, for the plan that is then frozen.
+# The last window of each schedule tunes the step sizes, for the plan that is then frozen.
 GENERAL = (
     Window(10, rescuing(fit_metrics)),
     Window(15, _learn),
@@ -77,7 +78,7 @@ GENERAL = (
     Window(25, recentring(rescuing(in_turn(fit_metrics, _leave_nuts_early, examine_tails)))),
     Window(8, _audit),
     Window(50, in_turn(_choose, look_for_runaway, temper), _until_mixed),
-    Window(40),
+    Window(40, propose_if_cheaper),
 )
 NO_METRIC_TO_FIT = Window(20, _audit), Window(40, in_turn(note_separation, temper), _until_mixed), Window(40)
 NEARLY_NORMAL = Window(25, in_turn(_choose, temper), _until_mixed), Window(25)
@@ -92,22 +93,33 @@ def warm_up(plan: Plan, progress: Progress) -> Plan:
     schedule: Sequence[Window] = GENERAL
     if options.scale is not None or not plan.joint_blocks:
         schedule = NO_METRIC_TO_FIT
-    elif _is_nearly_normal(plan):
-        schedule = NORMAL if plan.misfit < tuning.EXACT_MISFIT and options.kernel == "auto" else NEARLY_NORMAL
-        plan = audit(plan)
-        if plan.is_rearranged or plan.findings:
-            schedule = GENERAL[-2:]
-        else:
-            first = replace(HMC, step=0.9 * tuning.TURN)  # a whole trajectory in about one step
+    elif _has_regular_mode(plan):
+        fitted = fit_proposal(plan, _gradients_for_a_draw(plan.misfit) * plan.target.step_cost)
+        if fitted is not None or (plan.misfit < tuning.SOUND_MISFIT and not plan.target.recentring):
+            plan = audit(plan if fitted is None else fitted.started(plan))
+            if plan.is_rearranged or plan.findings:
+                schedule = GENERAL[-2:]
+            elif fitted is not None:
+                return run_windows(fitted.in_use(plan), NORMAL, progress)
+            else:
+                is_exact = plan.misfit < tuning.EXACT_MISFIT and options.kernel == "auto"
+                schedule = NORMAL if is_exact else NEARLY_NORMAL
+                first = replace(HMC, step=0.9 * tuning.TURN)  # a whole trajectory in about one step
     started = plan.with_each(lambda b: replace(b, kernel=first) if is_chosen_by_warmup(plan, b) else b)
     return run_windows(started, schedule, progress)
 
 
-def _is_nearly_normal(plan: Plan) -> bool:
+def _has_regular_mode(plan: Plan) -> bool:
+    """With light tails around it."""
     block = plan.blocks[-1]
-    if not (plan.misfit < tuning.SOUND_MISFIT and block.kernel.needs_gradient) or plan.target.recentring:
+    if not (plan.misfit < math.inf and block.kernel.needs_gradient):
         return False
     return not probe_tails(plan.target, block, plan.positions[0], plan.context.generator).some_heavy
+
+
+def _gradients_for_a_draw(misfit: float) -> float:
+    """Roughly what HMC takes, once it is tuned."""
+    return 1.2 + 2 * min(misfit, tuning.SOUND_MISFIT)
 
 
 def run_windows(plan: Plan, windows: Sequence[Window], progress: Progress) -> Plan:

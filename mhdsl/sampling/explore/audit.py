@@ -262,4 +262,4 @@ class Audit:
         mixture = mixture.only(is_kept)
         # Fresh points, since those that it was fitted to flatter it.
         survey.sample(list(mixture.only(mixture.shares > tuning.REAL_SHARE).metrics), tuning.POINTS)
-        return Proposal(mixture, survey.efficiency(mixture))
+        return Proposal(mixture, survey.efficiency(lambda points: log_sum(mixture.log_claims(points))))

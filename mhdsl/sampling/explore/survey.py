@@ -7,7 +7,9 @@ Arrays of points hold the part's coordinates alone, one point a row.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +20,8 @@ from mhdsl.sampling.kernels.jumps import ModeMixture, log_student
 from mhdsl.sampling.metric import DenseMetric, Metric, ScaledMetric
 from mhdsl.sampling.plan import Plan
 from mhdsl.sampling.target import Floats, Indices
+
+Source = tuple[Callable[[Floats], Floats], int]  # a log density, and how many points came from it
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +59,7 @@ class Survey:
         self.is_integer = coordinates >= plan.target.dimension
         self._position = plan.positions[0]
         self.points, self.log_densities = np.empty((0, len(coordinates))), np.empty(0)
-        self._sources: list[tuple[Metric, int]] = []
+        self._sources: list[Source] = []
         self._log_sums = np.empty(0)  # of each source's count times its density, for the first points
 
     def whole(self, points: Floats) -> Floats:
@@ -79,7 +83,11 @@ class Survey:
     def sample(self, metrics: list[Metric], count: int) -> None:
         """Add this many points from each, or as many as memory allows."""
         count = max(min(count, tuning.MOST_NUMBERS // (len(metrics) * self.target.size)), 2)
-        new, sources = np.concatenate([self.draw(m, count) for m in metrics]), [(m, count) for m in metrics]
+        new = np.concatenate([self.draw(metric, count) for metric in metrics])
+        self.add(new, [(partial(log_student, metric), count) for metric in metrics])
+
+    def add(self, new: Floats, sources: list[Source]) -> None:
+        """Points that were drawn from these sources."""
         self._sources += sources
         if len(self.points):
             self._log_sums = np.logaddexp(self._log_sums, _log_sources(sources, self.points))
@@ -173,16 +181,16 @@ class Survey:
         shares: Floats = np.fmax(owned.sum(1) - 2 * np.linalg.norm(owned, axis=1), 0.0)
         return shares
 
-    def efficiency(self, mixture: ModeMixture) -> float:
-        """The effective size of an importance sample from the mixture, for each point."""
+    def efficiency(self, log_density: Callable[[Floats], Floats]) -> float:
+        """The effective size of an importance sample from a proposal, for each point."""
         weights, log_mass = self.weights, log_sum(self.log_weights)
         has_mass = weights > 0
-        log_proposed = log_sum(mixture.log_claims(self.points[has_mass]))
+        log_proposed = log_density(self.points[has_mass])
         return float(1 / (weights[has_mass] @ np.exp(self.log_densities[has_mass] - log_mass - log_proposed)))
 
 
-def _log_sources(sources: list[tuple[Metric, int]], points: Floats) -> Floats:
-    return log_sum(np.array([math.log(count) + log_student(metric, points) for metric, count in sources]))
+def _log_sources(sources: list[Source], points: Floats) -> Floats:
+    return log_sum(np.array([math.log(count) + log_density(points) for log_density, count in sources]))
 
 
 def _refitted(metric: Metric, points: Floats, weights: Floats) -> Metric:

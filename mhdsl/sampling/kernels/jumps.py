@@ -130,13 +130,13 @@ class ModeMixture:
     shares: Floats  # of the mass
 
     @property
-    def _proposed_shares(self) -> Floats:
+    def proposed_shares(self) -> Floats:
         return (1 - tuning.EVEN_SHARE) * self.shares + tuning.EVEN_SHARE / len(self.shares)
 
     def log_claims(self, rows: Floats) -> Floats:
         """Each mode's share of the proposals times its density, at rows of the block's coordinates."""
         densities = np.array([log_student(metric, rows) for metric in self.metrics])
-        claims: Floats = densities + np.log(self._proposed_shares)[:, None]
+        claims: Floats = densities + np.log(self.proposed_shares)[:, None]
         return claims
 
     def only(self, chosen: NDArray[Any]) -> ModeMixture:
@@ -166,4 +166,4 @@ class ModeMixture:
         """The first fields of `Components`, which all chains share."""
         metrics = memory.integers([metric.native(coordinates, memory) for metric in self.metrics])
         log_volumes = np.array([metric.log_volume for metric in self.metrics])
-        return len(self.metrics), metrics, memory.shared(log_volumes), memory.shared(self._proposed_shares)
+        return len(self.metrics), metrics, memory.shared(log_volumes), memory.shared(self.proposed_shares)
