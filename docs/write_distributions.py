@@ -62,7 +62,7 @@ lower-triangular factor of the matrix, and `precision=` its inverse.
 |---|---|
 | `Mixture(weights, D1, D2, ...)` | The weights sum to 1, and may differ by row, as in `[p, 1 - p]`. |
 | `Truncated(D, low, high)` | `D` renormalised on an interval; for whole numbers, with its ends. |
-| `PointMass(value)` | For observations only. At its value, only the discrete components count. |
+| `PointMass(value)` | There, only discrete parts count. [Also for priors](language.md#mass-at-a-point). |
 | `Flat()` | Density 1. |
 | `Density(expression)`, `LogDensity(expression)` | Written in the variable itself, and taken as given. |
 

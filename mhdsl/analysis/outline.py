@@ -142,7 +142,9 @@ def quantity_of(
 ) -> Quantity:
     labels = model.dataset.labels.get(variable.labelled or "") if model.dataset else None
     axes = axes_of(variable, model)
-    return Quantity(variable.name, role, axes, integer, periods.get(variable.symbol), labels)
+    return Quantity(
+        variable.name, role, axes, integer, periods.get(variable.symbol), labels, variable.part_of
+    )
 
 
 def axes_of(variable: Variable, model: CheckedModel) -> tuple[Axis, ...]:

@@ -41,7 +41,8 @@ class Statements:
         """In the order of the model's text, with consecutive definitions together."""
         model = self.model
         # Other steps than these copy an array with gaps, or compute a left side from data.
-        named = (s for s in model.definitions if s.span and "=" in s.span.text and not s.array.is_Dummy)
+        named = [s for s in model.definitions if s.span and "=" in s.span.text and not s.array.is_Dummy]
+        named = [step for step in named if step.span not in _by_span(model.sites)]
         statements = _by_span([*named, *model.sites, *model.factors, *model.proposals])
         ordered = (statements[span] for span in sorted(statements, key=lambda span: span.start))
         for defines, group in itertools.groupby(ordered, lambda parts: isinstance(parts[0], Step)):
@@ -55,12 +56,22 @@ class Statements:
         if isinstance(first, Proposal):
             return proposal_section(self.worked, first)
         section = Section(heading(first.span))
-        if isinstance(first, SampleSite):
+        if isinstance(first, SampleSite) and any(site.variable.part_of for site in parts):
+            self._in_parts(section, parts)
+        elif isinstance(first, SampleSite):
             self._sites(section, parts)
         else:
             section.add("adds", "{}", summed(neat(first.body), first.rows))
             section.tell("", "to the log density, with no Jacobian")
         return section
+
+    def _in_parts(self, section: Section, sites: list[SampleSite]) -> None:
+        """A parameter with mass at a point, in the variables that make it up."""
+        steps = (step for step in self.model.definitions if step.span == sites[0].span)
+        section.tell("written as", *map(definition, steps))
+        for site in sites:
+            self._sites(section, [site])
+        section.aside = say("may have mass at a point")
 
     def _sites(self, section: Section, sites: list[SampleSite]) -> None:
         priors = [site for site in sites if not site.observed]

@@ -63,8 +63,9 @@ def elaborate(
     imputed = {} if predicting else missing.to_impute(statements, builder.names, builder.scope)
     model = builder.build(imputed, predicting)
     # Data stays data if its statements pass over every gap. Only their rows can show that.
-    gaps = (site for site in model.priors if site.variable.name in imputed)
-    covered = {site.variable.name for site in gaps if model.evaluator.grid(site.element_rows).size}
+    owners = {site: site.variable.part_of or site.variable.name for site in model.priors}
+    gaps = (site for site, name in owners.items() if name in imputed)
+    covered = {owners[site] for site in gaps if model.evaluator.grid(site.element_rows).size}
     if len(covered) < len(imputed):
         imputed = {name: sites for name, sites in imputed.items() if name in covered}
         return _Builder(source, statements, dataset, lengths).build(imputed, predicting)
@@ -134,6 +135,10 @@ class _Builder:
                     self._factor(statement)
                 elif isinstance(statement, tree.Propose):
                     self.model.proposals.append(SiteReader(self.elaborator, statement.site).proposal())
+        if any(site.has_point_mass for site in self.model.priors):
+            from mhdsl.model.point_masses import rewrite_point_masses
+
+            rewrite_point_masses(self.scope)
         self.model.sites.sort(key=lambda site: site.span.start)
         self.model.definitions.sort(key=lambda step: step.span.start if step.span else 0)
         return self.model

@@ -15,7 +15,7 @@ from mhdsl.ir.array import Array, Shape, tabulated
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.indexed import Element, symbols_of
 from mhdsl.ir.steps import Loop, Rows, Step
-from mhdsl.model.distributions import Distribution, Interval
+from mhdsl.model.distributions import Distribution, Interval, PointMass
 from mhdsl.transforms.scalar import Transform
 from mhdsl.transforms.structured import Structure
 
@@ -33,6 +33,7 @@ class Variable:
     role: Literal["data", "size", "parameter", "expression"]
     span: Span
     labelled: str | None = None  # for a grouping column, the size that it is `in`
+    part_of: str | None = None  # the parameter with mass at a point that it helps to make up
 
     @property
     def name(self) -> str:
@@ -81,6 +82,11 @@ class SampleSite:
     def is_constrained(self) -> bool:
         """Whether the statement adds a structure that its distribution lacks."""
         return self.structure is not None and self.structure.name != self.distribution.structure
+
+    @property
+    def has_point_mass(self) -> bool:
+        """Other than as one of the values of a whole number."""
+        return not self.variable.symbol.is_integer and bool(self.distribution.find(PointMass))
 
     @property
     def element_rows(self) -> Rows:

@@ -51,6 +51,8 @@ def is_discrete(node: tree.Node) -> bool:
     name = node.function.name
     if name in ("Mixture", "Truncated"):
         return all(map(is_discrete, node.arguments[1:] if name == "Mixture" else node.arguments[:1]))
+    if name == "PointMass":
+        return any(isinstance(value, tree.Number) and value.value % 1 == 0 for value in node.arguments)
     return name in REGISTRY and REGISTRY[name].discrete
 
 

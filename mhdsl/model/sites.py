@@ -16,7 +16,7 @@ from mhdsl.model import constraints
 from mhdsl.model.changes import changed, data_in, latest
 from mhdsl.model.checked import Censored, Proposal, SampleSite, Variable
 from mhdsl.model.distribution_calls import distributions_of, end_of, is_discrete
-from mhdsl.model.distributions import REAL_LINE, Distribution, Interval, JointPart, PointMass
+from mhdsl.model.distributions import REAL_LINE, Distribution, Interval, JointPart, Named
 from mhdsl.model.expressions import Elaborator, truth
 from mhdsl.model.left_sides import Covered, cover, cover_reference, shape_covering
 from mhdsl.model.names import USE_FACTOR, Reference, has_density, is_reference, name_of, references
@@ -94,16 +94,17 @@ class SiteReader:
         site = self._finish(variable, covered, observed=False)
         # Under `via`, a coordinate may leave the support, and a signed symbol would hide that.
         unsigned = has_density(self.statement) or site.distribution.discrete or self.statement.via is not None
-        if alone and self._plain and not unsigned:
+        if alone and self._plain and not (unsigned or site.has_point_mass):
             signed = replace(variable, symbol=parameter_symbol(variable.name, False, site.support))
             site = replace(site, variable=self.scope.declare(signed, varies=True))
         size = self.scope.labels.size_in(site.support[1])
         if size and site.distribution.discrete and site.support[0] == 1:
             self.scope.labels.counters[variable.symbol] = size
-        has_atoms = any(part.discrete for part in site.distribution.nested())
-        if site.distribution.find(PointMass) or (has_atoms and not site.distribution.discrete):
-            hint = "for a spike and slab, multiply a Bernoulli indicator by a continuous effect"
-            raise ModelError("a point mass is for observations only", self.statement.right.span, hint)
+        kinds = {part.discrete for part in site.distribution.nested() if isinstance(part, Named)}
+        if len(kinds) > 1:
+            hint = "choose between a count and a continuous parameter with a Bernoulli indicator and `where`"
+            message = "a parameter cannot mix discrete and continuous distributions"
+            raise ModelError(message, self.statement.right.span, hint)
         if self.statement.censoring and variable.name not in self.scope.model.data:
             hint = "bound a parameter with `in (low, high)`"
             raise ModelError("only observations can be censored", self.statement.censoring[0].span, hint)
