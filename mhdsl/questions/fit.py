@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     import matplotlib.figure
     import xarray
 
+    from mhdsl.questions.evidence import Evidence
+
 SUFFIXES = (".nc", ".csv")
 
 
@@ -38,6 +40,12 @@ class Fit(Inference):
         if not posterior.text:
             raise Error("this fit is of a density that was written in Python, so it has no model to ask")
         return BoundModel.of(Source(posterior.text, FITTED_MODEL), fitted_data(self))
+
+    def evidence(self) -> Evidence:
+        """The log of the marginal likelihood, as `.log`, and its Monte Carlo error, as `.mcse`."""
+        from mhdsl.questions.evidence import evidence
+
+        return evidence(self.model, self)
 
     def to_arviz(self, keep: Sequence[str] | None = None) -> xarray.DataTree:
         """The fit in ArviZ's schema. `keep` names the expressions to include; by default, the small ones."""

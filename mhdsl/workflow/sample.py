@@ -65,13 +65,20 @@ def _positions(posterior: ModelPosterior, target: Target, initial: object) -> Fl
     if not (isinstance(points, Sequence) and points and all(isinstance(point, Mapping) for point in points)):
         raise Error('`initial` gives values by name, as in {"theta": 2}, or is a list of those, one a chain')
     printed = posterior.model.pipeline.outline.coordinates
-    blocks = posterior.pipeline.outline.coordinates.slices
-    sampled = [k for block in blocks for k in range(printed.size)[printed.slices[block]]]
     default = np.zeros(printed.size)
-    default[sampled[target.dimension :]] = target.starts[0, target.dimension :]
+    default[_sampled_columns(posterior)[target.dimension :]] = target.starts[0, target.dimension :]
     others = printed.constrain(default)
-    positions = np.array([printed.unconstrain(point, others) for point in points])
-    positions, refit = positions[:, sampled], posterior.compiled.module.refit
+    return from_printed(posterior, target, np.array([printed.unconstrain(point, others) for point in points]))
+
+
+def from_printed(posterior: ModelPosterior, target: Target, positions: Floats) -> Floats:
+    """From the coordinates that `derive` prints to the target's, under its first settings."""
+    positions, refit = positions[:, _sampled_columns(posterior)], posterior.compiled.module.refit
     if target.recentring is not None and refit is not None:
         return refit.bound_to(target).from_printed(positions)
     return positions
+
+
+def _sampled_columns(posterior: ModelPosterior) -> list[int]:
+    printed, sampled = posterior.model.pipeline.outline.coordinates, posterior.pipeline.outline.coordinates
+    return [column for block in sampled.slices for column in range(printed.size)[printed.slices[block]]]
