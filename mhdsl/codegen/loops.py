@@ -13,11 +13,12 @@ from sympy import Expr, S, Symbol
 
 from mhdsl.codegen.memory import Memory, integer_text
 from mhdsl.codegen.printer import Printer
+from mhdsl.functions.record import record_of
 from mhdsl.functions.root import Root
 from mhdsl.ir.indexed import Element, Total, array_and_indices, symbols_of
 from mhdsl.ir.operations import Operation
 from mhdsl.ir.scan import RESTS, Member, Scan
-from mhdsl.ir.steps import Loop, Loops, Step
+from mhdsl.ir.steps import Loop, Loops, Rows, Step
 from mhdsl.numerics.choices import midway
 from mhdsl.numerics.matrices import nonzero
 from mhdsl.passes.differentiate import Reads, Tape, local
@@ -27,6 +28,7 @@ Lines = list[str]
 TURN = Symbol("turn", integer=True)
 SEED = local("seed")  # the adjoint of what a step writes
 BISECTIONS = 66
+MOST_KEPT = 20_000  # rows; with more, reading a value back is as slow as a vectorised exp
 SERIAL_PACE, VECTOR_PACE = 1.5, 0.3  # nanoseconds for each unit of the printer's cost
 
 
@@ -45,6 +47,13 @@ class Body(NamedTuple):
     after: Lines
 
 
+class Reverse(NamedTuple):
+    """What a step does backwards."""
+
+    adjoints: dict[Expr, Expr]  # what it adds to the adjoint of each read
+    known: Reads  # the values that it reads back, and does not compute again
+
+
 def indented(lines: Iterable[str]) -> Lines:
     return [f"    {line}" for line in lines]
 
@@ -60,7 +69,10 @@ class LoopWriter:
     def __init__(self, memory: Memory) -> None:
         self.memory, self.printer = memory, Printer()
         self.cost = 0.0  # of one gradient, in nanoseconds
+        self.differentiated: Set[Symbol] = set()  # the arrays whose steps will be run backwards too
+        self.reached: set[Symbol] = set()  # the arrays whose adjoints the lines so far add to
         self._tapes: dict[tuple[Expr, Expr], tuple[Tape, Expr]] = {}
+        self._reverses: dict[tuple[Expr, Expr], Reverse] = {}
 
     @contextmanager
     def uncounted(self) -> Iterator[None]:
@@ -75,7 +87,7 @@ class LoopWriter:
         stores = [Store("total", "+=", result, summed=False)]
         if with_gradient:
             stores += self._scatter(tape.adjoints(result, S.One, gated=False), loops, set())
-        return _nest(loops, self._body(step, tape, stores, set(), {}))
+        return _nest(loops, self._body(step, loops, stores, set(), {}))
 
     def write(self, part: Step | Scan, backwards: bool) -> Lines:
         """The values, or `backwards` the adjoints."""
@@ -88,8 +100,16 @@ class LoopWriter:
         if isinstance(step.body, Operation):
             calls = loops[: len(loops) - len(step.body.shape)]
             return _nest(calls, Body([], self._call(step, backwards), []))
-        body = self._backward(step, recurring) if backwards else self._forward(step, recurring)
-        return _nest(loops, body, backwards and bool(recurring))
+        if backwards and not self.memory.moves(step.left):
+            return []
+        is_recurrence = step.array in symbols_of(step.body)
+        order = self._loops(step, may_interchange=bool(loops) and not (is_recurrence or step.triangular))
+        body = self._backward(step, order, recurring) if backwards else self._forward(step, order, recurring)
+        if _is_interchanged(step, order):
+            loops = loops[:-1]
+        if step.triangular:
+            loops = (*loops[:-1], loops[-1]._replace(high=loops[-2].symbol + 1))
+        return _nest(loops, body, backwards and is_recurrence)
 
     def _scan(self, scan: Scan, backwards: bool) -> Lines:
         recurring = {member.step.array for member in scan.members}
@@ -134,41 +154,80 @@ class LoopWriter:
             self._tapes[key] = tape, tape.value(scalar)
         return self._tapes[key]
 
-    def _loops(self, step: Step) -> Loops:
-        """With the loop of a Total, at its longest."""
+    def _loops(self, step: Step, may_interchange: bool) -> Loops:
+        """With the loop of a Total, at its longest. It goes outside the last if more reads then vectorise."""
+        loops = step.rows.loops
         if not isinstance(step.body, Total):
-            return step.rows.loops
-        longest = self.memory.evaluator.span(step.body, self.memory.workspace.grid(step.rows.loops))[2]
-        return (*step.rows.loops, Loop(step.body.args[1], S.One, S(longest)))
+            return loops
+        longest = self.memory.evaluator.span(step.body, self.memory.workspace.grid(loops))[2]
+        inner = Loop(step.body.args[1], S.One, S(longest))
+        if may_interchange and loops[-1].symbol not in symbols_of(step.body.args[3]):
+            reads = [read for symbol, read in self._tape(step)[0].reads.items() if symbol != SEED]
+            along_last, along_inner = (
+                sum(self.memory.stride(read, loop.symbol) > 1 for read in reads)
+                for loop in (loops[-1], inner)
+            )
+            if along_last < along_inner:
+                return (*loops[:-1], inner, loops[-1])
+        return (*loops, inner)
 
-    def _forward(self, step: Step, recurring: Set[Symbol]) -> Body:
-        tape, result = self._tape(step)
-        loops, adds = self._loops(step), step.accumulates or isinstance(step.body, Total)
+    def _reverse(self, step: Step, loops: Loops) -> Reverse:
+        key = step.left, step.body
+        if key not in self._reverses:
+            tape, result = self._tape(step)
+            tape.reads[SEED] = step.left
+            least = 1 if row_count(loops) <= MOST_KEPT else 10
+            costly = {s: s for s, node in tape.assignments.items() if _cost_of(node) >= least}
+            adjoints = tape.adjoints(result, SEED, gated=True)
+            is_stored = (
+                not step.accumulates and not isinstance(step.body, Total) and result in tape.assignments
+            )
+            own = {result: step.left} if is_stored else {}
+            wanted = tape.needed(adjoints.values(), costly | own)[0]
+            kept = {symbol: self._kept(loops) for symbol in wanted if symbol in costly and symbol not in own}
+            self._reverses[key] = Reverse(adjoints, kept | own)
+        return self._reverses[key]
+
+    def _kept(self, loops: Loops) -> Expr:
+        """A place for one value from each row."""
+        array = self.memory.workspace.spanning(loops)
+        self.memory.allocate(array, "scratch")
+        return Element(array, *Rows(loops).indices)
+
+    def _forward(self, step: Step, loops: Loops, recurring: Set[Symbol]) -> Body:
+        target, is_interchanged = self.memory.value(step.left, loops), _is_interchanged(step, loops)
+        adds = step.accumulates or isinstance(step.body, Total)
         summed = adds and bool(loops) and loops[-1].symbol not in symbols_of(step.left)
-        store = Store(self.memory.value(step.left, loops), "+=" if step.accumulates else "=", result, summed)
-        return self._body(step, tape, [store], recurring, {})
+        stores = [
+            Store(target, "+=" if step.accumulates or is_interchanged else "=", self._tape(step)[1], summed)
+        ]
+        if step.array in self.differentiated and self.memory.moves(step.left):
+            known = self._reverse(step, loops).known
+            kept = ((symbol, read) for symbol, read in known.items() if read != step.left)
+            stores += [Store(self.memory.value(read, loops), "=", symbol, False) for symbol, read in kept]
+        body = self._body(step, loops, stores, recurring, {})
+        if is_interchanged:
+            body.within[:0] = counted(loops[-1].symbol.name, loops[-1].high, [f"{target} = 0.0"])
+        return body
 
-    def _backward(self, step: Step, recurring: Set[Symbol]) -> Body:
-        tape, result = self._tape(step)
-        tape.reads[SEED] = step.left
-        stores = self._scatter(tape.adjoints(result, SEED, gated=True), self._loops(step), recurring)
-        # The step's own value need not be computed again.
-        is_stored = not step.accumulates and not isinstance(step.body, Total) and result in tape.assignments
-        return self._body(step, tape, stores, recurring, {result: step.left} if is_stored else {})
+    def _backward(self, step: Step, loops: Loops, recurring: Set[Symbol]) -> Body:
+        adjoints, known = self._reverse(step, loops)
+        return self._body(step, loops, self._scatter(adjoints, loops, recurring), recurring, known)
 
     def _scatter(self, adjoints: dict[Expr, Expr], loops: Loops, recurring: Set[Symbol]) -> list[Store]:
+        self.reached.update(array_and_indices(read)[0] for read in adjoints)
         return [
             Store(self.memory.adjoint(read, loops), "+=", value, _is_steady(read, loops, recurring))
             for read, value in adjoints.items()
         ]
 
     def _body(
-        self, step: Step, tape: Tape, stores: Sequence[Store], recurring: Set[Symbol], known: Reads
+        self, step: Step, loops: Loops, stores: Sequence[Store], recurring: Set[Symbol], known: Reads
     ) -> Body:
         if not stores:
             return Body([], [], [])
-        loops, memory, is_total = self._loops(step), self.memory, isinstance(step.body, Total)
-        reads, assignments = tape.needed((store.value for store in stores), known)
+        memory, is_total = self.memory, isinstance(step.body, Total)
+        reads, assignments = self._tape(step)[0].needed((store.value for store in stores), known)
         body, cost = Body([], [], []), self.printer.cost
         for symbol, read in reads.items():
             source = memory.adjoint(read, loops) if symbol == SEED else memory.value(read, loops)
@@ -183,14 +242,18 @@ class LoopWriter:
                 body.after.append(f"{store.target} {store.operator} sum{number}")
             else:
                 body.within.append(f"{store.target} {store.operator} {value}")
-        is_serial = recurring or row_count(loops) < 8 or any("int(" in store.target for store in stores)
+        scatters = any("int(" in store.target and not store.summed for store in stores)
+        is_serial = (recurring and not is_total) or row_count(loops) < 8 or scatters
         work = self.printer.cost - cost + 0.1 * (len(reads) + len(stores))
-        self.cost += row_count(loops) * work * (SERIAL_PACE if is_serial else VECTOR_PACE)
+        rows = row_count(loops) / (2 if step.triangular else 1)
+        self.cost += rows * work * (SERIAL_PACE if is_serial else VECTOR_PACE)
         if not is_total:
             return body
-        count = memory.number(step.body.args[3], step.rows.loops)
-        inner = counted(loops[-1].symbol.name, f"int({count})" if "[" in count else count, body.within)
-        return Body([], [*body.before, *inner, *body.after], [])
+        index, count = step.body.args[1].name, memory.number(step.body.args[3], step.rows.loops)
+        count = f"int({count})" if "[" in count else count
+        if _is_interchanged(step, loops):
+            return Body([], counted(index, count, _nest(loops[-1:], body)), [])
+        return Body([], [*body.before, *counted(index, count, body.within), *body.after], [])
 
     def _assignments(self, assignments: dict[Symbol, Expr]) -> Lines:
         lines: Lines = []
@@ -237,7 +300,9 @@ class LoopWriter:
             return []
         else:
             named = zip([*node.takes, "result"], moving, strict=True)
-            adjoints = [pointer(*a, memory.adjoint_shift) for name, a in named if name not in node.tables]
+            moving = [array for name, array in named if name not in node.tables]
+            adjoints = [pointer(*array, memory.adjoint_shift) for array in moving]
+            self.reached.update(array_and_indices(read)[0] for read, _ in moving)
             # A result that nothing used may be NaN, and must not spoil the gradient.
             used = call(nonzero, adjoints[-1], str(math.prod(node.shape)))
             lines = [f"if {used} > 0:", f"    {call(node.adjoint, *values, *adjoints, *map(str, lengths))}"]
@@ -251,6 +316,18 @@ def _nest(loops: Loops, body: Body, backwards: bool = False) -> Lines:
         lines = [*before, *counted(loop.symbol.name, loop.high, lines, backwards), *after]
         before, after = [], []
     return [*before, *lines, *after]
+
+
+def _is_interchanged(step: Step, loops: Loops) -> bool:
+    """Whether a Total's own loop is outside the last of the step's."""
+    return isinstance(step.body, Total) and loops[-1].symbol != step.body.args[1]
+
+
+def _cost_of(node: Expr) -> float:
+    """Of one assignment, counting a root or a quotient as 1, and a polynomial as 0."""
+    if node.is_Pow:
+        return 0 if node.exp.is_Integer and node.exp > 0 else 1
+    return 0 if node.is_Add or node.is_Mul else record_of(node).cost
 
 
 def _outermost_first(member: Member) -> Step:

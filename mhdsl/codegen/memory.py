@@ -16,7 +16,7 @@ from mhdsl.ir.steps import Loops
 from mhdsl.passes.workspace import Workspace
 from mhdsl.sampling.target import Floats
 
-ALIGNMENT = 4  # doubles in a vector register
+ALIGNMENT = 8  # doubles in a cache line
 
 
 class Place(NamedTuple):
@@ -55,7 +55,8 @@ class Memory:
 
     def moves(self, read: Expr) -> bool:
         array = array_and_indices(read)[0]
-        return self.place(array).memory in ("scratch", "position") and not array.is_integer
+        is_constant = array.is_integer or array in self.workspace.constants
+        return self.place(array).memory in ("scratch", "position") and not is_constant
 
     def is_finite(self, read: Expr) -> bool | None:
         array = array_and_indices(read)[0]
@@ -74,6 +75,16 @@ class Memory:
         if memory == "position":
             return f"gradient[{self.address(array, indices, loops, offset)}]"
         return f"scratch[{self.address(array, indices, loops, offset + self.adjoint_shift)}]"
+
+    def stride(self, read: Expr, counter: Symbol) -> float:
+        """How far a read moves at each step of a loop; infinite if data decides that."""
+        array, indices = array_and_indices(read)
+        shape, moved = self.evaluator.shape(array), 0.0
+        for axis, index in enumerate(indices):
+            if counter in symbols_of(index):
+                pace = math.inf if isinstance(index, Element) else abs(index.coeff(counter))
+                moved += float(pace) * math.prod(shape[axis + 1 :])
+        return moved
 
     def address(self, array: Symbol, indices: Sequence[Expr], loops: Loops, offset: int) -> str:
         """Leading indices alone give the start of a block."""

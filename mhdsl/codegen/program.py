@@ -22,6 +22,7 @@ from mhdsl.passes.workspace import row_count
 from mhdsl.sampling.target import DENSITY, PROBE, VALUES
 
 LARGE_LOOP = 1000  # nanoseconds; such a term gets a second loop, with no gradient
+WIDEST_GAP = 256  # doubles
 
 
 class FunctionWriter:
@@ -42,7 +43,8 @@ class FunctionWriter:
         live = shown | differentiated | probed | judged
         order = [part for part in self.program.order if steps_of(part)[0].array in live]
         written = [step for part in order for step in steps_of(part)]
-        sums, adjoints = self._allocate([*values, self.probed], written, bodies)
+        sums = self._allocate([*values, self.probed], written, bodies)
+        self.writer.differentiated = differentiated if gradient else set()
         definitions = Definitions(name)
 
         def forwards(arrays: set[Symbol]) -> Lines:
@@ -52,9 +54,7 @@ class FunctionWriter:
         lines = ["total = 0.0", *_clear("scratch", sums), *forwards(shared)]
         with self.writer.uncounted():
             lines += [f"if mode == {VALUES}:", *indented([*forwards(shown - shared), "return 0.0"])]
-        if gradient:
-            zeros = [*_clear("scratch", adjoints), *_clear("gradient", range(self.program.size))]
-            lines += [f"if mode != {DENSITY}:", *indented(zeros)] if zeros else []
+        beginning = len(lines)
         lines += forwards(differentiated - shared)
         lines += definitions.run([[_comment(term, "terms"), *self._term(term, gradient)] for term in terms])
         with self.writer.uncounted():
@@ -62,17 +62,28 @@ class FunctionWriter:
         lines += ["if not total < math.inf:", *indented(judging)]
         if gradient:
             lines += [f"if mode == {DENSITY}:", "    return total"]
-            moving = [
-                part
-                for part in sorted(order, key=lambda part: steps_of(part)[0].array not in shared)
-                if any(s.array in differentiated and self.memory.moves(s.left) for s in steps_of(part))
-            ]
-            lines += definitions.run(self._blocks(moving[::-1], backwards=True))
+            as_run = sorted(order, key=lambda part: steps_of(part)[0].array not in shared)
+            # Lazily, since each part's lines decide which earlier parts have adjoints.
+            moving = (p for p in reversed(as_run) if any(s.array in self.writer.reached for s in steps_of(p)))
+            lines += definitions.run(self._blocks(moving, backwards=True))
+            if zeros := [*self._clear_adjoints(), *_clear("gradient", range(self.program.size))]:
+                lines[beginning:beginning] = [f"if mode != {DENSITY}:", *indented(zeros)]
         if probes:
             with self.writer.uncounted():
                 probing = [*forwards(probed - differentiated), *self._copy(probes)]
             lines += [f"if mode == {PROBE}:", *indented(probing)]
         return [*definitions.lines, *function(name, [*lines, "return total"])]
+
+    def _clear_adjoints(self) -> Lines:
+        """Those that are added to. Stretches that are close together are cleared as one."""
+        memory, stretches = self.memory, list[range]()
+        arrays = (array for array in self.writer.reached if memory.place(array).memory == "scratch")
+        for place in sorted(map(memory.stretch, arrays), key=lambda place: place.start):
+            start, stop = place.start + memory.adjoint_shift, place.stop + memory.adjoint_shift
+            if stretches and start - stretches[-1].stop < WIDEST_GAP:
+                start = stretches.pop().start
+            stretches.append(range(start, stop))
+        return [line for stretch in stretches for line in _clear("scratch", stretch)]
 
     def _undefined(self) -> Lines:
         """Zero if a value is outside its domain. Otherwise the arithmetic has failed."""
@@ -102,10 +113,8 @@ class FunctionWriter:
             alone = self.writer.term(term, with_gradient=False)
         return [f"if mode == {DENSITY}:", *indented(alone), "else:", *indented(lines)]
 
-    def _allocate(
-        self, values: Sequence[Symbol], steps: Sequence[Step], bodies: Sequence[Expr]
-    ) -> tuple[range, range]:
-        """Lay out scratch, and return the stretches that start from zero: the sums, and the adjoints."""
+    def _allocate(self, values: Sequence[Symbol], steps: Sequence[Step], bodies: Sequence[Expr]) -> range:
+        """Lay out scratch, and return the stretch of the sums, which start from zero."""
         memory, varying = self.memory, self.workspace.evaluator.varying
         sums = dict.fromkeys(step.array for step in steps if step.accumulates)
         calls = (step.body for step in steps if isinstance(step.body, Operation))
@@ -124,9 +133,10 @@ class FunctionWriter:
         length = len(plain) + len(summed)
         memory.adjoint_shift = length + -length % ALIGNMENT
         memory.used["scratch"] = summed.stop + memory.adjoint_shift
-        return summed, range(summed.stop, stretch(work).start)
+        stretch(work)
+        return summed
 
-    def _blocks(self, parts: Sequence[Step | Scan], backwards: bool) -> list[Lines]:
+    def _blocks(self, parts: Iterable[Step | Scan], backwards: bool) -> list[Lines]:
         blocks = []
         for part in parts:
             first = steps_of(part)[0]

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import lru_cache, reduce
 
-from sympy import Add, Expr, Mul, Pow, S, exp, log
+from sympy import Abs, Add, Expr, Mul, Pow, S, exp, log
 
 from mhdsl.functions import (
     Expm1,
@@ -24,7 +24,7 @@ from mhdsl.functions import (
 from mhdsl.functions.cancelling import Cancelling
 from mhdsl.functions.primitive import Comparison, Less, Unary, Weighted, Where
 from mhdsl.functions.record import REALS, record_of
-from mhdsl.ir.indexed import MEMO_SIZE
+from mhdsl.ir.indexed import MEMO_SIZE, LogSumExp, Total
 
 
 @lru_cache(MEMO_SIZE)
@@ -250,9 +250,35 @@ def _weighted(node: Expr) -> Expr:
     return weight * value if _always_finite(value) and not isinstance(-value, exp) else node
 
 
+def _distance_from_one(node: Expr) -> Expr:
+    constant, rest = node.args[0].as_coeff_Add()
+    return S.Zero if abs(constant) == 1 and _is_whole_softmax(-constant * rest) else node
+
+
+def _is_whole_softmax(total: Expr) -> bool:
+    """Whether this is the sum of exp(x[k] - logsumexp(x)) over every k, which is 1."""
+    for normaliser in total.atoms(LogSumExp):
+        low, high = normaliser.args[2:]
+        if isinstance(total, Total):
+            whole = Total(_share(normaliser, total.args[1]), total.args[1], low, high)
+        elif high - low + 1 == len(total.args):
+            whole = Add(*(_share(normaliser, low + k) for k in range(len(total.args))))
+        else:
+            continue
+        if whole == total:
+            return True
+    return False
+
+
+def _share(normaliser: LogSumExp, position: Expr) -> Expr:
+    body, index = normaliser.args[:2]
+    return stabilise(exp(body.xreplace({index: position}) - normaliser))
+
+
 _RULES: dict[type, Callable[[Expr], Expr]] = {
     log: lambda node: _log(node.args[0]),
     Less: lambda node: S.One if node.args[0] == 0 and _as_ratio(node.args[1]) is not None else node,
+    Abs: _distance_from_one,
     Log1p: _log1p,
     Log1pSquare: _log1p_square,
     Log1mExp: lambda node: _log1m_exp(node.args[0]),

@@ -87,6 +87,7 @@ class Step:
     body: Expr
     span: Span | None = None
     accumulates: bool = False
+    triangular: bool = False  # compiled code may leave out the rows whose last index exceeds the one before
 
     @property
     def left(self) -> Expr:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, reduce
 
 import sympy
 from sympy import Add, Expr, Mul, S, Symbol
 
+from mhdsl.functions import LogAddExp, Softplus
+from mhdsl.functions.logic import Larger, Smaller
 from mhdsl.functions.primitive import Weighted, Where
 from mhdsl.functions.record import record_of
 from mhdsl.functions.root import Root
@@ -22,6 +25,18 @@ def local(name: str) -> Symbol:
     return Symbol(name, real=True)
 
 
+def finite(value: Expr) -> Expr:
+    """The nearest finite number, so that subtracting it from an infinity leaves that infinity."""
+    return Larger(Smaller(value, sys.float_info.max, evaluate=False), -sys.float_info.max, evaluate=False)
+
+
+def _exponents(node: Expr) -> list[Expr]:
+    """The terms of a chain of log-sum-exps."""
+    if isinstance(node, LogAddExp):
+        return [term for side in node.args for term in _exponents(side)]
+    return [S.Zero, *node.args] if isinstance(node, Softplus) else [node]
+
+
 class Tape:
     """`moves` says whether a read has an adjoint, and `is_finite` whether it is finite, if that is known."""
 
@@ -32,6 +47,7 @@ class Tape:
         self._names: dict[Expr, Expr] = {}
         self._moving: set[Symbol] = set()
         self._finite: set[Symbol] = set()
+        self._shares: set[Expr] = set()  # of a log-sum-exp; one that is 0 silences its term
         self._meets_infinity = False
 
     def value(self, expression: Expr) -> Expr:
@@ -50,9 +66,9 @@ class Tape:
         self.reads[symbol] = read
         if self._moves(read):
             self._moving.add(symbol)
-        elif finite := self._is_finite(read):
+        elif is_finite := self._is_finite(read):
             self._finite.add(symbol)
-        elif finite is False:
+        elif is_finite is False:
             self._meets_infinity = True
         return symbol
 
@@ -76,7 +92,17 @@ class Tape:
             return self._monomial(node)
         if isinstance(node, Root):
             return Root(*(self._around(part, node.args[2]) for part in node.args), evaluate=False)
+        if isinstance(node, LogAddExp) and len(terms := _exponents(node)) > 2:
+            return self._log_sum([self.value(term) for term in terms])
         return node.func(*map(self._signed, node.args))
+
+    def _log_sum(self, terms: Sequence[Expr]) -> Expr:
+        """m + log Σ exp(x - m) takes one logarithm. It is the same for any m, so m needs no adjoint."""
+        shift = self._assign(finite(reduce(lambda a, b: Larger(a, b, evaluate=False), terms)))
+        self._moving.discard(shift)
+        shares = [self._assign(sympy.exp(self._assign(term - shift))) for term in terms]
+        self._shares.update(shares)
+        return shift + self._assign(sympy.log(self._assign(Add(*shares))))
 
     def _around(self, part: Expr, unknown: Symbol) -> Expr:
         if unknown not in symbols_of(part):
@@ -111,12 +137,14 @@ class Tape:
             for argument, partial in self._partials(node):
                 if isinstance(partial, Where) and not symbols_of(sympy.Tuple(*partial.args[1:])):
                     share = Where(partial.args[0], adjoint * partial.args[1], adjoint * partial.args[2])
+                elif node.is_Pow and node.exp == -1:  # a factor at a time, since the square may underflow
+                    share = Weighted(Weighted(adjoint, symbol), -symbol)
                 elif symbol in silenced and not symbols_of(partial) <= self._finite:
                     share = Weighted(adjoint, partial)
                 else:
                     share = adjoint * partial
                 shares.setdefault(argument, []).append(share)
-                if symbol in silenced or record_of(node).gates:
+                if symbol in silenced or symbol in self._shares or record_of(node).gates:
                     silenced.add(argument)
         moved = [(read, shares[s]) for s, read in self.reads.items() if s in shares and s in self._moving]
         return {read: self.value(Add(*parts)) for read, parts in moved}

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 import sympy
-from sympy import Expr, Mul, S, Symbol
+from sympy import Add, Expr, Mul, S, Symbol
 
 from mhdsl.functions.primitive import Less
+from mhdsl.ir.evaluator import is_prefix
 from mhdsl.ir.graphs import components
-from mhdsl.ir.indexed import Element, array_and_indices, depth_of, rewrite, size_of, symbols_of
+from mhdsl.ir.indexed import Element, Total, array_and_indices, depth_of, rewrite, size_of, symbols_of
 from mhdsl.ir.operations import Cholesky
 from mhdsl.ir.stable import stabilise
 from mhdsl.ir.steps import Step
@@ -20,9 +21,20 @@ DEEPEST_INLINED = 30  # and later stages within Python's recursion limit
 LARGEST_SUMMED = 10_000  # an unknown can be summed out only if the arrays that read it are inlined
 
 
-def _is_small(body: Expr, summable: set[Symbol]) -> bool:
-    largest = LARGEST_INLINED if summable.isdisjoint(symbols_of(body)) else LARGEST_SUMMED
+def _is_worth_inlining(step: Step, summable: set[Symbol]) -> bool:
+    """A running total cancels with nothing, and each reader would have to compute it again."""
+    body = step.body
+    if not summable.isdisjoint(symbols_of(body)):
+        largest = LARGEST_SUMMED
+    elif any(_is_running_total(term.as_coeff_Mul()[1], step) for term in Add.make_args(body)):
+        return False
+    else:
+        largest = LARGEST_INLINED
     return size_of(body) <= largest and depth_of(body) <= DEEPEST_INLINED
+
+
+def _is_running_total(node: Expr, step: Step) -> bool:
+    return isinstance(node, Total) and is_prefix(node, step.rows.indices)
 
 
 class Inliner:
@@ -50,7 +62,7 @@ class Inliner:
             array, step = group[0], self.steps[steps[group[0]][0]]
             alone = len(group) == len(steps[array]) == 1 and array not in symbols_of(step.body)
             kept = array in joint.stored or array in given or array in self._factors
-            if alone and step.whole and not kept and _is_small(step.body, summable):
+            if alone and step.whole and not kept and _is_worth_inlining(step, summable):
                 self._bodies[array] = step
 
     def __call__(self, expression: Expr) -> Expr:

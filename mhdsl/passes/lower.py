@@ -23,6 +23,8 @@ from mhdsl.ir.indexed import (
     MEMO_SIZE,
     Choose,
     Element,
+    Largest,
+    LogSumExp,
     Operand,
     Reduction,
     Total,
@@ -38,10 +40,13 @@ from mhdsl.ir.stable import log_of
 from mhdsl.ir.steps import Loops, Rows, Step, as_operand
 from mhdsl.machine.threads import one_blas_thread
 from mhdsl.model.scope import located
+from mhdsl.passes.differentiate import finite
 from mhdsl.passes.flatten import TOTAL, Program
 from mhdsl.passes.workspace import Workspace, row_count
 
 MOST_UNROLLED, MOST_UNROLLED_RAGGED, MOST_UNROLLED_NODES = 12, 3, 160
+MANY_ROWS, MOST_UNROLLED_NODES_OF_MANY = 256, 400  # a long loop repays more code
+LONG_LOOP = 64  # rows; a shorter one spends much of its time in starting and ending
 LARGEST_FUSED = 250  # nodes
 FEWEST_TABULATED, FEWEST_GATHERED = 16, 32  # rows
 BLAS_SIDE = 24  # a matrix product goes to BLAS when every side is this long
@@ -55,6 +60,11 @@ def _at(array: Symbol, loops: Loops) -> Expr:
     return Element(array, *Rows(loops).indices)
 
 
+def _is_repeated(used: Loops, loops: Loops) -> bool:
+    """Whether what reads only the `used` loops would be computed again all along a long innermost loop."""
+    return loops[-1] not in used and loops[-1].high >= LONG_LOOP
+
+
 @lru_cache(MEMO_SIZE)
 def is_costly(node: Expr) -> bool:
     """Whether it holds more than a few additions and multiplications."""
@@ -63,6 +73,14 @@ def is_costly(node: Expr) -> bool:
     cheap = node.is_Add or node.is_Mul or (node.is_Pow and node.exp.is_Integer and node.exp > 0)
     cheap = cheap or record_of(node).cost == 0
     return not cheap or any(map(is_costly, node.args))
+
+
+def _is_costly_along(node: Expr, index: Symbol) -> bool:
+    """Whether it would still be costly once all that does not read the index had been computed."""
+    if index not in symbols_of(node) or not is_costly(node):
+        return False
+    is_polynomial = node.is_Add or node.is_Mul or isinstance(node, Where)
+    return not is_polynomial or any(_is_costly_along(argument, index) for argument in node.args)
 
 
 def lower(program: Program) -> Program:
@@ -134,7 +152,7 @@ class Lowering:
         if node.is_Add and node.could_extract_minus_sign():  # so that f(x) and g(-x) share x
             return -self.lower(-node, loops)
         used = _used(loops, node)
-        if len(used) < len(loops) and (not used or is_costly(node)):
+        if len(used) < len(loops) and (not used or is_costly(node) or _is_repeated(used, loops)):
             return self.stored(node, loops)
         if is_costly(node) and (table := self._tabulated(node, loops)) is not None:
             return table
@@ -225,7 +243,7 @@ class Lowering:
             return None
         case = sympy.Dummy(integer=True)
         general = node.xreplace({key: case})
-        if _used(loops, general):
+        if _used(loops, general) or not _is_costly_along(general, case):
             return None
         values = self.evaluator.at(key, self.workspace.grid(loops))
         low, count = np.min(values), np.ptp(values) + 1
@@ -263,8 +281,10 @@ class Lowering:
 
     def _is_unrolled(self, node: Reduction, loops: Loops) -> bool:
         longest, ragged = self._extent(node, loops)
-        most = MOST_UNROLLED_RAGGED if ragged else MOST_UNROLLED
-        return longest <= most and (longest - 1) * size_of(node.args[0]) <= MOST_UNROLLED_NODES
+        is_long = row_count(_used(loops, node)) >= MANY_ROWS
+        most = MOST_UNROLLED_RAGGED if ragged and not is_long else MOST_UNROLLED
+        most_nodes = MOST_UNROLLED_NODES_OF_MANY if is_long else MOST_UNROLLED_NODES
+        return longest <= most and (longest - 1) * size_of(node.args[0]) <= most_nodes
 
     def _is_loop(self, node: Expr, loops: Loops) -> bool:
         """Whether this is a sum that gets an inner loop of its own."""
@@ -279,7 +299,9 @@ class Lowering:
         body, index, low, high = node.args
         longest, ragged = self._extent(node, loops)
         (inner,) = self.workspace.loops(longest, depth=len(loops))
-        body = self.lower(body.xreplace({index: inner.symbol + low - 1}), (*loops, inner))
+        is_across = is_costly(body) and not ragged
+        nested = _across_rows(loops, inner) if is_across else (*loops, inner)
+        body = self.lower(body.xreplace({index: inner.symbol + low - 1}), nested)
         count = self._index(high - low + 1, loops) if ragged else longest
         return Total(body, inner.symbol, 1, count, evaluate=False)
 
@@ -304,8 +326,21 @@ class Lowering:
             longest, ragged = self._extent(node, loops)
             terms = [_term(node, S(position), ragged) for position in range(1, longest + 1)]
             return self.lower(reduce(type(node).combine, terms) if terms else node.identity, loops)
+        if isinstance(node, LogSumExp) and not is_prefix(node, Rows(loops).indices):
+            return self._log_sum(node, loops)
         product = self._as_product(node, loops)
         return self._running(node, loops) if product is None else self._operation(product, loops)
+
+    def _log_sum(self, node: LogSumExp, loops: Loops) -> Expr:
+        """m + log Σ exp(x - m) takes one logarithm. It is the same for any m, so m needs no adjoint."""
+        longest, ragged = self._extent(node, loops)
+        (inner,) = self.workspace.loops(longest, depth=len(loops))
+        term = self.stored(_term(node, inner.symbol, ragged), _across_rows(loops, inner))
+        k = sympy.Dummy(integer=True)
+        term = term.xreplace({inner.symbol: k})
+        shift = self.stored(finite(Largest(term, k, 1, longest)), loops)
+        self.workspace.constants.add(array_and_indices(shift)[0])
+        return shift + sympy.log(self.lower(Total(sympy.exp(term - shift), k, 1, longest), loops))
 
     def _running(self, node: Reduction, loops: Loops) -> Expr:
         """A recurrence, in which row k + 1 of an array holds the first k terms."""
@@ -358,6 +393,13 @@ class Lowering:
             return part.func(*map(visit, part.args)) if part.args else part
 
         return Root(*map(visit, node.args), evaluate=False)
+
+
+def _across_rows(loops: Loops, inner: Loop) -> Loops:
+    """A short sum goes outside a longer loop over rows. Arrays are laid out in this order, and run in it."""
+    if loops and inner.high < min(LONG_LOOP, loops[-1].high):
+        return (*loops[:-1], inner, loops[-1])
+    return (*loops, inner)
 
 
 def _term(node: Reduction, position: Expr, ragged: bool) -> Expr:

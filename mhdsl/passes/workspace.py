@@ -34,6 +34,7 @@ class Workspace:
         self.is_fixed = self.evaluator.is_fixed
         self._indices: dict[tuple[int, int], Symbol] = {}
         self._signed = cache(self._with_sign)
+        self.constants: set[Symbol] = set()  # temporaries through which no derivative passes
         self._count = 0
 
     def loops(self, *lengths: int, depth: int = 0) -> Loops:
