@@ -29,7 +29,8 @@ class Module:
     data: Floats
     settings: Floats  # for sampling; all zeros give the coordinates that `derive` prints
     scratch_size: int
-    cost: float
+    cost: float  # of a gradient, in nanoseconds
+    value_cost: float  # of the density alone
     values: dict[str, slice]  # where the mode VALUES leaves each quantity
     proposals: tuple[tuple[str, NDArray[np.int64]], ...]  # a name, and its coordinates
     refit: Refit | None
@@ -89,6 +90,7 @@ class CompiledModel:
             self.integers,
             noise=self.noise,
             cost=module.cost,
+            value_share=module.value_cost / module.cost,
             has_hard_constraints=self.has_hard_constraints,
             parts=self.parts,
             has_mixture=self.has_mixture or self.mode_starts is not None,

@@ -108,7 +108,7 @@ class LoopWriter:
         if _is_interchanged(step, order):
             loops = loops[:-1]
         if step.triangular:
-            loops = (*loops[:-1], loops[-1]._replace(high=loops[-2].symbol + 1))
+            loops = (*loops[:-1], loops[-1]._replace(high=Symbol(loops[-2].symbol.name) + 1))
         return _nest(loops, body, backwards and is_recurrence)
 
     def _scan(self, scan: Scan, backwards: bool) -> Lines:
@@ -306,7 +306,8 @@ class LoopWriter:
             # A result that nothing used may be NaN, and must not spoil the gradient.
             used = call(nonzero, adjoints[-1], str(math.prod(node.shape)))
             lines = [f"if {used} > 0:", f"    {call(node.adjoint, *values, *adjoints, *map(str, lengths))}"]
-        self.cost += row_count(batch) * node.cost(*lengths)
+        cost = node.adjoint_cost if backwards and node.adjoint_cost else node.cost
+        self.cost += row_count(batch) * cost(*lengths)
         return lines
 
 

@@ -29,6 +29,7 @@ class FunctionWriter:
     def __init__(self, program: Program, memory: Memory) -> None:
         self.program, self.workspace, self.memory = program, program.workspace, memory
         self.writer = LoopWriter(memory)
+        self.value_cost = 0.0  # of the mode DENSITY, in nanoseconds
         self.probed = self.workspace.temporary([4 * sum(row_count(probe.loops) for probe in program.probes)])
         memory.places |= {array: Place("position", start) for array, start in program.inputs.items()}
 
@@ -56,6 +57,7 @@ class FunctionWriter:
             lines += [f"if mode == {VALUES}:", *indented([*forwards(shown - shared), "return 0.0"])]
         beginning = len(lines)
         lines += forwards(differentiated - shared)
+        self.value_cost = self.writer.cost
         lines += definitions.run([[_comment(term, "terms"), *self._term(term, gradient)] for term in terms])
         with self.writer.uncounted():
             judging = [*forwards(judged - differentiated), *self._undefined()]
@@ -107,10 +109,13 @@ class FunctionWriter:
     def _term(self, term: Step, gradient: bool) -> Lines:
         before = self.writer.cost
         lines = self.writer.term(term, gradient)
-        if not gradient or self.writer.cost - before < LARGE_LOOP:
+        cost = self.writer.cost - before
+        if not gradient or cost < LARGE_LOOP:
+            self.value_cost += cost
             return lines
         with self.writer.uncounted():
             alone = self.writer.term(term, with_gradient=False)
+            self.value_cost += self.writer.cost - before - cost
         return [f"if mode == {DENSITY}:", *indented(alone), "else:", *indented(lines)]
 
     def _allocate(self, values: Sequence[Symbol], steps: Sequence[Step], bodies: Sequence[Expr]) -> range:

@@ -25,7 +25,9 @@ from mhdsl.ir.steps import Loop, Loops, Rows, Step, loops_of
 from mhdsl.machine.threads import one_blas_thread
 from mhdsl.model.scope import located
 from mhdsl.passes.flatten import Program
+from mhdsl.passes.products import without_zero_columns
 from mhdsl.passes.quadratic import QuadraticForms
+from mhdsl.passes.structure import use_structure
 from mhdsl.passes.workspace import Workspace, row_count, substituted
 
 FEWEST_ROWS = 16  # below this, the loop is cheaper than the analysis
@@ -58,7 +60,7 @@ class Groups:
 
 
 def collapse(program: Program) -> Program:
-    sentences = []
+    program, sentences = without_zero_columns(program), []
 
     def pieces(step: Step) -> list[Step]:
         if not step.accumulates:
@@ -75,7 +77,9 @@ def collapse(program: Program) -> Program:
     with one_blas_thread():
         steps = tuple(piece for step in program.steps for piece in pieces(step))
         terms = tuple(piece for term in program.terms for piece in pieces(term))
-    return replace(program, steps=steps, terms=terms, collapses=tuple(sentences))
+    return use_structure(
+        replace(program, steps=steps, terms=terms, collapses=(*program.collapses, *sentences))
+    )
 
 
 class Collapser:

@@ -29,7 +29,7 @@ from mhdsl.functions.record import Record, record_of
 from mhdsl.functions.root import Root
 from mhdsl.functions.standard import Log
 from mhdsl.ir.indexed import Choose, Largest, LogSumExp, Reduction, Total, symbols_of
-from mhdsl.ir.operations import Operation
+from mhdsl.ir.operations import Cholesky, Operation
 from mhdsl.ir.steps import Loop, Step, loops_of
 from mhdsl.passes.doubtful import doubtful_arrays, without_guards
 from mhdsl.passes.joint import Joint, Term
@@ -85,6 +85,8 @@ def out_of_range(joint: Joint) -> Iterator[Term]:
         if not isinstance(node, sympy.log):
             return S.Zero
         (x,) = node.args
+        if isinstance(x, Cholesky):  # its diagonal holds square roots
+            return S.Zero
         if not x.has(Reduction) and named.isdisjoint(symbols_of(x) & joint.evaluator.varying):
             return S.Zero
         is_subnormal = Less(0, x, evaluate=False) * Less(x, sys.float_info.min)

@@ -37,7 +37,7 @@ from mhdsl.ir.indexed import (
 from mhdsl.ir.operations import MatrixProduct, Operation
 from mhdsl.ir.schedule import schedule
 from mhdsl.ir.stable import log_of
-from mhdsl.ir.steps import Loops, Rows, Step, as_operand
+from mhdsl.ir.steps import Loop, Loops, Rows, Step, as_operand
 from mhdsl.machine.threads import one_blas_thread
 from mhdsl.model.scope import located
 from mhdsl.passes.differentiate import finite
@@ -60,9 +60,9 @@ def _at(array: Symbol, loops: Loops) -> Expr:
     return Element(array, *Rows(loops).indices)
 
 
-def _is_repeated(used: Loops, loops: Loops) -> bool:
-    """Whether what reads only the `used` loops would be computed again all along a long innermost loop."""
-    return loops[-1] not in used and loops[-1].high >= LONG_LOOP
+def _is_repeated(node: Expr, loops: Loops) -> bool:
+    """Whether each of its values is wanted at so many rows that even a cheap one is worth storing."""
+    return row_count(loops) >= LONG_LOOP * row_count(_used(loops, node))
 
 
 @lru_cache(MEMO_SIZE)
@@ -113,7 +113,8 @@ class Lowering:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.evaluator, self.is_fixed = workspace, workspace.evaluator, workspace.is_fixed
         self.steps: list[Step] = []
-        self._arrays: dict[tuple[Expr, Loops], Symbol] = {}
+        self._arrays: dict[tuple[Expr, Loops, bool], Symbol] = {}
+        self._results: dict[tuple[Expr, Loops], Symbol] = {}
         self._columns: dict[tuple[Expr, Loops], Symbol] = {}
         self._gathers: dict[tuple[Expr, Loops], Expr] = {}
         self._span: Span | None = None  # of the step being added
@@ -132,27 +133,40 @@ class Lowering:
         used = _used(loops, expression)
         return _at(self._array(expression, used), used)
 
-    def _array(self, expression: Expr, loops: Loops) -> Symbol:
+    def _array(self, expression: Expr, loops: Loops, triangular: bool = False) -> Symbol:
         own, expression = self.workspace.like(loops, expression)
-        if (expression, own) not in self._arrays:
-            array = self._arrays[expression, own] = self.workspace.spanning(own)
+        key = expression, own, triangular
+        if key not in self._arrays:
             body = self._inner_loop(expression, own)
             if body is None:
                 body = self._gathered(self._parts(expression, own), own)
-            self._emit(_at(array, own), own, body)
-        return self._arrays[expression, own]
+            array = array_and_indices(body)[0]
+            is_whole_result = (
+                isinstance(expression, Operation) and not self.is_fixed(body) and body == _at(array, own)
+            )
+            if not (is_whole_result and self.evaluator.shape(array) == tuple(loop.high for loop in own)):
+                array = self.workspace.spanning(own)
+                self._emit(_at(array, own), own, body, triangular)
+            self._arrays[key] = array
+        return self._arrays[key]
 
-    def _emit(self, left: Expr, loops: Loops, body: Expr) -> None:
-        self.steps.append(Step(*array_and_indices(left), Rows(loops), body, self._span))
+    def _emit(self, left: Expr, loops: Loops, body: Expr, triangular: bool = False) -> None:
+        self.steps.append(
+            Step(*array_and_indices(left), Rows(loops), body, self._span, triangular=triangular)
+        )
 
     def _lower(self, node: Expr, loops: Loops) -> Expr:
         """What is left of a node in these loops, once all that can leave them has steps of its own."""
-        if self.is_fixed(node) or is_read(node) or isinstance(node, Operation):
+        if self.is_fixed(node) or isinstance(node, Operation):
             return self._parts(node, loops)
+        if is_read(node):
+            is_gather = any(index.has(Element) for index in node.args[1:])
+            is_shared = is_gather and loops[-1:] == _used(loops, node)[-1:] and _is_repeated(node, loops)
+            return self.stored(node, loops) if is_shared else self._parts(node, loops)
         if node.is_Add and node.could_extract_minus_sign():  # so that f(x) and g(-x) share x
             return -self.lower(-node, loops)
         used = _used(loops, node)
-        if len(used) < len(loops) and (not used or is_costly(node) or _is_repeated(used, loops)):
+        if len(used) < len(loops) and (not used or is_costly(node) or _is_repeated(node, loops)):
             return self.stored(node, loops)
         if is_costly(node) and (table := self._tabulated(node, loops)) is not None:
             return table
@@ -168,6 +182,10 @@ class Lowering:
             return self._reduction(node, loops)
         if isinstance(node, Operation):
             return self._operation(node, loops)
+        if isinstance(node, Where) and self.is_fixed(node.args[0]):
+            holds = self.evaluator.at(node.args[0], self.workspace.grid(_used(loops, node.args[0]))) != 0
+            if np.all(holds) or not np.any(holds):
+                return self.lower(node.args[1 if np.all(holds) else 2], loops)
         if isinstance(node, Choose):
             options = list(enumerate(node.args[1:], 1))
             return self.lower(_choice(node.args[0], options), loops)
@@ -371,18 +389,21 @@ class Lowering:
         for name, operand in zip(node.takes, whole.args, strict=True):
             axes = axes_of(operand.shape)
             own, body = _used(outer, operand) + axes, operand.at(*Rows(axes).indices)
-            read = self._data(body, own) if name in node.tables else _at(self._array(body, own), own)
+            if name in node.tables and self.is_fixed(body):
+                read = self._data(body, own)
+            else:
+                read = _at(self._array(body, own, name in node.triangles), own)
             operands.append(as_operand(read, axes))
         call = node.func(*operands, *node.counts, evaluate=False)
-        if (call, outer) not in self._arrays:
+        if (call, outer) not in self._results:
             for shape in call.work:  # each call has its own, which no step writes
                 axes = axes_of(call.lengths[letter] for letter in shape)
                 operands.append(as_operand(_at(self.workspace.spanning(outer + axes), outer + axes), axes))
             own = outer + axes_of(call.shape)
-            result = self._arrays[call, outer] = self.workspace.spanning(own)
+            result = self._results[call, outer] = self.workspace.spanning(own)
             self._emit(_at(result, own), own, node.func(*operands, *node.counts, evaluate=False))
         indices = (self._index(index, loops) for index in node.indices)
-        return Element(self._arrays[call, outer], *Rows(batch).indices, *indices)
+        return Element(self._results[call, outer], *Rows(batch).indices, *indices)
 
     def _root(self, node: Root, loops: Loops) -> Expr:
         unknown = node.args[2]

@@ -129,7 +129,9 @@ def test_in_a_model(record):
     operands = [*operands[: len(names)], *(np.ones(x.shape) for x in operands[len(names) :])]
     shapes = {name: ", ".join(letters(record.takes[name]).upper()) for name in names}
     indices = "ij"[: len(record.gives)]
-    loops = ", ".join(f"{i} in 1:{letter.upper()}" for i, letter in zip(indices, record.gives, strict=True))
+    loops = ", ".join(
+        f"{i} in 1:{n}" for i, n in zip(indices, np.shape(record.on_arrays(*operands)), strict=True)
+    )
     element = f"[{', '.join(indices)}]" if loops else ""
     text = f"""
         data {", ".join(f"{name}[{shape}], d{name}[{shape}]" for name, shape in shapes.items())}

@@ -22,15 +22,22 @@ ASYMMETRY, CLEAR_ASYMMETRY, JITTER = 1e-4, 1e-2, 1e-8
 _dpotrf = Fortran("lapack", "dpotrf")
 
 
-@reordered
-def _factored(matrix: Doubles, lower: Doubles, size: int, asymmetry: float, jitter: float) -> bool:
+def symmetric_part(matrix: Doubles, lower: Doubles, size: int, asymmetry: float) -> bool:
+    """Its lower triangle, with zeros above. Gives whether the matrix is finite, and symmetric enough."""
     valid = True
     for i in range(size):
         for j in range(i + 1):
             gap = matrix[i * size + j] - matrix[j * size + i]
-            valid &= gap * gap <= asymmetry * asymmetry * matrix[i * size + i] * matrix[j * size + j]
+            valid &= gap * gap <= asymmetry * asymmetry * abs(matrix[i * size + i] * matrix[j * size + j])
             lower[j * size + i] = 0.0
             lower[i * size + j] = matrix[i * size + j] - 0.5 * gap
+    return valid
+
+
+@reordered
+def _factored(matrix: Doubles, lower: Doubles, size: int, asymmetry: float, jitter: float) -> bool:
+    valid = symmetric_part(matrix, lower, size, asymmetry)
+    for i in range(size):
         lower[i * size + i] *= 1.0 + jitter
     if size >= BLAS_SIZE:
         return valid and _dpotrf(UPPER, size, lower, size, 0) == 0
@@ -48,7 +55,7 @@ def _factored(matrix: Doubles, lower: Doubles, size: int, asymmetry: float, jitt
     return valid
 
 
-def _is_symmetric(matrix: Any, asymmetry: float) -> Any:
+def is_symmetric(matrix: Any, asymmetry: float) -> Any:
     diagonal = np.sqrt(np.abs(np.diagonal(matrix, axis1=-2, axis2=-1)))
     slack = asymmetry * diagonal[..., None] * diagonal[..., None, :]
     return (np.abs(matrix - np.swapaxes(matrix, -1, -2)) <= slack).all((-1, -2), keepdims=True)
@@ -56,7 +63,7 @@ def _is_symmetric(matrix: Any, asymmetry: float) -> Any:
 
 def _factored_in_numpy(matrix: Any, asymmetry: float = ASYMMETRY) -> Any:
     factor = or_nan(np.linalg.cholesky, (matrix + np.swapaxes(matrix, -1, -2)) / 2)
-    return np.where(_is_symmetric(matrix, asymmetry), factor, np.nan)
+    return np.where(is_symmetric(matrix, asymmetry), factor, np.nan)
 
 
 def cholesky(matrix: Doubles, lower: Doubles, size: int) -> None:
@@ -91,7 +98,8 @@ class Cholesky(Operation):
     called, takes, gives = "cholesky", {"A": "nn"}, "nn"
     on_arrays = staticmethod(_factored_in_numpy)
     kernel, adjoint = staticmethod(cholesky), staticmethod(cholesky_adjoint)
-    cost = staticmethod(lambda n: 5 * n**2 + 0.15 * n**3)
+    cost = staticmethod(lambda n: 3 * n**2 + 0.005 * n**3)
+    adjoint_cost = staticmethod(lambda n: 6 * n**2 + 0.08 * n**3)
     notation, meaning = "chol", "the lower-triangular Cholesky factor"
     domain = "a symmetric, positive definite matrix"
 
@@ -109,6 +117,9 @@ class Cholesky(Operation):
         size = len(matrix)
         return sympy.Matrix(size, size, lambda i, j: matrix[max(i, j)][min(i, j)]).cholesky(hermitian=False)
 
+    def _eval_is_extended_nonnegative(self) -> bool | None:
+        return (len(self.indices) == 2 and self.indices[0] == self.indices[1]) or None
+
     def partials(self) -> Iterator[Partial]:
         (matrix,) = self.operands
         at, rows = each_element(*matrix.shape)
@@ -119,7 +130,7 @@ class Cholesky(Operation):
 
     @staticmethod
     def rounding(first: Any) -> Trouble | None:
-        if np.all(_is_symmetric(first, ASYMMETRY / 100)):
+        if np.all(is_symmetric(first, ASYMMETRY / 100)):
             return near_singularity(first)
         return Trouble("rounding has made a matrix asymmetric", "use `(S + transpose(S)) / 2` in its place")
 

@@ -27,4 +27,4 @@ class MatrixProduct(Operation):
     takes, gives = {"A": "nk", "B": "km"}, "nm"
     on_arrays = staticmethod(np.matmul)
     kernel, adjoint = staticmethod(product), staticmethod(product_adjoint)
-    cost = staticmethod(lambda n, k, m: 5 * n * k + 0.15 * n * k * m)
+    cost = staticmethod(lambda n, k, m: n * k + 0.06 * n * k * m)

@@ -45,7 +45,8 @@ class Operation(Node):
 
     called: ClassVar[str] = ""  # in the language, if it is there
     takes: ClassVar[dict[str, str]]  # the name and shape of each operand
-    tables: ClassVar[tuple[str, ...]] = ()  # operands that data alone gives: not copied, and with no adjoint
+    tables: ClassVar[tuple[str, ...]] = ()  # operands that have no adjoint; data is then read in place
+    triangles: ClassVar[tuple[str, ...]] = ()  # operands of which it reads only the lower triangle
     counted: ClassVar[str] = ""  # letters that no operand has, whose lengths are the `counts`
     gives: ClassVar[str] = ""
     work: ClassVar[tuple[str, ...]] = ()  # the shapes of what the kernel may write, and keep for the adjoint
@@ -54,7 +55,8 @@ class Operation(Node):
     exactly: ClassVar[Callable[..., Any]]  # in SymPy, on nested lists; the result is indexed by a tuple
     kernel: ClassVar[Callable[..., None]]
     adjoint: ClassVar[Callable[..., None] | None] = None  # None if the derivative is 0
-    cost: ClassVar[Callable[..., float]]  # of either, from the lengths, very roughly in nanoseconds
+    cost: ClassVar[Callable[..., float]]  # from the lengths, very roughly in nanoseconds
+    adjoint_cost: ClassVar[Callable[..., float] | None] = None  # None if it is much the same
 
     notation: ClassVar[str] = ""  # the name that `derive` prints
     meaning: ClassVar[str] = ""  # of that name, for the glossary

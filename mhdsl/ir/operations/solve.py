@@ -56,7 +56,7 @@ class Solve(Operation):
     on_arrays = staticmethod(lambda matrix, right: or_nan(np.linalg.solve, matrix, right))
     exactly = staticmethod(lambda matrix, right: sympy.Matrix(matrix).LUsolve(sympy.Matrix(right)))
     kernel, adjoint = staticmethod(solve), staticmethod(solve_adjoint)
-    cost = staticmethod(lambda n, m: 5 * n**2 + 0.15 * n**2 * (n + m))
+    cost = staticmethod(lambda n, m: 3 * n**2 + 0.03 * n**2 * (n + m))
     linear_in = 1
     rounding = staticmethod(near_singularity)
 
@@ -94,7 +94,7 @@ class LowerSolve(Operation):
     takes, gives = {"L": "nn", "b": "nm?"}, "nm"
     on_arrays = staticmethod(lambda lower, right: Solve.on_arrays(np.tril(lower), right))
     kernel, adjoint = staticmethod(lower_solve), staticmethod(lower_solve_adjoint)
-    cost = staticmethod(lambda n, m: 5 * n**2 + 0.15 * n**2 * m)
+    cost = staticmethod(lambda n, m: 10 * n * m + n**2 * (0.3 + 0.04 * m))
     linear_in = 1
 
     @staticmethod

@@ -1,0 +1,188 @@
+"""Put the rows of a term in an order in which reading parameters through indices costs least.
+
+Rows that read `a[item[n]]` and `b[person[n]]` may fill most of a table of items by persons. A loop over that
+table reads one `a` and consecutive `b`, so it vectorises. Otherwise, rows that share an index are spread out,
+because each addition to an adjoint must wait for the last addition to the same one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from sympy import Expr, S
+
+from mhdsl.functions.primitive import Where
+from mhdsl.functions.record import record_of
+from mhdsl.ir.indexed import Element, LogSumExp, Reduction, is_read, parts_of, symbols_of
+from mhdsl.ir.operations import Operation
+from mhdsl.ir.steps import Rows, Step
+from mhdsl.model.scope import located
+from mhdsl.passes.flatten import Program
+from mhdsl.passes.workspace import Workspace, row_count
+
+LEAST_SAVED, LEAST_SHARE_SAVED = 2000, 0.2  # exponentials, to repay compiling one more loop
+LANES = 8  # far-apart stretches of the rows, which take turns
+# In the units of a function's cost.
+INDEXED_READ, LOOP_START = 4.0, 16  # the second is in rows
+
+
+class Table(NamedTuple):
+    """Where each row is."""
+
+    outer: Any
+    inner: Any
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self.outer.max()) + 1, int(self.inner.max()) + 1
+
+    @property
+    def work(self) -> int:
+        """In rows."""
+        return self.shape[0] * (self.shape[1] + LOOP_START)
+
+
+def reorder(program: Program, fewest_rows: int) -> Program:
+    terms, sentences = [], []
+    for term in program.terms:
+        if len(term.rows.loops) != 1 or row_count(term.rows.loops) < fewest_rows:
+            terms.append(term)
+            continue
+        with located(term.span):
+            groups = _Rows(term, program.workspace).by_length()
+            terms += [_Rows(group, program.workspace).reordered() for group in groups]
+        for group, new in zip(groups, terms[-len(groups) :], strict=True):
+            if len(new.rows.loops) == 2 and term.span is not None:
+                count, shape = row_count(group.rows.loops), [int(loop.high) for loop in new.rows.loops]
+                table = f"a table of {shape[0]:,} by {shape[1]:,}"
+                sentences.append(f"Line {term.span.line}: {count:,} terms are computed as {table}.")
+    return replace(program, terms=tuple(terms), collapses=(*program.collapses, *dict.fromkeys(sentences)))
+
+
+class _Rows:
+    def __init__(self, term: Step, workspace: Workspace) -> None:
+        self.term, self.workspace, self.evaluator = term, workspace, workspace.evaluator
+        self.grid, (self.row,) = workspace.grid(term.rows.loops), term.rows.indices
+        parts = (part for part in parts_of(term.body) if self.row in symbols_of(part))
+        self.reads = [part for part in parts if isinstance(part, Element) and not workspace.is_fixed(part)]
+
+    def by_length(self) -> list[Step]:
+        """Each row of a loop pays for the longest log-sum-exp, so many shorter ones get their own loop."""
+        sums = (part for part in parts_of(self.term.body) if isinstance(part, LogSumExp))
+        ragged = [length for node in sums if self._is_column(length := node.args[3] - node.args[2] + 1)]
+        if not ragged:
+            return [self.term]
+        lengths = self._values(ragged[0])
+        limits, least = [lengths.max()], max(LEAST_SAVED, LEAST_SHARE_SAVED * lengths.sum())
+        for length in np.unique(lengths)[::-1]:
+            if np.sum(lengths <= length) * (limits[-1] - length) >= least:
+                limits.append(length)
+        group = np.searchsorted(limits[::-1], lengths)
+        if np.bincount(group).min() < 2:
+            return [self.term]
+        return [self._at(np.flatnonzero(group == k)) for k in range(len(limits))]
+
+    def _at(self, rows: Any) -> Step:
+        """The term over these rows, in this order. Each column of data is put in that order."""
+        (loop,), columns = self.workspace.loops(len(rows)), dict.fromkeys(self._columns(self.term.body))
+        moved = {column: self._read(column, self._values(column)[rows], loop.symbol) for column in columns}
+        return replace(self.term, rows=Rows((loop,)), body=self.term.body.xreplace(moved))
+
+    def _read(self, column: Expr, values: Any, *indices: Expr) -> Expr:
+        return Element(self.workspace.column(values, integer=column.is_integer), *indices)
+
+    def reordered(self) -> Step:
+        columns = dict.fromkeys(column for read in self.reads for column in self._columns(read))
+        keys = [self._values(column) for column in columns]
+        if not keys or self.row in columns or self.term.body.has(Operation) or np.isnan(keys).any():
+            return self.term
+        table = min(_tables(keys), key=lambda table: table.work)
+        cost = self._cost(self.term.body)
+        if table.work * cost < 0.8 * self.grid.size * (cost + INDEXED_READ * len(self.reads)):
+            return self._as_table(table)
+        if all(np.mean(key[1:] == key[:-1]) < 0.25 for key in keys):
+            return self.term
+        order = np.argsort(np.arange(self.grid.size) % -(-self.grid.size // LANES), kind="stable")
+        return self._at(order)
+
+    def _is_column(self, node: Expr) -> bool:
+        """Whether it is data with one value for each row."""
+        is_data = self.workspace.is_fixed(node) and self.row in symbols_of(node)
+        return is_data and not self.evaluator.has_counters(node.xreplace({self.row: S.One}))
+
+    def _columns(self, node: Expr) -> Iterator[Expr]:
+        if self._is_column(node):
+            yield node
+        elif self.row in symbols_of(node):
+            yield from (column for argument in node.args for column in self._columns(argument))
+
+    def _values(self, column: Expr) -> Any:
+        return self.grid.flat(self.evaluator.at(column, self.grid))
+
+    def _cost(self, node: Expr) -> float:
+        """Of one row. A function that does not vectorise counts for more."""
+        if self.row not in symbols_of(node):
+            return 0.0
+        if is_read(node) or self.workspace.is_fixed(node):
+            return 0.2
+        inner = sum(map(self._cost, node.args))
+        if isinstance(node, Reduction):
+            is_known = all(self._is_column(self.row + end) for end in node.args[2:])
+            return inner * (self.evaluator.span(node, self.grid)[2] if is_known else 2)
+        own = 0.1 if node.is_Add or node.is_Mul or node.is_Pow else record_of(node).cost
+        return inner + (own if own < 10 else 5 * own)
+
+    def _as_table(self, table: Table) -> Step:
+        """A cell that has no row computes some other row's data, and is then left out."""
+        workspace, loops = self.workspace, self.workspace.loops(*table.shape)
+        indices, rows = Rows(loops).indices, np.arange(self.grid.size)
+        examples = [np.zeros(length, np.intp) for length in table.shape]  # a row at each value of each index
+        for example, places in zip(examples, table, strict=True):
+            example[places] = rows
+        cells, present = np.repeat(examples[0][:, None], table.shape[1], axis=1), np.zeros(table.shape)
+        cells[table], present[table] = rows, 1
+
+        def moved(column: Expr) -> Expr:
+            values = self._values(column)
+            if np.all(values - table.inner == values[0] - table.inner[0]) and values[0] % 1 == 0:
+                return indices[1] - 1 + int(values[0] - table.inner[0])
+            for index, example, places in zip(indices, examples, table, strict=True):
+                if np.array_equal(values[example][places], values):
+                    return self._read(column, values[example], index)
+            return self._read(column, values[cells], *indices)
+
+        columns = dict.fromkeys(self._columns(self.term.body))
+        body = self.term.body.xreplace({column: moved(column) for column in columns})
+        if not present.all():
+            body = Where(Element(workspace.column(present), *indices), body, S.Zero)
+        return replace(self.term, rows=Rows(loops), body=body)
+
+
+def _tables(keys: Sequence[Any]) -> Iterator[Table]:
+    """Along the inner index, one key may count upwards. Every other key stays the same."""
+    codes = [np.unique(key, return_inverse=True)[1] for key in keys]
+    together = _joined(codes)
+    repeats = _repeats(together)
+    yield Table(together, repeats)
+    for k, key in enumerate(keys):
+        if np.all(key % 1 == 0):
+            yield Table(_joined([*codes[:k], *codes[k + 1 :], repeats]), (key - key.min()).astype(np.intp))
+
+
+def _joined(codes: Sequence[Any]) -> Any:
+    """A number from 0 for each combination that occurs."""
+    joint = codes[0]
+    for code in codes[1:]:
+        joint = np.unique(joint * (code.max() + 1) + code, return_inverse=True)[1]
+    return joint
+
+
+def _repeats(codes: Any) -> Any:
+    """How many earlier rows have the same code."""
+    order, sizes = np.argsort(codes, kind="stable"), np.bincount(codes)
+    repeats = np.empty_like(order)
+    repeats[order] = np.arange(len(codes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return repeats

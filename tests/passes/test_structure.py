@@ -1,0 +1,231 @@
+"""Each use of structure, against NumPy's evaluation of the model as it was written, and against SciPy."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import mhdsl
+
+GENERATOR = np.random.default_rng(0)
+
+
+def as_written(model, position):
+    joint = model.pipeline.reparameterised
+    evaluator = joint.evaluator.branch(1, model.pipeline.outline.coordinates.arrays(position[None]))
+    grids = [(term, evaluator.grid(term.rows).for_draws(1)) for term in joint.terms]
+    return sum(grid.flat(evaluator.at(term.body, grid)).sum() for term, grid in grids)
+
+
+def check(text, data, words):
+    """The compiled density and its slopes in a few directions. `derive` must describe the method."""
+    model, generator = mhdsl.parse(text, data), np.random.default_rng(1)
+    described = " ".join(model.program.module.collapses)
+    assert words in described
+    for position, direction in generator.normal(0, 0.4, (3, 2, model.dimension)):
+        value, gradient = model.log_density_and_gradient(position)
+        np.testing.assert_allclose([value, model.log_density(position)], as_written(model, position), 1e-10)
+        ahead, behind = (model.log_density(position + h * direction) for h in (1e-5, -1e-5))
+        assert gradient @ direction == pytest.approx((ahead - behind) / 2e-5, 1e-6, 1e-9 * abs(value))
+    return model
+
+
+def responses():
+    """Most of 12 items by 400 persons, shuffled. One person is absent, and some answer twice."""
+    item, person = np.divmod(GENERATOR.permutation(4800)[:4500], 400)
+    item, person = (np.append(x[person != 7], x[person != 7][:200]) + 1 for x in (item, person))
+    steps = np.array([1] * 8 + [2, 4, 4, 4])
+    y = GENERATOR.integers(1, steps[item - 1] + 2)
+    x = GENERATOR.normal(size=(len(y), 2))
+    return {
+        "item": item,
+        "person": person,
+        "steps": steps,
+        "y": y,
+        "x": x,
+        "I": 12,
+        "J": 400,
+        "hit": 1 * (y > 1),
+    }
+
+
+RESPONSES = responses()
+ITEMS = """
+data y[N], hit[N], item[N] in I, person[N] in J, steps[I], x[N, 2]
+a[1:I] ~ LogNormal(0, 1)
+b[1:I, 1:4] ~ Normal(0, 1)
+theta[1:J] ~ Normal(0, 1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [
+        ("hit ~ Bernoulli(inv_logit(a[item] * theta[person] + x @ b[1, 1:2]))", "table"),
+        ("x[:, 1] ~ Cauchy(b[item, 1] + b[item, 2] * x[:, 2], 1)", "table"),
+        (
+            "x[n, 1] ~ Cauchy(log(a[item[n]] * x[n, 2]), exp(theta[person[n]])) for n in 1:N if x[n, 2] > 0",
+            "",
+        ),
+        (
+            """y[n] ~ Categorical(softmax(cumsum(concat(
+                0, a[item[n]] * theta[person[n]] - b[item[n], 1:steps[item[n]]])))) for n in 1:N""",
+            "table",
+        ),
+        ("y[n] ~ Categorical(softmax(concat(0, x[n, :] @ b[1:2, :]))) for n in 1:N", ""),
+    ],
+)
+def test_rows_in_another_order(statement, words):
+    check(ITEMS + statement, RESPONSES, words)
+
+
+def test_rows_that_share_an_index_are_spread_out():
+    data = {"g": np.sort(GENERATOR.geometric(0.05, 1501)), "y": GENERATOR.normal(size=1501), "J": 300}
+    check("data y[N], g[N] in J\na[1:J] ~ Normal(0, 1)\ny ~ Cauchy(a[g], 1)", data, "")
+
+
+@pytest.mark.parametrize("rows", [1, 100])
+@pytest.mark.parametrize("categories", [3, 20])
+def test_a_softmax_with_impossible_and_overwhelming_categories(rows, categories):
+    text = """
+        data y[N], dose[K], x[N]
+        u[1:K] ~ Flat()
+        y[n] ~ Categorical(softmax(x[n] * u + log(dose * exp(u)))) for n in 1:N"""
+    dose, x = np.append(0.0, np.ones(categories - 1)), np.linspace(0.5, 2, rows)
+    model = mhdsl.parse(text, {"y": np.full(rows, 2), "dose": dose, "x": x})
+    u = np.append([5.0, -300], 900 + np.arange(categories - 2))
+    logits = (x[:, None] + 1) * u[1:]
+    shares = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+    value, gradient = model.log_density_and_gradient(u)
+    assert value == pytest.approx(shares[:, 0].sum(), 1e-13)
+    expected = (x + 1) @ (np.eye(categories - 1)[0] - np.exp(shares))
+    np.testing.assert_allclose(gradient, np.append(0, expected), 1e-9, 1e-12)
+    assert "1e-06" not in model.program.source  # no test that the probabilities sum to 1
+
+
+def test_a_quotient_of_huge_numbers_has_its_gradient():
+    model = mhdsl.parse("u ~ Flat()\nfactor sinh(u) / cosh(u)")
+    assert model.log_density_and_gradient([400.0])[1] == pytest.approx([0], abs=1e-15)
+
+
+TIMES = np.linspace(0, 1, 300)
+DESIGNS = {
+    "y": GENERATOR.normal(size=300),
+    "X": GENERATOR.normal(size=(300, 40)),
+    "A": 1.0 * (TIMES[:, None] > np.linspace(0.1, 0.9, 40)),
+    "B": np.maximum(0, 1 - 39 * abs(TIMES[:, None] - np.linspace(0, 1, 40))) * (TIMES[:, None] < 0.9),
+    "some": 1.0 * (np.arange(40) % 3 == 0),
+    "late": 1.0 * (np.arange(40) > 25),
+}
+
+
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [
+        ("y ~ Cauchy(X @ (b * some) + X @ (b^2 * (1 - some)), 1)", "leaves out 26 of its 40 columns"),
+        ("y ~ Cauchy(X[:, 3:40] @ (b * late)[3:40], 1)", "leaves out 24 of its 38 columns"),
+        ("y ~ Normal((X @ b) * (1 + X @ (b * some * (1 - some))), 1)", "QR"),
+        ("y ~ Cauchy(A @ b * (1 + A[:, 2:40] @ exp(b[2:40])), 1)", "41 distinct rows"),
+        ("y ~ Cauchy(B @ b, 1)", "only the nonzero elements"),
+        ("r[1] = 0\nr[t] = r[t - 1] / 2 + A[t, :] @ b for t in 2:N\ny ~ Cauchy(r, 1)", "distinct rows"),
+    ],
+)
+def test_products_with_data(statement, words):
+    header = "data y[N], X[N, K], A[N, K], B[N, K], some[K], late[K]\nb[1:K] ~ Normal(0, 1)\n"
+    check(header + statement, DESIGNS, words)
+
+
+ROWS, COLUMNS = np.divmod(GENERATOR.permutation(48), 6)
+SITES = {
+    "x": GENERATOR.normal(size=8)[ROWS],
+    "z": GENERATOR.normal(size=6)[COLUMNS],
+    "w": GENERATOR.normal(size=48),
+    "task": COLUMNS + 1,
+    "Y": GENERATOR.normal(size=(3, 48)),
+}
+FIELD = """
+data x[N], z[N], w[N], task[N] in T, Y[3, N]
+m ~ Normal(0, 1)
+a ~ LogNormal(0, 1)
+s ~ LogNormal(0, 1)
+y = Y[1, :]
+def bell(d) = exp(-d^2 / 2)
+"""
+SMALL = """
+A[i, j] = a * exp(-abs(i - j) / s) for i in 1:8, j in 1:8
+B[1:6, 1:6] ~ LKJ(2)
+I[i, j] = i == j for i in 1:N, j in 1:N
+"""
+
+
+def field(element, statement="y ~ MvNormal(m, C)"):
+    return f"C[i, j] = {element} for i in 1:N, j in 1:N\n{statement}"
+
+
+TRIANGLE, PLAIN, NOISY = "one triangle", "each part is factored", "two eigendecompositions"
+COVARIANCES = {
+    "a kernel": (field("a * bell((w[i] - w[j]) / s) + (i == j) / 9"), TRIANGLE),
+    "latent inputs": (field("exp(-abs((w[i] + m * x[i] - w[j] - m * x[j]) / s)) + a * (i == j)"), TRIANGLE),
+    "several rows": (
+        field("exp(-abs(w[i] - w[j])) + s * (i == j)", "Y[k, :] ~ MvStudentT(3 + a, m, C) for k in 1:3"),
+        TRIANGLE,
+    ),
+    "a low rank": (
+        field("sum(exp(a * k * w[i] / 20) * exp(a * k * w[j] / 20) for k in 1:20) + s * (i == j)"),
+        TRIANGLE,
+    ),
+    "symmetric in value only": (
+        field("where(i > j, exp(a * (j - i)), exp(a * (i - j))) + s * (i == j)"),
+        "factored once",
+    ),
+    "a separable kernel": (field("a * exp(-((x[i] - x[j])^2 + (z[i] - z[j])^2) / s) + (i == j) / 9"), NOISY),
+    "named distances": (
+        "D[i, j] = abs(x[i] - x[j]) for i in 1:N, j in 1:N\n"
+        + field("exp(-D[i, j] / s - a * abs(z[i] - z[j]))"),
+        PLAIN,
+    ),
+    "noise for each task": (
+        "R[1:T, 1:T] ~ LKJ(2)\nt[1:T] ~ LogNormal(0, 1)\n"
+        + field("R[task[i], task[j]] * bell(a * (x[i] - x[j])) + t[task[i]]^2 * (i == j)"),
+        NOISY,
+    ),
+    "equal eigenvalues": (field("a * (task[i] == task[j]) * (s + (x[i] == x[j])) + m^2 * (i == j)"), NOISY),
+    "as a function": (SMALL + "Y[k, :] ~ MvNormal(m * w, kronecker(A, B)) for k in 1:3", PLAIN),
+    "with an identity": (SMALL + "y ~ MvNormal(m, a * (kronecker(B, A) + s * I))", NOISY),
+    "with a diagonal": (SMALL + "y ~ MvNormal(m, kronecker(A, B) + diag([s for i in 1:N]))", NOISY),
+    "noise for each row": (
+        field("bell(x[i] - x[j]) * bell(a * (z[i] - z[j])) + exp(m * w[i]) * (i == j)"),
+        TRIANGLE,
+    ),
+    "off the grid": (field("bell(x[i] - x[j]) * bell(a * (w[i] - w[j])) + s * (i == j)"), TRIANGLE),
+}
+
+
+@pytest.mark.parametrize("name", COVARIANCES)
+def test_large_covariances(name):
+    check(FIELD + COVARIANCES[name][0], SITES, COVARIANCES[name][1])
+
+
+def test_a_kronecker_product_is_that_of_numpy_and_is_exported_and_shown():
+    left, right = np.cov(GENERATOR.normal(size=(8, 30))), np.cov(GENERATOR.normal(size=(6, 30)))
+    text = (
+        "data y[N], A[P, P], B[Q, Q]\nu ~ Flat()\ny ~ MvNormal(0, kronecker(A, B) + diag([u for i in 1:N]))"
+    )
+    model, exported = mhdsl.parse(text, {"y": SITES["w"], "A": left, "B": right}), {}
+    exec(model.export(), exported)
+    covariance = np.kron(left, right) + 0.3 * np.eye(48)
+    inverse = np.linalg.inv(covariance)
+    for density in (model.log_density_and_gradient, exported["log_density_and_gradient"]):
+        value, gradient = density([0.3])
+        assert value == pytest.approx(stats.multivariate_normal(cov=covariance).logpdf(SITES["w"]), 1e-12)
+        assert gradient[0] == pytest.approx(
+            (np.sum((inverse @ SITES["w"]) ** 2) - np.trace(inverse)) / 2, 1e-10
+        )
+    assert model.log_density([-5.0]) == -np.inf
+    assert NOISY in " ".join(str(model.derive()).split())
+
+
+@pytest.mark.parametrize("element", ["exp(-abs(w[i] - w[j])) + u * (i == j)", "(i == j) + u * (i > j)"])
+def test_a_large_matrix_that_is_no_covariance_has_a_density_of_zero(element):
+    model = mhdsl.parse("data w[N]\nu ~ Flat()\n" + field(element, "w ~ MvNormal(0, C)"), {"w": SITES["w"]})
+    assert model.log_density([-0.9]) == -np.inf
+    assert np.isfinite(model.log_density([0.0]))
