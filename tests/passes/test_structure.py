@@ -30,9 +30,9 @@ def check(text, data, words):
 
 
 def responses():
-    """Most of 12 items by 400 persons, shuffled. One person is absent, and some answer twice."""
+    """Most of 12 items by 400 persons, shuffled. One person is absent, and one item is asked twice."""
     item, person = np.divmod(GENERATOR.permutation(4800)[:4500], 400)
-    item, person = (np.append(x[person != 7], x[person != 7][:200]) + 1 for x in (item, person))
+    item, person = (np.append(x[person != 7], x[(person != 7) & (item == 0)]) + 1 for x in (item, person))
     steps = np.array([1] * 8 + [2, 4, 4, 4])
     y = GENERATOR.integers(1, steps[item - 1] + 2)
     x = GENERATOR.normal(size=(len(y), 2))
