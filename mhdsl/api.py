@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mhdsl.derivation.page import Derivation
     from mhdsl.derivation.points import Values
     from mhdsl.questions.fit import Fit
+    from mhdsl.results.pictures.plates import Graph
     from mhdsl.results.predictions import Predictions
     from mhdsl.sampling.morph import Morph
     from mhdsl.workflow.mode import Mode
@@ -66,6 +67,14 @@ class Model(BoundModel):
         )
         collapses = (lambda: self.pipeline.collapsed.collapses) if has_rows else None
         return Derivation(self.pipeline, collapses, morph=morph)
+
+    def graph(self) -> Graph:
+        """Which name reads which, with plates. A notebook draws it, and `save` writes it as SVG."""
+        from mhdsl.results.pictures.graph import vertices
+        from mhdsl.results.pictures.plates import Graph
+
+        sizes = {name: list(map(str, variable.shape)) for name, variable in self.checked.variables.items()}
+        return Graph(vertices(self.statements, sizes))
 
     def after_stage(self, stage: str) -> str:
         """The model as a stage of the compiler leaves it. `mhdsl.pipeline` lists the stages."""

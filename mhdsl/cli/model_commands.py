@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from mhdsl.api import Model
+    from mhdsl.derivation.page import Derivation
     from mhdsl.sampling.morph import Morph
 
 
@@ -26,28 +27,51 @@ if TYPE_CHECKING:
     "--format", "form", type=click.Choice(["text", "latex", "json"]), default="text", show_default=True
 )
 @arguments.morph_option("none", "Also derive a morph; `auto` takes the one that the tails call for.")
+@arguments.names_option("--only", help="After the overview, show only what concerns these variables.")
+@click.option("--brief", is_flag=True, help="Show only the overview: the statements and the transforms.")
+@click.option(
+    "--out", "-o", metavar="FILE", help="Save a LaTeX document (.tex), .txt, .json or the graph (.svg)."
+)
 @click.option("--stage", metavar="NAME", help="Print the model after this stage of the compiler instead.")
 @watch_option
 def derive(
-    path: str, data: Sequence[str], form: str, morph: Morph | str, stage: str | None, watch: bool
-) -> Status:
+    path: str, data: Sequence[str], form: str, morph: Morph | str, only: Sequence[str], brief: bool,
+    out: str | None, stage: str | None, watch: bool,
+) -> Status:  # fmt: skip
     """Print the transforms, Jacobians, log density and gradient."""
+    if stage is not None and (out or only or brief):
+        raise click.UsageError("--stage prints the whole model, so it takes no --out, --only or --brief")
+    file = (
+        None if out is None else arguments.destination(out, (".tex", ".txt", ".json", ".svg"), [path, *data])
+    )
 
     def run(inputs: Inputs) -> Status:
         model = load_model(path, data)
-        page = _derivation(model, form, morph) if stage is None else model.after_stage(stage)
-        inputs.require_unchanged()
-        show(page)
+        if file is None:
+            page = (
+                model.after_stage(stage) if stage else _written(_derivation(model, morph, only, brief), form)
+            )
+            inputs.require_unchanged()
+            show(page)
+        else:
+            (model.graph() if file.suffix.lower() == ".svg" else _derivation(model, morph, only, brief)).save(
+                file
+            )
+            tell(f"Saved {out}.")
         return Status.RESULT
 
     return run_once_or_watch(run, watch, path, data)
 
 
-def _derivation(model: Model, form: str, morph: Morph | str) -> str:
+def _derivation(model: Model, morph: Morph | str, only: Sequence[str], brief: bool) -> Derivation:
     if isinstance(morph, str):
         derivation = model.derive(model.tails().morph if morph == "auto" else None)
     else:
         derivation = model.derive(morph)
+    return derivation.only(*only) if only or brief else derivation
+
+
+def _written(derivation: Derivation, form: str) -> str:
     if form == "json":
         return json_text(derivation.json())
     return derivation.latex() if form == "latex" else str(derivation)

@@ -34,8 +34,8 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
     def cell_magic(line: str, cell: str) -> object:
         """%%mhdsl [NAME] [--data VARIABLE_OR_FILE]... [--quiet]
 
-        Define the model NAME (by default `model`) and show its derivation. Without --data, each name
-        on a `data` line is taken from the variable of that name.
+        Define the model NAME (by default `model`) and show its graph and derivation. Without --data,
+        each name on a `data` line is taken from the variable of that name.
         """
         try:
             return _run_cell(line, cell, shell.user_ns)
@@ -49,7 +49,13 @@ def _run_cell(line: str, cell: str, variables: dict[str, Any]) -> object:
     call = _read_line(line)
     sources = [_source(word, variables) for word in call.data] or _declared_variables(cell, variables)
     model = variables[call.name] = mhdsl.parse(cell, data=sources or None)
-    return None if call.quiet else model.derive()
+    if call.quiet:
+        return None
+    if any(vertex.parents for vertex in model.graph().vertices):
+        from IPython.display import display
+
+        display(model.graph())
+    return model.derive()
 
 
 def _read_line(line: str) -> argparse.Namespace:

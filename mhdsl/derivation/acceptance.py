@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import sympy
 from sympy import Expr, S, Symbol, oo
 
 from mhdsl.derivation.conjugate import on_original_scale
+from mhdsl.derivation.document import Document, Json
 from mhdsl.derivation.exact import Exact, Point
-from mhdsl.derivation.layout import Document, Json, Phrase, Section, listed, say
+from mhdsl.derivation.layout import Phrase, Section, listed, say
 from mhdsl.derivation.logarithms import antilogarithm, numeric, reduced
 from mhdsl.derivation.nodes import Prime
 from mhdsl.derivation.phrases import derivative
 from mhdsl.derivation.points import Values, read_point
+from mhdsl.derivation.printer import Vocabulary
 from mhdsl.derivation.states import State
 from mhdsl.derivation.tidy import tidy
 from mhdsl.errors import ModelError
@@ -32,6 +34,8 @@ class Acceptance(Document):
 
     The target ratio is of the model's own density, and the proposal ratio is in the printed coordinates.
     """
+
+    title = "The acceptance probability of one move"
 
     def __init__(self, joint: Joint, current: Values, proposed: Values) -> None:
         """Parameters that `proposed` leaves out stay where they are."""
@@ -54,8 +58,10 @@ class Acceptance(Document):
     def json(self) -> dict[str, Json]:
         return super().json() | {name: str(getattr(self, name)) for name in RESULTS}
 
-    def _shapes(self) -> Mapping[str, Sequence[Expr]]:
-        return {name: variable.shape for name, variable in self._before.joint.model.variables.items()}
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(
+            {name: variable.shape for name, variable in self._before.joint.model.variables.items()}
+        )
 
     def _sections(self) -> Iterator[Section]:
         move, result = Section("The move"), Section("", title="Result")
@@ -96,6 +102,9 @@ class Acceptance(Document):
         section.add("accept with", "{}", _rule([target, self._induced_ratio], self.probability))
         yield section
 
+        if target != 0 and proposal != 0:
+            yield self._balance(x, bool(is_proposed))
+
         section = Section("Leaving out the Jacobian would have given")
         section.add("accept with", "{}", _rule([target, proposal], self.probability_without_jacobian))
         if jacobian == 1:
@@ -103,6 +112,31 @@ class Acceptance(Document):
         else:
             section.tell("", "a rule that samples the wrong distribution")
         yield section
+
+    def _balance(self, x: Symbol, is_proposed: bool) -> Section:
+        """Each side is worked out from its own end of the move."""
+        section, flows = Section("Detailed balance"), []
+        before, after = (self._before, x), (self._after, Prime(x))
+        for label, (start, here), (end, there) in (("forwards", before, after), ("backwards", after, before)):
+            density, proposal = reduced(start.log_density, start.log_jacobian), start.log_proposal(end)
+            log_ratio = reduced(
+                end.log_density, end.log_jacobian, end.log_proposal(start), -density, -proposal
+            )
+            accepted = S.Zero if numeric(log_ratio) >= 0 else log_ratio
+            flows.append(reduced(density, proposal, accepted))
+            factors = [_factor(antilogarithm(logs)) for logs in (density, proposal, accepted)]
+            flow = _shown(antilogarithm(flows[-1]), "= ")
+            if not is_proposed:
+                factors[1], flow = say("q"), say("= q × {}", _factor(antilogarithm(flows[-1])))
+            left = say("f({}) q({} | {}) α({}, {})", here, there, here, here, there)
+            section.add(label, "{} = {} {}", left, listed(factors, " × "), flow)
+        if numeric(reduced(flows[0], -flows[1])) != 0:
+            raise AssertionError("the two sides of detailed balance differ")
+        section.tell("", "the two are equal, so such moves leave the target as it is")
+        section.add("where", "f is the density of the coordinates, and α the probability of accepting")
+        if not is_proposed:
+            section.add("", "q is the density of the step, which is the same both ways")
+        return section
 
 
 def _states(joint: Joint, current: Values, proposed: Values) -> tuple[State, State]:
@@ -145,8 +179,12 @@ def _hastings(x: Symbol, ratio: Expr) -> Phrase:
 
 
 def _rule(ratios: list[Expr], probability: Expr) -> Phrase:
-    factors = (say("({})" if ratio.is_Add else "{}", ratio) for ratio in map(_short, ratios))
-    return say("min(1, {}) {}", listed(factors, " × "), _shown(probability, "= "))
+    return say("min(1, {}) {}", listed(map(_factor, ratios), " × "), _shown(probability, "= "))
+
+
+def _factor(value: Expr) -> Phrase:
+    value = _short(value)
+    return say("({})" if value.is_Add else "{}", value)
 
 
 def _located(state: State) -> Phrase:

@@ -10,7 +10,7 @@ from sympy import Add, Expr, oo
 
 from mhdsl.derivation.headings import heading
 from mhdsl.derivation.layout import Phrase, Section, listed, say
-from mhdsl.derivation.nodes import Prime
+from mhdsl.derivation.nodes import Prime, Uncensored
 from mhdsl.derivation.phrases import interval, over_rows
 from mhdsl.derivation.products import exponential
 from mhdsl.derivation.tidy import neat, tidy
@@ -34,7 +34,8 @@ def head(worked: Worked, subjects: Sequence[Expr], body: Expr) -> Phrase:
     for part in parts_of(body):
         array, indices = array_and_indices(part)
         if array in worked.varying and part not in subjects and (indices or not worked.shapes[array]):
-            whole = not symbols_of(part) <= symbols_of(body)  # it is summed over
+            # It is summed over, or which element it is depends on the subject.
+            whole = not symbols_of(part) <= symbols_of(body) or part.has(*subjects)
             if not (array in own and (whole or isinstance(subjects[0], Operand))):
                 reads[array if whole else part] = None
     given = [read for read in reads if not (read.args and read.args[0] in reads)]
@@ -71,14 +72,18 @@ def add_density(section: Section, worked: Worked, sites: list[SampleSite]) -> No
         section.add(label, "{} = {}", left, exponential(kernel - sympy.log(z)))
         section.add("normaliser", "{} = {}", z, exponential(tidy(-normaliser)))
     _add_constraint(section, site)
+    true = Uncensored(site.element)
     for part in site.censored:
         low, high = map(tidy, part.interval)
-        event = say("{} ≤ Y ≤ {}", low, high)
-        event = say("Y ≥ {}", low) if high == oo else say("Y ≤ {}", high) if low == -oo else event
+        event = say("{} ≤ {} ≤ {}", low, true, high)
+        if high == oo or low == -oo:
+            event = say("{} ≥ {}", true, low) if high == oo else say("{} ≤ {}", true, high)
         rows = site.term_rows.where(part.condition)
         for term in (term for term in terms if term.kind == "censored" and term.rows == rows):
             mass = exponential(worked.settled(term, stabilise(term.body)))
             section.add("censored", "P({}) = {}{}", event, mass, over_rows(Rows((), part.condition)))
+    if site.censored:
+        section.add("", "where {} is the true value", true)
     if site.weight != 1:
         section.add("weight", "its logarithm is multiplied by {}", tidy(site.weight))
 

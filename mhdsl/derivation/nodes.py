@@ -54,6 +54,18 @@ class Prime(Node):
     """The proposed value of an element."""
 
 
+class Uncensored(Node):
+    """The true value of an element that is recorded at a limit."""
+
+
+class Part(Node):
+    """`Part(name, *indices)` stands for a part of a formula that is too wide."""
+
+
+class Defining(Node):
+    """Such a part, where it is written out."""
+
+
 class Slope(Symbol):  # type: ignore[misc]
     """The array of the log density's derivatives with respect to another."""
 
@@ -74,11 +86,16 @@ def named(name: str, *arguments: Expr) -> Expr:
     return Named(sympy.Symbol(name), *arguments)
 
 
+# For a function whose usual letter is one of the model's own names.
+LONG_NAMES = {
+    r.notation.removeprefix("log "): r.called or r.__name__.removeprefix("Log") for r in RECORDS if r.notation
+}
 # What a reader may not know, by the name that is printed.
 GLOSSARY = {
     **{record.notation.removeprefix("log "): record.meaning for record in RECORDS if record.meaning},
     **{operation.notation: operation.meaning for operation in OPERATIONS if operation.meaning},
     "root": "the one solution of an equation with no closed form, found numerically",
     "[…]": "1 where the condition in the brackets holds, and 0 elsewhere",
+    "#{…}": "the number of indices that meet the condition",
     "∂₁": "the derivative with respect to a function's first argument (likewise for the others)",
 }

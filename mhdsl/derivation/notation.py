@@ -6,6 +6,9 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from mhdsl.derivation.breaking import CLAUSE, FACTOR, TERM, unbroken
+from mhdsl.derivation.widths import latex_width
+
 _SMALL = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi rho sigma tau phi chi psi omega"
 )
@@ -19,28 +22,57 @@ _SIGNS = {
     "ℓ": r"\ell", "×": r"\times", "~": r"\sim", "…": r"\ldots", "Γ": r"\Gamma", "Φ": r"\Phi", "→": r"\to",
     "⌊": r"\lfloor", "⌋": r"\rfloor", "∑": r"\sum", "∏": r"\prod", "·": r"\cdot", "∫": r"\int",
     "′": "'", "ᵀ": r"^{\top}", "⁻¹": "^{-1}", "₀": "_{0}", "₁": "_{1}", "₂": "_{2}", "₃": "_{3}", "₄": "_{4}",
-    " | ": r"\mid", "  ": r"\quad",
+    " | ": r"\mid", "#": r"\#", "{": r"\{", "}": r"\}", "*": "^{*}", ":": "{:}", "  ": r"\quad",
 } | {letter: f"\\{name}" for name, letter in GREEK.items()}  # fmt: skip
 _OPERATORS = {"log", "exp", "det", "min", "max", "sin", "cos", "tan", "sinh", "cosh", "tanh"}
 _WORD = rf"(?!(?:{'|'.join(_OPERATORS)})\b)[A-Za-z][a-z]+"
 _PROSE = rf" ?{_WORD}(?:[,;]?[ '-](?:a |{_WORD}|s\b)|{_WORD})* ?"
 _TOKEN = re.compile("|".join([*map(re.escape, _SIGNS), *(rf"{name}\b" for name in _OPERATORS), _PROSE]))
 _ESCAPED = {sign: f"\\{sign}" for sign in "_%&#${}"} | {
-    "\\": r"\backslash", "^": r"\wedge", "~": r"\sim", "<": "<", ">": ">", "|": "|",
-}  # fmt: skip
+    "\\": r"\backslash", "^": r"\hat{\ }", "~": r"\sim", "<": "<", ">": ">", "|": "|",
+} | {sign: command for sign, command in _SIGNS.items() if len(sign) == 1 and not sign.isascii()}  # fmt: skip
+TABLE_ROWS = 30
+
+
+def _with_times(line: str, times: str, dot: str) -> str:
+    """A line that goes on with a product says so, unless it divides."""
+    return line if not times or line.startswith("/") else times + line.removeprefix(dot)
 
 
 class Text:
     """Plain text, as a terminal shows it."""
 
-    fractions_group = False  # whether a fraction needs no brackets, within it or around it
+    is_typeset = False  # if it is, a fraction needs no brackets, within it or around it
+    # Widths: of the labels, of what stands in their place if there are none, of a continuation, of a gutter.
+    margin: float = 16
+    indent: float = 2
+    hang: float = 6
+    gap: float = 2
+
+    def width(self, text: str) -> float:
+        return len(unbroken(text))
+
+    def beside(self, heading: str, aside: str) -> str:
+        return f"{heading}{CLAUSE}{' ' * max(4, 38 - int(self.width(heading)))}{aside}" if aside else heading
+
+    def continued(self, line: str, is_prose: bool, is_factor: bool) -> str:
+        line = line.lstrip()
+        return line if is_prose else " " * int(self.hang) + _with_times(line, "× " if is_factor else "", "· ")
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+        widths = [max(map(len, column)) + int(self.gap) for column in zip(header, *rows, strict=True)]
+        return ["".join(map(str.ljust, row, widths)) for row in (header, *rows)]
+
+    def sentence(self, text: str) -> str:
+        """Anyone's words, which may be broken at a space."""
+        return re.sub("(?<=[^ ])(?= )", TERM, self.words(text))
 
     def name(self, name: str) -> str:
         def part(found: re.Match[str]) -> str:
             letter = GREEK.get(found[1], found[1])
             return letter + found[2].translate(_LOWERED) if len(letter) == 1 else found[0]
 
-        return re.sub(r"(?<![^_])([a-z]+)(\d*)(?![^_])", part, name)
+        return re.sub(r"(?<![^_])([a-z]+|[A-Z])(\d*)(?![^_])", part, name)
 
     def literal(self, name: str) -> str:
         return self.words(name)
@@ -56,18 +88,18 @@ class Text:
         return name
 
     def group(self, inside: str, brackets: str = "()") -> str:
-        return brackets[0] + inside + brackets[1]
+        return brackets[0] + unbroken(inside) + brackets[1]
 
     def element(self, array: str, indices: Sequence[str]) -> str:
-        return f"{array}[{', '.join(indices)}]"
+        return f"{array}[{unbroken(', '.join(indices))}]"
 
     def fraction(self, top: str, bottom: str) -> str:
-        return f"{top} / {bottom}" if " " in top + bottom else f"{top}/{bottom}"
+        return f"{top}{FACTOR} / {bottom}" if " " in top + bottom else f"{top}/{bottom}"
 
     def power(self, base: str, exponent: str, simple: bool) -> str:
         if re.fullmatch(r"-?\d{1,2}", exponent):
             return base + exponent.translate(_RAISED)
-        return f"{base}^{exponent if simple else self.group(exponent)}"
+        return f"{base}^{unbroken(exponent) if simple else self.group(exponent)}"
 
     def root(self, inside: str, simple: bool) -> str:
         return f"√{inside if simple else self.group(inside)}"
@@ -78,19 +110,52 @@ class Text:
     def product(self, factors: Sequence[str]) -> str:
         if len(factors) > 1 and factors[0].isdigit() and re.fullmatch(r"[^\W\d_e][²³]?", factors[1]):
             factors = [factors[0] + factors[1], *factors[2:]]
-        return "".join(f"{' · ' if f[0].isdigit() else ' '}{f}" if k else f for k, f in enumerate(factors))
+        return "".join(
+            f"{FACTOR}{' · ' if f[0].isdigit() else ' '}{f}" if k else f for k, f in enumerate(factors)
+        )
 
     def over(self, sign: str, index: str, low: str, high: str, condition: str) -> str:
-        return f"{sign}_{{{index}={low}:{high}".replace(" ", "") + (f", {condition}}}" if condition else "}")
+        limits = f"{sign}_{{{index}={low}:{high}".replace(" ", "")
+        return unbroken(limits + (f", {condition}}}" if condition else "}"))
 
     def cases(self, chosen: str, condition: str, otherwise: str) -> str:
-        return f"({chosen} if {condition}, else {otherwise})"
+        return self.group(f"{chosen} if {condition}, else {otherwise}")
 
 
 class Latex(Text):
     """Only what LaTeX with amsmath, MathJax and latex2mathml all understand."""
 
-    fractions_group = True
+    is_typeset = True
+    margin, indent, hang, gap = 7.0, 1.0, 2.0, 1.2
+
+    def width(self, text: str) -> float:
+        return latex_width(text)
+
+    def beside(self, heading: str, aside: str) -> str:
+        return f"{heading}{CLAUSE} \\qquad {aside}" if aside else heading
+
+    def continued(self, line: str, is_prose: bool, is_factor: bool) -> str:
+        line = re.sub(r"^(\s|\\,|\\q?quad)*", "", line)
+        line = re.sub(r"^\\text\{ ", r"\\text{", line)
+        times = "\\times " if is_factor else ""
+        return line if is_prose else "\\qquad {} " + _with_times(line, times, "\\cdot ")
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+        """In parts, since a page cannot break within an array."""
+        lines = [" & ".join(row) for row in (header, *rows)]
+        parts = (
+            " \\\\ ".join(lines[start : start + TABLE_ROWS]) for start in range(0, len(lines), TABLE_ROWS)
+        )
+        return [f"\\begin{{array}}{{{'l' * len(header)}}} {part} \\end{{array}}" for part in parts]
+
+    def sentence(self, text: str) -> str:
+        """What stands in backticks is set as code."""
+        words = []
+        for place, run in enumerate(re.split("`([^`]+)`", text)):
+            for word in filter(None, re.split("(?<=[^ ])(?= )", run)):
+                written = self.words(word).replace("\\text{", "\\texttt{") if place % 2 else self.words(word)
+                words.append(TERM + written if word.startswith(" ") else written)
+        return "".join(words)
 
     def name(self, name: str) -> str:
         found = re.fullmatch(r"([^\W\d_]+)(?:(\d+)|_(\w+))?", name)
@@ -131,19 +196,21 @@ class Latex(Text):
         return f"\\operatorname{{{word[0]}}}{self.signs(name[word.end() :])}"
 
     def group(self, inside: str, brackets: str = "()") -> str:
-        return f"\\left{self.signs(brackets[0])}{inside}\\right{self.signs(brackets[1])}"
+        return f"\\left{self.signs(brackets[0])}{unbroken(inside)}\\right{self.signs(brackets[1])}"
 
     def element(self, array: str, indices: Sequence[str]) -> str:
-        return f"{array}_{{{', '.join(indices)}}}"
+        if subscripted := re.fullmatch(r"\{(\\?[a-zA-Z]+)_\{(.*)\}\}", array):  # u_τ[i] has one subscript
+            array, indices = subscripted[1], [subscripted[2], *indices]
+        return f"{array}_{{{unbroken(', '.join(indices))}}}"
 
     def fraction(self, top: str, bottom: str) -> str:
-        return f"\\frac{{{top}}}{{{bottom}}}"
+        return unbroken(f"\\frac{{{top}}}{{{bottom}}}")
 
     def power(self, base: str, exponent: str, simple: bool) -> str:
-        return f"{{{base}}}^{{{exponent}}}"
+        return unbroken(f"{{{base}}}^{{{exponent}}}")
 
     def root(self, inside: str, simple: bool) -> str:
-        return f"\\sqrt{{{inside}}}"
+        return f"\\sqrt{{{unbroken(inside)}}}"
 
     def scientific(self, digits: str, exponent: int) -> str:
         return ("" if digits == "1" else f"{digits} \\times ") + f"10^{{{exponent}}}"
@@ -151,15 +218,15 @@ class Latex(Text):
     def product(self, factors: Sequence[str]) -> str:
         joints = (" \\cdot " if f.lstrip("{")[0].isdigit() else " \\, " for f in factors)
         return "".join(
-            joint + f if k else f for k, (joint, f) in enumerate(zip(joints, factors, strict=True))
+            FACTOR + joint + f if k else f for k, (joint, f) in enumerate(zip(joints, factors, strict=True))
         )
 
     def over(self, sign: str, index: str, low: str, high: str, condition: str) -> str:
-        below = f"{index} = {low}" + (f",\\; {condition}" if condition else "")
-        return f"{self.signs(sign).rstrip()}_{{{below}}}^{{{high}}}"
+        below = f"\\substack{{{index} = {low} \\\\ {condition}}}" if condition else f"{index} = {low}"
+        return unbroken(f"{self.signs(sign).rstrip()}_{{{below}}}^{{{high}}}")
 
     def cases(self, chosen: str, condition: str, otherwise: str) -> str:
-        return (
+        return unbroken(
             f"\\begin{{cases}} {chosen} & \\text{{if }} {condition} \\\\ "
             f"{{{otherwise}}} & \\text{{otherwise}} \\end{{cases}}"
         )

@@ -16,6 +16,8 @@ from mhdsl.functions.logic import Present
 from mhdsl.functions.primitive import Comparison
 from mhdsl.ir.indexed import Element, Reduction, size_of, symbols_of
 
+LONG_NUMBER = 3  # digits
+
 
 def is_negative(term: Expr) -> bool:
     first = Mul.make_args(term)[0]
@@ -46,11 +48,13 @@ def in_order(terms: Sequence[Expr]) -> list[Expr]:
     return ordered
 
 
-def as_fraction(product: Expr) -> tuple[str, list[Expr], list[Expr], Expr | None]:
+def as_fraction(product: Expr, decimals: Sequence[Expr]) -> tuple[str, list[Expr], list[Expr], Expr | None]:
     """The sign, the factors above and below the line, and a sum or logarithm that follows the fraction."""
     factors = textbook_factors(product)
     coefficient = Mul(*(factor for factor in factors if factor.is_Number))
     others = sorted((factor for factor in factors if not factor.is_Number), key=_rank)
+    coefficient, written = _as_written(coefficient, decimals)
+    others = [*written, *others]
     for k, factor in enumerate(others):
         if factor.is_Add and all(map(is_negative, factor.args)):
             coefficient, others[k] = -coefficient, -factor
@@ -66,6 +70,23 @@ def as_fraction(product: Expr) -> tuple[str, list[Expr], list[Expr], Expr | None
     trails = above and (isinstance(above[-1], Reduction) or (antilog(above[-1]) is not None and not inverted))
     last = above.pop() if below and trails else None
     return "-" if is_negative(coefficient) else "", above, below, last
+
+
+def _as_written(coefficient: Expr, decimals: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+    """100/1054947 is 1/3 times 59.3⁻², if the model has a 59.3."""
+    if not coefficient.is_Rational or _digits(coefficient) < LONG_NUMBER:
+        return coefficient, []
+    splits = [(coefficient / number**power, number, power) for number in decimals for power in (-1, -2, 2)]
+    rest, number, power = min(splits, key=lambda split: _digits(split[0]), default=(coefficient, S.One, 0))
+    if not power or _digits(rest) + _digits(S(number.p)) > _digits(coefficient):
+        return coefficient, []
+    return rest, [sympy.Pow(sympy.Float(number), power, evaluate=False)]
+
+
+def _digits(fraction: Expr) -> int:
+    """Those that a reader must take in, so not the zeros of 100, nor its 1."""
+    parts = (str(abs(part)).rstrip("0") for part in (fraction.p, fraction.q) if abs(part) < 10**30)
+    return sum(len(part) for part in parts if part != "1")
 
 
 def _is_decimal(number: Expr) -> bool:

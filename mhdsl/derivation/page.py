@@ -2,29 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from pathlib import PurePath
 from typing import Protocol
 
 import sympy
-from sympy import Add, Expr, Symbol
+from sympy import Add, Expr, S, Symbol
 
-from mhdsl.derivation.layout import Document, Json, Line, Section, listed, say
+from mhdsl.derivation.document import Document, Json
+from mhdsl.derivation.headings import heading
+from mhdsl.derivation.layout import Line, Section, listed, say
 from mhdsl.derivation.nodes import Holds, Signed
+from mhdsl.derivation.overview import statements_section, transforms_section
 from mhdsl.derivation.phrases import definition, qualified
+from mhdsl.derivation.printer import Vocabulary
 from mhdsl.derivation.sampled import integrated_section, morph_section, recentred_section
+from mhdsl.derivation.selection import about
 from mhdsl.derivation.statements import Statements
 from mhdsl.derivation.tidy import collected, tidy
 from mhdsl.derivation.worked import Worked
 from mhdsl.derivation.written import WrittenOut
+from mhdsl.errors import Error, did_you_mean
 from mhdsl.ir.indexed import size_of
 from mhdsl.model.checked import CheckedModel, Variable
 from mhdsl.passes.joint import Integrated, Joint, Summed
 from mhdsl.passes.recentre import Recentring, jacobian_term
 from mhdsl.sampling.morph import Morph
+from mhdsl.syntax import parser, tree
+from mhdsl.syntax.walk import nodes_in
 
 ONE_LINE = 40  # nodes in a log density that needs no line for each statement
 MOST_LABELS = 8
+LONG_MODEL = 5  # `~` statements, from which a page opens with an overview
 
 
 class Stages(Protocol):
@@ -55,6 +66,28 @@ class Derivation(Document):
     ) -> None:
         self._stages, self._collapses, self._notes = stages, collapses, notes
         self._recentring, self._morph, self._integrated = recentring or (), morph, integrated
+        self._only: Sequence[str] | None = None
+
+    @property
+    def title(self) -> str:  # type: ignore[override]
+        name = PurePath(self._stages.reparameterised.model.source.name).name
+        return "A derivation" if name.startswith("<") else f"The derivation of {name}"
+
+    def only(self, *names: str) -> Derivation:
+        """The overview, and then what concerns these variables alone."""
+        known = [v.name for v in self._stages.reparameterised.model.variables.values() if v.role != "size"]
+        for name in names:
+            if name not in known:
+                raise Error(f"the model has no variable `{name}`", hint=did_you_mean(name, known))
+        page = Derivation(
+            self._stages, self._collapses, self._recentring, self._morph, self._notes, self._integrated
+        )
+        page._only = names
+        return page
+
+    def brief(self) -> Derivation:
+        """The overview alone: the statements, and a table of transforms."""
+        return self.only()
 
     @cached_property
     def _worked(self) -> Worked:
@@ -93,15 +126,36 @@ class Derivation(Document):
     def json(self) -> dict[str, Json]:
         lines = {section["heading"]: section["lines"] for section in self._json_sections()}
         coordinates = list(dict.fromkeys(block.coordinate.name for block in self._worked.joint.blocks))
-        results: dict[str, Json] = {"log_density": lines["Log density"], "gradient": lines["Gradient"]}
+        results = {"log_density": lines.get("Log density", []), "gradient": lines.get("Gradient", [])}
         return super().json() | results | {"coordinates": coordinates}
 
-    def _shapes(self) -> Mapping[str, Sequence[Expr]]:
-        return {array.name: shape for array, shape in self._worked.shapes.items()}
+    @cached_property
+    def _statements(self) -> Sequence[tree.Statement]:
+        return parser.parse(self._stages.reparameterised.model.source)
+
+    def _vocabulary(self) -> Vocabulary:
+        functions = [s.name.name for s in self._statements if isinstance(s, tree.Function)]
+        numbers = {
+            S(node.value) for node in nodes_in(tuple(self._statements)) if isinstance(node, tree.Number)
+        }
+        decimals = sorted(number for number in numbers if len(str(number.p).rstrip("0")) > 1)
+        shapes = {array.name: shape for array, shape in self._worked.shapes.items()}
+        return Vocabulary(shapes, [*functions, *self._worked.joint.model.functions], decimals)
 
     def _sections(self) -> Iterator[Section]:
-        worked = self._worked
+        worked, statements = self._worked, self._statements
         yield _data(worked.joint.model)
+        if self._only is not None or sum(isinstance(s, tree.Sampling) for s in statements) >= LONG_MODEL:
+            yield statements_section(statements)
+            yield transforms_section(worked, self._stages.reparameterised.blocks)
+        if self._only is not None and not self._only:
+            return
+        by_heading = {heading(statement.span): statement for statement in statements}
+        sections = [replace(s, statement=by_heading.get(s.heading)) for s in self._details()]
+        yield from sections if self._only is None else about(self._only, sections, worked)
+
+    def _details(self) -> Iterator[Section]:
+        worked = self._worked
         yield from Statements(self._stages.reparameterised, worked).sections()
         yield from (_summed_out(worked, summed) for summed in worked.joint.summed)
         yield _log_density(worked)

@@ -4,24 +4,35 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
+from typing import NamedTuple
 
 import sympy
 from sympy import Add, Expr, S, Symbol, oo
 
-from mhdsl.derivation.nodes import GLOSSARY, Listed, Signed, Slope, named
+from mhdsl.derivation.breaking import TERM, unbroken
+from mhdsl.derivation.nodes import (
+    GLOSSARY,
+    LONG_NAMES,
+    Defining,
+    Holds,
+    Listed,
+    Part,
+    Signed,
+    Slope,
+    is_index,
+    named,
+)
 from mhdsl.derivation.notation import Text
 from mhdsl.derivation.ordering import as_fraction, in_order, is_negative, numeral
 from mhdsl.derivation.products import antilog, exponential
 from mhdsl.functions.logic import Floor, Present, is_condition
 from mhdsl.functions.primitive import Comparison, Equal, Less, Where
 from mhdsl.functions.record import record_of
-from mhdsl.ir.indexed import Choose, Element, Operand, Reduction, symbols_of
+from mhdsl.ir.indexed import Choose, Element, Operand, Reduction, Total, parts_of, symbols_of
 from mhdsl.ir.operations import Cholesky, Operation
-
-BREAK = "\n"  # a place where a line may be broken
 
 
 class Level(IntEnum):
@@ -36,6 +47,8 @@ class Level(IntEnum):
 
 
 Piece = tuple[str, Level]
+# To be named, a part must be this share of what is too wide. One that is not a sum or a list counts for less.
+SMALLEST_PART, OTHER_PARTS = 0.06, 0.4
 _CONSTANTS = {S.Pi: "π", S.Exp1: "e", S.Infinity: "∞", S.NegativeInfinity: "-∞"}
 _SUBSCRIPTS = "₀₁₂₃₄"
 _REDUCTIONS = {"Total": "∑", "Prod": "∏", "Largest": "max", "Smallest": "min"}
@@ -44,20 +57,33 @@ _NEGATED = {"<": "≥", "<=": ">", "==": "≠"}
 _MIRRORED = str.maketrans("<>≤≥", "><≥≤")
 
 
+class Vocabulary(NamedTuple):
+    """What a model's text gives meaning to."""
+
+    shapes: Mapping[str, Sequence[Expr]]  # of every name that is taken
+    functions: Collection[str] = ()
+    decimals: Sequence[Expr] = ()  # long numbers, which a formula should show as they were written
+
+
 def _signed(text: str) -> str:
     return f"- {text[1:]}" if text.startswith("-") else f"+ {text}"
 
 
 class Printer:
-    def __init__(self, notation: Text, shapes: Mapping[str, Sequence[Expr]]) -> None:
-        """`shapes` has every name that is taken."""
-        self.notation, self.taken = notation, shapes
-        self.used: dict[str, None] = {}  # entries of the glossary
+    def __init__(self, notation: Text, vocabulary: Vocabulary) -> None:
+        self.notation = notation
+        self.taken, self.functions, self._decimals = vocabulary
+        self.glossary: dict[str, str] = {}  # of the notation that has been used
+        self.pieces: list[tuple[Expr, Piece]] = []  # all that was written since this was last cleared
         self._indices: dict[Symbol, str] = {}
-        spelt: dict[str, list[str]] = {}
+        self._spelt: dict[str, list[str]] = {}
         for name in self.taken:
-            spelt.setdefault(notation.name(name), []).append(name)
-        self._ambiguous = {name for alike in spelt.values() if len(alike) > 1 for name in alike}
+            self._spelt.setdefault(notation.name(name), []).append(name)
+        self._ambiguous = {name for alike in self._spelt.values() if len(alike) > 1 for name in alike}
+        self._parts: dict[Expr, Expr] = {}  # the names of those that were too wide
+        self._undefined: list[Expr] = []
+        names = (f"A{number}" for number in itertools.count(1))
+        self._part_names = (name for name in names if name not in self.taken)
 
     @contextmanager
     def naming(self, indices: Iterable[Symbol]) -> Iterator[None]:
@@ -74,12 +100,48 @@ class Printer:
         text, own = self._piece(node)
         return text if own >= level else self.notation.group(text)
 
-    def breakable(self, node: Expr) -> str:
-        if isinstance(node, Signed):
-            return _signed(self.breakable(node.args[0]))
-        return self._sum(node.args, BREAK) if node.is_Add and not is_condition(node) else self(node)
+    def shorten(self, chunk: str) -> bool:
+        """Give a name to a part of some text that was just written. A sum or a list is best."""
+        width, bare = self.notation.width, re.sub(r"^(\s|[-+=/·]|\\,|\\cdot)*", "", chunk)
+        best, merit = None, width(chunk) * SMALLEST_PART
+        for node, (text, _) in self.pieces:
+            size = width(text) * (1 if node.is_Add or isinstance(node, Listed) else OTHER_PARTS)
+            if size > merit and (flat := unbroken(text).lstrip("-")) in bare and flat != bare.rstrip(", "):
+                best, merit = node, size
+        if best is not None and best not in self._parts:
+            indices = (part for part in parts_of(best) if part in symbols_of(best) and is_index(part))
+            self._parts[best] = Part(Symbol(next(self._part_names)), *dict.fromkeys(indices))
+            self._undefined.append(best)
+        return best is not None
+
+    def new_parts(self) -> list[tuple[Expr, Expr]]:
+        """Each name that has not been defined yet, and what it stands for."""
+        nodes, self._undefined = self._undefined, []
+        return [(self._parts[node], Defining(node)) for node in nodes]
+
+    def forget_parts(self) -> None:
+        self._parts.clear()
+
+    def function(self, name: str) -> str:
+        """Under a longer name, if the model has a variable that looks like the short one."""
+        is_taken = self.notation.name(name) in self._spelt or name in self.functions
+        shown = LONG_NAMES.get(name, name) if is_taken else name
+        if name in GLOSSARY:
+            self.glossary[shown] = GLOSSARY[name].replace(f"{name}(", f"{shown}(")
+        return self.notation.function(shown)
+
+    def _explain(self, sign: str) -> None:
+        self.glossary[sign] = GLOSSARY[sign]
 
     def _piece(self, node: Expr) -> Piece:
+        if node in self._parts:
+            return self._read(*self._parts[node].args)
+        piece = self._in_full(node)
+        if node.args and not isinstance(node, Defining | Signed | Holds):
+            self.pieces.append((node, piece))
+        return piece
+
+    def _in_full(self, node: Expr) -> Piece:
         kind, write = type(node).__name__, self.notation
         if node in _CONSTANTS:
             return write.signs(_CONSTANTS[node]), Level.SUM if is_negative(node) else Level.ATOM
@@ -90,7 +152,7 @@ class Printer:
         if node.is_Symbol or isinstance(node, Element):
             return self._read(*(node.args or (node,)))
         if is_condition(node):
-            self.used["[…]"] = None
+            self._explain("[…]")
             return write.group(self.condition(node), "[]"), Level.ATOM
         if node.is_Add:
             return self._sum(node.args), Level.SUM
@@ -112,7 +174,7 @@ class Printer:
             return write.group(self(node.args[0]), record.brackets), Level.ATOM
         if record.slope_of:
             whole, which = record.slope_of
-            self.used["∂₁"] = None
+            self._explain("∂₁")
             call = self._call(whole.notation.removeprefix("log "), whole.shown(*node.args))[0]
             return f"{write.signs(f'∂{_SUBSCRIPTS[which]}log')} {call}", Level.OPEN
         # A node of the class `LowerSolve` is set by the method `_lower_solve_node`, if there is one.
@@ -131,20 +193,20 @@ class Printer:
         if isinstance(array, Slope):
             below = write.signs("∂") + self._read(array.of, *indices)[0]
             text = write.fraction(write.signs("∂ℓ"), below).replace(" / ", "/")
-            return text, Level.PRODUCT if write.fractions_group else Level.OPEN
+            return text, Level.PRODUCT if write.is_typeset else Level.OPEN
         name = self._indices.get(array, array.name)
         text = write.literal(name) if name in self._ambiguous else write.name(name)
         if not re.fullmatch(r'\w+|".*"|:', name):  # an expression of data, as it was written
             text = write.group(text)
         return write.element(text, [self(index) for index in indices]) if indices else text, Level.ATOM
 
-    def _sum(self, terms: Sequence[Expr], space: str = " ") -> str:
+    def _sum(self, terms: Sequence[Expr]) -> str:
         first, *others = (self._piece(term) for term in in_order(terms))
-        return space.join([first[0], *(_signed(text) for text, _ in others)])
+        return f"{TERM} ".join([first[0], *(_signed(text) for text, _ in others)])
 
     def _factors(self, factors: Sequence[Expr], last_is_open: bool) -> Piece:
         write, texts, level = self.notation, [], Level.ATOM
-        alone = len(factors) == 1 and write.fractions_group
+        alone = len(factors) == 1 and write.is_typeset
         for k, factor in enumerate(factors, 1):
             text, level = self._piece(factor)
             if level == Level.OPEN and not (last_is_open and k == len(factors)):
@@ -157,8 +219,8 @@ class Printer:
         return write.product(texts or ["1"]), min(level, Level.PRODUCT) if len(texts) > 1 else level
 
     def _product(self, product: Expr) -> Piece:
-        write, whole = self.notation, self.notation.fractions_group
-        sign, above, below, last = as_fraction(product)
+        write, whole = self.notation, self.notation.is_typeset
+        sign, above, below, last = as_fraction(product, self._decimals)
         if below:
             (over, _), (under, level) = (self._factors(side, whole) for side in (above, below))
             text = write.fraction(over, under if whole or level >= Level.POWER else write.group(under))
@@ -178,9 +240,7 @@ class Printer:
         return self.notation.power(self(base, Level.ATOM), text, level == Level.ATOM), Level.POWER
 
     def _call(self, name: str, arguments: Sequence[Expr]) -> Piece:
-        if name in GLOSSARY:
-            self.used[name] = None
-        return self.notation.function(name) + self.notation.group(", ".join(map(self, arguments))), Level.ATOM
+        return self.function(name) + self.notation.group(", ".join(map(self, arguments))), Level.ATOM
 
     def _reduction(self, node: Reduction) -> Piece:
         body, index, low, high = node.args
@@ -190,6 +250,11 @@ class Printer:
         ends = self(low), self(high)
         with self.naming([index]):
             only = "" if condition == 1 else self.condition(condition)
+            if isinstance(node, Total) and body == 1 and only:
+                self._explain("#{…}")
+                within, colon = map(self.notation.signs, (" in ", ":"))
+                rows = f"{self(index)}{within}{colon.join(ends)}, {only}"
+                return self.notation.signs("#") + self.notation.group(rows, "{}"), Level.ATOM
             sign = self.notation.over(_REDUCTIONS[type(node).__name__], self(index), *ends, only)
             return f"{sign} {self(body, Level.OPEN)}", Level.OPEN
 
@@ -207,7 +272,7 @@ class Printer:
         either = isinstance(node, Less) and node.args[0] == 0 and node.args[1].is_Add
         if node.is_Mul or (either and all(map(is_condition, node.args[1].args))):
             parts = node.args if node.is_Mul else node.args[1].args
-            word = write.signs(" and " if node.is_Mul == holds else " or ")
+            word = TERM + write.signs(" and " if node.is_Mul == holds else " or ")
             texts = (self.condition(part, holds) for part in parts)
             return word.join(write.group(t) if " or " in t or " and " in t else t for t in texts)
         if not isinstance(node, Comparison):
@@ -227,15 +292,27 @@ class Printer:
         sign = (_RELATIONS if holds else _NEGATED)[node.sign]
         if left.is_number:
             left, sign, right = right, sign.translate(_MIRRORED), left
-        return f"{self(left)} {write.signs(sign)} {self(right)}"
+        return f"{self(left)}{TERM} {write.signs(sign)} {self(right)}"
+
+    def _signed_node(self, total: Expr) -> Piece:
+        return ("{} " if self.notation.is_typeset else "") + _signed(self(total)), Level.SUM
+
+    def _defining_node(self, node: Expr) -> Piece:
+        return self._in_full(node)
+
+    def _part_node(self, name: Symbol, *indices: Expr) -> Piece:
+        return self._read(name, *indices)
 
     def _holds_node(self, condition: Expr) -> Piece:
         return self.condition(condition), Level.SUM
 
-    def _prime_node(self, element: Expr) -> Piece:
+    def _prime_node(self, element: Expr, mark: str = "′") -> Piece:
         array, *indices = element.args or (element,)
-        text = self(array) + self.notation.signs("′").rstrip()
+        text = self(array) + self.notation.signs(mark).rstrip()
         return self.notation.element(text, list(map(self, indices))) if indices else text, Level.ATOM
+
+    def _uncensored_node(self, element: Expr) -> Piece:
+        return self._prime_node(element, "*")
 
     def _named_node(self, name: Symbol, *arguments: Expr) -> Piece:
         if not arguments:
@@ -245,25 +322,26 @@ class Printer:
     def _where_node(self, condition: Expr, chosen: Expr, otherwise: Expr) -> Piece:
         if otherwise == 0:
             indicator, (text, level) = self(condition), self._piece(chosen)
-            sign = "-" if text.startswith("-") and not chosen.is_Add else ""
-            text = self.notation.group(text) if chosen.is_Add else text.removeprefix(sign)
-            level = Level.PRODUCT if chosen.is_Add else min(max(level, Level.OPEN), Level.PRODUCT)
+            is_sum = chosen.is_Add and level == Level.SUM
+            sign = "-" if text.startswith("-") and not is_sum else ""
+            text = self.notation.group(text) if is_sum else text.removeprefix(sign)
+            level = Level.PRODUCT if is_sum else min(max(level, Level.OPEN), Level.PRODUCT)
             text = indicator if text == "1" else self.notation.product([indicator, text])
             return sign + text, Level.SUM if sign else level
         return self.notation.cases(self(chosen), self.condition(condition), self(otherwise)), Level.ATOM
 
     def _listed_node(self, *items: Expr) -> Piece:
-        return self.notation.group(", ".join(map(self, items)), "[]"), Level.ATOM
+        return "[" + f",{TERM} ".join(unbroken(self(item)) for item in items) + "]", Level.ATOM
 
     def _choose_node(self, index: Expr, *options: Expr) -> Piece:
         indices = [index]
         if all(isinstance(option, Choose) for option in options) and len({o.args[0] for o in options}) == 1:
             indices.append(options[0].args[0])
             options = tuple(Listed(*option.args[1:]) for option in options)
-        return self.notation.element(self._listed_node(*options)[0], list(map(self, indices))), Level.ATOM
+        return self.notation.element(self(Listed(*options)), list(map(self, indices))), Level.ATOM
 
     def _root_node(self, level: Expr, increasing: Expr, unknown: Symbol, *_: Expr) -> Piece:
-        self.used["root"] = None
+        self._explain("root")
         t = sympy.Dummy("t", real=True)
         with self.naming([t]):
             equation = f"{self(t)}: {self(increasing.xreplace({unknown: t}))} = {self(level)}"
@@ -317,5 +395,5 @@ class Printer:
 
     def _quadratic_node(self, matrix: Operand, column: Operand) -> Piece:
         vector = self(column, Level.ATOM)
-        row = f"{{{vector}}}" if self.notation.fractions_group else vector
+        row = f"{{{vector}}}" if self.notation.is_typeset else vector
         return f"{row}{self.notation.signs('ᵀ')} {self._inverse(matrix)} {vector}", Level.PRODUCT

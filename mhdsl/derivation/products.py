@@ -91,6 +91,15 @@ def _as_power(term: Expr) -> tuple[Expr, Expr] | None:
     return (bases[0][1], exponent) if short else None
 
 
+def _with_logs_apart(term: Expr) -> list[Expr]:
+    """k (log a + log b) is the logarithm of two powers."""
+    for factor in Mul.make_args(term) if term.is_Mul else ():
+        if factor.is_Add and all(isinstance(part.as_coeff_Mul()[1], log) for part in factor.args):
+            parts = [term / factor * part for part in factor.args]
+            return parts if all(map(_as_power, parts)) else [term]
+    return [term]
+
+
 def is_short_power(base: Expr, exponent: Expr) -> bool:
     """Whether this power of a fraction is a fraction that is worth writing out."""
     if not (base.is_Rational and exponent.is_Integer and base != 0):
@@ -105,7 +114,7 @@ def exponential(total: Expr) -> Expr:
         return exp(total)
     powers: dict[Expr, Expr] = defaultdict(lambda: S.Zero)
     rest = []
-    for term in Add.make_args(total):
+    for term in (part for whole in Add.make_args(total) for part in _with_logs_apart(whole)):
         if power := _as_power(term):
             powers[power[0]] += power[1]
         elif term != 0:
@@ -131,6 +140,10 @@ def textbook_factors(product: Expr) -> list[Expr]:
     if powers:
         merged = exponential(Add(*(power.args[0] for power in powers)))
         factors = [*(factor for factor in factors if factor not in powers), *Mul.make_args(merged)]
+    for factor in [factor for factor in factors if not factor.is_Number and not factor.is_Pow]:
+        if (inverse := Pow(factor, -1, evaluate=False)) in factors:  # the exponential of a log, over itself
+            factors.remove(factor)
+            factors.remove(inverse)
     for exponent in (S.Half, -S.Half):
         if sympy.sqrt(2) in factors and S.Pi**exponent in factors:
             rest = (factor for factor in factors if factor not in (sympy.sqrt(2), S.Pi**exponent))

@@ -72,4 +72,11 @@ def morph_section(morph: Morph) -> Section:
         section.add("Jacobian", f"log J{mark}(s) = {{}}", one.log_jacobian)
     radial_part = ("", " + log J(s)", " + log J₁(s) + log J₂(f₁(s))")[len(maps)]
     section.add("morphed", f"ℓ(β){radial_part} + " + ("log |det A|" if scale.ndim else "k log A"))
+    if maps:
+        jacobian = "J(s′)" if not is_composed else "J₁(s′) J₂(f₁(s′))"
+        section.tell("induced", "a step z in γ is this proposal on the original scale")
+        section.add("", "β′ = c + A h(γ + z),  γ = h⁻¹(A⁻¹ (β - c)),  h(γ) = f(s) γ/s")
+        section.add("", f"q(β′ | β) = q(z) / (|det A| {jacobian}),  s′ = |γ + z|")
+        section.add("Hastings", f"q(β | β′) / q(β′ | β) = {jacobian} / ({jacobian.replace('′', '')})")
+        section.tell("", "for a symmetric step. So the chain in γ is Metropolis-Hastings in β")
     return section

@@ -12,6 +12,7 @@ from sympy import Add, oo
 from mhdsl.derivation.conditionals import add_conditional
 from mhdsl.derivation.conjugate import conditionals
 from mhdsl.derivation.densities import add_density, head, proposal_section
+from mhdsl.derivation.elements import by_element
 from mhdsl.derivation.headings import heading
 from mhdsl.derivation.layout import Line, Phrase, Section, listed, say
 from mhdsl.derivation.phrases import definition, derivative, equation, interval
@@ -127,7 +128,9 @@ def _add_structure(section: Section, block: Block, structure: Structure) -> None
     def own(rows: Rows) -> Rows:
         return Rows(rows.loops[len(block.site.rows.loops) :])
 
-    steps = (equation(step.left, step.body, own(step.rows)) for step in block.steps)
+    outer = len(block.site.rows.loops)
+    parts = (part for s in block.steps for part in (by_element(s, outer) if s.array == block.helper else [s]))
+    steps = (equation(step.left, step.body, own(step.rows)) for step in parts)
     section.tell("transform", structure.method, *steps)
     section.tell("coordinates", equation(block.element, block.forward, own(block.rows)))
     total = tidy(Add(*(summed(tidy(body), own(rows)) for rows, body in block.log_jacobian)))

@@ -41,7 +41,7 @@ def tidy(expression: Expr) -> Expr:
     arguments = tuple(map(tidy, expression.args))
     node = expression if arguments == expression.args else expression.func(*arguments)
     if (textbook := record_of(node).textbook) and (shown := textbook(*node.args)) is not None:
-        return shown if shown.is_Mul else tidy(shown)
+        return Mul(*map(tidy, shown.args)) if shown.is_Mul else tidy(shown)
     rule = _RULES.get(type(node).__name__)
     rewritten = rule(*node.args) if rule else None
     return node if rewritten is None else rewritten
@@ -114,9 +114,12 @@ def _operand(body: Expr, *axes: Expr) -> Expr:
 
 
 def _product(*factors: Expr) -> Expr | None:
-    """(x/4 - 1/4) / (5/4 - x/4) is (x - 1) / (5 - x), and 2 log 2 is log 4."""
+    """(x/4 - 1/4) / (5/4 - x/4) is (x - 1) / (5 - x), 2 log 2 is log 4, and sinh / cosh is tanh."""
     if len(factors) == 2 and isinstance(factors[1], log) and is_short_power(factors[1].args[0], factors[0]):
         return sympy.sign(factors[0]) * log(factors[1].args[0] ** abs(factors[0]))
+    for top in (factor for factor in factors if isinstance(factor, sympy.sinh)):
+        if 1 / sympy.cosh(*top.args) in factors:
+            return Mul(*factors, sympy.cosh(*top.args) / top * sympy.tanh(*top.args))
     found = []
     for base, exponent in (factor.as_base_exp() for factor in factors):
         sizes = {abs(term.as_coeff_Mul()[0]) for term in base.args if base.is_Add and not term.is_number}
@@ -259,11 +262,18 @@ def _logarithm(square: Expr, power: Expr) -> Expr:
 def collected(total: Expr, varying: Collection[Expr]) -> Expr:
     """With the terms that differ only in a fixed factor added up: k x + 2x is (k + 2) x."""
     weights: dict[Expr, list[Expr]] = defaultdict(list)
+    firsts: dict[Expr, Expr] = {}
     for term in Add.make_args(total):
         factors = Mul.make_args(term)
         key = [f for f in factors if isinstance(f, log | Total) or any(s in varying for s in symbols_of(f))]
-        weights[Mul(*key)].append(Mul(*(factor for factor in factors if factor not in key)))
+        first = firsts.setdefault(Mul(*map(_anonymous, key)), Mul(*key))
+        weights[first].append(Mul(*(factor for factor in factors if factor not in key)))
     return Add(*(Add(*found) * key for key, found in weights.items()))
+
+
+def _anonymous(factor: Expr) -> Expr:
+    """Sums that differ only in the name of their index are equal."""
+    return factor.xreplace({factor.args[1]: _index("", 0, 0)}) if isinstance(factor, Total) else factor
 
 
 def _length(total: Expr) -> int:

@@ -14,6 +14,7 @@ from functools import cached_property
 import sympy
 from sympy import Add, Expr, S, Symbol
 
+from mhdsl.derivation.elements import by_element
 from mhdsl.derivation.gradient import Share, Shares, gathered_steps
 from mhdsl.derivation.nodes import Slope, is_index
 from mhdsl.derivation.tidy import collected, summed, tidy
@@ -96,6 +97,8 @@ class Worked:
         return symbols_of(node).isdisjoint(self.varying)
 
     def _new_array(self, name: str, shape: tuple[Expr, ...]) -> Symbol:
+        if name[1:2] == "_" and name[0] in self.names:  # b_z could be read as b[z]
+            name = name[0].upper() + name[1:]
         array = self.unused(name)
         self.names.add(array.name)
         self.varying.add(array)
@@ -226,7 +229,10 @@ class Worked:
 
     @cached_property
     def steps(self) -> list[Step]:
-        own = (s.with_body(tidy(s.body)) for s in self.joint.steps if s.array not in self._renamed)
+        tied = {b.helper: len(b.site.rows.loops) for b in self.joint.blocks if b.helper}
+        own: list[Step] = []
+        for step in (s.with_body(tidy(s.body)) for s in self.joint.steps if s.array not in self._renamed):
+            own += by_element(step, tied[step.array]) if step.array in tied else [step]
         tables = (step for lines in self.tables.values() for steps in lines.values() for step in steps)
         return [*own, *self.parts, *tables]
 

@@ -9,29 +9,12 @@ from typing import TypeGuard
 from mhdsl.errors import ModelError
 from mhdsl.ir.graphs import components
 from mhdsl.syntax import tree
+from mhdsl.syntax.walk import name_of as name_of
+from mhdsl.syntax.walk import nodes_in as nodes_in
 
 Reference = tree.Name | tree.Index
 Giving = tree.Sampling | tree.Define
 USE_FACTOR = "to add a density without a new variable, write `factor logpdf(Distribution(...), expression)`"
-
-
-def nodes_in(item: object) -> Iterator[tree.Node]:
-    """Every node under a node or a tuple, as written, but for the names of functions and arguments."""
-    if isinstance(item, tuple):
-        for inner in item:
-            yield from nodes_in(inner)
-    elif isinstance(item, tree.Call):
-        yield item
-        yield from nodes_in((item.indices, item.arguments, tuple(value for _, value in item.named)))
-    elif isinstance(item, tree.Node):
-        yield item
-        yield from nodes_in(tuple(vars(item).values()))
-
-
-def name_of(node: tree.Node) -> str:
-    """The name in `x` or `x[i]`. It is empty for anything else."""
-    base = node.base if isinstance(node, tree.Index) else node
-    return base.name if isinstance(base, tree.Name) else ""
 
 
 def is_reference(node: tree.Node) -> TypeGuard[Reference]:

@@ -39,12 +39,13 @@ class Block:
 
 def blocks_of(model: CheckedModel) -> list[Block]:
     taken = set(model.variables)
+    letter = next((letter for letter in "uvwz" if letter not in taken), "u")  # u_a could be read as u[a]
     symbols: dict[tuple[str, str], Symbol] = {}
 
     def named(prefix: str, site: SampleSite) -> Symbol:
         key = prefix, site.variable.name
         if key not in symbols:
-            name = "_".join(key)
+            name = f"{letter if prefix == 'u' else prefix}_{site.variable.name}"
             if prefix == "u" and len(model.priors) == 1 and not site.variable.shape:
                 name = next((short for short in "xu" if short not in taken), name)
             while name in taken:

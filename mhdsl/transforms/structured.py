@@ -12,6 +12,7 @@ from typing import NamedTuple
 from sympy import Abs, Expr, Rational, S, Symbol, atanh, exp, log, oo, sqrt, tanh
 
 from mhdsl.functions import LogGamma, Softplus
+from mhdsl.functions.elementary import LogCosh
 from mhdsl.functions.primitive import Equal, Less, LessEqual, Where
 from mhdsl.ir.array import Array, over, product, transpose
 from mhdsl.ir.indexed import Total, new_index, symbols_of
@@ -332,7 +333,7 @@ def _correlation_map(a: Arrays) -> Map:
     factor = Cholesky.of(a.x)
 
     def log_sech(column: Expr) -> Expr:
-        return log(2) + a.u.at(i, column) - Softplus(2 * a.u.at(i, column))
+        return -LogCosh(a.u.at(i, column))
 
     length = exp(_before(j, lambda m: Where(Less(m, i), log_sech(m), 0)))  # of the rest of row i
     return Map(

@@ -1,11 +1,13 @@
 """Exact acceptance probabilities, against closed forms and against the compiled density."""
 
 import math
+import re
 from fractions import Fraction
 
 import numpy as np
 import pytest
 import sympy
+from scipy import stats
 from sympy import E, Rational, exp
 
 import mhdsl
@@ -104,3 +106,12 @@ def test_enormous_powers_are_not_written_out():
 def test_mistakes(model, start, end, words):
     with pytest.raises(mhdsl.Error, match=words):
         mhdsl.parse(model).acceptance(start, end)
+
+
+def test_both_sides_of_detailed_balance():
+    model = mhdsl.parse("theta ~ Exponential(1)\npropose log(theta') ~ Normal(log(theta) + 1, 1)")
+    text = " ".join(str(model.acceptance({"theta": 1}, {"theta": "exp(1)"})).split())
+    # From x = 0 to 1: f(0) q(1 | 0) α = exp(-1) φ(0) exp(-e).
+    flow = np.exp(-1) * stats.norm.pdf(0) * np.exp(-np.e)
+    sides = re.findall(r"wards .*?≈ ([\d.]+)", text)
+    assert list(map(float, sides)) == pytest.approx([flow, flow], rel=1e-3)

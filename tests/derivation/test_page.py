@@ -10,7 +10,7 @@ import pytest
 import sympy
 
 import mhdsl
-from mhdsl.derivation.layout import WIDTH
+from mhdsl.derivation.document import WIDTH
 from mhdsl.derivation.page import Derivation
 from mhdsl.passes.recentre import with_settings
 from mhdsl.results.mathml import typeset
@@ -65,7 +65,7 @@ def test_every_format(case, with_data):
         ("x ~ Normal(0, 1)\nm = x / 2\npropose x' ~ Normal(m, 1)", "m′"),
         (
             "data t[N], e[N]\nr ~ Exponential(1)\nt ~ Exponential(r) right_censored if e == 0",
-            "censored P(Y ≥ t[i]) =",
+            "censored P(t*[i] ≥ t[i]) =",
         ),
         (
             "data y[N], g[N] in J\na[1:J] ~ Normal(0, 1)\ny ~ Normal(a[g], 1)",

@@ -8,9 +8,12 @@ import pytest
 import sympy
 from sympy import Rational, exp, log
 
+from mhdsl.derivation.breaking import unbroken
+from mhdsl.derivation.layout import Section
 from mhdsl.derivation.notation import Text
-from mhdsl.derivation.printer import Printer
+from mhdsl.derivation.printer import Printer, Vocabulary
 from mhdsl.derivation.products import exponential
+from mhdsl.derivation.setting import Setter
 from mhdsl.derivation.tidy import tidy
 from mhdsl.functions import Log1mExp, Log1pSquare, LogAddExp, LogGamma, LogPhi, Sigmoid, Softplus
 from mhdsl.functions.primitive import plain
@@ -97,9 +100,34 @@ def real(generator, depth):
 def test_reads_back(seed):
     expression = real(random.Random(seed), 2)
     value = float(plain(expression).subs({symbol: VALUES[symbol.name] for symbol in expression.free_symbols}))
-    printer = Printer(Text(), dict.fromkeys(VALUES, ()))
+    printer = Printer(Text(), Vocabulary(dict.fromkeys(VALUES, ())))
     for form in (expression, tidy(expression)):
-        assert Reader(printer(form)).sum() == pytest.approx(value, rel=1e-9, abs=1e-12), printer(form)
+        assert Reader(unbroken(printer(form))).sum() == pytest.approx(value, rel=1e-9, abs=1e-12), printer(
+            form
+        )
         if abs(value) < 100:
-            text = printer(exponential(form))
+            text = unbroken(printer(exponential(form)))
             assert Reader(text).sum() == pytest.approx(math.exp(value), rel=1e-8), text
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_formula_that_is_broken_and_has_named_parts_reads_back(seed):
+    generator = random.Random(seed)
+    expression = real(generator, 3) * real(generator, 2) + real(generator, 3)
+    value = float(plain(expression).subs({symbol: VALUES[symbol.name] for symbol in expression.free_symbols}))
+    section = Section("A formula")
+    section.add("", "{}", expression)
+    setter = Setter(Printer(Text(), Vocabulary(dict.fromkeys(VALUES, ()))), 44)
+    rows = [row.content for row in next(setter.sections([section])).rows]
+    assert max(map(len, rows)) <= 42
+    assert all(row.count("(") == row.count(")") for row in rows)
+    text, *definitions = re.split(r"\n(?:with|and) ", "\n".join(rows))
+    parts = dict(re.split(r"\s+= ", definition, maxsplit=1) for definition in definitions)
+    while name := re.search("A[₀-₉]+", text):
+        text = f"{text[: name.start()]}({parts[name[0]]}){text[name.end() :]}"
+    assert Reader(text.replace("×", "·")).sum() == pytest.approx(value, rel=1e-9, abs=1e-12), rows
+
+
+def test_a_long_decimal_is_not_multiplied_out():
+    x, printer = sympy.Symbol("x"), Printer(Text(), Vocabulary({}, decimals=[Rational("59.3")]))
+    assert unbroken(printer((x / Rational("59.3")) ** 2 / 3)) == "x² / (3 · 59.3²)"
