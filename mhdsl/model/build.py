@@ -16,7 +16,7 @@ from mhdsl.ir.steps import Step
 from mhdsl.model import functions, missing
 from mhdsl.model.audit import audit
 from mhdsl.model.checked import CheckedModel, Factor, Variable
-from mhdsl.model.distribution_calls import is_discrete
+from mhdsl.model.distribution_calls import is_discrete, process_in
 from mhdsl.model.expressions import Elaborator
 from mhdsl.model.implied import with_implied_bounds
 from mhdsl.model.left_sides import Covered, cover, cover_reference, shape_covering
@@ -40,6 +40,12 @@ def check_model(
 
 def resolved(model: CheckedModel, fitted: CheckedModel | None = None) -> CheckedModel:
     """With ordinary arrays in place of the names that stand for functions. `fitted` gives their knots."""
+    for name, borders in model.borders.items() if fitted else ():
+        if fitted and not np.array_equal(borders, fitted.borders[name]):
+            hint = "fit the model to the whole map; an area needs no rows of data to be on it"
+            raise DataError(
+                f"the borders of `{name}` are not those of the fit", model.variables[name].span, hint
+            )
     if not model.functions:
         return model
     from mhdsl.model.readings import resolve
@@ -232,6 +238,11 @@ class _Builder:
         with located(statement.span):
             if isinstance(statement, tree.Define):
                 self._define(statement, alone)
+                return
+            if process_in(statement):
+                from mhdsl.model.processes.statements import ProcessReader
+
+                ProcessReader(self.elaborator, statement, targets[0], self.names).add(self.statements)
                 return
             reader = SiteReader(self.elaborator, statement)
             reader.declare_whole(targets)

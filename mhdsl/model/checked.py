@@ -132,6 +132,7 @@ class Function(Protocol):
     """A name that stands for a function. `model.readings` has the rest."""
 
     variable: Variable
+    copies: dict[Symbol, Symbol]
 
 
 @dataclass
@@ -145,6 +146,7 @@ class CheckedModel:
     factors: list[Factor] = field(default_factory=list)
     proposals: list[Proposal] = field(default_factory=list)
     functions: dict[str, Function] = field(default_factory=dict)
+    borders: dict[str, NDArray[np.intp]] = field(default_factory=dict)  # of each ICAR; none without the data
     notes: list[str] = field(default_factory=list)
     # Each piece of text with its value, inner ones first, so that a message can quote the model.
     phrases: list[tuple[Span, Array]] = field(default_factory=list)
@@ -179,11 +181,17 @@ class CheckedModel:
             self.evaluator.varying.add(symbol)
         return symbol
 
+    def is_helper(self, array: Symbol) -> bool:
+        return array.name not in self.variables
+
     def constant(self, name: str, values: ArrayLike, **facts: bool) -> Symbol:
         """A helper with these values."""
         symbol = self.helper(name, *map(S, np.shape(values)), **facts)
-        self.evaluator.values[symbol] = np.asarray(values, float)
+        self.fill(symbol, values)
         return symbol
+
+    def fill(self, helper: Symbol, values: ArrayLike) -> None:
+        self.evaluator.values[helper] = np.asarray(values, float)
 
     def define(self, step: Step) -> None:
         self.definitions.append(step)

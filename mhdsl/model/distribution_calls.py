@@ -28,6 +28,12 @@ BUILT = {
     "Mixture": (), "Truncated": ("distribution", "low", "high"), "PointMass": ("value",),
     "Flat": (), "Density": ("expression",), "LogDensity": ("expression",),
 }  # fmt: skip
+# Priors on whole functions and maps: the arguments that each needs, and those that it may have.
+PROCESSES = {
+    "GaussianProcess": (("amplitude", "reach"), ("smoothness", "period", "basis", "boundary")),
+    "Spline": (("sd",), ("knots", "period")),
+    "ICAR": (("left", "right", "scale"), ()),
+}
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,14 @@ class Distributions:
 
 
 def is_distribution(name: str) -> bool:
-    return name in REGISTRY or name in BUILT
+    return name in REGISTRY or name in BUILT or name in PROCESSES
+
+
+def process_in(statement: tree.Statement) -> str | None:
+    """The name of the prior, if it is one of `PROCESSES`. A plug-in's distribution of that name wins."""
+    right = statement.right if isinstance(statement, tree.Sampling) else None
+    name = right.function.name if isinstance(right, tree.Call) else None
+    return name if name in PROCESSES and name not in REGISTRY else None
 
 
 def is_discrete(node: tree.Node) -> bool:
@@ -67,8 +80,11 @@ def distributions_of(
     name = node.function.name
     if name in REGISTRY:
         return _family(elaborator, REGISTRY[name], node, local, left)
+    if name in PROCESSES:
+        hint = f"give it a statement of its own, as in `f ~ {name}(...)`, and use `f` here"
+        raise ModelError(f"{name} can only be the whole prior of a new name", node.span, hint)
     if name not in BUILT:
-        hint = hints.distribution_hint(name, [*REGISTRY, *BUILT])
+        hint = hints.distribution_hint(name, [*REGISTRY, *BUILT, *PROCESSES])
         if name in elaborator.scope.functions:
             hint = f"`{name}` gives a value; if that is a log density, write `LogDensity({name}(...))`"
         raise ModelError(f"there is no distribution called `{name}`", node.function.span, hint)
@@ -130,10 +146,18 @@ def _custom(name: str, logs: Array, subject: Array | None) -> Distributions:
     return Distributions(shape, (), lambda *at: Custom(name, logs.broadcast(at), subject.broadcast(at)))
 
 
-def _match(node: tree.Call, arguments: tuple[Argument, ...]) -> list[tuple[str, tree.Node]]:
+def process_arguments(node: tree.Call) -> dict[str, tree.Node]:
+    needed, optional = PROCESSES[node.function.name]
+    return dict(_match(node, tuple(map(Argument, needed)), optional))
+
+
+def _match(
+    node: tree.Call, needed: tuple[Argument, ...], optional: tuple[str, ...] = ()
+) -> list[tuple[str, tree.Node]]:
     """Each argument's node, and the name that it was given under."""
-    usage = ", ".join(" | ".join([a.name, *(f"{other}=" for other in a.alternatives)]) for a in arguments)
-    usage = f"it is `{node.function.name}({usage})`"
+    usages = [" | ".join([a.name, *(f"{other}=" for other in a.alternatives)]) for a in needed]
+    usage = f"it is `{node.function.name}({', '.join([*usages, *(f'{name}=' for name in optional)])})`"
+    arguments = (*needed, *map(Argument, optional))
     if len(node.arguments) > len(arguments):
         count = counted(len(arguments), "argument")
         raise ModelError(f"`{node.function.name}` takes {count}, not {len(node.arguments)}", node.span, usage)
@@ -146,10 +170,10 @@ def _match(node: tree.Call, arguments: tuple[Argument, ...]) -> list[tuple[str, 
         if owner.name in given:
             raise ModelError(f"the {owner.name} of `{node.function.name}` is given twice", name.span, usage)
         given[owner.name] = (name.name, value)
-    for argument in arguments:
+    for argument in needed:
         if argument.name not in given:
             raise ModelError(f"`{node.function.name}` needs its {argument.name}", node.span, usage)
-    return [given[argument.name] for argument in arguments]
+    return [given[argument.name] for argument in arguments if argument.name in given]
 
 
 def _argument(elaborator: Elaborator, node: tree.Node, rank: int, local: Locals, left: Shape | None) -> Array:

@@ -8,6 +8,7 @@ from typing import TypeGuard
 
 from mhdsl.errors import ModelError
 from mhdsl.ir.graphs import components
+from mhdsl.model.distribution_calls import process_in
 from mhdsl.syntax import tree
 from mhdsl.syntax.walk import name_of as name_of
 from mhdsl.syntax.walk import nodes_in as nodes_in
@@ -83,6 +84,8 @@ class Names:
                 self._add_function(statement)
             elif isinstance(statement, tree.Define):
                 self._add_definition(statement)
+            elif isinstance(statement, tree.Sampling) and process_in(statement) not in (None, "ICAR"):
+                self.unknown_functions.add(name_of(statement.left))
         self._close_functions()
         sites = [statement for statement in statements if isinstance(statement, tree.Sampling)]
         for site in sites:

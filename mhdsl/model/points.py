@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sympy import Expr, S, Symbol
+from sympy import Expr, S, Symbol, Tuple
 
 from mhdsl.errors import Span
-from mhdsl.ir.evaluator import Evaluator
-from mhdsl.ir.grid import require_few
+from mhdsl.ir.evaluator import Evaluator, NotSupplied
+from mhdsl.ir.grid import Grid, require_few
 from mhdsl.ir.indexed import Element, Node, array_and_indices, new_index, parts_of, symbols_of
 from mhdsl.ir.reads import Read
 from mhdsl.ir.steps import Loop, Rows, Step
@@ -131,8 +131,34 @@ class Readings:
         for call, own in self._points.items():
             self.in_density[own[call.in_density[call.is_present]]] = True
             self.spans[own] = call.span
+        # Sampling computes whole calls. If the density has none, the prior is sampled at all of them.
+        self._sampled = [call for call in calls if call.in_density.any() or not self.in_density.any()]
+        self.sampled = np.zeros(len(table), bool)
+        for call in self._sampled:
+            self.sampled[self._points[call]] = True
         self._numbers = np.arange(1.0, len(table) + 1)
         self._places: dict[Call, Symbol] = {}  # the number of the point, by key
+
+    def is_sampled(self, reading: Reading) -> bool:
+        return self.calls[_spelling(reading, self._evaluator)] in self._sampled
+
+    def fitted_inputs(self) -> Floats:
+        """A row for each that the density reads, with repeats, as far as the data gives them."""
+        if self.table is None:
+            raise NotSupplied(self.function.symbol)
+        found, evaluator = [self.table[:0, len(self.function.shape) :]], self._evaluator.branch(1)
+        for call in self._sampled:
+            unknowns = evaluator.varying.intersection(evaluator.ancestors(Tuple(*call.reading.inputs)))
+            if any(symbol.name in self.model.functions for symbol in unknowns):
+                continue
+            for symbol in unknowns - evaluator.steps.keys():
+                evaluator.values[symbol] = np.full((1, *evaluator.shape(symbol)), np.nan)
+            keys = call.keys[call.in_density if self.in_density.any() else call.is_present]
+            counters = zip(_counters(call.reading, evaluator), keys.T, strict=False)
+            grid = Grid(dict(counters), (len(keys),)).for_draws(1)
+            found.append(np.stack([grid.flat(evaluator.at(x, grid)) for x in call.reading.inputs], 1))
+        inputs = np.concatenate(found)
+        return np.compress(np.isfinite(inputs).all(1), inputs, axis=0)
 
     def place(self, reading: Reading) -> Expr:
         """The number of a reading's point."""

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 import sympy
-from sympy import Expr
+from sympy import Expr, Symbol
 
 from mhdsl.errors import ModelError, Span
 from mhdsl.ir.array import Array
@@ -41,6 +41,7 @@ class UnknownFunction(ABC):
 
     def __init__(self, variable: Variable) -> None:
         self.variable = variable
+        self.copies: dict[Symbol, Symbol] = {}  # unknown arrays of the fit, and what holds each in prediction
 
     def read(self, elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
         """Indices and inputs are paired row by row. With no indices, every element is read."""
@@ -56,6 +57,13 @@ class UnknownFunction(ABC):
             inputs = [(elaborator.value(argument, local), argument.span) for argument in node.arguments]
         elaborator.scope.continuous.add(symbol)
         return elaborator.elementwise(Reading, node.span, [(chosen, span), *inputs])
+
+    def suited(self, readings: Readings, fitted: UnknownFunction | None) -> UnknownFunction:
+        """Itself, or the same function in a form that can be read at these points."""
+        return self
+
+    def prepare(self, model: CheckedModel, readings: Readings, fitted: UnknownFunction | None) -> None:  # noqa: B027
+        """Make the arrays that `value` reads."""
 
     @abstractmethod
     def value(self, reading: Reading, readings: Readings) -> Expr:
@@ -78,6 +86,12 @@ def resolve(model: CheckedModel, fitted: CheckedModel | None) -> CheckedModel:
     functions, calls = functions_of(model), _calls(model)
     model = replace(model, evaluator=model.evaluator.branch(), variables=dict(model.variables))
     readings = {name: Readings(model, functions[name].variable, calls[name]) for name in functions}
+    kept = functions_of(fitted) if fitted else {}
+    functions = {name: f.suited(readings[name], kept.get(name)) for name, f in functions.items()}
+    model.functions = dict(functions)
+    for name, function in functions.items():
+        with located(function.variable.span):
+            function.prepare(model, readings[name], kept.get(name))
 
     def resolved(node: Expr) -> Expr:
         """The value of a reading may hold those in its inputs."""
@@ -93,7 +107,6 @@ def resolve(model: CheckedModel, fitted: CheckedModel | None) -> CheckedModel:
         model.evaluator.varying.remove(function.variable.symbol)
         model.definitions = [step for step in model.definitions if step not in steps[name]]
         readings[name].model = model
-    kept = functions_of(fitted) if fitted else {}
     for name, function in functions.items():
         with located(function.variable.span):
             function.lower(model, readings[name], steps[name], kept.get(name))

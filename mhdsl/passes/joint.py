@@ -180,7 +180,9 @@ def reparameterise(model: CheckedModel, jacobians: bool = True) -> Joint:
         (*(step for block in blocks for step in block.steps), *named),
         tuple(sorted((term for term in terms if term.body != 0), key=lambda term: term.span.start)),
         shapes,
-        frozenset(block.helper for block in blocks if block.helper),
+        frozenset(
+            [*(b.helper for b in blocks if b.helper), *(s.array for s in named if model.is_helper(s.array))]
+        ),
     )
 
 

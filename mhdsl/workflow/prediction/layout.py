@@ -129,6 +129,8 @@ class Layout:
     def fitted_value(self, expression: Expr) -> float:
         """Of a single value; NaN if it depends on unknowns."""
         names = symbols_of(expression) & self.variables.keys()
+        if any(symbol.name in self.model.functions for symbol in names):
+            return math.nan
         fitted = expression.xreplace({symbol: self.fitted.variables[symbol.name].symbol for symbol in names})
         if not self.fitted.evaluator.is_fixed(fitted):
             return math.nan

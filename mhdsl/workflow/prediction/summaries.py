@@ -42,6 +42,8 @@ class Summaries:
         self.unknown: dict[Symbol, Symbol] = {}  # the copies of fitted arrays that differ from draw to draw
         self._fill_copies()
         self.model = resolved(self.model, None if layout.fitted is layout.model else layout.fitted)
+        for function in self.model.functions.values():
+            self.unknown |= function.copies
         self.terms = layout.density_terms(self.model)
 
     def notes(self) -> list[str]:
@@ -169,6 +171,8 @@ class Summaries:
     def _copy(self, array: Symbol) -> Expr:
         if array.name in self.layout.old.sizes:
             return S(self.layout.old.sizes[array.name])
+        if array.name in self.layout.model.functions:  # it is the same function at the fitted rows
+            return array
         old = self.layout.fitted.variables[array.name].symbol
         if self.posterior is None and not self.layout.fitted.evaluator.is_fixed(old):
             raise NoFittedValue

@@ -1,0 +1,1 @@
+"""`GaussianProcess`, `Spline` and `ICAR`. Each is written as steps from coefficients that are Gaussian."""
