@@ -13,19 +13,22 @@ import numpy as np
 import pygments
 from pygments.formatters import HtmlFormatter
 
-from mhdsl.errors import counted
+from mhdsl.errors import Source, counted
 from mhdsl.results import extras
 from mhdsl.results.inference import Inference
 from mhdsl.results.markup import paragraphs
 from mhdsl.results.mathml import typeset
 from mhdsl.results.pictures import chains
 from mhdsl.results.pictures.checks import predictive_panels, survival_panel
+from mhdsl.results.pictures.graph import vertices
 from mhdsl.results.pictures.panel import Panel
+from mhdsl.results.pictures.plates import LEGEND, Graph
 from mhdsl.results.pictures.svg import svg
 from mhdsl.results.posterior import Quantity
 from mhdsl.results.summary import LONGEST_TABLE
 from mhdsl.results.writing import check_destination, write_text
 from mhdsl.sampling.target import Floats
+from mhdsl.syntax import parser
 from mhdsl.syntax.lexer import MhdslLexer
 
 SUFFIXES = (".html", ".htm")
@@ -46,7 +49,7 @@ def _page(fit: Inference, names: Sequence[str]) -> str:
     formatter = HtmlFormatter(cssclass="model", style="friendly")
     sections = {
         "Verdict": _verdict(fit),
-        "Model": pygments.highlight(fit.posterior.text, MhdslLexer(), formatter),
+        "Model": pygments.highlight(fit.posterior.text, MhdslLexer(), formatter) + _graph(fit),
         "Summary": _summary(fit, names),
         "Derivation": typeset(fit.derivation),
     }
@@ -81,6 +84,15 @@ def _verdict(fit: Inference) -> str:
         facts.insert(1, f"Acceptance rates by chain, with standard errors: {rates}.")
     box = f'<div class="verdict {"ok" if fit.ok else "failed"}">'
     return f"{box}<strong>{fit.conclusion}</strong>{paragraphs(fit.problems)}</div>{paragraphs(facts)}"
+
+
+def _graph(fit: Inference) -> str:
+    if not fit.posterior.text:
+        return ""
+    quantities = fit.posterior.quantities.values()
+    sizes = {q.name: [axis.name or str(axis.length) for axis in q.axes] for q in quantities}
+    picture = Graph(vertices(parser.parse(Source(fit.posterior.text)), sizes))._repr_svg_()
+    return picture + paragraphs([LEGEND]) if picture else ""
 
 
 def _summary(fit: Inference, names: Sequence[str]) -> str:

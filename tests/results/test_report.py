@@ -44,6 +44,7 @@ def test_the_page_has_every_section_and_loads_nothing(normal_fit, tmp_path):
     assert {"math", "mfrac", "svg"} <= set(page.tags)
     assert f"a[{AWKWARD_LABELS[0]}]" in page.text
     assert "log sigma" in page.text
+    assert "Rings are parameters" in page.text
 
 
 def test_divergences_are_marked_in_pairs(fit_of, noise, tmp_path):
@@ -81,7 +82,7 @@ def test_degenerate_draws_are_drawn(fit_of, noise, tmp_path, draws):
     }
     page = page_of(fit_of(awkward), tmp_path)
     assert "not reliable" in page
-    assert ("<svg" in page) == (draws > 0)
+    assert ("<svg viewBox" in page) == (draws > 0)
     assert not re.search(r' (d|x|y)="[^"]*(nan|inf)', page)
 
 

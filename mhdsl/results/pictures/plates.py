@@ -14,8 +14,8 @@ from mhdsl.results.naming import printable
 from mhdsl.results.pictures.graph import Vertex
 from mhdsl.results.writing import check_destination, write_text
 
-MOST_VERTICES = 60  # past this, a picture shows nothing
-ROW, RADIUS, GAP, PADDING, CHARACTER = 66, 17, 14, 14, 7.6  # pixels
+MOST_VERTICES = 60  # past this, the picture is a tangle
+ROW, RADIUS, GAP, PADDING, CHARACTER = 66, 17, 22, 12, 7.6  # pixels
 SWEEPS = 12
 _PAINT = {
     "parameter": 'fill="#fff" stroke="#222"',
@@ -61,7 +61,7 @@ class Graph:
         return "\n".join(f"{v.name} <- {', '.join(v.parents)}" for v in self.vertices if v.parents)
 
     def _repr_svg_(self) -> str | None:
-        return self.svg() if len(self.vertices) <= MOST_VERTICES else None
+        return self.svg() if 1 < len(self.vertices) <= MOST_VERTICES else None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_text(check_destination(path, [".svg"]), self.svg())
@@ -95,6 +95,9 @@ def _rows(vertices: Sequence[Vertex]) -> dict[Vertex, int]:
             heights[name] = 1 + max(map(height, children[name]), default=-1)
         return heights[name]
 
+    for vertex in vertices:  # so that it is the arrows out of observations that close cycles
+        for name in children[vertex.name] if vertex.kind == "observed" else ():
+            height(name)
     plates: dict[str, set[int]] = defaultdict(set)
     for vertex in vertices:
         plates[vertex.plate].add(height(vertex.name))
