@@ -112,12 +112,20 @@ class Model(BoundModel):
         return Fit.of(sample(self, progress, initial, morph=morph, **options))
 
     def predict(
-        self, fit: Fit | None = None, data: object = None, draws: int = 1000, seed: int | None = None
+        self,
+        fit: Fit | None = None,
+        data: object = None,
+        draws: int = 1000,
+        seed: int | None = None,
+        *,
+        expected: bool = False,
+        typical: str | Sequence[str] | None = None,
+        interval: float = 0.9,
     ) -> Predictions:
-        """Draws from the prior predictive, or with a fit the posterior predictive; `data` gives new rows."""
+        """Draws from the prior predictive, or with a fit the posterior predictive. See `Fit.predict`."""
         from mhdsl.workflow.predict import predict
 
-        return predict(self, fit, data, draws, seed)
+        return predict(self, fit, data, draws, seed, expected, typical, interval)
 
     def calibrate(self, **options: Any) -> Calibration:
         """Simulation-based calibration. It takes `runs`, `seed` and `executor`."""

@@ -42,46 +42,6 @@ def report(path: str, out: str | None, names: Sequence[str]) -> None:
 
 
 @click.command()
-@arguments.model_and_data
-@click.option("--fit", "fit_path", metavar="FIT.nc", help="Predict from this posterior, not from the prior.")
-@click.option("--new", multiple=True, metavar="FILE", help="Rows to predict. May be repeated.")
-@click.option("--draws", type=arguments.COUNT, default=1000, metavar="D", help="How many. [default: 1000]")
-@arguments.seed_option
-@arguments.names_option("--var", "names", help="Only these quantities.")
-@click.option("--out", "-o", metavar="FILE", help="Save the draws to this .csv file.")
-@arguments.full_option
-@arguments.json_option
-def predict(
-    path: str,
-    data: Sequence[str],
-    fit_path: str | None,
-    new: Sequence[str],
-    draws: int,
-    seed: int | None,
-    names: Sequence[str],
-    out: str | None,
-    full: bool,
-    as_json: bool,
-) -> None:
-    """Simulate data from the prior or from a fit."""
-    file = None if out is None else arguments.destination(out, [".csv"], [path, *data, *new, fit_path or ""])
-    fit = None if fit_path is None else mhdsl.load_fit(fit_path)
-    if not new:  # these are the rows to predict, and loading them would ask for their responses
-        data, new = (), data
-    model = arguments.load_model(path, data)
-    seed = arguments.announced_seed(seed)
-    predictions = model.predict(fit=fit, data=list(new) or None, draws=draws, seed=seed)
-    tell_each("note", predictions.notes)
-    table = predictions.summary(*names, full=full)
-    show(json_text({"seed": seed, "summary": table.to_dict()}) if as_json else table)
-    if fit is not None and not fit.ok:
-        tell(f"problem: {fit_path} failed its diagnostics, so these predictions are not reliable.")
-    if file is not None:
-        predictions.save(file, *names)
-        tell(f"Saved {out}.")
-
-
-@click.command()
 @click.argument("paths", metavar="FIT.nc FIT.nc...", nargs=-1, required=True)
 @click.option("--var", "variable", metavar="NAME", help="Score only this observed variable.")
 @arguments.json_option

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import click
 
-from mhdsl.cli import fit_commands, model_commands, sample
+from mhdsl.cli import fit_commands, model_commands, predict, sample
 from mhdsl.cli.streams import MISTAKES, Status, tell, tell_mistake
 
 COMMANDS = (
@@ -18,7 +18,7 @@ COMMANDS = (
     model_commands.tails,
     fit_commands.summary,
     fit_commands.report,
-    fit_commands.predict,
+    predict.predict,
     fit_commands.compare,
     model_commands.calibrate,
     model_commands.export,

@@ -281,6 +281,7 @@ class _Binding:
             labels=kept | self.column_labels.found() | self.grouping.labels,
             unordered=frozenset(self.grouping.unordered),
             day_first=self.calendar.day_first,
+            dates=frozenset(self.calendar.dated) | self.fitted.dates,
             supplied=frozenset(column.header for supply in supplies for column in supply.columns),
             notes=tuple(dict.fromkeys(notes + self.notes)),
             locate=self.places,

@@ -27,6 +27,7 @@ class Dataset:
     unordered: frozenset[str] = frozenset()
     # For each name with dates such as 1/2/2026, whether the day came first. New rows follow it.
     day_first: dict[str, bool] = field(default_factory=dict)
+    dates: frozenset[str] = frozenset()  # the names whose values were dates, and are now days
     # Every name that was supplied, declared or not.
     supplied: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
@@ -42,13 +43,14 @@ class Dataset:
             "labels": self.labels,
             "unordered": sorted(self.unordered),
             "day_first": self.day_first,
+            "dates": sorted(self.dates),
         }
 
     @classmethod
     def from_record(cls, values: dict[str, NDArray[np.float64]], record: Mapping[str, Any]) -> Dataset:
         labels = {size: tuple(labels) for size, labels in record["labels"].items()}
         unordered, day_first = frozenset(record["unordered"]), record.get("day_first", {})
-        return cls(values, record["sizes"], labels, unordered, day_first)
+        return cls(values, record["sizes"], labels, unordered, day_first, frozenset(record.get("dates", ())))
 
     def contents(self) -> Iterator[bytes]:
         """Everything that a compiled model depends on, for the key of its cache entry."""

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mhdsl.data.columns import Column, Floats, quote
 from mhdsl.data.numerals import parse_number, possible_marks
@@ -105,6 +106,12 @@ def days_of(labels: Sequence[object]) -> list[float] | None:
     return days
 
 
+def as_dates(days: Floats) -> NDArray[np.datetime64]:
+    """To the day if all are whole days, and otherwise to the second."""
+    unit, each = ("s", 86_400) if np.any(days % 1 > 0) else ("D", 1)
+    return np.round(days * each).astype(f"datetime64[{unit}]")
+
+
 def is_value(cell: object) -> bool:
     """Whether a cell could be in a column of numbers."""
     return bool(possible_marks(cell) or readings_of(cell))
@@ -120,6 +127,7 @@ class Calendar:
 
     def __init__(self, day_first: dict[str, bool], notes: list[str]) -> None:
         self.day_first, self.notes = dict(day_first), notes
+        self.dated: set[str] = set()
 
     def days(self, name: str, column: Column) -> Floats | None:
         """A column as numbers of days, if it starts with a date."""
@@ -130,6 +138,7 @@ class Calendar:
             days = np.array([date.days if date else math.nan for date in dates])[cells.array]
         else:
             return None
+        self.dated.add(name)
         self.notes.append(f"`{name}` holds dates, which count the days from 1970-01-01")
         return np.asarray(days)
 

@@ -56,6 +56,9 @@ class Family:
     # (location, scale) of x, or of log x if the support is (0, inf): what non-centring divides out.
     location_scale: Callable[..., tuple[Any, Any]] | None = None
     moments_below: Formula = lambda *_: S.Infinity  # E|X|^k is finite for k under this
+    mean: Callable[..., Any] | None = None  # where it exists; without this, it is summed or integrated
+    # For unbounded counts: the name and arguments of the one whose mass is (k + 1) p(k + 1) / mean.
+    size_biased: Callable[..., tuple[Any, ...]] | None = None
     rank: int = 0  # of one value
     structure: str | None = None  # of one value: "simplex", "correlation", "covariance" or "counts"
 

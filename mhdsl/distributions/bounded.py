@@ -37,6 +37,7 @@ register(
         log_cdf=lambda x, a, b: LogBetaI(a, b, x, 1 - x),
         log_ccdf=lambda x, a, b: LogBetaI(b, a, 1 - x, x),
         simulate=lambda generator, size, a, b: generator.beta(a, b, size),
+        mean=lambda a, b: a / (a + b),
     )
 )
 
@@ -50,6 +51,7 @@ register(
         log_ccdf=lambda x, low, high: exact_log(high - x) - log(high - low),
         quantile=lambda p, low, high: low + (high - low) * p,
         simulate=lambda generator, size, low, high: generator.uniform(low, high, size),
+        mean=lambda low, high: (low + high) / 2,
     )
 )
 
@@ -77,5 +79,6 @@ register(
         log_cdf=lambda x, *arguments: _log_von_mises_arc(-pi, x, *arguments),
         log_ccdf=lambda x, *arguments: _log_von_mises_arc(x, pi, *arguments),
         simulate=lambda generator, size, *arguments: generator.vonmises(*arguments, size),
+        mean=lambda location, concentration: location,
     )
 )

@@ -10,9 +10,9 @@ from sympy import Expr, S, log
 
 from mhdsl.distributions import counts
 from mhdsl.distributions.base import COUNT, POSITIVE, Argument, Domain, Family, Formula, register
-from mhdsl.distributions.multivariate import simulate_dirichlet
+from mhdsl.distributions.multivariate import shares, simulate_dirichlet
 from mhdsl.distributions.saddle_point import log_poisson
-from mhdsl.functions import Log1mExp, LogGamma, LogPhi, LogRising, Phi, Softplus
+from mhdsl.functions import Log1mExp, LogGamma, LogPhi, LogRising, Phi, Probit, Softplus
 from mhdsl.functions.cancelling import cancelling
 from mhdsl.functions.primitive import Less, Weighted, Where
 from mhdsl.ir.array import Array, over
@@ -33,6 +33,10 @@ def _log_total(p: Array, first: Expr, last: Expr) -> Expr:
     return log(Total(Where(Less(k, first) + Less(last, k), 0, p.at(k)), k, 1, p.shape[0]))
 
 
+def _categorical_quantile(level: Expr, p: Array) -> Expr:
+    return 1 + over(p.shape[0] - 1, lambda k: Less(over(k, p.at), level * over(p.shape[0], p.at)))
+
+
 def _ordered_logistic(x: Expr, eta: Expr, cuts: Array) -> Expr:
     # σ(c_x - η) - σ(c_{x-1} - η) = σ(c_x - η) σ(η - c_{x-1}) (1 - exp(c_{x-1} - c_x))
     has_lower, has_upper = Less(1, x), Less(x, cuts.shape[0] + 1)
@@ -49,7 +53,9 @@ def _ordered_probit(x: Expr, eta: Expr, cuts: Array) -> Expr:
     return Where(Less(1, x), Where(Less(cuts.shape[0], x), LogPhi(-low), inner), LogPhi(high))
 
 
-def _register_ordinal(name: str, log_density: Formula, log_cdf: Formula, noise: Callable[..., Any]) -> None:
+def _register_ordinal(
+    name: str, log_density: Formula, log_cdf: Formula, quantile: Formula, noise: Callable[..., Any]
+) -> None:
     """The category is the interval of the cuts that holds eta plus symmetric noise, which has this CDF."""
     register(
         Family(
@@ -61,6 +67,9 @@ def _register_ordinal(name: str, log_density: Formula, log_cdf: Formula, noise: 
             log_cdf=lambda x, eta, cuts: Where(Less(cuts.shape[0], x), 0, log_cdf(cuts.at(x) - eta)),
             log_ccdf=lambda x, eta, cuts: Where(
                 Less(cuts.shape[0], x), -S.Infinity, log_cdf(eta - cuts.at(x))
+            ),
+            quantile=lambda p, eta, cuts: (
+                1 + over(cuts.shape[0], lambda k: Less(cuts.at(k), eta + quantile(p)))
             ),
             simulate=lambda generator, size, eta, cuts: (
                 1.0 + (cuts < noise(generator, eta, 1, size)[..., None]).sum(-1)
@@ -97,11 +106,18 @@ register(
         discrete=True,
         log_cdf=lambda x, p: _log_total(p, 1, x),
         log_ccdf=lambda x, p: _log_total(p, x + 1, p.shape[0]),
+        quantile=_categorical_quantile,
         simulate=pick,
     )
 )
-_register_ordinal("OrderedLogistic", _ordered_logistic, lambda z: -Softplus(-z), np.random.Generator.logistic)
-_register_ordinal("OrderedProbit", _ordered_probit, LogPhi, np.random.Generator.normal)
+_register_ordinal(
+    "OrderedLogistic",
+    _ordered_logistic,
+    lambda z: -Softplus(-z),
+    lambda p: log(p / (1 - p)),
+    np.random.Generator.logistic,
+)
+_register_ordinal("OrderedProbit", _ordered_probit, LogPhi, Probit, np.random.Generator.normal)
 register(
     Family(
         "Multinomial",
@@ -112,6 +128,7 @@ register(
         simulate=counts.multinomial,
         rank=1,
         structure="counts",
+        mean=lambda n, p: shares(p, n),
     )
 )
 register(
@@ -126,5 +143,6 @@ register(
         ),
         rank=1,
         structure="counts",
+        mean=lambda n, alpha: shares(alpha, n),
     )
 )

@@ -85,6 +85,7 @@ register(
         log_ccdf=lambda x, p: Where(Less(x, 1), exact_log(p), -oo),
         quantile=lambda level, p: Less(1 - p, level),
         simulate=lambda generator, size, p: generator.binomial(1, p, size),
+        mean=lambda p: p,
     )
 )
 
@@ -102,6 +103,7 @@ register(
         ),
         log_ccdf=lambda x, n, p: Where(Less(x, n), LogBetaI(x + 1, n - x, p, 1 - p), -oo),
         simulate=counts.binomial,
+        mean=lambda n, p: n * p,
     )
 )
 
@@ -117,6 +119,7 @@ register(
         simulate=lambda generator, size, n, a, b: counts.binomial(
             generator, size, n, generator.beta(a, b, size)
         ),
+        mean=lambda n, a, b: n * a / (a + b),
     )
 )
 
@@ -130,6 +133,7 @@ register(
         log_cdf=LogHypergeometricCdf,
         log_ccdf=LogHypergeometricCdf.log_complement,
         simulate=counts.hypergeometric,
+        mean=lambda n, successes, failures: Weighted(n, successes / (successes + failures)),
     )
 )
 
@@ -143,6 +147,8 @@ register(
         log_cdf=lambda x, rate: LogGammaQ(x + 1, rate),
         log_ccdf=lambda x, rate: LogGammaP(x + 1, rate),
         simulate=counts.poisson,
+        mean=lambda rate: rate,
+        size_biased=lambda rate: ("Poisson", rate),
     )
 )
 
@@ -179,6 +185,8 @@ register(
         simulate=lambda generator, size, mean, dispersion: counts.poisson(
             generator, size, generator.gamma(dispersion, mean / dispersion, size)
         ),
+        mean=lambda mean, dispersion: mean,
+        size_biased=lambda mean, dispersion: ("NegativeBinomial", mean + mean / dispersion, dispersion + 1),
     )
 )
 
@@ -193,6 +201,8 @@ register(
         log_ccdf=lambda x, p: (x + 1) * exact_log(1 - p),
         quantile=lambda level, p: -Floor(-Log1p(-level) / Log1p(-p)) - 1,
         simulate=counts.geometric,
+        mean=lambda p: (1 - p) / p,
+        size_biased=lambda p: ("NegativeBinomial", 2 * (1 - p) / p, S(2)),
     )
 )
 
@@ -207,5 +217,6 @@ register(
         log_ccdf=lambda x, low, high: exact_log(high - x) - log(high - low + 1),
         quantile=lambda level, low, high: low - Floor(-level * (high - low + 1)) - 1,
         simulate=counts.uniform,
+        mean=lambda low, high: (low + high) / 2,
     )
 )

@@ -73,5 +73,6 @@ register(
         quantile=lambda p, *arguments: _from_standard(-Log1p(-p), *arguments),
         simulate=lambda generator, size, *arguments: _simulated(generator.exponential(size=size), *arguments),
         moments_below=_moments_below,
+        mean=lambda location, scale, shape: location + scale / (1 - shape),
     )
 )

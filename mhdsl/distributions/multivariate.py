@@ -64,6 +64,10 @@ def _dirichlet(x: Array, alpha: Array) -> Expr:
     )
 
 
+def shares(weights: Array, whole: Expr = S.One) -> Array:
+    return weights.map(lambda weight: whole * weight / over(weights.shape[0], weights.at))
+
+
 def _lkj(x: Array, eta: Expr) -> Expr:
     size = x.shape[0]
 
@@ -138,6 +142,7 @@ register(
         log_density=_normal,
         simulate=lambda generator, size, mean, covariance: mean + _correlated(generator, size, covariance),
         rank=1,
+        mean=lambda mean, covariance: mean,
     )
 )
 register(
@@ -148,6 +153,7 @@ register(
         simulate=_simulate_student,
         moments_below=lambda df, location, scale: df,
         rank=1,
+        mean=lambda df, location, scale: location,
     )
 )
 register(
@@ -159,6 +165,7 @@ register(
         simulate=simulate_dirichlet,
         rank=1,
         structure="simplex",
+        mean=shares,
     )
 )
 register(
@@ -174,6 +181,7 @@ register(
         simulate=_simulate_wishart,
         rank=2,
         structure="covariance",
+        mean=lambda df, scale: scale.map(lambda entry: df * entry),
     )
 )
 register(
@@ -189,5 +197,6 @@ register(
         moments_below=lambda df, scale: (df - scale.shape[0] + 1) / 2,
         rank=2,
         structure="covariance",
+        mean=lambda df, scale: scale.map(lambda entry: entry / (df - scale.shape[0] - 1)),
     )
 )

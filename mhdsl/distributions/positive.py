@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from sympy import Expr, S, atan, exp, log, oo, pi, sqrt, tan
+from sympy import Expr, S, atan, exp, log, oo, pi, sin, sqrt, tan
 
 from mhdsl.distributions.base import POSITIVE, Argument, Family, register
 from mhdsl.distributions.formulas import DF, RATE, SCALE, SD, SHAPE, exact_log, log_normal_density
@@ -57,6 +57,7 @@ register(
         quantile=lambda p, sd: -sd * Probit((1 - p) / 2),
         simulate=lambda generator, size, sd: sd * np.abs(generator.standard_normal(size)),
         location_scale=_scaled_by_last,
+        mean=lambda sd: sd * sqrt(2 / pi),
     )
 )
 
@@ -71,6 +72,9 @@ register(
         simulate=lambda generator, size, df, scale: scale * np.abs(generator.standard_t(df, size)),
         location_scale=_scaled_by_last,
         moments_below=lambda df, scale: df,
+        mean=lambda df, scale: (
+            2 * scale * sqrt(df / pi) * exp(LogGamma((df + 1) / 2) - LogGamma(df / 2)) / (df - 1)
+        ),
     )
 )
 
@@ -100,6 +104,7 @@ register(
         quantile=lambda p, mu, sigma: exp(mu + sigma * Probit(p)),
         simulate=lambda generator, size, mu, sigma: generator.lognormal(mu, sigma, size),
         location_scale=lambda mu, sigma: (mu, sigma),
+        mean=lambda mu, sigma: exp(mu + sigma**2 / 2),
     )
 )
 
@@ -114,6 +119,7 @@ register(
         quantile=lambda p, rate: -Log1p(-p) / rate,
         simulate=lambda generator, size, rate: generator.standard_exponential(size) / rate,
         location_scale=_divided_by_last,
+        mean=lambda rate: 1 / rate,
     )
 )
 
@@ -144,6 +150,7 @@ register(
         log_ccdf=lambda x, shape, rate: LogGammaQ(shape, rate * x),
         simulate=lambda generator, size, shape, rate: generator.standard_gamma(shape, size) / rate,
         location_scale=_divided_by_last,
+        mean=lambda shape, rate: shape / rate,
     )
 )
 
@@ -156,6 +163,7 @@ register(
         log_cdf=lambda x, df: LogGammaP(df / 2, x / 2),
         log_ccdf=lambda x, df: LogGammaQ(df / 2, x / 2),
         simulate=lambda generator, size, df: generator.chisquare(df, size),
+        mean=lambda df: df,
     )
 )
 
@@ -170,6 +178,7 @@ register(
         simulate=lambda generator, size, shape, scale: scale / generator.standard_gamma(shape, size),
         location_scale=_scaled_by_last,
         moments_below=lambda shape, scale: shape,
+        mean=lambda shape, scale: scale / (shape - 1),
     )
 )
 
@@ -186,6 +195,7 @@ register(
         quantile=lambda p, shape, scale: scale * (-Log1p(-p)) ** (1 / shape),
         simulate=lambda generator, size, shape, scale: scale * generator.weibull(shape, size),
         location_scale=_scaled_by_last,
+        mean=lambda shape, scale: scale * exp(LogGamma(1 + 1 / shape)),
     )
 )
 
@@ -200,6 +210,7 @@ register(
         quantile=lambda p, minimum, shape: minimum * (1 - p) ** (-1 / shape),
         simulate=lambda generator, size, minimum, shape: minimum * (1 + generator.pareto(shape, size)),
         moments_below=lambda minimum, shape: shape,
+        mean=lambda minimum, shape: minimum * shape / (shape - 1),
     )
 )
 
@@ -225,6 +236,7 @@ register(
         simulate=lambda generator, size, scale, shape: scale * np.exp(generator.logistic(size=size) / shape),
         location_scale=lambda scale, shape: (log(scale), 1 / shape),
         moments_below=lambda scale, shape: shape,
+        mean=lambda scale, shape: scale * pi / shape / sin(pi / shape),
     )
 )
 
@@ -268,5 +280,6 @@ register(
         log_cdf=lambda *given: LogAddExp(*_first_passage(1, *given)),
         log_ccdf=lambda *given: LogSubtractExp(*_first_passage(-1, *given)),
         simulate=lambda generator, size, mean, shape: generator.wald(mean, shape, size),
+        mean=lambda mean, shape: mean,
     )
 )

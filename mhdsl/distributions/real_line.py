@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sympy import Expr, S, exp, log, pi, tan
+from sympy import Expr, S, exp, log, pi, sqrt, tan
 
 from mhdsl.distributions.base import POSITIVE, Argument, Family, Formula, register
 from mhdsl.distributions.formulas import DF, LOCATION, RATE, SCALE, SD, log_normal_density
@@ -41,6 +41,7 @@ def _register_family(
     log_ccdf: Formula | None = None,
     arguments: tuple[Argument, Argument] = (LOCATION, SCALE),
     moments_below: Expr = S.Infinity,
+    mean: Expr = S.Zero,
 ) -> None:
     """Register a family by its standard member. With no `log_ccdf`, it is symmetric."""
     register(
@@ -54,6 +55,7 @@ def _register_family(
             simulate=lambda generator, size, location, scale: location + scale * simulate(generator, size),
             location_scale=lambda location, scale: (location, scale),
             moments_below=lambda *_: moments_below,
+            mean=lambda location, scale: location + scale * mean,
         )
     )
 
@@ -103,6 +105,7 @@ _register_family(
     log_ccdf=lambda z: Log1mExpExp(-z),
     quantile=lambda p: -log(-log(p)),
     simulate=lambda generator, size: generator.gumbel(size=size),
+    mean=S.EulerGamma,
 )
 
 register(
@@ -117,6 +120,7 @@ register(
         ),
         location_scale=lambda df, location, scale: (location, scale),
         moments_below=lambda df, location, scale: df,
+        mean=lambda df, location, scale: location,
     )
 )
 
@@ -135,6 +139,7 @@ register(
         log_ccdf=lambda x, location, scale, shape: LogSkewNormalCdf((location - x) / scale, -shape),
         simulate=_simulate_skew_normal,
         location_scale=lambda location, scale, shape: (location, scale),
+        mean=lambda location, scale, shape: location + scale * shape * sqrt(2 / pi / (1 + shape**2)),
     )
 )
 
@@ -159,5 +164,6 @@ register(
         simulate=lambda generator, size, mu, sigma, rate: (
             generator.normal(mu, sigma, size) + generator.standard_exponential(size) / rate
         ),
+        mean=lambda mu, sigma, rate: mu + 1 / rate,
     )
 )

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import xarray
 
     from mhdsl.questions.evidence import Evidence
+    from mhdsl.results.predictions import Predictions
 
 SUFFIXES = (".nc", ".csv")
 
@@ -40,6 +41,25 @@ class Fit(Inference):
         if not posterior.text:
             raise Error("this fit is of a density that was written in Python, so it has no model to ask")
         return BoundModel.of(Source(posterior.text, FITTED_MODEL), fitted_data(self))
+
+    def predict(
+        self,
+        data: object = None,
+        draws: int = 1000,
+        seed: int | None = None,
+        *,
+        expected: bool = False,
+        typical: str | Sequence[str] | None = None,
+        interval: float = 0.9,
+    ) -> Predictions:
+        """The responses at new rows, or with no `data` at the fitted ones.
+
+        `expected` gives means or category probabilities, without the observations' noise. `typical` names
+        grouping columns whose effects are put at the centre of their prior.
+        """
+        from mhdsl.workflow.predict import predict
+
+        return predict(self.model, self, data, draws, seed, expected, typical, interval)
 
     def evidence(self) -> Evidence:
         """The log of the marginal likelihood, as `.log`, and its Monte Carlo error, as `.mcse`."""

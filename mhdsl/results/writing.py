@@ -1,13 +1,13 @@
-"""Files that appear whole or not at all, and draws as CSV."""
+"""Files that appear whole or not at all, and tables as CSV."""
 
 from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,9 @@ from mhdsl.errors import Error
 from mhdsl.results.diagnostics import as_columns
 from mhdsl.results.naming import element_names, printable, unused_name
 from mhdsl.results.posterior import Quantity
+
+if TYPE_CHECKING:
+    import matplotlib.figure
 
 
 def check_destination(path: str | os.PathLike[str], suffixes: Sequence[str] = ()) -> Path:
@@ -76,9 +79,6 @@ def write_csv(
     path: Path, draws: Mapping[Quantity, NDArray[Any]], statistics: Mapping[str, NDArray[Any]] | None = None
 ) -> None:
     """A row for each draw. No cell can be read as a formula."""
-    import pyarrow as pa
-    from pyarrow import csv
-
     statistics = statistics or {}
     names = [printable(name) for quantity in draws for name in element_names(quantity)]
     header = [unused_name("chain", names), unused_name("draw", names), *names]
@@ -86,14 +86,34 @@ def write_csv(
     blocks = [as_columns(values) for values in (*draws.values(), *statistics.values())]
     chains, length = blocks[0].shape[:2] if blocks else (0, 0)
     blocks = [np.indices((chains, length)).transpose(1, 2, 0) + 1, *blocks]
-    heading = ",".join(map(_quoted, header))
+    _write_tables(
+        path,
+        header,
+        ([c for block in blocks for c in block[chain].T] for chain in range(chains if length else 0)),
+    )
+
+
+def write_columns(path: Path, columns: Mapping[str, NDArray[Any]]) -> None:
+    _write_tables(path, list(map(printable, columns)), [list(columns.values())])
+
+
+def write_figure(path: Path, figure: matplotlib.figure.Figure) -> None:
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
+
+
+def _write_tables(path: Path, header: Sequence[str], tables: Iterable[Sequence[NDArray[Any]]]) -> None:
+    """One header, and then the rows of each table of columns."""
+    import pyarrow as pa
+    from pyarrow import csv
+
+    heading = ",".join(_quoted(_inert(name)) for name in header)
     # Without a byte-order mark, Excel takes UTF-8 for a legacy encoding.
     encoding = "utf-8" if heading.isascii() else "utf-8-sig"
     with replacing(path) as file:
         file.write(f"{heading}\n".encode(encoding))
-        for chain in range(chains if length else 0):
-            columns = [_arrow(column) for block in blocks for column in block[chain].T]
-            table = pa.Table.from_arrays(columns, header)
+        for columns in tables:
+            table = pa.Table.from_arrays(list(map(_arrow, columns)), header)
             csv.write_csv(table, file, csv.WriteOptions(include_header=False))
 
 
@@ -109,7 +129,7 @@ def _inert(label: str) -> str:
 def _arrow(column: NDArray[Any]) -> Any:
     import pyarrow as pa
 
-    if column.dtype.kind in "UO":
+    if column.dtype.kind in "UOM":
         labels = [None if label is None else _inert(str(label)) for label in column.tolist()]
         return pa.array(labels, pa.string())
     numbers = np.ascontiguousarray(column, float if column.dtype.kind == "f" else np.int64)

@@ -142,7 +142,7 @@ class Forwards:
     def _draw_whole(self, site: SampleSite) -> None:
         distribution = site.distribution
         if not has_formula(distribution) or site.is_constrained:
-            site = replace(site, distribution=_with_arguments(distribution, partial(self._stored, site)))
+            site = replace(site, distribution=_with_arguments(distribution, partial(self.stored, site)))
             step = drawing_step(site, narrowed=False)
             self.evaluator.define(step)
             self.sources[step] = site
@@ -170,7 +170,7 @@ class Forwards:
     def _shared_uniform(self, site: SampleSite) -> Expr:
         return at_first(site, self._variate(site, UNIFORM))
 
-    def _stored(self, site: SampleSite, value: Any) -> Any:
+    def stored(self, site: SampleSite, value: Any) -> Any:
         """An argument as a read of an array of its own, which can be compiled."""
         operand = value.operand() if isinstance(value, Array) else None
         body = value if operand is None else operand.args[0]

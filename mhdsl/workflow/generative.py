@@ -50,7 +50,7 @@ def coverage(site: SampleSite) -> Expr:
     return sympy.Tuple(*site.indices, *_range(site.element_rows))
 
 
-def bind_inputs(model: BoundModel, data: object) -> Dataset:
+def bind_inputs(model: BoundModel, data: object, optional: Iterable[str] = ()) -> Dataset:
     """Data to simulate from. It may lack the responses, and what only their censoring and weights read."""
     if data is None:
         model.require_data()
@@ -61,9 +61,9 @@ def bind_inputs(model: BoundModel, data: object) -> Dataset:
     responses = {site.variable.symbol for site in outline.likelihoods}
     censoring = (sympy.Tuple(c.condition, *c.interval) for s in outline.likelihoods for c in s.censored)
     weights = (site.weight for site in outline.likelihoods)
-    optional = responses | (ancestors(outline, [*responses, *censoring, *weights]) - read)
+    unread = responses | (ancestors(outline, [*responses, *censoring, *weights]) - read)
     declarations = [statement for statement in model.statements if isinstance(statement, tree.Data)]
-    return bind(declarations, data, model.dataset, {symbol.name for symbol in optional})
+    return bind(declarations, data, model.dataset, {*optional, *(symbol.name for symbol in unread)})
 
 
 def require_generative(model: CheckedModel, sites: Iterable[SampleSite], purpose: str) -> None:

@@ -14,7 +14,7 @@ from mhdsl.errors import counted
 from mhdsl.results.pictures.panel import ALARM, INK, MAIN, Mark, Panel
 from mhdsl.results.pictures.svg import svg
 from mhdsl.results.table import Row, Rows, Table
-from mhdsl.results.writing import check_destination, replacing, write_text
+from mhdsl.results.writing import check_destination, write_figure, write_text
 from mhdsl.sampling.target import Floats
 
 if TYPE_CHECKING:
@@ -132,8 +132,7 @@ class Calibration(Rows):
             head = '<!doctype html><meta charset="utf-8"><title>Calibration</title>'
             write_text(file, head + self._repr_html_())
             return
-        with replacing(file) as picture:
-            self.plot().savefig(picture, format=file.suffix[1:].lower(), dpi=150)
+        write_figure(file, self.plot())
 
     def _repr_html_(self) -> str:
         plots = "".join(svg(self._panel(name)) for name in self._shown())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,10 @@ from mhdsl.codegen.arrays import CompiledArrays
 from mhdsl.errors import DataError
 from mhdsl.ir.indexed import symbols_of
 from mhdsl.model.checked import SampleSite, Variable
+from mhdsl.results.naming import listed
 from mhdsl.sampling.target import Floats
 from mhdsl.simulation.ancestral import covered, uncovered_data
+from mhdsl.simulation.expected import add_centre
 from mhdsl.simulation.forwards import Forwards
 from mhdsl.workflow.generative import require_generative
 from mhdsl.workflow.prediction.jitter import with_jitter
@@ -21,6 +23,7 @@ from mhdsl.workflow.prediction.layout import padded
 from mhdsl.workflow.prediction.omissions import refused_responses, require_known_rows, unknown_responses
 from mhdsl.workflow.prediction.summaries import Summaries
 from mhdsl.workflow.prediction.terms import on_data
+from mhdsl.workflow.prediction.typical import effects_along
 
 
 def fitted_copies(summaries: Summaries) -> Callable[[NDArray[np.intp]], dict[Symbol, Floats]]:
@@ -38,14 +41,20 @@ def fitted_copies(summaries: Summaries) -> Callable[[NDArray[np.intp]], dict[Sym
 class Recipe:
     """`priors` and `responses` are the statements to simulate. `given` holds the draws that carry over."""
 
-    def __init__(self, summaries: Summaries, is_stacked: bool) -> None:
-        """If `is_stacked`, the fitted rows come first only to be conditioned on."""
+    def __init__(self, summaries: Summaries, is_stacked: bool, typical: Collection[str] = ()) -> None:
+        """If `is_stacked`, the fitted rows come first only to be conditioned on.
+
+        The effects along the `typical` sizes are neither carried over nor simulated, but `centred`.
+        """
         self.summaries, self.layout, self.is_stacked = summaries, summaries.layout, is_stacked
         self.model = model = with_jitter(summaries.layout, summaries.model)
-        self.given = self._carried_over(summaries.posterior or {})
+        effects = {variable.name for variable in effects_along(self.layout, typical)}
+        self.centred = [site for site in model.priors if site.variable.name in effects]
+        posterior = (summaries.posterior or {}).items()
+        self.given = self._carried_over({s: values for s, values in posterior if s.name not in effects})
         for site in model.priors:
             require_known_rows(model, site)
-        self.priors = [site for site in model.priors if self._has_gaps(site)]
+        self.priors = [site for site in model.priors if site not in self.centred and self._has_gaps(site)]
         require_generative(model, self.priors, "prediction")
         self.refused = refused_responses(model)
         self.responses = [site for site in model.likelihoods if site not in self.refused]
@@ -69,6 +78,8 @@ class Recipe:
         forwards = Forwards(evaluator, self.given_at(np.zeros(1, np.intp)), responses)
         for site in sorted([*self.priors, *self.responses], key=lambda site: site.span.start):
             forwards.draw(site)
+        for site in self.centred:
+            add_centre(forwards, site)
         return forwards
 
     def replicated(self) -> list[Variable]:
@@ -79,6 +90,10 @@ class Recipe:
 
     def sites(self, variable: Variable) -> list[SampleSite]:
         return [site for site in self.responses if site.variable == variable]
+
+    def covered(self, variable: Variable) -> NDArray[np.bool_]:
+        """Which elements of a response its statements give."""
+        return covered(self.model.evaluator, self.sites(variable))
 
     def notes(self) -> Iterator[str]:
         for site, error in self.refused.items():
@@ -91,6 +106,8 @@ class Recipe:
             )
         for variable in self.layout.joint if self.inputs and not self.is_stacked else ():
             yield f"At the fitted rows, `{variable.name}` is replicated afresh, not conditioned on itself."
+        if centred := list(dict.fromkeys(site.variable.name for site in self.centred)):
+            yield f"For a typical group, the centre of the prior stands in for {listed(centred)}."
         if any(site.censored for site in self.responses):
             yield "These are the values before any censoring."
 

@@ -28,6 +28,7 @@ class Folded:
         self.cdf = lambda x: 1 - 2 * whole.sf(x)
         self.ppf = lambda p: whole.isf((1 - p) / 2)
         self.support = lambda: (0, np.inf)
+        self.mean = lambda: whole.expect(abs)
 
 
 class Wrapped:
@@ -203,6 +204,13 @@ def test_derivatives_match_differences(case, evaluate, formula):
 def test_quantile(name, evaluate):
     case = Case(name)
     assert_allclose(evaluate(case.formula("quantile"), case.values | {X: LEVELS}), case.points, rtol=1e-11)
+
+
+@pytest.mark.parametrize("name", [name for name in TABLE if REGISTRY[name].mean and name != "VonMises"])
+def test_mean(name, evaluate):
+    case = Case(name)
+    if evaluate(S(case.family.moments_below(*case.symbols)), case.values) > 1:
+        assert evaluate(case.family.mean(*case.symbols), case.values) == pytest.approx(case.reference.mean())
 
 
 def test_simulation(case):
