@@ -1,4 +1,7 @@
-"""Simulates every data file in this folder, and writes the true values to truth.json."""
+"""Simulates every data file in this folder, and writes the true values to truth.json.
+
+`times` makes a data set that many times as large, for the benchmarks.
+"""
 
 import csv
 import json
@@ -10,34 +13,39 @@ from scipy.special import expit
 HERE = Path(__file__).parent
 
 
-def ab_test(rng):
-    visitors, rate = np.array([2000, 2000]), np.array([0.13, 0.10])
-    return {"arm": ["new", "old"], "visitors": visitors, "sales": rng.binomial(visitors, rate)}, {
-        "rate": rate
-    }
+def ab_test(rng, times=1):
+    visitors, rate = np.full(2 * times, 2000), np.array([0.13, 0.10])
+    return {
+        "arm": ["new", "old"] * times,
+        "visitors": visitors,
+        "sales": rng.binomial(visitors, np.tile(rate, times)),
+    }, {"rate": rate}
 
 
-def imputation(rng):
-    age = rng.normal(48, 12, 80).round()
-    pressure = (125 + 0.7 * (age - 50) + 6 * rng.standard_t(4, 80)).round()
-    age[rng.choice(80, 8)] = pressure[rng.choice(80, 5)] = np.nan
+def imputation(rng, times=1):
+    n = round(80 * times)
+    age = rng.normal(48, 12, n).round()
+    pressure = (125 + 0.7 * (age - 50) + 6 * rng.standard_t(4, n)).round()
+    age[rng.choice(n, 8 * times)] = pressure[rng.choice(n, 5 * times)] = np.nan
     return {"age": age, "pressure": pressure}, {"age_sd": 12, "level": 125, "slope": 0.7, "sigma": 6}
 
 
-def radon(rng):
+def radon(rng, times=1):
     names = np.array(["Alder", "Aspen", "Birch", "Cedar", "Elm", "Fir", "Hazel", "Holly", "Larch", "Maple"])
     names = np.concatenate([names, ["Oak", "Pine", "Rowan", "Spruce", "Willow", "Yew"]])
-    uranium = rng.normal(0, 0.6, 16).round(2)
-    county = np.repeat(np.arange(16), rng.integers(3, 30, 16))
+    names = np.array([f"{name}{copy or ''}" for copy in range(times) for name in names])
+    uranium = rng.normal(0, 0.6, len(names)).round(2)
+    county = np.repeat(np.arange(len(names)), rng.integers(3, 30, len(names)))
     floor = rng.binomial(1, 0.3, len(county))
     level = rng.normal(rng.normal(1.4 + 0.7 * uranium, 0.35)[county] - 0.6 * floor, 0.7)
     table = {"county": names[county], "uranium": uranium[county], "floor": floor, "log_radon": level}
     return table, {"mu": 1.4, "gamma": 0.7, "tau": 0.35, "b": -0.6, "sigma": 0.7}
 
 
-def survival(rng):
-    drug, end = np.arange(120) % 2, rng.uniform(12, 30, 120)
-    life = 12 * np.exp(0.6 * drug) * rng.weibull(1.5, 120)
+def survival(rng, times=1):
+    n = round(120 * times)
+    drug, end = np.arange(n) % 2, rng.uniform(12, 30, n)
+    life = 12 * np.exp(0.6 * drug) * rng.weibull(1.5, n)
     table = {
         "arm": np.where(drug, "drug", "placebo"),
         "months": np.minimum(life, end),
@@ -46,60 +54,65 @@ def survival(rng):
     return table, {"shape": 1.5, "scale": 12, "effect": 0.6}
 
 
-def zero_inflated(rng):
-    hours = rng.integers(1, 7, 100)
-    return {"hours": hours, "caught": rng.poisson(0.8 * hours) * (rng.random(100) > 0.3)}, {
+def zero_inflated(rng, times=1):
+    n = round(100 * times)
+    hours = rng.integers(1, 7, n)
+    return {"hours": hours, "caught": rng.poisson(0.8 * hours) * (rng.random(n) > 0.3)}, {
         "idle": 0.3,
         "rate": 0.8,
     }
 
 
-def ratings(rng):
-    wait, cuts = rng.integers(0, 20, 150), [-4.5, -3, -1.5]
+def ratings(rng, times=1):
+    n = round(150 * times)
+    wait, cuts = rng.integers(0, 20, n), [-4.5, -3, -1.5]
     rating = np.array(["poor", "fair", "good", "great"])[np.searchsorted(cuts, rng.logistic(-0.3 * wait))]
     return {"wait": wait, "rating": rating}, {"cuts": cuts, "b": -0.3}
 
 
-def change_point(rng):
-    accidents = rng.poisson(np.where(np.arange(1, 81) < 35, 3.5, 1))
+def change_point(rng, times=1):
+    accidents = rng.poisson(np.where(np.arange(80 * times) < 34 * times, 3.5, 1))
     return {"accidents": accidents}, {"change": 35, "before": 3.5, "after": 1}
 
 
-def regimes(rng):
-    state = np.cumsum(rng.random(150) < 0.1) % 2
+def regimes(rng, times=1):
+    n = round(150 * times)
+    state = np.cumsum(rng.random(n) < 0.1) % 2
     return {"y": rng.normal(np.array([-1, 2])[state], 0.8)}, {"level": [-1, 2], "sigma": 0.8}
 
 
-def slopes(rng):
-    b = rng.multivariate_normal([104, 6], [[16, 2.4], [2.4, 1]], 25)
-    child, year = np.divmod(np.arange(125), 5)
+def slopes(rng, times=1):
+    b = rng.multivariate_normal([104, 6], [[16, 2.4], [2.4, 1]], 25 * times)
+    child, year = np.divmod(np.arange(125 * times), 5)
     table = {"child": child + 1, "year": year, "height": rng.normal(b[child, 0] + b[child, 1] * year, 1)}
     return table, {"mu": [104, 6], "tau": [4, 1], "sigma": 1}
 
 
-def gaussian_process(rng):
-    x = np.sort(rng.uniform(0, 12, 40)).round(2)
-    covariance = 1.5**2 * np.exp(-(np.subtract.outer(x, x) ** 2) / 2) + 0.3**2 * np.eye(40)
-    y = np.linalg.cholesky(covariance) @ rng.normal(size=40)
+def gaussian_process(rng, times=1):
+    n = round(40 * times)
+    x = np.sort(rng.uniform(0, 12 * times, n)).round(2)
+    covariance = 1.5**2 * np.exp(-(np.subtract.outer(x, x) ** 2) / 2) + 0.3**2 * np.eye(n)
+    y = np.linalg.cholesky(covariance) @ rng.normal(size=n)
     return {"x": x, "y": y}, {"amplitude": 1.5, "length": 1, "noise": 0.3}
 
 
-def dose_response(rng):
-    dose = np.repeat([0, 5, 10, 20, 40, 80, 160], 10)
+def dose_response(rng, times=1):
+    dose = np.repeat([0, 5, 10, 20, 40, 80, 160], 10 * times)
     response = rng.normal(4 + 15 * dose**2 / (25**2 + dose**2), 2)
     return {"dose": dose, "response": response}, {"placebo": 4, "emax": 15, "ed50": 25, "steepness": 2}
 
 
-def capture_recapture(rng):
-    first, year = rng.integers(0, 4, (120, 1)), np.arange(6)
-    alive = (first <= year) & (year < first + rng.geometric(1 - 0.7, (120, 1)))
-    seen = (year == first) | (alive & (rng.random((120, 6)) < 0.6))
+def capture_recapture(rng, times=1):
+    n = round(120 * times)
+    first, year = rng.integers(0, 4, (n, 1)), np.arange(6)
+    alive = (first <= year) & (year < first + rng.geometric(1 - 0.7, (n, 1)))
+    seen = (year == first) | (alive & (rng.random((n, 6)) < 0.6))
     return {f"y{t + 1}": seen[:, t] for t in year}, {"survival": 0.7, "detection": 0.6}
 
 
-def bradley_terry(rng):
+def bradley_terry(rng, times=1):
     teams = np.array(["Badgers", "Cranes", "Foxes", "Hares", "Herons", "Otters", "Owls", "Stags"])
-    strength, (home, away) = rng.normal(0, 1, 8), np.tile(np.nonzero(1 - np.eye(8)), 4)
+    strength, (home, away) = rng.normal(0, 1, 8), np.tile(np.nonzero(1 - np.eye(8)), 4 * times)
     winner = np.where(rng.random(len(home)) < expit(0.6 + strength[home] - strength[away]), home, away)
     return {"home": teams[home], "away": teams[away], "winner": teams[winner]}, {
         "advantage": 0.6,
@@ -107,28 +120,35 @@ def bradley_terry(rng):
     }
 
 
-def holt(rng):
-    errors = rng.normal(0, 3, 120)
+def holt(rng, times=1):
+    n = round(120 * times)
+    errors = rng.normal(0, 3, n)
     trend = 1 + 0.15 * (np.cumsum(errors) - errors)
     steps = trend + (0.5 + 0.15) * errors
     return {"sales": 100 + np.cumsum(steps) - steps + errors}, {"alpha": 0.5, "beta": 0.15, "sigma": 3}
 
 
-def disease_map(rng):
+def disease_map(rng, times=1):
     """Districts on a grid of 6 by 6."""
-    cells = np.arange(36).reshape(6, 6)
+    cells = np.arange(36 * times).reshape(-1, 6)
     left, right = np.append(cells[:, :-1], cells[:-1]), np.append(cells[:, 1:], cells[1:])
-    field = np.linalg.pinv(np.eye(36)[left] - np.eye(36)[right]) @ rng.normal(size=len(left))
-    expected = rng.integers(10, 60, 36)
+    field = np.linalg.pinv(np.eye(cells.size)[left] - np.eye(cells.size)[right]) @ rng.normal(size=len(left))
+    expected = rng.integers(10, 60, cells.size)
     cases = rng.poisson(expected * np.exp(0.2 + 0.5 * field))
-    lists = {"N": np.array(36), "cases": cases, "expected": expected, "left": left + 1, "right": right + 1}
+    lists = {
+        "N": np.array(cells.size),
+        "cases": cases,
+        "expected": expected,
+        "left": left + 1,
+        "right": right + 1,
+    }
     return lists, {"level": 0.2, "scale": 0.5}
 
 
-def raters(rng):
+def raters(rng, times=1):
     prevalence, accuracy = [0.5, 0.3, 0.2], np.array([0.9, 0.8, 0.8, 0.7, 0.6])
-    truth, (item, rater) = rng.choice(3, 80, p=prevalence), np.divmod(np.arange(400), 5)
-    answer = (truth[item] + (rng.random(400) > accuracy[rater]) * rng.integers(1, 3, 400)) % 3
+    truth, (item, rater) = rng.choice(3, 80 * times, p=prevalence), np.divmod(np.arange(400 * times), 5)
+    answer = (truth[item] + (rng.random(400 * times) > accuracy[rater]) * rng.integers(1, 3, 400 * times)) % 3
     table = {"item": item + 1, "rater": np.array(list("ABCDE"))[rater]}
     return table | {"answer": np.array(["cat", "dog", "fox"])[answer]}, {
         "prevalence": prevalence,
@@ -140,11 +160,13 @@ def cell(value):
     return value if isinstance(value, str) else "NA" if np.isnan(value) else f"{round(float(value), 2):g}"
 
 
+MODELS = [ab_test, imputation, radon, survival, zero_inflated, ratings, change_point, regimes, slopes]
+MODELS += [gaussian_process, dose_response, capture_recapture, bradley_terry, holt, disease_map, raters]
+
+
 def main():
-    models = [ab_test, imputation, radon, survival, zero_inflated, ratings, change_point, regimes, slopes]
-    models += [gaussian_process, dose_response, capture_recapture, bradley_terry, holt, disease_map, raters]
     truths = {}
-    for model in models:
+    for model in MODELS:
         columns, truths[model.__name__] = model(np.random.default_rng(1))
         if len({np.size(column) for column in columns.values()}) > 1:
             (HERE / f"{model.__name__}.json").write_text(

@@ -98,6 +98,12 @@ def test_from_a_csv_file_to_a_comparison(mhdsl, folder):
     for row, site in (("y[1]", "a[=west]"), ("y[2]", "a[north]")):
         assert abs(predicted[row]["mean"] - fit[site]["mean"]) < 5 * predicted[row]["sd"] / 400**0.5
     assert len(csv_rows("y.csv")) == 400
+    line = "predict groups.nc --new new.csv --seed 1 --expected --interval 0.5 --table t.csv --plot p.svg"
+    rows = parsed(mhdsl(f"{line} --against site --json").out)["table"]
+    assert [row["site"] for row in rows] == ["=west", "north"]
+    assert rows[1]["sd"] == pytest.approx(fit["a[north]"]["sd"], rel=0.15)
+    assert len(csv_rows("t.csv")) == 2
+    assert "<svg" in (folder / "p.svg").read_text(encoding="utf-8")
 
     mhdsl("sample pooled.mh --data d.csv --seed 1 --out pooled.nc")
     assert parsed(mhdsl("compare pooled.nc groups.nc --json").out)["best"] == "groups.nc"

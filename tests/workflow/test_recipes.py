@@ -53,9 +53,13 @@ def page(tmp_path, monkeypatch, restored_registries):
 
 
 def test_the_workflow_page(page):
-    found = page("workflow.md")
-    assert found["new"]["y"].shape == (2000, 2)
-    assert found["calibration"].ok
+    assert page("workflow.md")["calibration"].ok
+
+
+def test_the_prediction_page(page):
+    found = page("prediction.md")
+    assert found["curves"]["y"].shape == (1000, 8)
+    assert found["forecast"].shape == (1000, 6)
 
 
 def test_the_data_page(page):
