@@ -118,7 +118,7 @@ class Means:
                 return weights.at(k) * (x - centre) * exp(distribution.log_density(x) - log_mass)
 
             # A node may round onto an end, where the density is infinite or undefined.
-            values = self.store(Array(points.shape, term))
+            values: Array = self.store(Array(points.shape, term))
             return values.map(lambda value: Where(Present(value), Where(Less(Abs(value), HUGE), value, 0), 0))
 
         below, above = terms(ends[0], -1), terms(ends[1], 1)
