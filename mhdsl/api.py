@@ -66,7 +66,8 @@ class Model(BoundModel):
             values.size > 1 for values in self.dataset.values.values()
         )
         collapses = (lambda: self.pipeline.collapsed.collapses) if has_rows else None
-        return Derivation(self.pipeline, collapses, morph=morph)
+        integrated = () if morph else self.pipeline.sampled.integrated.integrated
+        return Derivation(self.pipeline, collapses, morph=morph, integrated=integrated)
 
     def graph(self) -> Graph:
         """Which name reads which, with plates. A notebook draws it, and `save` writes it as SVG."""

@@ -5,6 +5,7 @@ Before them, `syntax` parses the text, `data` binds the data, and `model` checks
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ from mhdsl.passes.flatten import Program, flatten
 from mhdsl.passes.inline import inline
 from mhdsl.passes.integrate import integrate, with_drawn_states
 from mhdsl.passes.joint import Joint, reparameterise
+from mhdsl.passes.latent import integrate_together
 from mhdsl.passes.lower import lower, order
 from mhdsl.passes.marginalise import marginalise
 from mhdsl.passes.rearrange import rearrange
@@ -66,7 +68,9 @@ class Pipeline:
     @cached_property
     def integrated(self) -> Joint:
         """Gaussian effects are integrated out, but only for sampling: see `sampled`, below."""
-        return integrate(self.printed._not_recentred) if self.printed else self.rearranged
+        if self.printed:
+            return integrate_together(integrate(self.printed._not_recentred))
+        return self.rearranged
 
     @cached_property
     def recentred(self) -> Joint:
@@ -157,7 +161,8 @@ class Pipeline:
     def outline(self) -> Outline:
         """The names and shapes of what a fit will hold."""
         if self.printed:
-            return self.printed.outline.sampled_as(self.joint, self.marginalised.noise.values())
+            noise = sum(math.prod(self.marginalised.evaluator.shape(a)) for a in self.marginalised.noise)
+            return self.printed.outline.sampled_as(self.joint, noise)
         return Outline(self.joint)
 
     @cached_property

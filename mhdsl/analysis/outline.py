@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -29,7 +29,7 @@ class Outline:
         """`joint` has been summed out."""
         self.joint, self.model = joint, joint.model
         self.coordinates = Coordinates(joint)
-        self.drawn: tuple[Variable, ...] = ()  # from noise, which follows the coordinates in a run
+        self.noise = 0  # standard normals that draw what is integrated out
         self.quantities: dict[str, Quantity] = {}
         self.variables: dict[str, Variable] = {}
         self._periods = periods(self.model)
@@ -47,10 +47,10 @@ class Outline:
                 self._add(site.variable, "observed", site.distribution.discrete)
         self._compile_small_expressions()
 
-    def sampled_as(self, joint: Joint, drawn: Iterable[Variable]) -> Outline:
+    def sampled_as(self, joint: Joint, noise: int) -> Outline:
         """The same quantities, from fewer coordinates."""
         outline = copy(self)
-        outline.joint, outline.coordinates, outline.drawn = joint, Coordinates(joint), tuple(drawn)
+        outline.joint, outline.coordinates, outline.noise = joint, Coordinates(joint), noise
         return outline
 
     def _add(self, variable: Variable, role: Role, integer: bool | None = None) -> Quantity:
@@ -120,8 +120,6 @@ class Outline:
             variable = block.site.variable
             quantity = replace(self.quantities[variable.name], axes=axes_of(variable, self.model))
             names += [element_name(quantity, place) for place in places.tolist()]
-        for quantity in (self.quantities[variable.name] for variable in self.drawn):
-            names += [element_name(quantity, place) for place in range(quantity.size)]
         return tuple(names)
 
 
@@ -129,10 +127,8 @@ def notes_on(joint: Joint) -> tuple[str, ...]:
     """What a run should say of the model and its data."""
     model, names = joint.model, [summed.variable.name for summed in joint.summed]
     summed = (f"`{name}` is summed out; its draws are recovered when asked for." for name in names)
-    integrated = (
-        f"`{effect.block.coordinate.name}` is integrated out; its draws are recovered from the others."
-        for effect in reversed(joint.integrated)
-    )
+    effects = (effect.name for part in reversed(joint.integrated) for effect in part.effects)
+    integrated = (f"`{name}` is integrated out; its draws are recovered from the others." for name in effects)
     own = model.dataset.notes if model.dataset else ()
     return tuple(dict.fromkeys([*own, *model.notes, *summed, *integrated]))
 

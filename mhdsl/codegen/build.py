@@ -29,7 +29,7 @@ def build(
         module,
         dimension=coordinates.size - integers,
         integers=integers,
-        noise=sum(outline.quantities[variable.name].size for variable in outline.drawn),
+        noise=outline.noise,
         quantities=outline.quantities,
         notes=notes_on(joint),
         missing_moments=missing_moments(joint.model),

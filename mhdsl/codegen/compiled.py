@@ -15,6 +15,8 @@ from mhdsl.sampling.evaluate import values
 from mhdsl.sampling.target import Floats, Indices, Proposal, Spikes, Target
 
 DENSITY_FUNCTION = "density"
+NOISE_STREAM = 13  # beside the seed, so that no other random numbers of a run are the same
+MOST_NOISE = 1 << 22  # standard normals that are held at once
 
 
 def proposal_function(number: int) -> str:
@@ -49,7 +51,7 @@ class CompiledModel:
     code: Code
     dimension: int
     integers: int
-    noise: int  # as in `Target`
+    noise: int  # standard normals that the mode VALUES reads after a position, to draw what is integrated out
     quantities: dict[str, Quantity]
     notes: tuple[str, ...]
     missing_moments: dict[str, int]
@@ -74,6 +76,20 @@ class CompiledModel:
         found = values(target, settings, positions, max((at.stop for at in places.values()), default=0))
         return {name: found[:, at] for name, at in places.items()}
 
+    def recovered(self, target: Target, settings: Floats, positions: Floats, seed: int) -> dict[str, Floats]:
+        """The same, with a draw of what was integrated out. The noise is made for a few rows at a time."""
+        if not self.noise:
+            return self.shown(target, settings, positions)
+        generator, places = np.random.default_rng([seed, NOISE_STREAM]), self.module.values
+        found = {name: np.empty((len(positions), at.stop - at.start)) for name, at in places.items()}
+        stride = max(2 * target.threads, MOST_NOISE // self.noise)
+        for start in range(0, len(positions), stride):
+            rows = positions[start : start + stride]
+            noise = generator.standard_normal((len(rows), self.noise))
+            for name, part in self.shown(target, settings, np.hstack([rows, noise])).items():
+                found[name][start : start + stride] = part
+        return found
+
     def target(self, explain: Callable[[Floats], Exception] | None = None) -> Target:
         module, library = self.module, Library(self.code)
         proposals = (
@@ -88,7 +104,7 @@ class CompiledModel:
             module.scratch_size,
             self.starts,
             self.integers,
-            noise=self.noise,
+            noise=min(self.noise, sum(at.stop - at.start for at in module.values.values())),
             cost=module.cost,
             value_share=module.value_cost / module.cost,
             has_hard_constraints=self.has_hard_constraints,

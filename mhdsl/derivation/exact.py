@@ -218,6 +218,8 @@ class Exact:
 
     def _operate(self, node: Operation, row: Row) -> Any:
         size = [int(self._value(length, row)) for length in node.operands[0].shape]
+        if not hasattr(node, "exactly"):  # a sparse factorisation, which is never of a small matrix
+            raise TooLarge(f"{LARGEST_MATRIX} rows in a matrix that is factored")
         if isinstance(node, Forward):
             if size[0] * math.log(size[1]) > math.log(MOST_OPERATIONS / 100):
                 raise TooLarge(f"{MOST_OPERATIONS // 100} paths of a Markov chain")

@@ -12,6 +12,7 @@ import sympy
 from sympy import Add, Expr, S, Symbol
 
 from mhdsl.derivation.document import Document, Json
+from mhdsl.derivation.factored import factored_section
 from mhdsl.derivation.headings import heading
 from mhdsl.derivation.layout import Line, Section, listed, say
 from mhdsl.derivation.nodes import Holds, Signed
@@ -27,7 +28,7 @@ from mhdsl.derivation.written import WrittenOut
 from mhdsl.errors import Error, did_you_mean
 from mhdsl.ir.indexed import size_of
 from mhdsl.model.checked import CheckedModel, Variable
-from mhdsl.passes.joint import Integrated, Joint, Summed
+from mhdsl.passes.joint import Factored, Integrated, Joint, Summed
 from mhdsl.passes.recentre import Recentring, jacobian_term
 from mhdsl.sampling.morph import Morph
 from mhdsl.syntax import parser, tree
@@ -52,7 +53,7 @@ class Stages(Protocol):
 class Derivation(Document):
     """`str` gives the page as text. The properties are plain SymPy, with the data written in.
 
-    They describe what the page ends with: the density after any integral, recentring and morph.
+    They describe the model's own coordinates; or for a fit, those after any integral, recentring and morph.
     """
 
     def __init__(
@@ -62,7 +63,7 @@ class Derivation(Document):
         recentring: Recentring | None = None,
         morph: Morph | None = None,
         notes: Sequence[str] = (),
-        integrated: Sequence[Integrated] = (),
+        integrated: Sequence[Integrated | Factored] = (),
     ) -> None:
         self._stages, self._collapses, self._notes = stages, collapses, notes
         self._recentring, self._morph, self._integrated = recentring or (), morph, integrated
@@ -160,7 +161,8 @@ class Derivation(Document):
         yield from (_summed_out(worked, summed) for summed in worked.joint.summed)
         yield _log_density(worked)
         yield _gradient(worked)
-        yield from map(integrated_section, self._integrated)
+        for part in self._integrated:
+            yield factored_section(part) if isinstance(part, Factored) else integrated_section(part)
         collapses = self._collapses() if self._collapses else ()
         yield Section("How the data is collapsed", [Line("", sentence) for sentence in collapses])
         yield from (recentred_section(fitted, *map(worked.unused, "ms")) for fitted in self._recentring)

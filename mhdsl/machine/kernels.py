@@ -114,3 +114,15 @@ def on_arrays(kernel: Kernel) -> Callable[..., NDArray[np.float64]]:
         return out
 
     return apply
+
+
+@functools.cache
+def on_pointers(kernel: Kernel) -> Callable[..., None]:
+    """A kernel that is `not_inlined`, to be called on contiguous arrays of doubles and on integers."""
+    code = _built(kernel)
+    assert isinstance(code, Code)
+    function = Library(code).function(symbol_of(kernel))
+    *kinds, _ = kernel.__annotations__.values()
+    pointer = np.ctypeslib.ndpointer(np.float64, flags="C_CONTIGUOUS")
+    prototype = ctypes.CFUNCTYPE(None, *(pointer if kind == "Doubles" else ctypes.c_int64 for kind in kinds))
+    return lambda *arguments: prototype(function.address)(*arguments)

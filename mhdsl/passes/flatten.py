@@ -80,7 +80,7 @@ def _by_statement(terms: Sequence[Term]) -> list[Step]:
     ]
 
 
-def _row_number(loops: Loops) -> Expr:
+def row_number(loops: Loops) -> Expr:
     """From 1, in loop order."""
     number = S.Zero
     for loop in loops:
@@ -121,7 +121,7 @@ class _Flattener:
         elif step is not None:
             stretch = self.workspace.temporary([count])
             self.inputs[stretch] = self.size
-            self.loads.append(step.with_body(Element(stretch, _row_number(step.rows.loops))))
+            self.loads.append(step.with_body(Element(stretch, row_number(step.rows.loops))))
         self.size += count
 
     def _copy(self, body: Expr, loops: Loops) -> Symbol:

@@ -91,7 +91,7 @@ def _without(joint: Joint, block: Block) -> Joint:
         shapes=joint.shapes | shapes,
         stored=joint.stored | {effect, *shapes},
         integrated=(*joint.integrated, found),
-        noise=joint.noise | {noise: site.variable},
+        noise=(*joint.noise, noise),
     )
     if _discrete(joint) & joint.ancestors(term.body for term in reading):
         _require_same_sums(marginalise(joint), marginalise(reduced))
@@ -131,7 +131,7 @@ def _require_same_sums(before: Joint, after: Joint) -> None:
 
 def _read_by_effects(joint: Joint) -> list[Summed]:
     """With those that they are given, which are summed out after them."""
-    read, found = joint.ancestors(effect.block.coordinate for effect in joint.integrated), []
+    read, found = joint.ancestors(effect for part in joint.integrated for effect in part.effects), []
     for summed in joint.summed:
         if not read.isdisjoint((summed.symbol, summed.variable.symbol)):
             found.append(summed)
@@ -148,7 +148,7 @@ def with_drawn_states(joint: Joint) -> Joint:
             joint,
             steps=(*joint.steps, Step(summed.symbol, rows.indices, rows, summed.first + state - 1)),
             shapes=joint.shapes | {noise: summed.shape},
-            noise=joint.noise | {noise: summed.variable},
+            noise=(*joint.noise, noise),
         )
     return joint
 

@@ -98,6 +98,21 @@ class Integrated:
     mean: Expr  # of an element, given all that is not integrated out before it
     sd: Expr
 
+    @property
+    def effects(self) -> tuple[Symbol, ...]:
+        return (self.block.coordinate,)
+
+
+@dataclass(frozen=True)
+class Factored:
+    """Gaussian effects that are integrated out together, by a sparse factorisation."""
+
+    effects: tuple[Symbol, ...]
+    squares: tuple[Term, ...]  # the parts of the density that read them
+    definitions: tuple[Step, ...]  # of the arrays through which the squares read them
+    size: int  # the number of effects, with the elements of those arrays
+    widest: int  # the most of them in a row of the factor
+
 
 @dataclass(frozen=True)
 class Recentred:
@@ -127,11 +142,11 @@ class Joint:
     stored: frozenset[Symbol] = frozenset()  # arrays that are read, and never replaced by their bodies
     summed: tuple[Summed, ...] = ()
     recentred: tuple[Recentred, ...] = ()
-    integrated: tuple[Integrated, ...] = ()
+    integrated: tuple[Integrated | Factored, ...] = ()
     statistics: tuple[Step, ...] = ()  # arrays that the data alone gives
     tables: dict[Symbol, Floats] = field(default_factory=dict)  # and those that a pass has computed already
-    # Standard normal arrays, each of which draws a variable. They follow a position, and no term reads them.
-    noise: dict[Symbol, Variable] = field(default_factory=dict)
+    # Standard normal arrays that draw what is integrated out. They follow a position; no term reads them.
+    noise: tuple[Symbol, ...] = ()
     outside: Symbol | None = None  # positive where a total of NaN stands for a density of zero
 
     @cached_property

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
     from mhdsl.pipeline import Pipeline
     from mhdsl.workflow.draws import Draws
 
-NOISE_STREAM = 13  # beside the seed, so that no other random numbers of a run are the same
-
 
 class ModelPosterior:
     """Parameters come from the compiled code. Everything else runs the model's symbolic stages."""
@@ -30,7 +27,6 @@ class ModelPosterior:
         """In the printed coordinates, no effects are integrated out."""
         self.model, self.is_printed = model, is_printed
         self.compiled = model.program if is_printed else model.sampled
-        self._completed: tuple[Run, Run] | None = None
         self._latest: tuple[Run, dict[str, Floats]] | None = None
         self._together: tuple[Run, dict[str, Floats]] | None = None
 
@@ -45,16 +41,6 @@ class ModelPosterior:
     def pipeline(self) -> Pipeline:
         """Of the density that is sampled."""
         return self.model.pipeline if self.is_printed else self.model.pipeline.sampled
-
-    def completed(self, run: Run) -> Run:
-        """With the noise after each position that draws what was integrated out."""
-        if not self.compiled.noise:
-            return run
-        if self._completed is None or self._completed[0] is not run:
-            shape = (*run.positions.shape[:2], self.compiled.noise)
-            noise = np.random.default_rng([run.seed, NOISE_STREAM]).standard_normal(shape)
-            self._completed = run, replace(run, positions=np.concatenate([run.positions, noise], axis=2))
-        return self._completed[1]
 
     @property
     def text(self) -> str:
@@ -81,9 +67,10 @@ class ModelPosterior:
         return self.pipeline.outline.coordinate_names()
 
     def _shown(self, run: Run) -> dict[str, Floats]:
-        if self._latest is None or self._latest[0] is not run:
+        if self._latest is None or self._latest[0].positions is not run.positions:
+            self._latest = None  # so that two sets of draws are not held at once
             rows = run.positions.reshape(math.prod(run.positions.shape[:2]), run.positions.shape[2])
-            self._latest = run, self.compiled.shown(self.target, run.settings, rows)
+            self._latest = run, self.compiled.recovered(self.target, run.settings, rows, run.seed)
         return self._latest[1]
 
     def afterwards(self, run: Run) -> Draws:

@@ -45,9 +45,7 @@ def sample(
     if initial is not None:
         chosen = replace(chosen, initial=_positions(posterior, target, initial))
     with progress_bar(progress) as report:
-        run = runner.sample(
-            target, chosen, lambda run: shortfall(posterior, posterior.completed(run)), report
-        )
+        run = runner.sample(target, chosen, lambda run: shortfall(posterior, run), report)
     failure = run.failure
     if failure is None:
         failure = failure_near_mass(target, run.settings, run.positions, run.seed)
@@ -57,7 +55,7 @@ def sample(
     for coordinate, share in run.missed:
         sentence = MISSED.format(name=posterior.coordinate_names()[coordinate], share=share)
         run = replace(run, problems=(*run.problems, (None, sentence)))
-    return Inference(posterior, posterior.completed(run))
+    return Inference(posterior, run)
 
 
 def _positions(posterior: ModelPosterior, target: Target, initial: object) -> Floats:

@@ -44,7 +44,7 @@ def model_of(*lines):
 
 
 def integrated(model):
-    return sorted(effect.block.coordinate.name for effect in model.pipeline.sampled.integrated.integrated)
+    return sorted(e.name for part in model.pipeline.sampled.integrated.integrated for e in part.effects)
 
 
 GAUSSIAN = {
@@ -88,7 +88,7 @@ def test_the_marginal_and_the_draws_follow_from_the_printed_density(name):
     ahead, behind = ([density(target, settings, position[~hidden] + e) for e in s] for s in (steps, -steps))
     assert gradient == pytest.approx(np.subtract(ahead, behind) / 2e-6, rel=1e-5, abs=1e-5)
 
-    noise = np.eye(target.noise + 1, target.noise, -1)
+    noise = np.eye(model.sampled.noise + 1, model.sampled.noise, -1)
     shown = model.sampled.shown(target, settings, np.c_[[position[~hidden]] * len(noise), noise])
     mean, *moved = np.hstack([shown[e] for e in dict.fromkeys(n[0] for n in np.array(names)[hidden])])
     assert mean == pytest.approx(position[hidden], abs=1e-9)

@@ -1,0 +1,1 @@
+"""Sums of squares whose matrix is sparse. Only the models that have one import this."""

@@ -1,0 +1,162 @@
+"""The order in which a sparse matrix's columns are eliminated, its cost, and the table for `rotations`.
+
+The next column is always one that shares rows with the fewest others: the minimum degree rule.
+"""
+
+from __future__ import annotations
+
+import heapq
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mhdsl.ir.sparse import rotations
+
+Indices = NDArray[np.intp]
+
+# Nanoseconds for a front, for one rotation, and for each element that is rotated or passed on.
+FRONT_COST, ROTATION_COST, ELEMENT_COST = 25.0, 3.0, 0.35
+# A front takes in the next pivot if that adds no column, or adds few while it has few. That saves a copy.
+FEW_PIVOTS, FEW_COLUMNS = 4, 2
+
+
+class Entries(NamedTuple):
+    """The nonzero entries of a matrix. Those in one place add up."""
+
+    rows: Indices
+    columns: Indices  # the last column is the constant
+    sources: Indices  # where each one's value is, in an array of values
+    size: int  # the number of columns
+
+
+class Elimination(NamedTuple):
+    table: NDArray[np.float64]
+    space: int  # of the work
+    cost: float  # of a factorisation, in nanoseconds
+    widest: int
+
+
+@dataclass(eq=False)
+class _Front:
+    pivots: list[int]
+    others: set[int]  # the columns that it passes on, but for the constant
+    rows: list[int]
+    children: list[_Front]
+    arriving: int = field(init=False)  # rows, with those that its children pass on
+
+    def __post_init__(self) -> None:
+        self.arriving = len(self.rows) + sum(child.passed for child in self.children)
+
+    @property
+    def width(self) -> int:
+        return len(self.pivots) + len(self.others) + 1
+
+    @property
+    def passed(self) -> int:
+        return max(0, min(self.arriving, self.width) - len(self.pivots))
+
+    @property
+    def cost(self) -> float:
+        """The rows of one child fall into place, and the others are rotated against those before them."""
+        width, copied = self.width, max((child.passed for child in self.children), default=0)
+        depth = min(width, (copied + self.arriving) / 2)
+        turns = (self.arriving - copied) * depth
+        elements = turns * (width - depth / 2) + copied * width
+        return FRONT_COST + ROTATION_COST * (turns + copied) + ELEMENT_COST * elements
+
+    def takes(self, parent: _Front) -> bool:
+        added = len(parent.others) + 1 - len(self.others)
+        return not added or (added <= FEW_COLUMNS and len(self.pivots) < FEW_PIVOTS)
+
+
+class _Lists:
+    """The members of each group, as a list that is made when it is first read."""
+
+    def __init__(self, groups: Indices, members: Indices, count: int) -> None:
+        self.sizes = np.bincount(groups, minlength=count)
+        self._members = members[np.argsort(groups, kind="stable")].tolist()
+        self._ends = [0, *np.cumsum(self.sizes).tolist()]
+
+    def __getitem__(self, group: int) -> list[int]:
+        members: list[int] = self._members[self._ends[group] : self._ends[group + 1]]
+        return members
+
+
+def eliminate(entries: Entries, most_cost: float = np.inf) -> Elimination | None:
+    """None if a factorisation would cost more than the most."""
+    fronts = _fronts(entries, most_cost)
+    return None if fronts is None else _tabulated(entries, fronts)
+
+
+def _fronts(entries: Entries, most_cost: float) -> list[_Front] | None:
+    """Children come before their parents, and the last is the constant's."""
+    constant, count = entries.size - 1, int(entries.rows.max()) + 1
+    rows, columns = (at[entries.columns != constant] for at in (entries.rows, entries.columns))
+    columns_of, rows_of = _Lists(rows, columns, count), _Lists(columns, rows, constant)
+    is_open, cost = [True] * count, 0.0  # a row, or a front, is open until a front takes it
+    fronts: dict[_Front, bool] = {}
+    fronts_of: list[list[_Front]] = [[] for _ in range(constant)]
+    # A degree is a guess until its column comes up. Among equals, the latest to be touched goes first.
+    degrees: list[int] = rows_of.sizes.tolist()
+    queue = [(degree, 0, column) for column, degree in enumerate(degrees)]
+    heapq.heapify(queue)
+    turn = 0
+    while queue:
+        degree, touched, column = heapq.heappop(queue)
+        if degree != degrees[column]:
+            continue
+        own = [row for row in dict.fromkeys(rows_of[column]) if is_open[row]]
+        children = fronts_of[column] = [child for child in fronts_of[column] if fronts.get(child)]
+        others = set().union(*(child.others for child in children), *map(columns_of.__getitem__, own))
+        others.discard(column)
+        if len(others) > degree:
+            degrees[column] = len(others)
+            heapq.heappush(queue, (len(others), touched, column))
+            continue
+        front, degrees[column], turn = _Front([column], others, own, children), -1, turn - 1
+        for row in own:
+            is_open[row] = False
+        fronts.update(dict.fromkeys(children, False))
+        if (child := max(children, key=lambda child: child.width, default=None)) and child.takes(front):
+            del fronts[child]
+            cost -= child.cost
+            children = [*child.children, *(other for other in children if other is not child)]
+            front = _Front([*child.pivots, column], others, child.rows + own, children)
+        fronts[front] = True
+        if (cost := cost + front.cost) > most_cost:
+            return None
+        for other in others:
+            fronts_of[other].append(front)
+            degrees[other] = max(degrees[other] - 1, len(others) - 1)
+            heapq.heappush(queue, (degrees[other], turn, other))
+    unread = np.setdiff1d(entries.rows, rows).tolist()
+    return [*fronts, _Front([constant], set(), unread, [front for front in fronts if fronts[front]])]
+
+
+def _tabulated(entries: Entries, fronts: list[_Front]) -> Elimination:
+    constant, count = entries.size - 1, int(entries.rows.max()) + 1
+    ranks = np.argsort([pivot for front in fronts for pivot in front.pivots])
+    order = np.argsort(ranks[entries.columns], kind="stable")  # so that a row begins with its first entry
+    columns_of, sources_of = (_Lists(entries.rows[order], at[order], count) for at in entries[1:3])
+    rank_of, widest = ranks.tolist().__getitem__, max(front.width for front in fronts)
+    table, space = [len(fronts), widest, *[0] * len(fronts)], widest + widest**2
+    records: dict[_Front, tuple[int, list[int]]] = {}  # where each is, and the columns that it passes on
+    tape = 0
+    for number, front in enumerate(fronts):
+        others = [*sorted(front.others, key=rank_of), constant] if constant not in front.pivots else []
+        places = {column: place for place, column in enumerate(front.pivots + others)}
+        table[rotations.RECORDS + number], records[front] = len(table), (len(table), others)
+        table += [len(places), len(front.pivots), space, len(front.children), len(front.rows), *places]
+        arriving = len(front.rows)
+        for child in sorted(front.children, key=lambda child: -child.passed):
+            record, passed = records.pop(child)
+            table += [record, *map(places.__getitem__, passed)]
+            arriving += len(passed)
+        for row in front.rows:
+            table.append(len(columns := columns_of[row]))
+            for column, source in zip(columns, sources_of[row], strict=True):
+                table += places[column], source
+        space, tape = space + len(places) ** 2, max(tape, rotations.TAPED * arriving * (len(places) + 1))
+    return Elimination(np.array(table, float), space + tape, sum(front.cost for front in fronts), widest)

@@ -1,0 +1,83 @@
+"""Whether Gaussian effects that depend on one another are worth looking for. Most models stop here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+import sympy
+from sympy import Symbol
+
+from mhdsl.ir.indexed import Element, Total, parts_of
+from mhdsl.model.distributions import REAL_LINE
+from mhdsl.passes.blocks import Block
+from mhdsl.passes.joint import Joint
+from mhdsl.passes.squares import Unsuited
+
+# Gradients for a draw, warm-up included. Where neighbours are tied, in time or space, trajectories are long.
+GRADIENTS, TIED_GRADIENTS = 30, 300
+LEAST_WORK = 3000  # effects times gradients: with less, the whole run is shorter than the analysis
+
+
+def integrate_together(joint: Joint) -> Joint:
+    """`joint` has been inlined. It is returned itself if nothing is integrated out."""
+    effects = candidates(joint) if joint.model.dataset is not None else []
+    size = _size(joint, *effects)
+    if size * TIED_GRADIENTS < LEAST_WORK or size * _gradients(joint, effects) < LEAST_WORK:
+        return joint
+    from mhdsl.passes.affine import gaussian_part
+
+    # Coefficients that every row reads widen every front, so the second try leaves them to be sampled.
+    tried: list[tuple[Symbol, ...]] = []
+    for allowed in (effects, [effect for effect in effects if not _is_coefficient(joint, effect)]):
+        gaussian = gaussian_part(joint, allowed)
+        if gaussian is None or gaussian.effects in tried or gaussian.is_regression:
+            continue
+        tried.append(gaussian.effects)
+        gradients = _gradients(joint, gaussian.effects)
+        if _size(joint, *gaussian.effects) * gradients >= LEAST_WORK:
+            from mhdsl.passes.sparse import factored
+
+            with suppress(Unsuited):
+                return factored(joint, gaussian, gradients)
+    return joint
+
+
+def candidates(joint: Joint) -> list[Symbol]:
+    """Arrays on the real line, for which the user has chosen no coordinates and no proposal."""
+
+    def is_plain(block: Block) -> bool:
+        site = block.site
+        is_own = block.coordinate == site.variable.symbol and not site.via
+        return is_own and not block.integer and site.support == REAL_LINE
+
+    proposals = (sympy.Tuple(p.variable.symbol, p.distribution.dependencies) for p in joint.model.proposals)
+    taken = joint.ancestors(proposals) | {b.site.variable.symbol for b in joint.blocks if not is_plain(b)}
+    arrays = dict.fromkeys(block.site.variable.symbol for block in joint.blocks)
+    return [array for array in arrays if array not in taken]
+
+
+def _size(joint: Joint, *effects: Symbol) -> int:
+    return sum(math.prod(joint.evaluator.shape(effect)) for effect in effects)
+
+
+def _gradients(joint: Joint, effects: Sequence[Symbol]) -> int:
+    """For a draw, were the effects sampled."""
+    evaluator = joint.evaluator
+    priors = [term.body for term in joint.terms if not (term.site and term.site.observed)]
+    for body in (*priors, *(sympy.Tuple(step.left, step.body) for step in joint.steps)):
+        arrays = [part.args[0] for part in parts_of(body) if isinstance(part, Element)]
+        repeated = {array for array in arrays if arrays.count(array) > 1}
+        if repeated and not joint.ancestors(repeated).isdisjoint(effects):
+            return TIED_GRADIENTS
+    sums = (part for term in joint.terms for part in parts_of(term.body) if isinstance(part, Total))
+    running = (total for total in sums if evaluator.has_counters(total.args[3]))
+    return GRADIENTS if joint.ancestors(running).isdisjoint(effects) else TIED_GRADIENTS
+
+
+def _is_coefficient(joint: Joint, effect: Symbol) -> bool:
+    """A small part of the effects, with a prior that has no parameters."""
+    priors = (block.site.distribution.dependencies for block in joint.blocks if block.coordinate == effect)
+    largest = max(_size(joint, block.coordinate) for block in joint.blocks)
+    return _size(joint, effect) < largest / 2 and all(map(joint.evaluator.is_fixed, priors))

@@ -1,0 +1,300 @@
+"""Gaussian effects that are integrated out together, against dense algebra and a Kalman filter."""
+
+import itertools
+import subprocess
+import sys
+
+import mpmath
+import numpy as np
+import pytest
+from scipy import stats
+
+import mhdsl
+from mhdsl.ir.sparse import rotations
+from mhdsl.ir.sparse.fronts import Entries, eliminate
+from mhdsl.ir.sparse.operations import drawn
+from mhdsl.machine.kernels import on_pointers
+from mhdsl.passes import latent
+from mhdsl.sampling.evaluate import density, density_and_gradient
+
+N, J, T = 90, 5, 12
+_random = np.random.default_rng(5)
+DATA = {
+    "J": J,
+    "T": T,
+    "g[N] in J": _random.integers(1, J, N),  # the last group has no rows
+    "h[N] in T": np.r_[T, _random.integers(1, T + 1, N - 1)],
+    "y[N]": _random.normal(1, 2, N),
+    "x[N]": _random.normal(size=N) * (np.arange(N) % 4 > 0),
+    "w[N]": _random.uniform(0.5, 2, N) * (np.arange(N) % 9 > 0),
+    "X[N, 3]": _random.normal(size=(N, 3)),
+    "u[T]": _random.normal(size=T),
+    "v[T]": _random.normal(size=T),
+    "gappy[T]": np.where(np.arange(T) % 5, _random.normal(size=T), np.nan),
+    "left[E] in T": np.r_[1:T, 1, 3],
+    "right[E] in T": np.r_[2 : T + 1, T, 8],
+}
+HYPER = "tau ~ HalfNormal(2); s ~ HalfNormal(2); phi ~ Uniform(-1, 1)"
+WALK = "a[1] ~ Normal(0, 3); a[t] ~ Normal(a[t - 1], tau) for t in 2:T"
+CROSSED = "a[1:J] ~ Normal(0, tau); b[1:T] ~ Normal(0, 1 + phi)"
+
+
+def model_of(*lines):
+    text = "\n".join(statement.strip() for line in lines for statement in line.split(";"))
+    words = set("".join(c if c.isalnum() else " " for c in text).split()) | {"T"}
+    data = {line: values for line, values in DATA.items() if line.partition("[")[0] in words}
+    named = {line.partition("[")[0]: values for line, values in data.items()}
+    return mhdsl.parse(f"data {', '.join(data)}\n{text}", named)
+
+
+def integrated(model):
+    return sorted(
+        effect.name for part in model.pipeline.sampled.integrated.integrated for effect in part.effects
+    )
+
+
+@pytest.fixture
+def at_any_cost(monkeypatch):
+    monkeypatch.setattr(latent, "GRADIENTS", 10**9)
+    monkeypatch.setattr(latent, "TIED_GRADIENTS", 10**9)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_matrix_against_dense_algebra(seed):
+    random = np.random.default_rng(seed)
+    size, count = random.integers(2, 40), random.integers(1, 150)
+    rows = np.r_[:size, random.integers(0, size + 30, count)]
+    columns = np.r_[:size, random.integers(0, size + 1, count)]
+    values, sources = random.normal(size=20), random.integers(0, 20, len(rows))
+    values[sources[:size]] += 5 * np.sign(values[sources[:size]])
+    elimination = eliminate(Entries(rows, columns, sources, size + 1))
+
+    def dense(values):
+        matrix = np.zeros((size + 30, size + 1))
+        np.add.at(matrix, (rows, columns), values[sources])
+        a, c = matrix[:, :-1], matrix[:, -1]
+        covariance = np.linalg.inv(a.T @ a)
+        mean = -covariance @ a.T @ c
+        value = np.linalg.slogdet(2 * np.pi * covariance)[1] / 2 - np.sum((a @ mean + c) ** 2) / 2
+        return value, mean, covariance
+
+    expected, mean, covariance = dense(values)
+    result, work, slopes = np.empty(1), np.full(elimination.space, np.nan), np.zeros(20)
+    arrays, lengths = (values, elimination.table, result, work), (0, 0, size + 1, 0, 0)
+    on_pointers(rotations.log_integral)(*arrays, *lengths)
+    on_pointers(rotations.log_integral_adjoint)(*arrays, slopes, np.full(1, 2.0), *lengths)
+    assert result[0] == pytest.approx(expected)
+    changes = [dense(values + step)[0] - dense(values - step)[0] for step in 1e-6 * np.eye(20)]
+    assert slopes == pytest.approx(np.divide(changes, 1e-6), rel=1e-5, abs=1e-5)
+    centre, *moved = (drawn(values, elimination, noise)[:-1] for noise in np.eye(size + 1)[::-1].copy())
+    assert centre == pytest.approx(mean)
+    assert (moved - centre).T @ (moved - centre) == pytest.approx(covariance, abs=1e-9)
+
+
+GAUSSIAN = {
+    "a local level with gaps": (f"{WALK}; gappy ~ Normal(a, s)", "a"),
+    "an autoregression": (
+        "m ~ Normal(0, 2); a[1] ~ Normal(m, tau / sqrt(1 - phi^2)); u ~ Normal(a, s)",
+        "a[t] ~ Normal(m + phi * (a[t - 1] - m), tau) for t in 2:T",
+        "am",
+    ),
+    "a coefficient that multiplies the state": (
+        "r ~ Normal(0, 1); a[1] ~ Normal(0, 1); a[t] ~ Normal(r * a[t - 1], tau) for t in 2:T",
+        "u ~ Normal(a, s)",
+        "a",
+    ),
+    "a dynamic regression, with seasons": (
+        f"{WALK}; b[1:3] ~ Normal(0, 2); b[t] ~ Normal(-sum(b[t - 3:t - 1]), 1 + phi) for t in 4:T",
+        "u ~ Normal(a * v + b, s)",
+        "ab",
+    ),
+    "a known start": ("a[1] = 2; a[t] ~ Normal(a[t - 1], tau) for t in 2:T; u ~ Normal(a, s)", "a"),
+    "a running total": ("a[1:T] ~ Normal(0, 1); u ~ Normal(phi + cumsum(tau * a), s)", "a"),
+    "a total of totals": ("a[1:T] ~ Normal(0, 1); f = cumsum(tau * a); u ~ Normal(f + cumsum(f), s)", "a"),
+    "a recurrence": (
+        "a[1:T] ~ Normal(0, 1); f[1] = a[1]; f[t] = phi * f[t - 1] + v[t] + tau * a[t] for t in 2:T",
+        "y ~ Normal(f[h], s)",
+        "a",
+    ),
+    "noise that goes first": (f"{WALK}; b[1:T] ~ Normal(a, 1 + phi); y ~ Normal(b[h], s)", "ab"),
+    "crossed, with weights": (
+        f"{CROSSED}; c[1:3] ~ Normal(0, 1); y ~ Normal(a[g] + b[h] + X @ c, s) weighted (w)",
+        "abc",
+    ),
+    "a coefficient that is left": (
+        f"{CROSSED}; c ~ StudentT(4, 0, 1); y ~ Normal(a[g] + where(x > 0, b[h], c * x), s * exp(c * w / 9))",
+        "ab",
+    ),
+    "correlated slopes": (
+        "m[1:2] ~ Normal(0, 3); R[1:2, 1:2] ~ LKJ(2); D = diag([tau, 1 + phi])",
+        "b[j, 1:2] ~ MvNormal(m, D @ R @ D) for j in 1:J; y ~ Normal(b[g, 1] + b[g, 2] * x, s)",
+        "bm",
+    ),
+    "a field": ("a[1:T] ~ Flat(); factor -(a[left] - a[right])^2 / 2; y ~ Normal(tau * a[h], s)", "a"),
+}
+
+
+@pytest.mark.parametrize("name", GAUSSIAN)
+def test_the_marginal_and_the_draws_follow_from_the_printed_density(name, at_any_cost):
+    """That is quadratic in the effects, so its gradients give their precision and the integral exactly."""
+    *lines, effects = GAUSSIAN[name]
+    model = model_of(HYPER, *lines)
+    assert integrated(model) == list(effects)
+    names = np.array(model.pipeline.outline.coordinate_names())
+    hidden = np.array([name.partition("[")[0] in list(effects) for name in names])
+    target, settings = model.sampled_target, np.zeros_like(model.sampled_target.settings)
+    position, unit = np.where(hidden, 0, np.random.default_rng(1).normal(size=len(names))), np.eye(len(names))
+
+    pull = model.log_density_and_gradient(position)[1]
+    precision = np.array([pull - model.log_density_and_gradient(position + e)[1] for e in unit[hidden]])
+    covariance = np.linalg.inv(precision[:, hidden])
+    position[hidden] = covariance @ pull[hidden]
+    expected = model.log_density(position) + np.linalg.slogdet(2 * np.pi * covariance)[1] / 2
+    value, gradient = density_and_gradient(target, settings, position[~hidden])
+    assert value == pytest.approx(expected, rel=1e-9)
+    steps = 1e-6 * np.eye(target.size)
+    ahead, behind = ([density(target, settings, position[~hidden] + e) for e in s] for s in (steps, -steps))
+    assert gradient == pytest.approx(np.subtract(ahead, behind) / 2e-6, rel=1e-5, abs=1e-5)
+
+    noise = np.eye(model.sampled.noise + 1, model.sampled.noise, -1)
+    shown = model.sampled.shown(target, settings, np.c_[[position[~hidden]] * len(noise), noise])
+    arrays = dict.fromkeys(name.partition("[")[0] for name in names[hidden])
+    mean, *moved = np.hstack([shown[array] for array in arrays])[:, -hidden.sum() :]
+    assert mean == pytest.approx(position[hidden], abs=1e-9)
+    assert (moved - mean).T @ (moved - mean) == pytest.approx(covariance, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{WALK}; u ~ StudentT(4, a, s)",
+        f"{WALK}; u ~ Normal(0, exp(a))",
+        f"{WALK}; u ~ Normal(a^2, s)",
+        f"{WALK}; u ~ Normal(where(a > 0, a, 0), s)",
+        f"{WALK}; u ~ Normal(a, s); factor v * (a - 1)^2 / 99",
+        f"{WALK}; u ~ Normal(a, s); c ~ Uniform(a[1], a[1] + 1)",
+        f"{WALK}; b[1:T] ~ Normal(a, s); u ~ Cauchy(b, 1)",
+        f"{WALK}; z[1:T] ~ Bernoulli(0.1); u ~ Normal(a, where(z == 1, 10, s))",
+        f"{WALK}; u ~ Normal(a, s); propose a' ~ Normal(a, 1)",
+        f"{WALK}; f[1] = 0; f[t] = tanh(f[t - 1]) + a[t] for t in 2:T; u ~ Normal(f, s)",
+        "c[1:3] ~ Normal(0, 1); y ~ Normal(X @ c, s)",
+        "a[1:T] ~ Flat(); factor -(a[left] - a[right])^2 / 2; y ~ Normal(tau * (a[h] - a[1]), s)",
+    ],
+)
+def test_other_effects_are_left_alone(text, at_any_cost):
+    assert integrated(model_of(HYPER, text)) == []
+
+
+def test_the_choice_is_by_cost():
+    random, rows = np.random.default_rng(0), 5000
+    text = (
+        "data y[N], g[N] in J, h[N] in K\ns ~ HalfNormal(1)\na[1:J] ~ Normal(0, s)\nb[1:K] ~ Normal(0, s)\n"
+    )
+    for levels, effects in {1: ["a", "b"], 10_000: []}.items():  # nested, and crossed
+        data = {"y": random.normal(size=rows), "g": np.arange(rows) % 500 + 1}
+        data["h"] = (data["g"] + random.integers(levels, size=rows)) // 100 + 1
+        assert integrated(mhdsl.parse(text + "y ~ Normal(a[g] + b[h], 1)", data)) == effects
+
+
+def kalman(y, transition, variances, noise):
+    """The log likelihood, where y is the first two states' sum plus noise, and they start at variance 4."""
+    size, total = len(variances), 0
+    mean, covariance = np.zeros(size, object), 4 * np.eye(size, dtype=object)
+    reading = np.r_[1, 1, [0] * (size - 2)].astype(object)
+    for observation in y:
+        gain = covariance @ reading
+        error, variance = observation - mean @ reading, gain @ reading + noise
+        total -= (mpmath.log(2 * mpmath.pi * variance) + error**2 / variance) / 2
+        mean, covariance = mean + gain * (error / variance), covariance - np.outer(gain, gain) / variance
+        mean, covariance = transition @ mean, transition @ covariance @ transition.T + np.diag(variances)
+    return total
+
+
+TREND = "data y[T]\nv[1:4] ~ Flat()\ny ~ Normal(level + cycle, exp(v[4]))\n"
+FORMS = {
+    "centred": """level[1] ~ Normal(0, 2)\ncycle[1] ~ Normal(0, 2)\nslope[1] ~ Normal(0, 2)
+        level[t] ~ Normal(level[t - 1] + slope[t - 1], exp(v[1])) for t in 2:T
+        cycle[t] ~ Normal(-0.7 * cycle[t - 1], exp(v[2])) for t in 2:T
+        slope[t] ~ Normal(slope[t - 1], exp(v[3])) for t in 2:T""",
+    "non-centred": """z[1:T, 1:3] ~ Normal(0, 1)
+        level[1] = 2 * z[1, 1]\ncycle[1] = 2 * z[1, 2]\nslope[1] = 2 * z[1, 3]
+        level[t] = level[t - 1] + slope[t - 1] + exp(v[1]) * z[t, 1] for t in 2:T
+        cycle[t] = -0.7 * cycle[t - 1] + exp(v[2]) * z[t, 2] for t in 2:T
+        slope[t] = slope[t - 1] + exp(v[3]) * z[t, 3] for t in 2:T""",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_kalman_filter_agrees_where_variances_are_tiny_or_huge(form):
+    y = np.random.default_rng(2).normal(size=20).cumsum()
+    target = mhdsl.parse(TREND + FORMS[form], {"y": y}).sampled_target
+    transition = np.array([[1, 0, 1], [0, mpmath.mpf(-0.7), 0], [0, 0, 1]], object)
+
+    def expected(*v):
+        *variances, noise = (mpmath.exp(2 * mpmath.mpf(x)) for x in v)
+        return kalman(y, transition, variances, noise)
+
+    corners = np.array(list(itertools.product([-45, -18, 0, 12], repeat=4)), float)
+    for v in np.random.default_rng(0).choice(corners, 16):
+        value, gradient = density_and_gradient(target, target.settings, v)
+        with mpmath.workdps(120):
+            exact = expected(*v)
+            slope = (expected(*(x + mpmath.mpf(k) / 10**40 for k, x in enumerate(v, 1))) - exact) * 10**40
+        assert value == pytest.approx(float(exact), rel=1e-8)
+        assert gradient @ [1, 2, 3, 4] == pytest.approx(float(slope), rel=1e-6, abs=1e-6)
+
+
+LEVEL = """data y[T]\ntau ~ HalfNormal(1)\ns ~ HalfNormal(1)\na[1] ~ Normal(0, 3)
+a[t] ~ Normal(a[t - 1], tau) for t in 2:T\ny ~ Normal(a, s)\nrise = a[T] - a[1]"""
+
+
+def level(length):
+    random = np.random.default_rng(3)
+    return {"y": 0.3 * random.normal(size=length).cumsum() + random.normal(size=length)}
+
+
+def test_the_cost_is_in_proportion():
+    short, long = (mhdsl.parse(LEVEL, level(n)).pipeline.sampled.differentiated for n in (300, 3000))
+    for size in (lambda m: m.cost, lambda m: m.scratch_size, lambda m: len(m.data)):
+        assert 8 < size(long) / size(short) < 11
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_local_level_agrees_with_a_grid(seed):
+    (y,), t = level(40).values(), np.arange(40)
+    tau, s = (x[..., None, None] for x in np.meshgrid(*[np.arange(0.0125, 2, 0.025)] * 2))
+    prior = 9 + tau**2 * np.minimum.outer(t, t)
+    weights = np.linalg.solve(covariance := prior + s**2 * np.eye(40), y)
+    mass = np.exp(-(np.linalg.slogdet(covariance)[1] + weights @ y + (tau**2 + s**2)[..., 0, 0]) / 2)
+    summary = mhdsl.parse(LEVEL, {"y": y}).sample(seed=seed, progress=False).summary().to_dict()
+    for name, values in {"tau": tau[..., 0, 0], "a[7]": (prior[..., 6, :] * weights).sum(-1)}.items():
+        assert abs(summary[name]["mean"] - np.average(values, weights=mass)) < 4.5 * summary[name]["mcse"]
+
+
+def test_a_fit_looks_the_same(tmp_path):
+    model = mhdsl.parse(LEVEL, level(40))
+    fit = model.sample(seed=3, threads=1, progress=False)
+    assert fit.ok
+    assert "`a` is integrated out" in " ".join(fit.notes)
+    assert np.array_equal(fit["a"], model.sample(seed=3, threads=2, progress=False)["a"])
+    assert fit["rise"] == pytest.approx(fit["a"][..., -1] - fit["a"][..., 0])
+    pointwise = fit.posterior.log_likelihood("y", fit.run)
+    assert pointwise == pytest.approx(stats.norm(fit["a"], fit["s"][..., None]).logpdf(level(40)["y"]))
+    fit.save(tmp_path / "fit.nc")
+    assert np.array_equal(fit["a"], mhdsl.load_fit(tmp_path / "fit.nc")["a"])
+    for page in (fit.derivation, model.derive()):
+        assert "a is integrated out for sampling" in str(page)
+        assert "QR" in page.latex()
+
+
+def test_a_cached_model_needs_no_sympy_and_others_need_no_factorisation():
+    script = (
+        "import sys, mhdsl; mhdsl.parse(sys.argv[1], dict(y=[1, 3] * 9)).sample(seed=1, progress=False).ok;"
+        "print([name for name in ('sympy', 'mhdsl.passes.affine') if name in sys.modules])"
+    )
+    plain = "data y[T]\nb[1:3] ~ Normal(0, 9)\ny ~ Normal(sum(b), 1.25)"
+    runs = [
+        subprocess.check_output([sys.executable, "-c", script, t], text=True) for t in (LEVEL, LEVEL, plain)
+    ]
+    assert runs[1] == "[]\n"
+    assert "affine" not in runs[2]
