@@ -57,7 +57,12 @@ class Statements:
         if isinstance(first, Proposal):
             return proposal_section(self.worked, first)
         section = Section(heading(first.span))
-        if isinstance(first, SampleSite) and any(site.variable.part_of for site in parts):
+        if isinstance(first, SampleSite) and self.model.is_process(first.variable.part_of):
+            from mhdsl.derivation.processes import add_prior
+
+            for site in add_prior(section, self.model, parts):
+                add_density(section, self.worked, [site])
+        elif isinstance(first, SampleSite) and any(site.variable.part_of for site in parts):
             self._in_parts(section, parts)
         elif isinstance(first, SampleSite):
             self._sites(section, parts)

@@ -33,7 +33,7 @@ class Variable:
     role: Literal["data", "size", "parameter", "expression"]
     span: Span
     labelled: str | None = None  # for a grouping column, the size that it is `in`
-    part_of: str | None = None  # the parameter with mass at a point that it helps to make up
+    part_of: str | None = None  # what it helps to make up: a function, a field, or a parameter with a spike
 
     @property
     def name(self) -> str:
@@ -180,6 +180,10 @@ class CheckedModel:
         if varies:
             self.evaluator.varying.add(symbol)
         return symbol
+
+    def is_process(self, name: str | None) -> bool:
+        """Whether it is a function or an ICAR."""
+        return name in self.functions or name in self.borders
 
     def is_helper(self, array: Symbol) -> bool:
         return array.name not in self.variables

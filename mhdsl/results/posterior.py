@@ -32,7 +32,7 @@ class Quantity:
     integer: bool = False
     period: float | None = None  # the length of one turn, if it is an angle
     labels: tuple[Label, ...] | None = None  # what the values 1, 2, ... stand for, if it is a grouping column
-    part_of: str | None = None  # the parameter with mass at a point that it helps to make up
+    part_of: str | None = None  # what it helps to make up: a function, a field, or a parameter with a spike
     is_incidental: bool = False  # left out of a summary unless it is named, as a constant is
 
     @property

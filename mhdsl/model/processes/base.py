@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
@@ -109,16 +109,15 @@ class Process(UnknownFunction):
     def lower(
         self, model: CheckedModel, readings: Readings, steps: Sequence[Step], fitted: UnknownFunction | None
     ) -> None:
-        (step,), self.arrays.model = steps, model
-
-        def arguments(*group: Expr) -> tuple[Expr, ...]:
-            return tuple(step.body.xreplace(dict(zip(step.indices, group, strict=True))).args)
-
-        self.write(readings, arguments)
+        (self._step,), self.arrays.model = steps, model
+        self.write(readings)
 
     @abstractmethod
-    def write(self, readings: Readings, arguments: Callable[..., tuple[Expr, ...]]) -> None:
-        """Add the coefficients' prior and the steps. `arguments` gives those of the prior, for a group."""
+    def write(self, readings: Readings) -> None:
+        """Add the coefficients' prior, and the steps."""
+
+    def arguments(self, *group: Expr) -> tuple[Expr, ...]:
+        return tuple(self._step.body.xreplace(dict(zip(self._step.indices, group, strict=True))).args)
 
     def groups(self) -> Rows:
         return over("j"[: len(self.variable.shape)], self.variable.shape)

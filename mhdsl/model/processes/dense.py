@@ -91,11 +91,11 @@ class Dense(Exact):
             hint = "add `basis=40` to approximate it; with one input, `smoothness=5/2` has no limit"
             raise DataError(message, hint=hint)
 
-    def write_values(self, readings: Readings, kernel: Callable[..., Kernel]) -> None:
+    def write_values(self, readings: Readings) -> None:
         arrays, points = self.arrays, self.points
-        self.coefficients, self.kernel = arrays.parameter("z", self.count), kernel
+        self.coefficients = arrays.parameter("z", self.count)
         rows, groups = over("p", [self.count]), None if points is None else points[:, 0]
-        own = kernel(*self.group_of("g", self.count, groups)(*rows.indices))
+        own = self.kernel(*self.group_of("g", self.count, groups)(*rows.indices))
         arrays.normal(self.coefficients, rows, own.amplitude, own.positive)
         self.inputs = self._inputs(readings)
         if self.fitted is None:

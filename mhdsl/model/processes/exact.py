@@ -16,15 +16,13 @@ from mhdsl.errors import Span
 from mhdsl.ir.indexed import Element
 from mhdsl.model.checked import CheckedModel, Variable
 from mhdsl.model.points import Floats, Integers, distinct_rows
-from mhdsl.model.processes.base import Process
-from mhdsl.model.processes.kernels import Kernel
+from mhdsl.model.processes.kernels import GaussianProcess, Kernel
 from mhdsl.model.readings import Reading, Readings, UnknownFunction
 
 
-class Exact(Process):
+class Exact(GaussianProcess):
     def __init__(self, variable: Variable, span: Span, width: int, smoothness: Expr) -> None:
-        super().__init__(variable, span, width)
-        self.smoothness = smoothness
+        super().__init__(variable, span, width, smoothness)
         self.points: Floats | None = None  # the group, if there are groups, and the inputs; None without data
         self.batches: list[int] = []  # how many points there were, after each addition
 
@@ -41,15 +39,12 @@ class Exact(Process):
         self.has_others |= not is_first
         return Element(self.first if is_first else self.values, readings.place(reading))
 
-    def write(self, readings: Readings, arguments: Callable[..., tuple[Expr, ...]]) -> None:
-        def kernel(*group: Expr) -> Kernel:
-            return Kernel.of(self.smoothness, arguments(*group))
-
+    def write(self, readings: Readings) -> None:
         if readings.table is not None:
-            self._number(readings, self.identified(readings.table, kernel(*self.groups().indices)))
+            self._number(readings, self.identified(readings.table, self.kernel(*self.groups().indices)))
             self.arrays.fill(self.first_count, self.batches[0])
             self.arrays.fill(self.count, self.batches[-1])
-        self.write_values(readings, kernel)
+        self.write_values(readings)
 
     def _number(self, readings: Readings, table: Floats) -> None:
         known = table[:0] if self.fitted is None or self.fitted.points is None else self.fitted.points
@@ -79,5 +74,5 @@ class Exact(Process):
         return np.arange(len(points))
 
     @abstractmethod
-    def write_values(self, readings: Readings, kernel: Callable[..., Kernel]) -> None:
-        """The coefficients, `first` and, if it `has_others`, `values`. `kernel` takes the group."""
+    def write_values(self, readings: Readings) -> None:
+        """The coefficients, `first` and, if it `has_others`, `values`."""

@@ -6,7 +6,8 @@ For a periodic input they are its Fourier series.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from abc import abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -21,17 +22,17 @@ from mhdsl.model.checked import CheckedModel, Variable
 from mhdsl.model.points import Floats
 from mhdsl.model.processes.base import over
 from mhdsl.model.processes.basis import Expansion
-from mhdsl.model.processes.kernels import ROUNDING, Kernel
+from mhdsl.model.processes.kernels import ROUNDING, GaussianProcess, Kernel
 from mhdsl.model.readings import Readings, UnknownFunction
 
 MOST_WAVES = 10_000
 NARROWEST_BOX = 1.5  # times the range of the inputs
 
 
-class Waves(Expansion):
+class Waves(GaussianProcess, Expansion):
     def __init__(self, variable: Variable, span: Span, width: int, smoothness: Expr, each: Expr) -> None:
-        super().__init__(variable, span, width)
-        self.smoothness, self.each = smoothness, each  # and how many waves there are along each input
+        super().__init__(variable, span, width, smoothness)
+        self.each = each  # how many waves there are along each input
 
     def waves_along_each(self, model: CheckedModel) -> int:
         each = model.evaluator.integer(self.each)
@@ -40,16 +41,16 @@ class Waves(Expansion):
             raise ModelError(message, hint="with D inputs, `basis=m` gives m^D" if self.width > 1 else None)
         return each
 
-    def write(self, readings: Readings, arguments: Callable[..., tuple[Expr, ...]]) -> None:
+    def write(self, readings: Readings) -> None:
         groups, waves = self.groups(), over("k", [self.count])
-        kernel = Kernel.of(self.smoothness, arguments(*groups.indices))
+        kernel = self.kernel(*groups.indices)
         sd = kernel.amplitude * sqrt(self.variance(kernel, *waves.indices) + ROUNDING)
         self.arrays.normal(self.coefficients, groups.within(*waves.loops), sd, kernel.positive)
         self.tabulate(readings)
 
+    @abstractmethod
     def variance(self, kernel: Kernel, k: Expr) -> Expr:
         """Of the weight of a wave, for an amplitude of 1."""
-        raise NotImplementedError
 
 
 class BoxWaves(Waves):
@@ -128,13 +129,13 @@ class PeriodicWaves(Waves):
             self.arrays.fill(self.count, self.waves_along_each(model) // 2 * 2 + 1)
         self.period = self.arrays.new("period", positive=True)
 
-    def write(self, readings: Readings, arguments: Callable[..., tuple[Expr, ...]]) -> None:
+    def write(self, readings: Readings) -> None:
         groups = self.groups()
-        (period,) = Kernel.of(self.smoothness, arguments(*groups.indices)).periods
+        (period,) = self.kernel(*groups.indices).periods
         if period.has(*groups.indices):
             raise ModelError("with `basis=`, the groups must have one period", hint="leave out `basis=`")
         self.arrays.define(self.period, over("", ()), period)
-        super().write(readings, arguments)
+        super().write(readings)
 
     def basis_at(self, inputs: Sequence[Expr], k: Expr) -> Expr:
         harmonic = Floor(k / 2)

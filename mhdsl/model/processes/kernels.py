@@ -8,7 +8,10 @@ from typing import NamedTuple
 import sympy
 from sympy import Abs, Add, Expr, Mul, Rational, S, exp, oo, pi, sqrt
 
+from mhdsl.errors import Span
 from mhdsl.functions.primitive import Less, Where
+from mhdsl.model.checked import Variable
+from mhdsl.model.processes.base import Process
 
 SMOOTHNESSES = (S.Half, Rational(3, 2), Rational(5, 2), oo)
 # Rounding can take this much from a correlation matrix's eigenvalues, so it is added back to the diagonal.
@@ -22,11 +25,6 @@ class Kernel(NamedTuple):
     amplitude: Expr
     reaches: tuple[Expr, ...]
     periods: tuple[Expr, ...]
-
-    @classmethod
-    def of(cls, smoothness: Expr, arguments: Sequence[Expr]) -> Kernel:
-        width = len(arguments) // 2
-        return cls(smoothness, arguments[0], tuple(arguments[1 : 1 + width]), tuple(arguments[1 + width :]))
 
     @property
     def positive(self) -> dict[str, Expr]:
@@ -70,3 +68,15 @@ class Kernel(NamedTuple):
             return (2 * pi) ** half * Mul(*self.reaches) * exp(-squared / 2)
         constant = (4 * pi) ** half * sympy.gamma(nu + half) * (2 * nu) ** nu / sympy.gamma(nu)
         return constant * Mul(*self.reaches) * (2 * nu + squared) ** -(nu + half)
+
+
+class GaussianProcess(Process):
+    """Its arguments are the amplitude, and then the reaches, and then the periods."""
+
+    def __init__(self, variable: Variable, span: Span, width: int, smoothness: Expr) -> None:
+        super().__init__(variable, span, width)
+        self.smoothness = smoothness
+
+    def kernel(self, *group: Expr) -> Kernel:
+        amplitude, *others = self.arguments(*group)
+        return Kernel(self.smoothness, amplitude, tuple(others[: self.width]), tuple(others[self.width :]))

@@ -10,7 +10,7 @@ where P is the incomplete gamma function. Nothing cancels in these, so they hold
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import combinations_with_replacement
 from math import comb, factorial
 
@@ -73,11 +73,11 @@ class Markov(Exact):
         is_dense = readings.has_unknown_inputs if fitted is None else isinstance(fitted, Dense)
         return Dense(self.variable, self.span, self.width, self.smoothness) if is_dense else self
 
-    def write_values(self, readings: Readings, kernel: Callable[..., Kernel]) -> None:
+    def write_values(self, readings: Readings) -> None:
         if readings.has_unknown_inputs:
             message = f"`{self.variable.name}` was fitted as a Markov chain, so its inputs must be data"
             raise ModelError(message, hint="put this reading in the model, and fit it again")
-        arrays, self.kernel, self.size = self.arrays, kernel, int(self.smoothness + S.Half)
+        arrays, self.size = self.arrays, int(self.smoothness + S.Half)
         rows = over("p", [self.first_count])
         (p,), first = rows.indices, None if self.points is None else self.points[: self.batches[0]]
         before = None if first is None else np.arange(len(first)) - 1

@@ -7,7 +7,7 @@ differ between machines, so a saved fit means the same anywhere.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from mhdsl.ir.array import Array
 from mhdsl.ir.evaluator import NotSupplied
 from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Element, Total, new_index
+from mhdsl.ir.steps import Rows
 from mhdsl.model.checked import CheckedModel, Variable
 from mhdsl.model.points import Floats
 from mhdsl.model.processes.base import over
@@ -105,10 +106,10 @@ class Spline(Expansion):
         with suppress(NotSupplied):
             self.cubics = fitted.cubics if isinstance(fitted, Spline) else self._placed(model, readings)
         arrays, cubics = self.arrays, self.cubics
-        knots = arrays.size("m", cubics and len(cubics.knots))
+        self.pieces = arrays.size("pieces", cubics and len(cubics.powers))
         arrays.fill(self.count, cubics and cubics.powers.shape[2])
-        self.origins = arrays.data("kappa", (knots + 1,), cubics and cubics.origins)
-        self.powers = arrays.data("c", (knots + 1, S(4), self.count), cubics and cubics.powers)
+        self.origins = arrays.data("kappa", (self.pieces,), cubics and cubics.origins)
+        self.powers = arrays.data("c", (self.pieces, S(4), self.count), cubics and cubics.powers)
         if self.period != oo and not self.period.is_number:
             self.period = arrays.data("period", (), cubics and cubics.period)
 
@@ -145,16 +146,21 @@ class Spline(Expansion):
     def basis_at(self, inputs: Sequence[Expr], k: Expr) -> Expr:
         (x,), m = inputs, new_index("m")
         x = x if self.period == oo else x - self.period * Floor(x / self.period)
-        (pieces,) = self.arrays.model.evaluator.shapes[self.origins]
-        piece = 1 + Total(LessEqual(Element(self.origins, m), x), m, 2, pieces)
+        piece = 1 + Total(LessEqual(Element(self.origins, m), x), m, 2, self.pieces)
         distance = x - Element(self.origins, piece)
         return sum(
             (Element(self.powers, piece, power + 1, k) * distance**power for power in range(4)), S.Zero
         )
 
-    def write(self, readings: Readings, arguments: Callable[..., tuple[Expr, ...]]) -> None:
+    def shortened(self, body: Expr, points: Rows) -> Expr:
+        (count,) = body.atoms(Total)
+        piece = self.arrays.new("i", self.points, integer=True)
+        self.arrays.define(piece, points, count + 1)
+        return body.xreplace({count: Element(piece, *points.indices) - 1})
+
+    def write(self, readings: Readings) -> None:
         groups = self.groups()
-        (sd,) = arguments(*groups.indices)
+        (sd,) = self.arguments(*groups.indices)
         rows = groups.within(*over("k", [self.count]).loops)
         self.arrays.normal(self.coefficients, rows, sd, {"the sd of Spline": sd})
         self.tabulate(readings)
