@@ -181,7 +181,7 @@ class _Matrix:
         rows, columns, sources = (
             np.concatenate(at).astype(np.intp) for at in zip(*self._entries, strict=True)
         )
-        return Entries(rows, columns, sources, self.size)
+        return Entries(rows, columns, sources, self.size, self._rows - self.size)
 
     def integrated(self, joint: Joint, elimination: Elimination) -> Joint:
         """`joint` has lost the effects' blocks."""

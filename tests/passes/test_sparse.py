@@ -67,7 +67,7 @@ def test_a_random_matrix_against_dense_algebra(seed):
     columns = np.r_[:size, random.integers(0, size + 1, count)]
     values, sources = random.normal(size=20), random.integers(0, 20, len(rows))
     values[sources[:size]] += 5 * np.sign(values[sources[:size]])
-    elimination = eliminate(Entries(rows, columns, sources, size + 1))
+    elimination = eliminate(Entries(rows, columns, sources, size + 1, size + 30))
 
     def dense(values):
         matrix = np.zeros((size + 30, size + 1))
@@ -242,6 +242,31 @@ def test_a_kalman_filter_agrees_where_variances_are_tiny_or_huge(form):
             slope = (expected(*(x + mpmath.mpf(k) / 10**40 for k, x in enumerate(v, 1))) - exact) * 10**40
         assert value == pytest.approx(float(exact), rel=1e-8)
         assert gradient @ [1, 2, 3, 4] == pytest.approx(float(slope), rel=1e-6, abs=1e-6)
+
+
+@pytest.mark.parametrize("order", [0, 1, 2])
+def test_a_matern_process_with_nearly_equal_inputs(order):
+    random = np.random.default_rng(order)
+    x = np.sort(np.r_[np.linspace(0, 5, 20), np.linspace(0, 5, 20) + np.logspace(-12, -1, 20)])
+    y = np.sin(x) + random.normal(0, 0.3, 40)
+    text = "data x[N], y[N]\nv[1:3] ~ LogNormal(0, 1)\ny ~ Normal(f(x), v[3])\nfitted = f(x)\n"
+    model = mhdsl.parse(f"{text}f ~ GaussianProcess(v[1], v[2], smoothness={order} + 1/2)", {"x": x, "y": y})
+    target, position = model.sampled_target, np.log([1.5, 2, 0.3])
+    d = np.sqrt(2 * order + 1) * np.abs(x - x[:, None]) / 2
+    prior = 1.5**2 * np.exp(-d) * [1, 1 + d, 1 + d + d**2 / 3][order]
+    marginal = stats.multivariate_normal(cov=prior + 0.09 * np.eye(40))
+    expected = marginal.logpdf(y) + stats.norm.logpdf(position).sum()
+    assert density(target, target.settings, position) == pytest.approx(expected, rel=1e-10)
+
+    noise = np.eye(model.sampled.noise + 1, model.sampled.noise, -1)
+    shown = model.sampled.shown(target, target.settings, np.c_[[position] * len(noise), noise])
+    gain, (mean, *moved) = np.linalg.solve(marginal.cov, prior).T, shown["fitted"]
+    assert mean == pytest.approx(gain @ y, abs=1e-9)
+    assert (moved - mean).T @ (moved - mean) == pytest.approx(prior - gain @ prior, abs=1e-9)
+    # The data says nothing of the innovations across the tiniest gap, so they keep their prior.
+    mean, *moved = shown["z_f"].reshape(len(noise), 40, -1)[:, 1]
+    assert mean == pytest.approx(0, abs=1e-4)
+    assert np.linalg.norm(moved - mean, axis=0) == pytest.approx(1.5, rel=1e-6)
 
 
 LEVEL = """data y[T]\ntau ~ HalfNormal(1)\ns ~ HalfNormal(1)\na[1] ~ Normal(0, 3)

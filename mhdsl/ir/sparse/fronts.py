@@ -1,6 +1,8 @@
 """The order in which a sparse matrix's columns are eliminated, its cost, and the table for `rotations`.
 
-The next column is always one that shares rows with the fewest others: the minimum degree rule.
+The next column is always one that shares rows with the fewest others: the minimum degree rule. But a column
+that a row defines goes before those that it is defined by. Solving that row for another could divide by a
+tiny coefficient, and the draws of that other would then be rounding errors.
 """
 
 from __future__ import annotations
@@ -29,6 +31,7 @@ class Entries(NamedTuple):
     columns: Indices  # the last column is the constant
     sources: Indices  # where each one's value is, in an array of values
     size: int  # the number of columns
+    first_definition: int  # from here on, row k defines column k, counting from there
 
 
 class Elimination(NamedTuple):
@@ -100,12 +103,14 @@ def _fronts(entries: Entries, most_cost: float) -> list[_Front] | None:
     fronts_of: list[list[_Front]] = [[] for _ in range(constant)]
     # A degree is a guess until its column comes up. Among equals, the latest to be touched goes first.
     degrees: list[int] = rows_of.sizes.tolist()
+    defining = (rows >= entries.first_definition) & (rows - entries.first_definition != columns)
+    waits: list[int] = np.bincount(columns[defining], minlength=constant).tolist()
     queue = [(degree, 0, column) for column, degree in enumerate(degrees)]
     heapq.heapify(queue)
     turn = 0
     while queue:
         degree, touched, column = heapq.heappop(queue)
-        if degree != degrees[column]:
+        if degree != degrees[column] or waits[column]:
             continue
         own = [row for row in dict.fromkeys(rows_of[column]) if is_open[row]]
         children = fronts_of[column] = [child for child in fronts_of[column] if fronts.get(child)]
@@ -118,6 +123,9 @@ def _fronts(entries: Entries, most_cost: float) -> list[_Front] | None:
         front, degrees[column], turn = _Front([column], others, own, children), -1, turn - 1
         for row in own:
             is_open[row] = False
+            if row >= entries.first_definition:
+                for read in columns_of[row]:
+                    waits[read] -= 1
         fronts.update(dict.fromkeys(children, False))
         if (child := max(children, key=lambda child: child.width, default=None)) and child.takes(front):
             del fronts[child]

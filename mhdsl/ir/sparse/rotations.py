@@ -26,6 +26,7 @@ WIDTH, PIVOTS, PLACE, CHILDREN, ROWS, COLUMNS = range(6)
 TAPED, FROM_CHILD, FROM_MATRIX = 4, -1.0, -2.0
 
 NEGLIGIBLE = 1e-280  # a weight whose inverse would soon overflow
+MODERATE = 1e280  # a product that is far from overflow
 ROUNDING = 2.0**-46  # what is left of a cancellation is 0, or in a huge row it would outweigh real entries
 
 
@@ -95,7 +96,7 @@ def _assemble(values: Doubles, table: Doubles, work: Doubles, front: Doubles, ta
 
 def _factor(values: Doubles, table: Doubles, work: Doubles) -> float:
     """log det AᵀA, plus the least sum of squares. It is NaN if A is singular."""
-    total, last = 0.0, int(table[COUNT]) - 1
+    total, product, last = 0.0, 1.0, int(table[COUNT]) - 1
     for number in range(last + 1):
         front = shifted(table, int(table[RECORDS + number]))
         _assemble(values, table, work, front, work, -1)
@@ -103,9 +104,12 @@ def _factor(values: Doubles, table: Doubles, work: Doubles) -> float:
             weight = work[int(front[PLACE]) + k * (int(front[WIDTH]) + 1)]
             if number == last:  # the constant has a front of its own
                 total += weight
+            elif 1 / MODERATE < product * weight < MODERATE:  # many weights share one logarithm
+                product *= weight
             else:
-                total += log(weight) if 0.0 < weight < math.inf else math.nan
-    return total
+                total += log(product) + log(weight) if 0.0 < weight < math.inf else math.nan
+                product = 1.0
+    return total + log(product)
 
 
 @not_inlined
