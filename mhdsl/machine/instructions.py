@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, overload
 
 import numpy as np
 
@@ -19,7 +19,10 @@ Pointer = TypeVar("Pointer")
 class Doubles(Protocol):
     """A pointer to doubles. In plain Python, an array."""
 
+    @overload
     def __getitem__(self, index: int) -> float: ...
+    @overload
+    def __getitem__(self, index: slice) -> Doubles: ...
     def __setitem__(self, index: int, value: float) -> None: ...
 
 

@@ -31,7 +31,7 @@ def _translated(source: str, exported: Collection[str]) -> Callable[[], Code]:
     """What is left to do is LLVM's work, which lets go of Python's lock."""
     tree = ast.parse(source)
     kernels = imported_kernels(tree)
-    module = translate([node for node in tree.body if isinstance(node, ast.FunctionDef)], kernels)
+    module = translate(tree.body, kernels)
     # Level 3 unrolls whole matrices, which can treble the wait and gains about 1%.
     return functools.partial(link, module, exported, list(map(_built, kernels.values())), level=2)
 

@@ -7,6 +7,11 @@ The subset is functions of floats, integers and arrays of floats:
     +  -  *  /  comparisons  and  or  not  a[i]  a[i:]  int()  abs()  math.inf  math.sin() and the like
     calls of the module's functions, and of the kernels that it imports
 
+    constants of the module: numbers, True and False, and tuples of floats, which are arrays to read
+
+A function whose name starts with `_` is inlined, `for k in (1, 2, 3)` is unrolled, and only the live branch
+of `if CONSTANT:` is translated.
+
 A name keeps the type of its first value. `and` and `or` evaluate both sides, and a negative index does not
 count from the end. What a function writes through one array, it must not reach through another.
 """
@@ -28,10 +33,10 @@ from mhdsl.machine.loading import target_machine
 
 Value = Any  # llvmlite's, like its types and functions
 
-DOUBLE, INTEGER = ir.DoubleType(), ir.IntType(64)
+DOUBLE, INTEGER, BOOLEAN, VOID = ir.DoubleType(), ir.IntType(64), ir.IntType(1), ir.VoidType()
 ARRAY = DOUBLE.as_pointer()
 # By the text of an annotation. For None, Numba's C functions return a null pointer.
-TYPES = {"float": DOUBLE, "int": INTEGER, "Doubles": ARRAY, "None": ARRAY}
+TYPES = {"float": DOUBLE, "int": INTEGER, "Doubles": ARRAY, "Table": ARRAY, "None": ARRAY}
 FAST_MATH = ("contract", "reassoc")  # more would assume away the infinities that rejection relies on
 ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
 COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
@@ -45,27 +50,52 @@ def symbol_of(kernel: Kernel) -> str:
     return f"{kernel.__module__}.{kernel.__name__}"
 
 
-def translate(definitions: Sequence[ast.FunctionDef], kernels: Mapping[str, Kernel]) -> Module:
+def translate(statements: Sequence[ast.stmt], kernels: Mapping[str, Kernel]) -> Module:
     """Each definition becomes a C function of its own name. The kernels are left to be linked."""
     module, machine = ir.Module(), target_machine()
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    definitions = [node for node in statements if isinstance(node, ast.FunctionDef)]
+    constants = _constants(module, constants_in(statements))
     functions = {}
     for name, kernel in kernels.items():
         *arguments, result = (TYPES[annotation] for annotation in kernel.__annotations__.values())
         functions[name] = declared(module, symbol_of(kernel), result, arguments)
     functions |= {definition.name: _declare(module, definition) for definition in definitions}
     for definition in definitions:
-        _Body(functions[definition.name], functions).write(definition)
+        _Body(functions[definition.name], functions, constants).write(definition)
     result = llvm.parse_assembly(str(module))
     result.verify()
     return result
 
 
+def constants_in(statements: Sequence[ast.stmt]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    assignments = ast.Module([node for node in statements if isinstance(node, ast.Assign)], [])
+    exec(compile(assignments, "<constants>", "exec"), {"__builtins__": {}}, values)
+    return values
+
+
+def _constants(module: Value, values: dict[str, Any]) -> dict[str, Value]:
+    for name, value in values.items():
+        if isinstance(value, tuple):
+            table = ir.GlobalVariable(module, ir.ArrayType(DOUBLE, len(value)), name)
+            table.initializer, table.global_constant = table.value_type(list(map(float, value))), True
+            values[name] = table.gep([INTEGER(0), INTEGER(0)])
+        else:
+            values[name] = _literal(value)
+    return values
+
+
+def _literal(number: float) -> Value:
+    return {bool: BOOLEAN, int: INTEGER, float: DOUBLE}[type(number)](number)
+
+
 def _declare(module: Value, definition: ast.FunctionDef) -> Value:
     arguments = [TYPES[ast.unparse(a.annotation)] if a.annotation else ARRAY for a in definition.args.args]
-    result = TYPES[ast.unparse(definition.returns)] if definition.returns else ir.VoidType()
-    function = declared(module, definition.name, result, arguments)
-    function.attributes.add("noinline")  # a function is made to keep the optimiser's work small
+    returns = ast.unparse(definition.returns) if definition.returns else "None"
+    function = declared(module, definition.name, VOID if returns == "None" else TYPES[returns], arguments)
+    # Most functions are made to keep the optimiser's work small.
+    function.attributes.add("alwaysinline" if definition.name.startswith("_") else "noinline")
     for argument in function.args:
         if argument.type == ARRAY:
             argument.add_attribute("noalias")
@@ -79,8 +109,10 @@ def _unsupported(node: ast.AST) -> NotImplementedError:
 class _Body:
     """One function. Each variable is a cell on the stack, which LLVM moves to a register."""
 
-    def __init__(self, function: Value, functions: Mapping[str, Value]) -> None:
-        self.function, self.functions = function, functions
+    def __init__(
+        self, function: Value, functions: Mapping[str, Value], constants: Mapping[str, Value]
+    ) -> None:
+        self.function, self.functions, self.constants = function, functions, constants
         self.cells: dict[str, Value] = {}
         self.entry = ir.IRBuilder(function.append_basic_block())
         self.builder = ir.IRBuilder(function.append_basic_block())
@@ -91,10 +123,10 @@ class _Body:
             self.assign(ast.Name(argument.arg), value)
         self.run(definition.body)
         if not self.builder.block.is_terminated:
-            if definition.returns:
-                self.builder.unreachable()
-            else:
+            if self.function.function_type.return_type == VOID:
                 self.builder.ret_void()
+            else:
+                self.builder.unreachable()
         self.entry.branch(first)
 
     def run(self, statements: Sequence[ast.stmt]) -> None:
@@ -107,6 +139,10 @@ class _Body:
                 self.assign(target, self.value(value))
             case ast.AugAssign(target, operator, value):
                 self.assign(target, self.value(ast.BinOp(target, operator, value)))
+            case ast.If(ast.Name(name), body, otherwise) if name in self.constants:
+                self.run(body if self.constants[name].constant else otherwise)
+            case ast.If(ast.UnaryOp(ast.Not(), test), body, otherwise):
+                self.statement(ast.If(test, otherwise, body))
             case ast.If(test, body, otherwise):
                 with self.builder.if_else(self.value(test)) as branches:
                     for branch, statements in zip(branches, (body, otherwise), strict=True):
@@ -116,11 +152,14 @@ class _Body:
                 self.loop(lambda: self.value(test), body)
             case ast.For(ast.Name() as counter, ast.Call(ast.Name("range"), limits), body, []):
                 self.count(counter, limits, body)
+            case ast.For(counter, ast.Tuple(values), body, []):
+                for value in values:
+                    self.run([ast.Assign([counter], value), *body])
             case ast.Return(ast.expr() as value):
                 self.builder.ret(self.converted(self.value(value), self.function.function_type.return_type))
             case ast.Expr(ast.Call() as call):
                 self.value(call)
-            case ast.Pass():
+            case ast.Pass() | ast.Expr(ast.Constant(str())):
                 pass
             case _:
                 raise _unsupported(node)
@@ -163,12 +202,12 @@ class _Body:
         match node:
             case ast.Subscript(array, ast.Slice(ast.expr() as start, None, None)):
                 return self.place(ast.Subscript(array, start))
+            case ast.Name(name) if name in self.constants:
+                return self.constants[name]
             case ast.Name() | ast.Subscript():
                 return builder.load(self.place(node))
-            case ast.Constant(int(number)):
-                return INTEGER(number)
-            case ast.Constant(float(number)):
-                return DOUBLE(number)
+            case ast.Constant(int(number) | float(number)):
+                return _literal(number)
             case ast.Attribute(ast.Name("math"), name):
                 return DOUBLE(getattr(math, name))
             case ast.BinOp():
