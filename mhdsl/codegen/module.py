@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, Set
 
 import numpy as np
+from sympy import Symbol
 
 from mhdsl.codegen.compiled import DENSITY_FUNCTION, Module, proposal_function
 from mhdsl.codegen.loops import Lines
-from mhdsl.codegen.memory import Memory
+from mhdsl.codegen.memory import Memory, Place
+from mhdsl.codegen.printer import Generated
 from mhdsl.codegen.program import FunctionWriter
 from mhdsl.codegen.proposals import ProposalWriter
 from mhdsl.codegen.refit import Refit
+from mhdsl.ir.operations import Operation
+from mhdsl.machine.instructions import Kernel
 from mhdsl.model.scope import located
 from mhdsl.numerics.choices import clamp
 from mhdsl.passes.flatten import Probe, Program
@@ -20,6 +24,7 @@ from mhdsl.passes.recentre import ENABLED
 from mhdsl.passes.workspace import row_count
 
 CALL_NANOSECONDS = 10
+SOLVER_TOLERANCE = 1e-5  # to begin with; `workflow.accuracy` tightens it if the draws call for that
 
 
 def generate(program: Program, joint: Joint) -> Module:
@@ -27,8 +32,13 @@ def generate(program: Program, joint: Joint) -> Module:
     for prior in joint.recentred:
         for array in (ENABLED, prior.precision, prior.centre):
             memory.allocate(array, "settings")
+    # The last setting is the tolerance of any differential equations.
     settings = np.zeros(memory.used["settings"] + 1)
+    tolerances = dict.fromkeys(_tolerances(program), Place("settings", len(settings) - 1))
+    memory.places |= tolerances
     settings[0] = bool(joint.recentred)
+    if tolerances:
+        settings[-1] = SOLVER_TOLERANCE
 
     density = FunctionWriter(program, memory)
     lines = density.source(DENSITY_FUNCTION)
@@ -44,7 +54,7 @@ def generate(program: Program, joint: Joint) -> Module:
         writers += writer.writers
         proposals.append((proposal.variable.name, coordinates))
     return Module(
-        source="\n".join([*_imports(writers, memory), *lines, ""]),
+        source=module_source(lines, _kernels(writers, memory)),
         data=memory.pack_data(),
         settings=settings,
         scratch_size=memory.used["scratch"] + 1,
@@ -63,7 +73,7 @@ def generate_outputs(program: Program) -> Module:
     writer = FunctionWriter(program, memory)
     lines = writer.source(DENSITY_FUNCTION, gradient=False)
     return Module(
-        source="\n".join([*_imports([writer], memory), *lines, ""]),
+        source=module_source(lines, _kernels([writer], memory)),
         values={name: memory.stretch(array) for name, array in program.outputs.items()},
         data=memory.pack_data(),
         settings=np.zeros(1),
@@ -83,9 +93,22 @@ def _refit(probes: Sequence[Probe], memory: Memory, probed: int) -> Refit:
     return Refit(np.concatenate(coordinates), np.concatenate(precisions), np.concatenate(centres), probed)
 
 
-def _imports(writers: Sequence[FunctionWriter], memory: Memory) -> Lines:
+def _tolerances(program: Program) -> Iterator[Symbol]:
+    for call in (step.body for step in program.steps if isinstance(step.body, Operation)):
+        operands = zip(call.takes, call.operands, strict=False)
+        yield from (operand.at() for name, operand in operands if name == "tolerance")
+
+
+def _kernels(writers: Sequence[FunctionWriter], memory: Memory) -> set[Kernel]:
     kernels = {kernel for function in writers for kernel in function.writer.printer.kernels}
     if memory.clamps:
         kernels.add(clamp)
-    imports = sorted(f"from {kernel.__module__} import {kernel.__name__}" for kernel in kernels)
-    return ["import math", "", *imports]
+    return kernels
+
+
+def module_source(lines: Lines, kernels: Set[Kernel | Generated]) -> str:
+    generated = [kernel for kernel in kernels if isinstance(kernel, Generated)]
+    imported = set(kernels).union(*(kernel.kernels for kernel in generated)).difference(generated)
+    imports = sorted(f"from {kernel.__module__} import {kernel.__name__}" for kernel in imported)
+    sources = sorted({f"\n\n{kernel.source}" for kernel in generated})
+    return "\n".join(["import math", "", *imports, *lines, *sources, ""])

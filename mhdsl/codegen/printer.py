@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Set
 
 import sympy
 from sympy import Expr, Symbol
@@ -11,6 +12,13 @@ from sympy.printing.codeprinter import CodePrinter
 from mhdsl.errors import ModelError
 from mhdsl.functions.record import record_of
 from mhdsl.machine.instructions import Kernel
+
+
+class Generated:
+    """A kernel that is written for one model. Its source goes into that model's module."""
+
+    def __init__(self, name: str, source: str, kernels: Set[Kernel]) -> None:
+        self.__name__, self.source, self.kernels = name, source, kernels  # those that it calls
 
 
 class Printer(CodePrinter):  # type: ignore[misc]

@@ -162,6 +162,9 @@ class _Builder:
     def _settle(self, group: list[str]) -> None:
         """Elaborate the statements of names that need each other, or of one that needs only earlier ones."""
         names, scope = self.names, self.scope
+        if not names.equations.keys().isdisjoint(group):
+            self._settle_system(group)
+            return
         givers = {id(giver): giver for name in group for giver in names.givers[name]}.values()
         needed = {other for name in group for other in names.needs(name) if other in scope.variables}
         varies = any(isinstance(giver, tree.Sampling) for giver in givers)
@@ -184,6 +187,18 @@ class _Builder:
         for giver in givers:
             self._give(giver, len(givers) == 1 and not set(group) & set(names.needs(group[0])))
 
+    def _settle_system(self, group: list[str]) -> None:
+        from mhdsl.model.equations.statements import Equations
+
+        states = [name for name in group if name in self.names.equations]
+        for name in (name for name in group if name not in states):
+            message = f"there is a cycle: `{name}` reads the system of `{states[0]}`, which reads `{name}`"
+            hint = f"to name a part of a rate, write `def {name}(t) = ...`"
+            raise ModelError(message, self.names.givers[name][0].span, hint)
+        Equations(
+            self.elaborator, [each for name in states for each in self.names.equations[name]], self._shape
+        )
+
     def _declare_if_indexed(self, name: str, varies: bool) -> None:
         givers = self.names.givers[name]
         targets = [next(t for t in self.names.targets[id(giver)] if name_of(t) == name) for giver in givers]
@@ -199,7 +214,7 @@ class _Builder:
             variable = Variable(symbol, shape, "parameter" if sites else "expression", targets[0].span)
             self.scope.declare(variable, varies)
 
-    def _shape(self, parts: list[tuple[Giving, Reference]]) -> Shape:
+    def _shape(self, parts: Sequence[tuple[Giving | tree.Equation, Reference]]) -> Shape:
         """`b[1, :]` and `b["low"]` take their meaning from the statements that write their ranges out."""
         indices = [target.indices if isinstance(target, tree.Index) else () for _, target in parts]
         for own, (_, target) in zip(indices, parts, strict=True):
@@ -208,7 +223,9 @@ class _Builder:
                 message = f"{both} differ in their number of indices"
                 raise ModelError(message, target.span, "write `:` for a whole axis")
 
-        def covered(giver: Giving, target: Reference, lengths: Sequence[Expr | None]) -> Covered:
+        def covered(
+            giver: Giving | tree.Equation, target: Reference, lengths: Sequence[Expr | None]
+        ) -> Covered:
             with located(giver.span):
                 rows, local = self.elaborator.rows(giver.over, {})
                 return cover_reference(self.elaborator, target, rows, local, lengths)

@@ -297,7 +297,9 @@ class Elaborator:
             return Rows(tuple(loops)), inner
         return Rows(tuple(loops), truth(self.single(over.condition, inner, "a condition"))), inner
 
-    def rows_of(self, statement: tree.Sampling | tree.Define | tree.Factor) -> tuple[Rows, Locals]:
+    def rows_of(
+        self, statement: tree.Sampling | tree.Define | tree.Equation | tree.Factor
+    ) -> tuple[Rows, Locals]:
         rows, local = self.rows(statement.over, {})
         self.scope.require_fixed(rows.condition, "the condition of a `for`", statement.span)
         return rows, local

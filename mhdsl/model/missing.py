@@ -49,7 +49,7 @@ def to_impute(statements: Sequence[tree.Statement], names: Names, scope: Scope) 
                 sites.setdefault(own, []).append((statement, target))
                 if _is_multivariate(statement):
                     read.add(own)
-        elif isinstance(statement, tree.Define | tree.Factor):
+        elif isinstance(statement, tree.Define | tree.Equation | tree.Factor):
             read.update(names.mentioned(statement))
     return {name: found for name, found in sites.items() if name in read}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import TypeGuard
 
 from mhdsl.errors import ModelError
@@ -79,8 +80,12 @@ class Names:
         self.targets: dict[int, list[Reference]] = {}  # what each of those introduces, by id
         self._free: dict[str, list[str]] = {}  # the names that each function reads from outside
         self.unknown_functions: set[str] = set()  # names that are read by calling them
+        self.equations: dict[str, list[tree.Equation]] = defaultdict(list)  # the statements of each state
         for statement in statements:
-            if isinstance(statement, tree.Function):
+            if isinstance(statement, tree.Equation):
+                self.equations[statement.name].append(statement)
+                self.unknown_functions.add(statement.name)
+            elif isinstance(statement, tree.Function):
                 self._add_function(statement)
             elif isinstance(statement, tree.Define):
                 self._add_definition(statement)
@@ -92,6 +97,12 @@ class Names:
             name = name_of(site.left)
             if is_reference(site.left) and name not in self.data and not self._restates(site, name):
                 self.introduce(site, [site.left])
+        for name, equations in self.equations.items():
+            if name in self.data or name in self.givers or name in self.functions:
+                message = f"`{name}` has a differential equation, and another meaning too"
+                hint = f"rename one; an unknown initial value is `{name}(0) = start`, with `start ~ ...`"
+                raise ModelError(message, equations[0].left.span, hint)
+            self.givers[name] = []
         self._add_expressions([site for site in sites if not name_of(site.left)])
 
     def introduce(self, statement: Giving, targets: Sequence[Reference]) -> None:
@@ -181,8 +192,27 @@ class Names:
             if any(isinstance(other, tree.Sampling) for other in self.givers.get(name_of(first), [])):
                 self.introduce(site, [first])
 
+    def _in_equations(self, equations: Iterable[tree.Equation]) -> Iterator[str]:
+        for equation in equations:
+            time = [equation.time.span.text] if isinstance(equation, tree.Rate) else []
+            yield from self.mentioned(
+                (equation.left.indices, equation.time, equation.right, equation.over), time
+            )
+
+    @cached_property
+    def _in_rates(self) -> dict[str, set[str]]:
+        rates = {name: [e for e in own if isinstance(e, tree.Rate)] for name, own in self.equations.items()}
+        return {name: set(self._in_equations(own)) for name, own in rates.items()}
+
     def needs(self, name: str) -> list[str]:
         """The names that must be known to settle this one."""
+        if name in self.equations:  # a state is settled together with those whose rates read it
+            readers = (other for other, read in self._in_rates.items() if name in read)
+            return [
+                other
+                for other in (*self._in_equations(self.equations[name]), *readers)
+                if other in self.givers
+            ]
         found = []
         for statement in self.givers[name]:
             own = [name_of(target) for target in self.targets[id(statement)]]

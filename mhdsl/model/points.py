@@ -139,8 +139,15 @@ class Readings:
         self._numbers = np.arange(1.0, len(table) + 1)
         self._places: dict[Call, Symbol] = {}  # the number of the point, by key
 
+    def call(self, reading: Reading) -> Call:
+        return self.calls[_spelling(reading, self._evaluator)]
+
+    def points(self, call: Call) -> Integers:
+        """Its rows of the table."""
+        return self._points[call]
+
     def is_sampled(self, reading: Reading) -> bool:
-        return self.calls[_spelling(reading, self._evaluator)] in self._sampled
+        return self.call(reading) in self._sampled
 
     def fitted_inputs(self) -> Floats:
         """A row for each that the density reads, with repeats, as far as the data gives them."""
@@ -162,7 +169,7 @@ class Readings:
 
     def place(self, reading: Reading) -> Expr:
         """The number of a reading's point."""
-        call = self.calls[_spelling(reading, self._evaluator)]
+        call = self.call(reading)
         if call not in self._places:
             name, lengths = f"p_{self.function.name}", map(S, call.lengths.tolist())
             self._places[call] = self.model.helper(name, *lengths, integer=True, positive=True)

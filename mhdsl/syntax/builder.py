@@ -195,13 +195,13 @@ class Builder:
     def equation(
         self, kind: type[tree.Equation], node: Parsed, callee: Parsed, times: list[Parsed]
     ) -> tree.Equation:
-        state, left = self.callee(callee), self.span(node.children[0])
+        (name, indices), left = self.callee(callee), self.span(node.children[0])
         if len(times) != 1 and kind is tree.Initial:
             raise ModelError(NOT_A_NAME, left, DEF_OR_LINK)
         if len(times) != 1:
             raise ModelError("a state is a function of time alone", left, "put one time in the brackets")
-        time, right = self.expression(times[0]), self.expression(node.children[1])
-        return kind(self.span(node), state, time, right, self.trailing_loop(node))
+        call = tree.Call(left, name, (self.expression(times[0]),), (), indices)
+        return kind(self.span(node), call, self.expression(node.children[1]), self.trailing_loop(node))
 
     def function(self, node: Parsed) -> tree.Function:
         name, *written = map(self.expression, node.children[0].children)
@@ -293,20 +293,16 @@ class Builder:
         if function.data == "primed":
             hint = "to use a rate elsewhere, write out its right side, or name that with `def`"
             raise ModelError("a rate stands only on the left of `=`", self.span(node), hint)
-        callee = self.callee(function)
-        base, indices = (callee.base, callee.indices) if isinstance(callee, tree.Index) else (callee, ())
-        assert isinstance(base, tree.Name)
-        return tree.Call(self.span(node), base, tuple(arguments), tuple(named.values()), indices)
+        callee, indices = self.callee(function)
+        return tree.Call(self.span(node), callee, tuple(arguments), tuple(named.values()), indices)
 
-    def callee(self, node: Parsed) -> tree.Name | tree.Index:
-        """What stands before the round brackets of a call."""
-        base = node.children[0] if node.data == "index" else node
+    def callee(self, node: Parsed) -> tuple[tree.Name, tuple[tree.Node, ...]]:
+        """The name and the indices before the round brackets of a call."""
+        base, *indices = node.children if node.data == "index" else [node]
         if base.data != "name":
             hint = "put an operator such as `*` before the `(`"
             raise ModelError(f"`{self.span(node).text}` is not a function", self.span(node), hint)
-        callee = self.expression(node)
-        assert isinstance(callee, tree.Name | tree.Index)
-        return callee
+        return self.identifier(base.children[0]), tuple(map(self.expression, indices))
 
     def primed(self, operand: tree.Node, span: Span) -> tree.Node:
         """`x'`, and `x[i]'`, which means `x'[i]`."""
@@ -321,22 +317,14 @@ class Builder:
 
 def require_rates(statements: Sequence[tree.Statement]) -> None:
     """`logit(p) = ...` looks like an initial value, but only a state has one."""
-
-    def name_of(equation: tree.Equation) -> str:
-        state = equation.state
-        name = state.base if isinstance(state, tree.Index) else state
-        assert isinstance(name, tree.Name)
-        return name.name
-
-    states = [name_of(statement) for statement in statements if isinstance(statement, tree.Rate)]
+    states = [statement.name for statement in statements if isinstance(statement, tree.Rate)]
     for statement in statements:
-        if isinstance(statement, tree.Equation) and (name := name_of(statement)) not in states:
-            text, start = statement.span.source.text, statement.span.start
-            left = Span(statement.span.source, start, text.index(")", statement.time.span.end) + 1)
+        if isinstance(statement, tree.Equation) and statement.name not in states:
+            name, span = statement.name, statement.left.span
             if isinstance(statement, tree.Initial) and isinstance(statement.time, tree.Name) and not states:
-                raise ModelError(NOT_A_NAME, left, DEF_OR_LINK)
+                raise ModelError(NOT_A_NAME, span, DEF_OR_LINK)
             hint = did_you_mean(name, states) or f"write `{name}'(t) = ...`; {DEF_OR_LINK}"
-            raise ModelError(f"`{name}` has no differential equation", left, hint)
+            raise ModelError(f"`{name}` has no differential equation", span, hint)
 
 
 def _exact(span: Span) -> Fraction:

@@ -162,10 +162,22 @@ class Define(Node):
 class Equation(Node):
     """A statement about a state, which is a function of time."""
 
-    state: Name | Index
-    time: Node
+    left: Call  # without the prime
     right: Node
     over: For | None = None
+
+    @property
+    def name(self) -> str:
+        return self.left.function.name
+
+    @property
+    def time(self) -> Node:
+        return self.left.arguments[0]
+
+    @property
+    def state(self) -> Name | Index:
+        left = self.left
+        return Index(left.span, left.function, left.indices) if left.indices else left.function
 
 
 class Rate(Equation):

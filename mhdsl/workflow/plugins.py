@@ -5,9 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mhdsl.errors import Error, did_you_mean
+from mhdsl.model import hooks
+
+if TYPE_CHECKING:
+    from mhdsl.ir.equations import Solver, System
 
 Result = TypeVar("Result")
 
@@ -18,6 +22,15 @@ REPLACEABLE = (
     "Hypergeometric", "InverseGaussian", "LogLogistic", "OrderedProbit",
 )  # fmt: skip
 _added: set[tuple[str, str]] = set()  # each kind and name
+
+
+def _write_solver(system: System) -> Solver:
+    from mhdsl.codegen.equations import write_solver
+
+    return write_solver(system)
+
+
+hooks.write_solver = _write_solver
 
 
 def register(name: str, **mathematics: Any) -> None:

@@ -84,7 +84,7 @@ def test_expressions(text, expected):
         ("y ~ D(a) weighted (2 * w)", "Sampling(y, Call(D, [a]), _, _, (2 * w))"),
         (
             "x[j]'(t) = -x[j](t) for j in 1:J",
-            "Rate(Index(x, [j]), t, Unary(-, Call(x, [t], [j])), For([[j 1 J]], _))",
+            "Rate(Call(x, [t], [j]), Unary(-, Call(x, [t], [j])), For([[j 1 J]], _))",
         ),
         ("def f(x, k) = x", "Function(f, [x k], x)"),
         ("propose x[1]' ~ x", "Propose(Sampling(Index(x', [1]), x, _, _))"),
@@ -98,9 +98,9 @@ def test_statements(text, expected):
 
 def test_the_statements_of_a_state():
     assert statements("x'(t) = 1\nx(t0) = a\nx[who](when + lag) += dose") == [
-        "Rate(x, t, 1, _)",
-        "Initial(x, t0, a, _)",
-        "Jump(Index(x, [who]), (when + lag), dose, _)",
+        "Rate(Call(x, [t]), 1, _)",
+        "Initial(Call(x, [t0]), a, _)",
+        "Jump(Call(x, [(when + lag)], [who]), dose, _)",
     ]
 
 

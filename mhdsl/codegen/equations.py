@@ -1,0 +1,168 @@
+"""The solver of one system: its rates as generated code, and a copy of `numerics.solver` around them."""
+
+from __future__ import annotations
+
+import ast
+import ctypes
+import functools
+import re
+from collections.abc import Callable
+from importlib import resources
+from typing import Any
+
+import numpy as np
+from sympy import S, oo
+
+from mhdsl.codegen.loops import Lines
+from mhdsl.codegen.memory import Memory, Place
+from mhdsl.codegen.module import module_source
+from mhdsl.codegen.printer import Generated
+from mhdsl.codegen.program import FunctionWriter
+from mhdsl.ir.equations import Solution, Solver, System, expected_steps
+from mhdsl.ir.indexed import Element, symbols_of
+from mhdsl.ir.steps import Rows, Step
+from mhdsl.machine.instructions import Kernel
+from mhdsl.machine.kernels import cached_module, imported_kernels
+from mhdsl.machine.loading import Library
+from mhdsl.machine.translation import constants_in
+from mhdsl.numerics import solver
+from mhdsl.numerics.choices import clamp
+from mhdsl.passes.flatten import TOTAL, Program
+from mhdsl.passes.lower import lower, order
+from mhdsl.passes.workspace import Workspace
+
+LONGEST_INLINED = 120  # lines of the rates and their gradient; there are 17 copies
+# In nanoseconds, for a step and its adjoint. Each has six stages, which wait for one another.
+STEP_COST, STATE_COST, RATE_COPIES = 100, 12, 9
+_WORDS = re.compile(r'""".*?"""|#[^\n]*|(?<![\w.])\w+', re.DOTALL)
+
+
+def write_solver(system: System) -> Solver:
+    rates = _Rates(system)
+    states, suffix = system.size(system.states), f"_{system.number}"
+    given = {
+        "STATES": states,
+        "CONSTANTS": system.size(system.constants),
+        "SCRATCH_SIZE": rates.memory.used["scratch"] + 1,
+        "RATES_AT": rates.places[0],
+        "SWITCH_AT": rates.places[1],
+        "IS_EXACT": system.is_linear,
+        "IS_FORCED": any(system.time in symbols_of(step.body) for step in system.rates),
+        "HAS_SWITCHES": system.next_switch != oo,
+        "HAS_UNKNOWN_TIMES": system.has_unknown_times,
+    }
+    names = ["layout", *(["exact"] if system.is_linear else ["tableaux", "steps", "control"]), "events"]
+    files = [_file(name) for name in names]
+    constants = "\n".join(f"{name} = {value}" for name, value in given.items())
+    text = "\n\n\n".join(["\n".join(rates.lines).strip(), constants, *(body for body, _ in files)])
+    statements = ast.parse(text).body
+    sizes = constants_in(statements)
+    renamed = {name: name + suffix for name in (*sizes, *(s.name for s in statements if hasattr(s, "name")))}
+    if "system" in renamed:  # it is too long to inline
+        renamed["_system"] = renamed["system"]
+    text = _WORDS.sub(lambda word: renamed.get(word[0], word[0]), text)
+    kernels = frozenset(rates.kernels.union(*(imported for _, imported in files)))
+    kernel, adjoint = (Generated(renamed[name], text, kernels) for name in ("solve", "solve_adjoint"))
+
+    def cost(subjects: int, inputs: int, events: int, *others: int) -> float:
+        """Of the kernel, and again of the adjoint."""
+        if system.is_linear:
+            return (subjects + events / states) * (80 + 5 * (states + 1) ** 3) + 5 * events
+        step = STEP_COST + STATE_COST * states + RATE_COPIES * rates.cost
+        return expected_steps(subjects, events, states) * step / 2 + 10 * events
+
+    members = {"kernel": kernel, "adjoint": adjoint, "cost": staticmethod(cost)}
+    on_arrays = _on_arrays(kernel, sizes["RECORD_SIZE"], sizes["WORK_SIZE"])
+    operation = type(Solution.__name__, (Solution,), members | {"on_arrays": staticmethod(on_arrays)})
+    return Solver(operation, rates.memory.pack_data().tolist(), sizes["RECORD_SIZE"], sizes["WORK_SIZE"])
+
+
+@functools.cache
+def _file(name: str) -> tuple[str, set[Kernel]]:
+    """Its text after its imports, and the kernels that it calls."""
+    text = resources.files(solver).joinpath(f"{name}.py").read_text(encoding="utf-8")
+    imports = [node for node in ast.parse(text).body if isinstance(node, ast.ImportFrom)]
+    own = {
+        f"{solver.__name__}.{name}" for name in ("system", "layout", "exact", "tableaux", "steps", "control")
+    }
+    outside: list[ast.stmt] = [node for node in imports if node.module not in {*own, "__future__"}]
+    lines = text.splitlines()[imports[-1].end_lineno if imports else 0 :]
+    return "\n".join(lines).strip(), set(imported_kernels(ast.Module(outside, [])).values())
+
+
+class _Rates:
+    """The two functions that `numerics.solver.system` describes."""
+
+    def __init__(self, system: System) -> None:
+        self.system, self.workspace = system, Workspace(system.evaluator)
+        self.memory, self.seeds = (
+            Memory(self.workspace),
+            self.workspace.temporary([system.size(system.states)]),
+        )
+        for offset, array in enumerate((system.time, system.moment, self.seeds)):
+            self.memory.places[array] = Place("settings", offset)
+        self.lines: Lines = []
+        self.kernels: set[Kernel] = {clamp}
+        self.places: list[int] = []
+        self.cost = self._write("system", system.rates)
+        if len(self.lines) <= LONGEST_INLINED:
+            self.lines = [line.replace("def system(", "def _system(") for line in self.lines]
+        switch = Step(
+            self.workspace.temporary([1]), (S.One,), Rows(), system.next_switch, system.rates[0].span
+        )
+        self._write("next_switch", (switch,))
+
+    def _write(self, name: str, steps: tuple[Step, ...]) -> float:
+        """Gives its cost."""
+        workspace, system, result = self.workspace, self.system, steps[0].array
+        arrays, loops = (
+            (*system.states, *system.constants),
+            workspace.loops(*workspace.evaluator.shape(result)),
+        )
+        inputs = {array: system.size(arrays[:k]) for k, array in enumerate(arrays)}
+        weighted = Element(self.seeds, loops[0].symbol) * Element(result, loops[0].symbol)
+        term = Step(TOTAL, (), Rows(loops), weighted, steps[0].span, accumulates=True)
+        flat = tuple(filter(None, map(workspace.rectangular, steps)))
+        program = Program(workspace, system.size(arrays), inputs, flat, (term,), {name: result}, (), None)
+        self.memory.begin_function()
+        writer = FunctionWriter(order(lower(program)), self.memory)
+        self.lines += writer.source(name)
+        self.kernels |= writer.writer.printer.kernels
+        self.places.append(self.memory.place(result).offset)
+        return writer.writer.cost
+
+
+def _on_arrays(kernel: Generated, record_size: int, work_size: int) -> Callable[..., Any]:
+    """The kernel at each of a stack of operands. It is compiled when first needed."""
+    ranks = [len(axes) for axes in Solution.takes.values()]
+    prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * (len(ranks) + 5), *[ctypes.c_int64] * 7)
+
+    @functools.cache
+    def library() -> Library:
+        return Library(cached_module(module_source([], {kernel}), (kernel.__name__,)))
+
+    def on_arrays(*operands: Any) -> Any:
+        shapes = [x.shape[x.ndim - rank :] for x, rank in zip(operands, ranks, strict=True)]
+        leading = np.broadcast_shapes(
+            *(x.shape[: x.ndim - rank] for x, rank in zip(operands, ranks, strict=True))
+        )
+        (subjects, width), (events,), _, _, (ends,), (data,), _ = shapes
+        results, sizes = np.empty((*leading, events)), (events, subjects, 2 * record_size, work_size)
+        solve, work = prototype(library().function(kernel.__name__).address), list(map(np.zeros, sizes))
+        for at in np.ndindex(leading):
+            own = [
+                np.array(np.broadcast_to(x, leading + n)[at], float, order="C")
+                for x, n in zip(operands, shapes, strict=True)
+            ]
+            solve(
+                *(x.ctypes.data for x in (*own, results[at], *work)),
+                subjects,
+                width,
+                events,
+                ends,
+                data,
+                *sizes[2:],
+            )
+        return results
+
+    return on_arrays

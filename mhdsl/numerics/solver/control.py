@@ -1,0 +1,162 @@
+"""The size of each step, and whether it is explicit or implicit."""
+
+from __future__ import annotations
+
+import math
+
+from mhdsl.numerics.choices import equals, larger, smaller
+from mhdsl.numerics.matrices import fill
+from mhdsl.numerics.solver.layout import (
+    IS_IMPLICIT,
+    POINT,
+    RATES,
+    STAGES,
+    STATE,
+    STEPS_LEFT,
+    TIME,
+    rates_of,
+)
+from mhdsl.numerics.solver.steps import CONTROL_SPACE, WEIGHTS, _explicit_step, implicit_step
+from mhdsl.numerics.solver.system import IS_FORCED, STATES, Doubles, Table
+from mhdsl.numerics.solver.tableaux import EXPLICIT, EXPLICIT_ERRORS, IMPLICIT_ERRORS
+
+SAFETY, MOST_SHRINKING, MOST_GROWTH = 0.85, 0.2, 8.0
+SHORTEST_STEP = 1e-14  # as a share of the time
+IMPLICIT_COST = 5 + STATES / 2 + STATES * STATES / 100  # of a step, in explicit ones
+FIRST_PATIENCE = 8  # steps that favour the other method, before it is tried
+
+STEP, LONGEST_STEP, TOLERANCE = CONTROL_SPACE, CONTROL_SPACE + 1, CONTROL_SPACE + 2
+PACE = CONTROL_SPACE + 3  # the fifth root of the tolerance, to which explicit steps are proportional
+IS_STIFF, DOUBTS, PATIENCE = CONTROL_SPACE + 4, CONTROL_SPACE + 5, CONTROL_SPACE + 6
+LARGEST_PEAK, PEAKS = CONTROL_SPACE + 7, CONTROL_SPACE + 8  # the largest size of each state so far
+WORK_SIZE = PEAKS + STATES
+
+
+def _begin_control(span: float, tolerance: float, pace: float, work: Doubles) -> None:
+    fill(work[STEP:], 0.0, WORK_SIZE - STEP)
+    work[TOLERANCE] = tolerance
+    work[PACE] = pace
+    work[PATIENCE] = FIRST_PATIENCE
+    work[LONGEST_STEP] = span
+    if IS_FORCED:  # a long step could pass over a smooth pulse
+        work[LONGEST_STEP] = 0.25 * pace * span
+
+
+def _note_peaks(record: Doubles, work: Doubles) -> None:
+    for i in range(STATES):
+        work[PEAKS + i] = larger(work[PEAKS + i], abs(record[STATE + i]))
+        work[LARGEST_PEAK] = larger(work[LARGEST_PEAK], work[PEAKS + i])
+
+
+def _restart(record: Doubles, work: Doubles, data: Doubles) -> None:
+    """At the start, or after a jump or a switch. The first step is a share of the shortest time scale."""
+    rates_of(record[STATE:], record[TIME], work, data)
+    _note_peaks(record, work)
+    step = work[LONGEST_STEP]
+    for i in range(STATES):
+        record[STAGES + i] = work[RATES + i]
+        if work[PEAKS + i] > 0.0:
+            step = smaller(step, 2.0 * work[PACE] * work[PEAKS + i] / abs(work[RATES + i]))
+    work[STEP] = larger(step, 100.0 * SHORTEST_STEP * abs(record[TIME]))
+
+
+def _weigh(record: Doubles, work: Doubles) -> None:
+    """An error is relative to the state, until that is a small share of its own peak or a tiny one of any.
+
+    So the units do not matter. A state that has always been 0 can be no surer than the time is.
+    """
+    share = 100.0 * work[TOLERANCE]
+    for i in range(STATES):
+        size = larger(abs(record[STATE + i]), abs(work[POINT + i]))
+        floor = share * (work[PEAKS + i] + share * share * work[LARGEST_PEAK]) + 1e-100
+        rounding = equals(work[PEAKS + i], 0.0) * 1e-13 * abs(record[TIME] * record[STAGES + 6 * STATES + i])
+        work[WEIGHTS + i] = 1.0 / (work[TOLERANCE] * (size + floor) + rounding)
+
+
+def _squared_error(record: Doubles, h: float, errors: Table, count: int, work: Doubles) -> float:
+    """In units of what is allowed."""
+    _weigh(record, work)
+    total = 0.0
+    for i in range(STATES):
+        error = 0.0
+        for s in range(count):
+            error += errors[s] * record[STAGES + s * STATES + i]
+        error = h * error * work[WEIGHTS + i]
+        total += error * error
+    return total
+
+
+def _is_held_back(record: Doubles, work: Doubles) -> int:
+    """Whether a fast decay limits an explicit step. Its last two stages, at one time, estimate h λ."""
+    rates = 0.0
+    points = 0.0
+    for i in range(STATES):
+        gap = 0.0
+        for s in range(6):
+            gap += (EXPLICIT[7 * 6 + s] - EXPLICIT[7 * 5 + s]) * record[STAGES + s * STATES + i]
+        gap = gap * work[WEIGHTS + i]
+        change = (record[STAGES + 6 * STATES + i] - record[STAGES + 5 * STATES + i]) * work[WEIGHTS + i]
+        points += gap * gap
+        rates += change * change
+    usual = smaller(15.0 * work[PACE], 2.5)  # accuracy alone keeps h λ below this
+    if rates > usual * usual * points:
+        return 1
+    return 0
+
+
+def _choose_method(doubt: float, work: Doubles) -> None:
+    """Each change makes the next one wait longer."""
+    work[DOUBTS] = larger(work[DOUBTS] + doubt, 0.0)
+    if work[DOUBTS] >= work[PATIENCE]:
+        work[IS_STIFF] = 1.0 - work[IS_STIFF]
+        work[DOUBTS] = 0.0
+        work[PATIENCE] = smaller(1.5 * work[PATIENCE], 10.0 * FIRST_PATIENCE)
+
+
+def _adaptive_step(
+    record: Doubles, following: Doubles, stop: float, reading: float, work: Doubles, data: Doubles
+) -> None:
+    """Up to `stop`; an implicit step also ends at the next reading. The time is NaN if it gives up."""
+    time = record[TIME]
+    record[IS_IMPLICIT] = work[IS_STIFF]
+    if work[IS_STIFF] > 0.0:
+        stop = smaller(stop, reading)
+    growth = MOST_GROWTH
+    following[TIME] = math.nan
+    error = math.inf
+    while not error <= 1.0 and work[STEPS_LEFT] > 0.0 and work[STEP] > SHORTEST_STEP * abs(time):
+        work[STEPS_LEFT] -= 1.0
+        end = time + work[STEP]
+        if time + 1.05 * work[STEP] >= stop:
+            end = stop
+        h = end - time
+        doubt = -0.25
+        if work[IS_STIFF] > 0.0:
+            for i in range(STATES):
+                work[POINT + i] = record[STATE + i]
+                record[STAGES + 6 * STATES + i] = record[STAGES + i]
+            _weigh(record, work)
+            bound = implicit_step(record, h, work[TOLERANCE], work, data)
+            error = _squared_error(record, h, IMPLICIT_ERRORS, 6, work) + 0.0 * bound
+            factor = SAFETY * math.pow(error, -1 / 8)
+            if bound < IMPLICIT_COST * work[PACE]:
+                doubt = 1.0
+        else:
+            _explicit_step(record, h, work, data)
+            error = _squared_error(record, h, EXPLICIT_ERRORS, 7, work)
+            factor = SAFETY * math.pow(error, -1 / 10)
+            if _is_held_back(record, work) > 0 and reading - time > IMPLICIT_COST * h:
+                doubt = 1.0
+        if not factor > MOST_SHRINKING:
+            factor = MOST_SHRINKING
+        step = smaller(h * smaller(factor, growth), work[LONGEST_STEP])
+        if factor < 1.0 or step > work[STEP]:  # one that was cut short does not shorten the next
+            work[STEP] = step
+        growth = 1.0
+        if error <= 1.0:
+            following[TIME] = end
+            for i in range(STATES):
+                following[STATE + i] = work[POINT + i]
+                following[STAGES + i] = record[STAGES + 6 * STATES + i]
+            _note_peaks(following, work)
+            _choose_method(doubt, work)
