@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import sympy
 from numpy.typing import NDArray
 from sympy import Expr, S, Symbol, oo
 
 from mhdsl.errors import Error
+from mhdsl.functions import LogAddExp
 from mhdsl.functions.primitive import Less, Where
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.grid import Grid
-from mhdsl.ir.indexed import Element, LogSumExp, array_and_indices, symbols_of
+from mhdsl.ir.indexed import Element, LogSumExp, array_and_indices, new_index, symbols_of
 from mhdsl.ir.steps import Loops, Rows, Step
 from mhdsl.model.checked import SampleSite
 from mhdsl.passes.joint import Joint, Summed, Term
@@ -21,10 +24,10 @@ from mhdsl.passes.marginalise import defined
 from mhdsl.passes.workspace import Workspace
 from mhdsl.simulation.ancestral import at_first
 from mhdsl.simulation.recovery import from_neighbours, from_parameters, loops_over
+from mhdsl.simulation.switches import at_both_ends, finite_and_zero, last_early_states, without_own
 
 Integers = NDArray[np.intp]
 Indices = tuple[Expr, ...]
-LOWEST = -1e308  # SymPy takes any expression to be above -inf
 
 
 class Pointwise(NamedTuple):
@@ -45,16 +48,18 @@ def log_likelihood(joint: Joint, name: str) -> Pointwise:
     found = _totals(workspace, sites, (term for term in joint.terms if term.kind != "argument"))
     seen = np.empty(0, np.intp)
     for summed in joint.summed:
-        shares = summed.shares.items()
-        own = {
-            step: _first(t.site) for step, t in shares if t.site in sites and t.kind != "argument" and t.site
-        }
-        if own and (left := _left_out(workspace, joint, summed, own, found.array)):
-            if np.isin(left.places, seen).any():
-                raise _entangled(summed, next(iter(own)))
-            seen, cells = np.concatenate([seen, left.places]), Rows(left.cells)
-            body = cells.reduce(left.rest + left.own, LogSumExp) - cells.reduce(left.rest, LogSumExp)
-            workspace.evaluator.define(Step(found.array, left.at, Rows(left.loops), body, accumulates=True))
+        terms = ((step, term) for step, term in summed.shares.items() if term.kind != "argument")
+        own = {step: _first(term.site) for step, term in terms if term.site and term.site in sites}
+        if not (own and (parts := _listed(workspace, summed, own, found.array))):
+            continue
+        if np.isin(parts.places, seen).any():
+            raise _entangled(summed, next(iter(own)))
+        seen = np.concatenate([seen, parts.places])
+        body = _across_switch(workspace, summed, parts)
+        if body is None:
+            cells, alone, rest = _left_out(workspace, joint, summed, parts)
+            body = Rows(cells).reduce(rest + alone, LogSumExp) - Rows(cells).reduce(rest, LogSumExp)
+        workspace.evaluator.define(Step(found.array, parts.at, Rows(parts.loops), body, accumulates=True))
     return found
 
 
@@ -86,83 +91,126 @@ def _places(evaluator: Evaluator, array: Symbol, indices: Iterable[Expr], rows: 
     return grid.flat(evaluator.positions(array, indices, grid))
 
 
-class _LeftOut(NamedTuple):
-    """An unknown's table, with one part of its terms at a time taken out."""
+class _Parts(NamedTuple):
+    """Some steps of an unknown's table, in parts that are to be left out one at a time: its observations."""
 
-    places: Integers  # of the parts, in the flattened array that holds them
+    steps: Mapping[Step, Indices]  # each with the element of `holder` that its row is a part of
+    holder: Symbol
+    places: Integers  # of the parts, in the flattened holder
     loops: Loops  # over the parts
-    at: Indices  # a part's element in that array
-    cells: Loops  # over the states of the unknown, and of those that it is given
-    own: Expr  # the part's log weight
-    rest: Expr  # the log weight that all the rest of the model gives
+    at: Indices  # a part's element of the holder
+    element: Indices  # and of the unknown
 
 
-def _left_out(
-    workspace: Workspace, joint: Joint, summed: Summed, parts: Mapping[Step, Indices], holder: Symbol
-) -> _LeftOut | None:
-    """`parts` says to which element of `holder` each row of some of the table's steps belongs."""
+def _listed(
+    workspace: Workspace, summed: Summed, steps: Mapping[Step, Indices], holder: Symbol
+) -> _Parts | None:
+    """None if the steps have no rows."""
     evaluator, depth = workspace.evaluator, 1 + len(summed.given)
-    shape = evaluator.shapes[summed.single]
-    cells, others = loops_over(shape[:depth]), workspace.temporary(shape)
-    alone, cell = workspace.temporary((*shape[:depth], *evaluator.shapes[holder])), Rows(cells).indices
-    places, loops, at, element = _listed(workspace, summed, parts, holder)
+    unknown, found = workspace.temporary(summed.shape), []
+    for step, indices in steps.items():
+        if step.array == summed.pair:
+            raise _entangled(summed, step)
+        rows = _own_rows(summed, step)
+        found.append(
+            [
+                _places(evaluator, holder, indices, rows),
+                _places(evaluator, unknown, step.indices[depth:], rows),
+            ]
+        )
+    places, elements = np.unique(np.concatenate(found, axis=1), axis=1)
+    if np.any(np.diff(places) == 0):
+        raise _entangled(summed, next(iter(steps)))
     if not places.size:
         return None
+    at, element = (
+        _unravelled(places, evaluator.shape(holder)),
+        _unravelled(elements, evaluator.shape(unknown)),
+    )
+    loops, values = workspace.listing(Grid(at | element, places.shape))
+    return _Parts(steps, holder, places, loops, tuple(map(values.get, at)), tuple(map(values.get, element)))
+
+
+def _own_rows(summed: Summed, step: Step) -> Rows:
+    """Without the loops over states."""
+    return Rows(step.rows.loops[1 + len(summed.given) :], step.rows.condition)
+
+
+def _divided(
+    workspace: Workspace,
+    summed: Summed,
+    parts: _Parts,
+    states: Sequence[Expr],
+    change: Callable[[Step], Step],
+) -> tuple[Symbol, Symbol]:
+    """The table of each part alone, from its steps as changed for so many states; and of the others."""
+    evaluator, shape = workspace.evaluator, workspace.evaluator.shapes[summed.single]
+    alone, others = (
+        workspace.temporary((*states, *evaluator.shapes[parts.holder])),
+        workspace.temporary(shape),
+    )
     evaluator.define(Step(others, (S.One,) * len(shape), Rows(), S.Zero, accumulates=True))
     for step in (step for step in summed.shares if step.array == summed.single):
-        array, indices = (
-            (alone, (*step.indices[:depth], *parts[step])) if step in parts else (others, step.indices)
-        )
-        evaluator.define(Step(array, indices, step.rows, step.body, step.span, accumulates=True))
+        if step in parts.steps:
+            indices = (*step.indices[: len(states)], *parts.steps[step])
+            evaluator.define(replace(change(step), array=alone, indices=indices))
+        else:
+            evaluator.define(replace(step, array=others))
+    return alone, others
 
-    # Parts that are -inf could not be taken out of a sum again, so they are counted apart.
-    own = defined(Element(alone, *cell, *at))
-    is_possible, rest = Less(LOWEST, own), defined(Element(others, *cell, *element))
-    if not _are_apart(workspace, loops, element):
-        finite, zeros = workspace.temporary(shape), workspace.temporary(shape)
+
+def _left_out(workspace: Workspace, joint: Joint, summed: Summed, parts: _Parts) -> tuple[Loops, Expr, Expr]:
+    """Loops over the table's states, and in them a part's log weight and that of the rest of the model."""
+    evaluator, element = workspace.evaluator, parts.element
+    shape = evaluator.shapes[summed.single]
+    states = shape[: 1 + len(summed.given)]
+    cells, (alone, others) = loops_over(states), _divided(workspace, summed, parts, states, lambda step: step)
+    cell = Rows(cells).indices
+    own, rest = defined(Element(alone, *cell, *parts.at)), defined(Element(others, *cell, *element))
+    if not _are_apart(workspace, parts.loops, element):
         without = []
-        for array, body in (finite, Where(is_possible, own, 0)), (zeros, 1 - is_possible):
-            evaluator.define(Step(array, (*cell, *element), Rows(cells + loops), body, accumulates=True))
-            without.append(Element(array, *cell, *element) - body)
+        for body in finite_and_zero(own):
+            total = workspace.temporary(shape)
+            evaluator.define(
+                Step(total, (*cell, *element), Rows(cells + parts.loops), body, accumulates=True)
+            )
+            without.append(Element(total, *cell, *element) - body)
         rest += Where(Less(0, without[1]), -oo, without[0])
     for ahead in (True, False) if summed.pair else ():
         rest += Element(from_neighbours(workspace, summed, ahead), *cell, *element)
     if summed.message is not None:
         outside = _outside(workspace, joint, summed.message)
         rest += defined(Element(outside, *cell[1:], *element[: len(summed.loops)]))
-    return _LeftOut(places, loops, at, cells, own, rest)
+    return cells, own, rest
 
 
-def _listed(
-    workspace: Workspace, summed: Summed, parts: Mapping[Step, Indices], holder: Symbol
-) -> tuple[Integers, Loops, Indices, Indices]:
-    """The places of the parts, a loop over them, and in it each one's element and that of the unknown."""
-    evaluator, depth = workspace.evaluator, 1 + len(summed.given)
-    unknown, found = workspace.temporary(summed.shape), []
-    for step, indices in parts.items():
-        if step.array == summed.pair:
-            raise _entangled(summed, step)
-        rows = Rows(step.rows.loops[depth:], step.rows.condition)
-        read = _places(evaluator, unknown, step.indices[depth:], rows)
-        found.append([_places(evaluator, holder, indices, rows), read])
-    places, elements = np.unique(np.concatenate(found, axis=1), axis=1)
-    if np.any(np.diff(places) == 0):
-        raise _entangled(summed, next(iter(parts)))
-    if not places.size:
-        return places, (), (), ()
-    axes = [
-        {
-            loop.symbol: 1.0 + along
-            for loop, along in zip(loops_over(shape), _unravelled(flat, shape), strict=True)
-        }
-        for flat, shape in ((places, evaluator.shape(holder)), (elements, evaluator.shape(unknown)))
-    ]
-    loops, values = workspace.listing(Grid(axes[0] | axes[1], places.shape))
-    return places, loops, tuple(values[index] for index in axes[0]), tuple(values[index] for index in axes[1])
+def _across_switch(workspace: Workspace, summed: Summed, parts: _Parts) -> Expr | None:
+    """A part's log density given the rest, if the unknown is a single one that only switches the parts."""
+    evaluator = workspace.evaluator
+    if summed.shape or summed.given:
+        return None
+    numbers = {
+        step: np.searchsorted(
+            parts.places, _places(evaluator, parts.holder, indices, _own_rows(summed, step))
+        )
+        for step, indices in parts.steps.items()
+    }
+    if (states := last_early_states(evaluator, numbers, len(parts.places))) is None:
+        return None
+    alone, others = _divided(workspace, summed, parts, [S(2)], at_both_ends)
+    own = defined(Element(alone, 1, *parts.at)), defined(Element(alone, 2, *parts.at))
+    last = Element(
+        workspace.column(states.reshape(workspace.grid(parts.loops).shape), integer=True),
+        *Rows(parts.loops).indices,
+    )
+    width = evaluator.integer(summed.width)
+    early, late = without_own(workspace, own, last, parts.loops, lambda k: defined(Element(others, k)), width)
+    return LogAddExp(early + own[0], late + own[1]) - LogAddExp(early, late)
 
 
-def _unravelled(places: Integers, shape: tuple[int, ...]) -> tuple[Integers, ...]:
-    return np.unravel_index(places, shape) if shape else ()
+def _unravelled(places: Integers, shape: tuple[int, ...]) -> dict[Symbol, Integers]:
+    """A new index for each axis, with its value at each place."""
+    return {new_index("i"): at + 1 for at in (np.unravel_index(places, shape) if shape else ())}
 
 
 def _are_apart(workspace: Workspace, loops: Loops, element: Indices) -> bool:
@@ -176,20 +224,15 @@ def _outside(workspace: Workspace, joint: Joint, message: Step) -> Symbol:
     """The log weight that the rest of the model gives to each entry of a message."""
     shares = ((summed, step) for summed in joint.summed for step in summed.shares)
     summed, step = next(pair for pair in shares if array_and_indices(pair[1].body)[0] == message.array)
-    depth, shape = 1 + len(summed.given), workspace.evaluator.shapes[message.array]
-    inner = step.rows.loops[depth:]
-    holder = workspace.temporary([loop.high for loop in inner])
-    left, outside = (
-        _left_out(workspace, joint, summed, {step: Rows(inner).indices}, holder),
-        workspace.temporary(shape),
-    )
-    if left:
-        cell = dict(zip(step.indices[:depth], Rows(left.cells).indices, strict=True))
-        states = tuple(state.xreplace(cell) for state in step.body.args[1 : 1 + len(shape) - len(inner)])
-        read = frozenset().union(*map(symbols_of, states))
-        kept = tuple(loop for loop in left.cells if loop.symbol in read)
-        body = Rows(tuple(loop for loop in left.cells if loop not in kept)).reduce(left.rest, LogSumExp)
-        workspace.evaluator.define(Step(outside, (*states, *left.at), Rows(kept + left.loops), body))
+    shape, inner = workspace.evaluator.shapes[message.array], _own_rows(summed, step)
+    holder, outside = workspace.temporary([loop.high for loop in inner.loops]), workspace.temporary(shape)
+    if parts := _listed(workspace, summed, {step: inner.indices}, holder):
+        cells, _, rest = _left_out(workspace, joint, summed, parts)
+        cell = dict(zip(step.indices, Rows(cells).indices, strict=False))
+        states = sympy.Tuple(*array_and_indices(step.body)[1][: len(shape) - len(inner.loops)]).xreplace(cell)
+        kept = tuple(loop for loop in cells if loop.symbol in symbols_of(states))
+        body = Rows(tuple(loop for loop in cells if loop not in kept)).reduce(rest, LogSumExp)
+        workspace.evaluator.define(Step(outside, (*states, *parts.at), Rows(kept + parts.loops), body))
     return outside
 
 

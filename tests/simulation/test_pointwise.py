@@ -91,6 +91,34 @@ def test_an_observation_that_rules_a_class_out():
     assert np.exp(pointwise(text, {"y": [1, 0]}, p=0.6)) == pytest.approx([0.6 * 0.4 / 1.4, 0.4])
 
 
+@pytest.mark.parametrize(
+    ("rate", "formula"),
+    [
+        ("where(x < k, r, 2)", lambda x, k: np.where(x < k, 0.7, 2)),
+        ("(x >= k) * r", lambda x, k: (x >= k) * 0.7),  # some observations rule states out
+        ("r + abs(x - k)", lambda x, k: 0.7 + abs(x - k)),  # no mere switch
+    ],
+)
+def test_a_change_point_against_enumeration(rate, formula):
+    generator, k = np.random.default_rng(1), np.arange(2, 21)[:, None]
+    x = generator.permutation(24)
+    y = generator.poisson(formula(x, 9)).astype(float)
+    y[5] = np.nan
+    text = f"data y[N], x[N]\nr ~ Exponential(1)\nk ~ Poisson(8) in (2, 20)\ny ~ Poisson({rate})"
+    terms = np.delete(stats.poisson.pmf(y, formula(x, k)), 5, axis=1)
+    prior = stats.poisson(8).pmf(k[:, 0])
+    others = [prior @ np.delete(terms, row, axis=1).prod(1) for row in range(23)]
+    assert pointwise(text, {"y": y, "x": x}, r=0.7) == pytest.approx(np.log(prior @ terms.prod(1) / others))
+
+
+def test_log_priors_are_on_the_scale_of_the_model():
+    text = "s ~ Gamma(2, 3)\nlog(a[1:2]) ~ Normal(0, s)\np[1:3] ~ Dirichlet(2)"
+    draws = at(text, {}, s=0.5, a=[1.0, 2.0], p=[0.2, 0.3, 0.5])
+    assert draws.log_prior("s")[0] == pytest.approx([stats.gamma(2, scale=1 / 3).logpdf(0.5)])
+    assert draws.log_prior("a")[0] == pytest.approx(stats.lognorm(0.5).logpdf([1, 2]))
+    assert draws.log_prior("p")[0] == pytest.approx([stats.dirichlet([2, 2, 2]).logpdf([0.2, 0.3, 0.5])])
+
+
 def test_replicates_read_the_observed_past():
     text = """data y[T], w
     r ~ Normal(0, 1)
