@@ -68,9 +68,14 @@ class Pipeline:
     @cached_property
     def integrated(self) -> Joint:
         """Gaussian effects are integrated out, but only for sampling: see `sampled`, below."""
-        if self.printed:
-            return integrate_together(integrate(self.printed._not_recentred))
-        return self.rearranged
+        if not self.printed:
+            return self.rearranged
+        joint = self.printed._not_recentred
+        if self.checked.functions and self.checked.dataset is not None:
+            from mhdsl.passes.processes import integrate_processes
+
+            joint = integrate_processes(joint)
+        return integrate_together(integrate(joint))
 
     @cached_property
     def recentred(self) -> Joint:

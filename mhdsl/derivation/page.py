@@ -12,7 +12,7 @@ import sympy
 from sympy import Add, Expr, S, Symbol
 
 from mhdsl.derivation.document import Document, Json
-from mhdsl.derivation.factored import factored_section
+from mhdsl.derivation.factored import factored_section, marginal_section
 from mhdsl.derivation.headings import heading
 from mhdsl.derivation.layout import Line, Section, listed, say
 from mhdsl.derivation.nodes import Holds, Signed
@@ -28,7 +28,7 @@ from mhdsl.derivation.written import WrittenOut
 from mhdsl.errors import Error, did_you_mean
 from mhdsl.ir.indexed import size_of
 from mhdsl.model.checked import CheckedModel, Variable
-from mhdsl.passes.joint import Factored, Integrated, Joint, Summed
+from mhdsl.passes.joint import Factored, Integrated, Joint, Marginal, Summed
 from mhdsl.passes.recentre import Recentring, jacobian_term
 from mhdsl.sampling.morph import Morph
 from mhdsl.syntax import parser, tree
@@ -63,7 +63,7 @@ class Derivation(Document):
         recentring: Recentring | None = None,
         morph: Morph | None = None,
         notes: Sequence[str] = (),
-        integrated: Sequence[Integrated | Factored] = (),
+        integrated: Sequence[Integrated | Factored | Marginal] = (),
     ) -> None:
         self._stages, self._collapses, self._notes = stages, collapses, notes
         self._recentring, self._morph, self._integrated = recentring or (), morph, integrated
@@ -162,7 +162,10 @@ class Derivation(Document):
         yield _log_density(worked)
         yield _gradient(worked)
         for part in self._integrated:
-            yield factored_section(part) if isinstance(part, Factored) else integrated_section(part)
+            if isinstance(part, Marginal):
+                yield marginal_section(part)
+            else:
+                yield factored_section(part) if isinstance(part, Factored) else integrated_section(part)
         collapses = self._collapses() if self._collapses else ()
         yield Section("How the data is collapsed", [Line("", sentence) for sentence in collapses])
         yield from (recentred_section(fitted, *map(worked.unused, "ms")) for fitted in self._recentring)

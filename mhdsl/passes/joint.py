@@ -115,6 +115,18 @@ class Factored:
 
 
 @dataclass(frozen=True)
+class Marginal:
+    """Gaussian processes that are integrated out, which leaves the observations multivariate normal."""
+
+    effects: tuple[Symbol, ...]
+    sums: tuple[Step, ...]  # over the rows of each cell
+    cells: Rows  # the blocks, and the cells of one
+    residual: Expr
+    other: Symbol  # the index of a second cell
+    covariance: Expr
+
+
+@dataclass(frozen=True)
 class Recentred:
     """A block whose coordinates are recentred."""
 
@@ -142,7 +154,7 @@ class Joint:
     stored: frozenset[Symbol] = frozenset()  # arrays that are read, and never replaced by their bodies
     summed: tuple[Summed, ...] = ()
     recentred: tuple[Recentred, ...] = ()
-    integrated: tuple[Integrated | Factored, ...] = ()
+    integrated: tuple[Integrated | Factored | Marginal, ...] = ()
     statistics: tuple[Step, ...] = ()  # arrays that the data alone gives
     tables: dict[Symbol, Floats] = field(default_factory=dict)  # and those that a pass has computed already
     # Standard normal arrays that draw what is integrated out. They follow a position; no term reads them.

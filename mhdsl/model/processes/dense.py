@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from sympy import Expr, S, Symbol, oo
+from sympy import Expr, Mul, S, Symbol, oo
 
 from mhdsl.errors import DataError
 from mhdsl.functions.logic import Present
@@ -30,14 +30,22 @@ PHASES = 2**36  # inputs that are whole periods apart, to one part in this many 
 
 @dataclass(frozen=True)
 class Factored:
-    """Some points, with a matrix for each group. Smaller groups fill theirs out by repeating a point."""
+    """Some points, with a Cholesky factor for each group. Smaller groups are filled out with any point."""
 
+    array: Symbol  # it has no axis of groups if they share one factor
+    axes: int
     side: Expr
     group: Callable[[Expr], tuple[Expr, ...]]  # of a point
     rank: Callable[[Expr], Expr]  # of a point, within its group
     member: Callable[..., Expr]  # the point, from a group and a rank
-    correlation: Callable[..., Expr]  # from a group and two ranks
-    factor: Callable[..., Expr]  # likewise
+
+    def factor(self, *at: Expr) -> Expr:
+        """From a group and two ranks."""
+        return Element(self.array, *at[-self.axes :])
+
+    def times(self, coefficients: Symbol, point: Expr) -> Expr:
+        group, rank, b = self.group(point), self.rank(point), new_index("b")
+        return Total(self.factor(*group, rank, b) * Element(coefficients, self.member(*group, b)), b, 1, rank)
 
 
 class Dense(Exact):
@@ -92,24 +100,35 @@ class Dense(Exact):
             raise DataError(message, hint=hint)
 
     def write_values(self, readings: Readings) -> None:
-        arrays, points = self.arrays, self.points
+        arrays, points, rows = self.arrays, self.points, over("p", [self.count])
         self.coefficients = arrays.parameter("z", self.count)
-        rows, groups = over("p", [self.count]), None if points is None else points[:, 0]
-        own = self.kernel(*self.group_of("g", self.count, groups)(*rows.indices))
-        arrays.normal(self.coefficients, rows, own.amplitude, own.positive)
-        self.inputs = self._inputs(readings)
+        self.group = self.group_of("g", self.count, None if points is None else points[:, 0])
+        kernel = self.kernel(*self.group(*rows.indices))
+        arrays.normal(self.coefficients, rows, kernel.amplitude, kernel.positive)
+        self.inputs = self._first_inputs = self._inputs(readings)
         if self.fitted is None:
             first = None if points is None else points[: self.batches[0]]
-            self.factored = self._write(self.first, self.first_count, first)
+            if first is not None and np.isfinite(first).all():
+                self._first_inputs = self._given
+            self.factored = self._write(self.first, self.first_count, first, self._first_inputs)
         if self.has_others:
-            self._write(self.values, self.count, points)
+            self._write(self.values, self.count, points, self.inputs)
+
+    def correlation(self, p: Expr, q: Expr) -> Expr:
+        """Of two of the first points."""
+        pairs = zip(self.group(p), self.group(q), strict=True)
+        return Mul(*(Equal(*pair) for pair in pairs)) * self._within(self.group(p), self._first_inputs, p, q)
+
+    def _within(self, group: tuple[Expr, ...], inputs: Symbol, p: Expr, q: Expr) -> Expr:
+        gaps = [Element(inputs, p, d + 1) - Element(inputs, q, d + 1) for d in range(self.width)]
+        return self.kernel(*group).correlation(gaps)
 
     def _inputs(self, readings: Readings) -> Symbol:
         shape, known = (
             (self.count, S(self.width)),
             None if self.points is None else self.points[:, -self.width :],
         )
-        given = self.arrays.data("x", shape, known)
+        given = self._given = self.arrays.data("x", shape, known)
         if not readings.has_unknown_inputs and (known is None or np.isfinite(known).all()):
             return given
         arrays, inputs, rows = self.arrays, self.arrays.new("X", *shape, varies=True), over("pd", shape)
@@ -129,58 +148,44 @@ class Dense(Exact):
             arrays.model.define(step)
         return inputs
 
-    def _write(self, values: Symbol, count: Symbol, points: Floats | None) -> Factored:
-        factored, rows, b = self._factored(count, points), over("p", [count]), new_index("b")
-        (p,) = rows.indices
-        group, rank = factored.group(p), factored.rank(p)
-        term = factored.factor(*group, rank, b) * Element(
-            self.coefficients.symbol, factored.member(*group, b)
-        )
-        self.arrays.define(values, rows, Total(term, b, 1, rank))
-        return factored
-
-    def _factored(self, count: Symbol, points: Floats | None) -> Factored:
-        arrays, groups, inputs = self.arrays, self.groups(), self.inputs
-        side: Expr = count
-        table = ranks = None
-        if points is not None:
-            members = self._members(points)
-            self._require_few(longest := max(map(len, members)))
-            table, ranks = np.ones((len(members), longest)), np.empty(len(points))
-            for row, own in zip(table, members, strict=True):
-                row[: len(own)], ranks[own] = own + 1, np.arange(len(own)) + 1
-            if inputs in arrays.model.evaluator.varying and np.isfinite(points).all():
-                inputs = arrays.data("x", (count, S(self.width)), points[:, -self.width :])
-        if self.variable.shape:
+    def _write(self, values: Symbol, count: Symbol, points: Floats | None, inputs: Symbol) -> Factored:
+        arrays, groups, side = self.arrays, self.groups(), count
+        table, ranks = (None, None) if points is None else self._by_group(points)
+        if groups.loops:
             side = arrays.size("s", None if table is None else table.shape[1])
             by_rank = arrays.data("q", (*self.variable.shape, side), table, integer=True, positive=True)
             by_point = arrays.data("r", [count], ranks, integer=True, positive=True)
 
         def member(*at: Expr) -> Expr:
-            return Element(by_rank, *at) if self.variable.shape else at[0]
+            return Element(by_rank, *at) if groups.loops else at[0]
 
-        def correlation(*at: Expr) -> Expr:
-            *group, a, b = at
-            ends = ([Element(inputs, member(*group, k), d + 1) for k in (a, b)] for d in range(self.width))
-            return self.kernel(*group).correlation([x - y for x, y in ends])
+        def rank(point: Expr) -> Expr:
+            return Element(by_point, point) if groups.loops else point
 
-        # Groups that have the same inputs and the same reach have the same factor.
-        is_shared = points is not None and table is not None and self._are_alike(points, table)
-        batch = Rows() if is_shared else groups
-        group = (S.One,) * len(groups.loops) if is_shared else groups.indices
-        matrix = Array((side, side), lambda a, b: correlation(*group, a, b) + ROUNDING * Equal(a, b))
-        rows = batch.within(*over("ab", matrix.shape).loops)
-        factor = arrays.computed("L", rows, Cholesky.of(matrix).at(*rows.indices[-2:]))
-        return Factored(
-            side,
-            self.group_of("g", count, None if points is None else points[:, 0]),
-            lambda p: Element(by_point, p) if self.variable.shape else p,
-            member,
-            correlation,
-            lambda *at: Element(factor, *at[-len(rows.loops) :]),
-        )
+        group = groups.indices
+        rows = groups.within(*over("ab", (side, side)).loops)
+        if points is not None and table is not None and self._are_alike(points, table):
+            group, rows = (S.One,) * len(group), Rows(rows.loops[-2:])
+
+        def element(a: Expr, b: Expr) -> Expr:
+            return self._within(group, inputs, member(*group, a), member(*group, b)) + ROUNDING * Equal(a, b)
+
+        factor = arrays.computed("L", rows, Cholesky.of(Array((side, side), element)).at(*rows.indices[-2:]))
+        factored, rows = Factored(factor, len(rows.loops), side, self.group, rank, member), over("p", [count])
+        arrays.define(values, rows, factored.times(self.coefficients.symbol, *rows.indices))
+        return factored
+
+    def _by_group(self, points: Floats) -> tuple[Floats, Floats]:
+        """The points of each group, and the rank of each point in its group."""
+        members = self._members(points)
+        self._require_few(longest := max(map(len, members)))
+        table, ranks = np.ones((len(members), longest)), np.empty(len(points))
+        for row, own in zip(table, members, strict=True):
+            row[: len(own)], ranks[own] = own + 1, np.arange(len(own)) + 1
+        return table, ranks
 
     def _are_alike(self, points: Floats, members: Floats) -> bool:
+        """Groups that have the same inputs and the same reach have the same factor."""
         groups = self.groups().indices
         kernel, inputs = self.kernel(*groups), points[members.astype(np.intp) - 1, -self.width :]
         differs = any(symbols_of(value) & set(groups) for value in (*kernel.reaches, *kernel.periods))
