@@ -66,6 +66,8 @@ def _mean(forwards: Forwards, site: SampleSite) -> Expr:
 
 def add_centre(forwards: Forwards, site: SampleSite) -> None:
     """The statement's elements are at the centre of their distribution."""
+    if category_count([site]) is not None:
+        raise ModelError(f"`{site.variable.name}` is a category, so its prior has no centre", site.span)
     if is_plane(site) and not site.distribution.normalised:
         body = S(site.structure.total if site.structure else 0) / site.event[0].length
     elif not site.distribution.normalised or (site.is_constrained and not is_plane(site)):

@@ -35,7 +35,7 @@ from mhdsl.workflow.prediction.omissions import uncomputable
 from mhdsl.workflow.prediction.recipe import Recipe
 from mhdsl.workflow.prediction.running import simulated
 from mhdsl.workflow.prediction.summaries import Summaries
-from mhdsl.workflow.prediction.typical import group_sizes, grouping_columns, with_typical_groups
+from mhdsl.workflow.prediction.typical import typical_columns, with_typical_groups
 from mhdsl.workflow.sameness import on_fitted_data
 
 MOST_EXPRESSION_VALUES = 50_000_000  # over all draws; a larger named expression is left out
@@ -55,8 +55,8 @@ def predict(
     count, seed = require_count("draws", draws, 1), generative.chosen_seed(seed)
     levels(interval)  # so that a mistake is found before the work is done
     model = model if fit is None else _fitted_model(model, fit, data)
-    groups = group_sizes(model.checked, typical or ())
-    dataset = generative.bind_inputs(model, data, grouping_columns(model.checked, groups))
+    groups = typical_columns(model.checked, typical or ())
+    dataset = generative.bind_inputs(model, data, groups)
     posterior = None if fit is None else _posterior(model, fit, count)
 
     def model_on(dataset: Dataset) -> Summaries:
@@ -69,7 +69,7 @@ def predict(
     shown = model_on(with_typical_groups(model.checked, dataset, groups))
     faults = uncomputable(with_jitter(shown.layout, shown.model), shown.layout.density)
     stack = Stack(shown.layout) if fit is None or data is None else stack_of(shown)
-    recipe = Recipe(model_on(stack.dataset()) if stack.sizes else shown, bool(stack.sizes), groups)
+    recipe = Recipe(model_on(stack.dataset()) if stack.sizes else shown, bool(stack.sizes), groups.values())
     if fit is None:
         generative.refuse_factors(recipe.model, "prior prediction")
     else:

@@ -134,3 +134,9 @@ def test_typical_needs_a_grouping_column(groups):
     with pytest.raises(Error, match="`sight` is not one") as caught:
         groups.predict(typical="sight")
     assert "site" in caught.value.hint
+
+
+def test_typical_refuses_groups_that_another_column_shares():
+    text = "data y[N], home[N] in J, away[N] in J\ns[1:J] ~ Normal(0, 1)\ny ~ Normal(s[home] - s[away], 1)"
+    with pytest.raises(Error, match="shares its groups with `home`"):
+        mhdsl.parse(text).predict(data={"home": ["a"], "away": ["b"]}, typical="away")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import itertools
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,21 +12,32 @@ from mhdsl.data.dataset import Dataset
 from mhdsl.errors import DataError, Error, did_you_mean
 from mhdsl.model.checked import CheckedModel, Variable
 from mhdsl.results.naming import listed, unused_name
+from mhdsl.workflow.generative import ancestors
 from mhdsl.workflow.prediction.layout import Layout
 
 
-def group_sizes(model: CheckedModel, typical: str | Sequence[str]) -> set[str]:
-    """The sizes that count the groups. Each is named by a grouping column, or by itself."""
-    sizes = {name: variable.labelled for name, variable in model.variables.items() if variable.labelled}
-    sizes = {name: size for name, size in sizes.items() if model.variables[name].role != "expression"}
-    known = sizes | {size: size for size in sizes.values()}
+def typical_columns(model: CheckedModel, typical: str | Sequence[str]) -> dict[str, str]:
+    """The grouping columns that are named, each with the size that counts its groups."""
+    grouping = {name: v for name, v in model.variables.items() if v.labelled and v.role != "expression"}
     names = typical if isinstance(typical, list | tuple) else [typical]
     for name in names:
-        if not isinstance(name, str) or name not in known:
-            hint = f"the model has {listed(list(sizes))}" if sizes else "declare one as `county[N] in J`"
+        if not isinstance(name, str) or name not in grouping:
+            hint = (
+                f"the model has {listed(list(grouping))}" if grouping else "declare one as `county[N] in J`"
+            )
             message = f"`typical` names a grouping column, and `{name}` is not one"
-            raise Error(message, hint=did_you_mean(str(name), sizes) or hint)
-    return {known[str(name)] for name in names}
+            raise Error(message, hint=did_you_mean(str(name), grouping) or hint)
+    chosen = [grouping[str(name)] for name in names]
+    read = ancestors(model, (site.distribution.dependencies for site in model.sites)) if chosen else set()
+    for one, other in itertools.product(chosen, grouping.values()):
+        if (
+            other not in chosen
+            and other.symbol in read
+            and (one.labelled, one.shape) == (other.labelled, other.shape)
+        ):
+            message = f"`{one.name}` shares its groups with `{other.name}`, which would become typical too"
+            raise Error(message, hint=f"name both, or give `{one.name}` a new label")
+    return {variable.name: str(variable.labelled) for variable in chosen}
 
 
 def effects_along(layout: Layout, sizes: Collection[str]) -> list[Variable]:
@@ -37,14 +49,10 @@ def effects_along(layout: Layout, sizes: Collection[str]) -> list[Variable]:
     return [variable for variable in priors if along[variable]]
 
 
-def grouping_columns(model: CheckedModel, sizes: Collection[str]) -> list[str]:
-    return [name for name, v in model.variables.items() if v.labelled in sizes and v.role != "expression"]
-
-
-def with_typical_groups(model: CheckedModel, dataset: Dataset, sizes: Collection[str]) -> Dataset:
+def with_typical_groups(model: CheckedModel, dataset: Dataset, columns: Mapping[str, str]) -> Dataset:
     """A grouping column that is empty gets a new group, whose own data is the average of the others'."""
-    for size in sorted(sizes):
-        empty = [name for name in grouping_columns(model, [size]) if np.isnan(dataset.values[name]).all()]
+    for size in dict.fromkeys(columns.values()):
+        empty = [name for name in columns if columns[name] == size and np.isnan(dataset.values[name]).all()]
         if not empty:
             continue
         if size not in dataset.sizes:
