@@ -1,6 +1,6 @@
 """Sample random models whose answers are exact, and count the runs that are `ok` yet wrong.
 
-python benchmarks/exact.py [--seeds 0:100] [--parts curve,hierarchy] [--show]
+python benchmarks/exact.py [--seeds 0:100] [--parts curve,hierarchy] [--processes 2] [--all] [--show]
 
 A seed gives one model: up to three independent parts, and often some padding. It is sampled with default
 settings. An answer is wrong if it is more than five Monte Carlo errors from the exact one. Calibrated errors
@@ -9,9 +9,12 @@ give a root mean square z of 1.
 
 import argparse
 import itertools
+import multiprocessing
+import os
 import sys
 import time
 from collections import defaultdict
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +25,7 @@ from mhdsl.results.diagnostics import estimate
 
 LARGEST_Z = 5.0
 SMALLEST_SHARE = 0.98
+SLOW_SECONDS = 10  # a model that takes longer is printed
 LARGEST_KURTOSIS = 20  # beyond it, the mean of a few thousand draws is not yet normal
 
 
@@ -145,27 +149,124 @@ def hierarchy(rng) -> Part:
 
 
 def selection(rng) -> Part:
-    """A regression on correlated columns, each with an indicator. Every subset is enumerated."""
-    count, rows, slab, e = pick(rng, 2, 3, 5), 20, pick(rng, 1, 10, 100), pick(rng, 0.1, 1)
-    design = (rng.normal(size=(rows, count)) + pick(rng, 0, 1, 5) * rng.normal(size=(rows, 1))).round(2)
-    y = rng.normal(design @ rng.choice([0, 0.5 * e, e], count), e).round(2)
-    spike = pick(rng, 0, 0.01)
+    """A regression on correlated columns, each with a spike and a slab. Every subset is enumerated."""
+    count, rows, slab, e = pick(rng, 2, 3, 5, 8, 10), 20, pick(rng, 1, 10, 100), pick(rng, 0.1, 1)
+    intercept, spike = pick(rng, 0, 0, 30), pick(rng, 0, 0, 0.01)
+    design = rng.normal(size=(rows, count)) + pick(rng, 0, 1, 5) * rng.normal(size=(rows, 1))
+    design = (design + intercept / 3).round(2)
+    y = rng.normal(design @ rng.choice([0, 0, 0.5 * e, e], count), e).round(2)
     states = np.array(list(itertools.product([0, 1], repeat=count)))
-    log_weights, first = [], []
-    for variances in np.where(states, slab, spike) ** 2:
-        covariance = design * variances @ design.T + e**2 * np.eye(rows)
-        solved = np.linalg.solve(covariance, y)
-        log_weights.append(-(y @ solved + np.linalg.slogdet(covariance)[1]) / 2)
-        shared = variances[0] * design[:, 0]
-        first.append((shared @ solved, variances[0] - shared @ np.linalg.solve(covariance, shared)))
-    weights = special.softmax(log_weights)
-    exact = {f"z$[..., {k}]": chance(weights @ states[:, k]) for k in range(count)}
-    exact["b$[..., 0]"] = moments(weights, *np.transpose(first))
-    slopes = f"raw$[1:K$] ~ Normal(0, {slab})\nb$ = z$ * raw$"
+    sizes, variances = states.sum(1), np.where(states, slab, spike) ** 2
+    weight, log_prior = pick(
+        rng, ("= 0.5", 0), ("~ Beta(1, 2)", special.betaln(1 + sizes, 2 + count - sizes))
+    )
+    covariance = design * variances[:, None] @ design.T + intercept**2 + e**2 * np.eye(rows)
+    solved = np.linalg.solve(covariance, np.column_stack((y, design[:, 0])))
+    weights = special.softmax(log_prior - (solved[..., 0] @ y + np.linalg.slogdet(covariance)[1]) / 2)
+    prior, (pull, overlap) = variances[:, 0], (design[:, 0] @ solved).T
+    exact = {"b$[..., 0]": moments(weights, prior * pull, prior - prior**2 * overlap)}
+    indicators, mixture = "z$[1:K$] ~ Bernoulli(w$)\n", "b$[1:K$] ~ Mixture([1 - w$, w$], {}, Normal(0, {}))"
     if spike:
-        slopes = f"b$[1:K$] ~ Normal(0, where(z$ == 1, {slab}, {spike}))"
-    text = f"data X$[N$, K$], y$[N$]\nz$[1:K$] ~ Bernoulli(0.5)\n{slopes}\ny$ ~ Normal(X$ @ b$, {e})"
+        slopes, is_on = pick(
+            rng,
+            (f"{indicators}b$[1:K$] ~ Normal(0, where(z$ == 1, {slab}, {spike}))", "z$[..., {}]"),
+            (mixture.format(f"Normal(0, {spike})", slab), ""),
+        )
+    else:
+        slopes, is_on = pick(
+            rng,
+            (f"{indicators}raw$[1:K$] ~ Normal(0, {slab})\nb$ = z$ * raw$", "z$[..., {}]"),
+            (mixture.format("PointMass(0)", slab), "b$[..., {}] != 0"),
+        )
+    exact |= {is_on.format(k): chance(weights @ states[:, k]) for k in range(min(count, 4)) if is_on}
+    level = f"a$ ~ Normal(0, {intercept})" if intercept else "a$ = 0"
+    text = f"data X$[N$, K$], y$[N$]\nw$ {weight}\n{level}\n{slopes}\ny$ ~ Normal(a$ + X$ @ b$, {e})"
     return Part(text, {"X$": design, "y$": y}, exact)
+
+
+def boundary(rng) -> Part:
+    """An sd of group effects, or some extra rates, that may be exactly 0."""
+    size, s = pick(rng, 3, 8, 25), pick(rng, 0.5, 3, 30)
+    u = midpoints(-12, np.log(30 * s), 4000)
+    x = np.exp(u)
+    slab, law = pick(
+        rng, (f"HalfNormal({s})", stats.halfnorm(0, s)), (f"Gamma(2, 1 / {s})", stats.gamma(2, 0, s))
+    )
+    prior, cells = f"Mixture([1 - w$, w$], PointMass(0), {slab})", special.softmax(law.logpdf(x) + u)
+    if rng.random() < 0.5:
+        y = rng.normal(0, pick(rng, 1, 1.3, 2), size).round(2)
+        tau = np.append(0, x)
+        log_likelihood = stats.norm.logpdf(y[:, None], 0, np.hypot(1, tau)).sum(0)
+        weights = special.softmax(np.log(np.append(1, cells)) + log_likelihood)
+        kept = tau**2 / (1 + tau**2)
+        exact = {"tau$ == 0": chance(weights[0]), "a$[..., 0]": moments(weights, kept * y[0], kept)}
+        text = f"w$ = 0.5\ntau$ ~ {prior}\na$[1:J$] ~ Normal(0, tau$)\ny$ ~ Normal(a$, 1)"
+    else:
+        base, w = pick(rng, 0.5, 4), midpoints(0, 1, 1000)
+        y = rng.poisson(base + rng.choice([0, 0, 5], size))
+        on = w * (stats.poisson.pmf(y[:, None], base + x) @ cells)[:, None]
+        either = on + (1 - w) * stats.poisson.pmf(y[:, None], base)
+        weights = special.softmax(np.log(either).sum(0))
+        exact = on_grid("w$", w, weights) | {"r$[..., 0] > 0": chance(weights @ (on / either)[0])}
+        text = f"w$ ~ Beta(1, 1)\nr$[1:J$] ~ {prior}\ny$ ~ Poisson({base} + r$)"
+    return Part(f"data y$[J$]\n{text}", {"y$": y}, exact)
+
+
+def markov(rng) -> Part:
+    """Two hidden states, with the second's level and the chance of changing unknown."""
+    length, gap, s = pick(rng, 15, 80), pick(rng, 0.5, 2, 6), pick(rng, 3, 20)
+    states = np.cumsum(rng.random(length) < pick(rng, 0.05, 0.3)) % 2
+    y = rng.normal(gap * states, 1).round(2)
+    u, v = midpoints(-1, 1, 600) * np.arcsinh(6 * s), midpoints(-12, 9, 150)
+    m, p = np.sinh(u)[:, None], special.expit(v)
+    log_weights, second = stats.norm.logpdf(m, 0, s) + np.log(np.hypot(1, m) * p * (1 - p)), 0.5
+    for value in y:
+        joint = second * np.exp(-((value - m) ** 2) / 2)
+        total = joint + (1 - second) * np.exp(-(value**2) / 2)
+        log_weights, last = log_weights + np.log(total), joint / total
+        second = last * (1 - p) + (1 - last) * p
+    weights = special.softmax(log_weights)
+    text = (
+        f"data y$[T$]\nm$ ~ Normal(0, {s})\np$ ~ Beta(1, 1)\nz$[1] ~ Bernoulli(0.5)\n"
+        "z$[t] ~ Bernoulli(where(z$[t - 1] == 1, 1 - p$, p$)) for t in 2:T$\ny$ ~ Normal(m$ * z$, 1)"
+    )
+    exact = on_grid("m$", m[:, 0], weights.sum(1)) | on_grid("log(p$)", np.log(p), weights.sum(0))
+    return Part(text, {"y$": y}, exact | {"z$[..., -1]": chance(np.sum(weights * last))})
+
+
+def occupancy(rng) -> Part:
+    """Two layers of indicators: a species is present, and then occupies a site."""
+    species, sites, visits = pick(rng, 4, 20), pick(rng, 3, 10), 3
+    is_there = (rng.random((species, 1)) < 0.7) & (rng.random((species, sites)) < 0.5)
+    seen = rng.binomial(visits, 0.4 * is_there)
+    omega = midpoints(0, 1, 400)
+    psi, log_weights = omega[:, None], 0.0
+    for counts in seen:
+        if_present = (psi * stats.binom.pmf(counts, visits, 0.4) + (1 - psi) * (counts == 0)).prod(1)
+        log_weights += np.log(np.outer(omega, if_present) + (1 - psi) * (not counts.any()))
+    weights = special.softmax(log_weights)
+    text = (
+        "data y$[S$, J$]\nomega$ ~ Beta(1, 1)\npsi$ ~ Beta(1, 1)\nw$[1:S$] ~ Bernoulli(omega$)\n"
+        f"z$[i, j] ~ Bernoulli(w$[i] * psi$) for i in 1:S$, j in 1:J$\ny$ ~ Binomial({visits}, 0.4 * z$)"
+    )
+    exact = on_grid("omega$", omega, weights.sum(1)) | on_grid("psi$", omega, weights.sum(0))
+    return Part(text, {"y$": seen}, exact)
+
+
+def conflict(rng) -> Part:
+    """Effects with heavy-tailed priors and errors, whose data may be far out: each can have two modes."""
+    size, df, e = pick(rng, 1, 4, 20), pick(rng, 1, 4), pick(rng, 0.3, 1)
+    y = (rng.choice([0, 0, 4, 15], size) + rng.normal(size=size)).round(2)
+    x, s, log_weights, spread = np.sinh(midpoints(-8, 8, 6000)), np.ones(1), 0.0, "= 1"
+    if rng.random() < 0.5:
+        u = midpoints(-4, 4, 120)
+        s, log_weights, spread = np.exp(u), -2 * u**2, "~ LogNormal(0, 0.5)"
+    priors, errors = stats.t.pdf(x, df, 0, s[:, None]) * np.hypot(1, x), stats.t.pdf(y[:, None], df, x, e)
+    marginals = priors @ errors.T
+    weights = special.softmax(log_weights + np.log(marginals).sum(1))
+    exact = on_grid("x$[..., 0]", x, (weights / marginals[:, 0]) @ priors * errors[0])
+    text = f"data y$[J$]\ns$ {spread}\nx$[1:J$] ~ StudentT({df}, 0, s$)\ny$ ~ StudentT({df}, x$, {e})"
+    return Part(text, {"y$": y}, exact)
 
 
 def batch(rng) -> Part:
@@ -289,11 +390,14 @@ def padding(rng) -> Part:
     return Part(text, {}, {f"pad$[..., 0] <= {edge}": chance(law.cdf(edge))})
 
 
-KINDS = (curve, hierarchy, selection, batch, mixture, constrained, abundance, product, change_point)
+KINDS = (
+    *(curve, hierarchy, selection, boundary, batch, mixture, markov, occupancy),
+    *(conflict, constrained, abundance, product, change_point),
+)
 PARTS = {kind.__name__: kind for kind in (*KINDS, padding)}
 
 
-def compose(seed: int, kinds=(*KINDS, curve, curve, hierarchy)) -> tuple[str, dict, dict]:
+def compose(seed: int, kinds=(*KINDS, curve, curve, hierarchy, selection)) -> tuple[str, dict, dict]:
     """A model, its data, and for each expression the kind of its part, its mean and its sd."""
     rng = np.random.default_rng(seed)
     chosen = [pick(rng, *kinds) for _ in range(pick(rng, 1, 1, 2, 3))] + pick(rng, [], [padding])
@@ -319,44 +423,73 @@ def z_scores(fit, exact: dict) -> dict[str, float]:
     return scores
 
 
+class Outcome(NamedTuple):
+    seed: int
+    kinds: dict[str, str]  # of the part of each expression
+    scores: dict[str, float]
+    problems: list[str]
+    seconds: float  # of CPU, without the exact answers
+
+    @property
+    def off(self) -> dict[str, float]:
+        return {expression: round(z, 1) for expression, z in self.scores.items() if not abs(z) <= LARGEST_Z}
+
+    def __str__(self) -> str:
+        verdict = f"OK AND WRONG: {self.off}" if self.off else "ok"
+        verdict = f"not ok: {self.problems[0]}" if self.problems else verdict
+        return (
+            f"{self.seed} ({', '.join(dict.fromkeys(self.kinds.values()))}; {self.seconds:.1f} s) {verdict}"
+        )
+
+
+def run(seed: int, parts: str | None = None, show: bool = False) -> Outcome:
+    text, data, exact = compose(seed, [PARTS[name] for name in parts.split(",")]) if parts else compose(seed)
+    if show:
+        print(text, {name: np.asarray(value).tolist() for name, value in data.items()}, sep="\n", flush=True)
+    began, scores = time.process_time(), {}
+    try:
+        fit = mhdsl.parse(text, data).sample(seed=seed, threads=1, progress=False)
+        problems, scores = fit.problems, z_scores(fit, exact)
+    except Exception as error:  # one fault should not end the search for others
+        problems = [f"{type(error).__name__}: {error}"]
+    if show:
+        print(*(f"  {expression}: z = {z:.1f}" for expression, z in scores.items()), sep="\n", flush=True)
+    kinds = {expression: kind for expression, (kind, *_) in exact.items()}
+    return Outcome(seed, kinds, scores, problems, time.process_time() - began)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seeds", default="0:100", help="FIRST:END, without END")
     parser.add_argument("--parts", help=f"only these, of {', '.join(PARTS)}")
+    parser.add_argument("--processes", type=int, default=os.cpu_count(), help="by default, one for each core")
+    parser.add_argument(
+        "--all", action="store_true", help="print a line for every model, not only for faults"
+    )
     parser.add_argument("--show", action="store_true", help="print each model, its data and every z")
     args = parser.parse_args()
-    seeds = range(*map(int, args.seeds.split(":")))
-    only = [[PARTS[name] for name in args.parts.split(",")]] if args.parts else []
-    ok, wrong, by_kind = 0, [], defaultdict(list)
-    for seed in seeds:
-        text, data, exact = compose(seed, *only)
-        if args.show:
-            print(text, {name: np.asarray(value).tolist() for name, value in data.items()}, sep="\n")
-        began, scores = time.process_time(), {}
-        try:
-            fit = mhdsl.parse(text, data).sample(seed=seed, progress=False)
-            problems, scores = fit.problems, z_scores(fit, exact)
-        except mhdsl.Error as error:
-            problems = [str(error)]
-        off = {expression: round(z, 1) for expression, z in scores.items() if not abs(z) <= LARGEST_Z}
-        if not problems:
-            ok += 1
-            if off:
-                wrong.append(seed)
-            for expression, z in scores.items():
-                by_kind[exact[expression][0]].append(z)
-                by_kind["all"].append(z)
-        kinds = ", ".join(dict.fromkeys(kind for kind, *_ in exact.values()))
-        outcome = f"not ok: {problems[0]}" if problems else f"OK AND WRONG: {off}" if off else "ok"
-        print(f"{seed} ({kinds}; {time.process_time() - began:.1f} s) {outcome}", flush=True)
-        if args.show:
-            print(*(f"  {expression}: z = {z:.1f}" for expression, z in scores.items()), sep="\n")
-    print(f"\n`ok`: {ok} of {len(seeds)} ({ok / len(seeds):.1%}). `ok` and wrong: {len(wrong)}", *wrong)
+    seeds, outcomes = range(*map(int, args.seeds.split(":"))), []
+    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+        os.environ[name] = "1"
+    with multiprocessing.get_context("spawn").Pool(1 if args.show else args.processes) as pool:
+        for outcome in pool.imap_unordered(partial(run, parts=args.parts, show=args.show), seeds):
+            outcomes.append(outcome)
+            if args.all or args.show or outcome.problems or outcome.off or outcome.seconds > SLOW_SECONDS:
+                print(outcome, flush=True)
+    ok = [outcome for outcome in outcomes if not outcome.problems]
+    wrong, by_kind = sorted(outcome.seed for outcome in ok if outcome.off), defaultdict(list)
+    for outcome in ok:
+        for expression, z in outcome.scores.items():
+            by_kind[outcome.kinds[expression]].append(z)
+            by_kind["all"].append(z)
+    share, seconds = len(ok) / len(seeds), np.mean([outcome.seconds for outcome in outcomes])
+    print(f"\n`ok`: {len(ok)} of {len(seeds)} ({share:.1%}). `ok` and wrong: {len(wrong)}", *wrong)
+    print(f"CPU seconds for a model: {seconds:.2f}")
     for kind, scores in sorted(by_kind.items()):
         print(
             f"Root mean square z of {kind}: {np.sqrt(np.mean(np.square(scores))):.2f} ({len(scores)} answers)"
         )
-    return int(bool(wrong) or ok < SMALLEST_SHARE * len(seeds))
+    return int(bool(wrong) or share < SMALLEST_SHARE)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,6 @@ from mhdsl.analysis.outline import Outline, notes_on
 from mhdsl.analysis.samplable import is_samplable
 from mhdsl.analysis.tails.moments import missing_moments
 from mhdsl.codegen.compiled import CompiledModel, Module
-from mhdsl.codegen.spikes import find_spikes
 from mhdsl.codegen.starts import Starts
 from mhdsl.machine.kernels import cached_module
 from mhdsl.passes.joint import Joint, Recentred
@@ -36,6 +35,8 @@ def build(
         has_mixture=outline.has_mixture,
         is_samplable=is_samplable(joint),
         parts=tuple(parts),
+        mixed=coordinates.mixed,
+        indicators=coordinates.indicators,
         starts=np.empty((0, coordinates.size)),
         code=cached_module(module.source, module.functions),  # last, since LLVM has been working meanwhile
     )
@@ -44,15 +45,12 @@ def build(
     def constrain(positions: Floats) -> dict[Symbol, Floats]:
         return outline.parameters(compiled.shown(target, module.settings, positions), len(positions))
 
+    from_printed = module.refit.bound_to(target).from_printed if module.refit else np.asarray
     maker = Starts(coordinates, {prior.block.site for prior in recentred})
-    starts = maker.dispersed(constrain)
+    starts = maker.dispersed(constrain, from_printed)
     constrained = _has_bounds(joint) or has_hard_constraints(replace(target, starts=starts))
     suggested = maker.at_components(starts, constrain)
-    from_printed = module.refit.bound_to(target).from_printed if module.refit else np.asarray
-    spikes = find_spikes(maker, starts, constrain, from_printed)
-    return replace(
-        compiled, starts=starts, mode_starts=suggested, spikes=spikes, has_hard_constraints=constrained
-    )
+    return replace(compiled, starts=starts, mode_starts=suggested, has_hard_constraints=constrained)
 
 
 def _has_bounds(joint: Joint) -> bool:

@@ -12,7 +12,7 @@ from mhdsl.codegen.refit import Refit
 from mhdsl.machine.loading import Code, Library
 from mhdsl.results.posterior import Quantity
 from mhdsl.sampling.evaluate import values
-from mhdsl.sampling.target import Floats, Indices, Proposal, Spikes, Target
+from mhdsl.sampling.target import Floats, Indices, Proposal, Target
 
 DENSITY_FUNCTION = "density"
 NOISE_STREAM = 13  # beside the seed, so that no other random numbers of a run are the same
@@ -57,10 +57,11 @@ class CompiledModel:
     missing_moments: dict[str, int]
     has_mixture: bool
     is_samplable: bool  # if not, its density can still be evaluated
-    parts: tuple[Indices, ...]  # as in `Target`
+    parts: tuple[Indices, ...]  # these four are as in `Target`
+    mixed: Indices
+    indicators: dict[int, int]
     starts: Floats
     mode_starts: Floats | None = None
-    spikes: Spikes | None = None
     has_hard_constraints: bool = False
 
     @property
@@ -109,9 +110,9 @@ class CompiledModel:
             value_share=module.value_cost / module.cost,
             has_hard_constraints=self.has_hard_constraints,
             parts=self.parts,
-            has_mixture=self.has_mixture or self.mode_starts is not None,
+            mixed=self.mixed,
+            indicators=self.indicators,
             mode_starts=self.mode_starts,
-            spikes=self.spikes,
             proposals=tuple(proposals),
             explain=explain,
         )

@@ -24,7 +24,7 @@ class Refit:
     kept: tuple[int, ...] = ()  # coordinates whose settings are final
 
     def keeping(self, coordinates: NDArray[np.intp]) -> Refit:
-        return replace(self, kept=(*self.kept, *coordinates))
+        return replace(self, kept=tuple({*self.kept, *coordinates.tolist()}))
 
     def bound_to(self, target: Target) -> Refit:
         return replace(self, target=target)

@@ -35,8 +35,18 @@ class Starts:
         else:
             sites = [block.site for block in blocks if is_fixed(block.site.distribution.dependencies)]
         self.simulated = list(filter(can_simulate, sites))
+        # A prior that reads a summed-out unknown is a mixture in all but name.
+        joint = coordinates.joint
+        summed = {summed.variable.symbol for summed in joint.summed}
+        self.indicated = [
+            block.site
+            for block in (blocks if summed else ())
+            if not summed.isdisjoint(joint.ancestors([block.site.distribution.dependencies]))
+        ]
 
-    def dispersed(self, constrain: Callable[[Floats], dict[Symbol, Floats]]) -> Floats:
+    def dispersed(
+        self, constrain: Callable[[Floats], dict[Symbol, Floats]], from_printed: Callable[[Floats], Floats]
+    ) -> Floats:
         size = self.coordinates.size
         count = min(MOST_STARTS, max(FEWEST_STARTS, MOST_NUMBERS // max(size, 1)))
         box = self.generator.uniform(-HALF_WIDTH, HALF_WIDTH, (count, size))
@@ -44,10 +54,30 @@ class Starts:
             if block.integer:
                 box[:, columns] = box[:, columns].round()
         starts = self._redrawn(box, constrain(box), {site: site for site in self.simulated})
+        starts = self._from_mixtures(starts, constrain, from_printed)
         if not any(block.integer for block in self.coordinates.slices):
             return starts
         printed = self.coordinates.positions(constrain(starts), count) if self.recentred else starts
         return starts + repairs(self.coordinates, printed, self.generator)
+
+    @np.errstate(all="ignore")
+    def _from_mixtures(
+        self,
+        starts: Floats,
+        constrain: Callable[[Floats], dict[Symbol, Floats]],
+        from_printed: Callable[[Floats], Floats],
+    ) -> Floats:
+        """Priors that are mixtures are simulated whatever they depend on, so that their spikes show."""
+        joint = self.coordinates.joint
+        mixtures = [block.site for block in joint.blocks if components(block.site)]
+        if not (sites := [*mixtures, *self.indicated]):
+            return starts
+        sites += [site for summed in joint.summed for site in summed.sites]
+        parameters, chosen = constrain(starts), {site: site for site in sites if can_simulate(site)}
+        drawn = self._simulated_positions(parameters, chosen, len(starts))
+        printed = np.where(np.isfinite(drawn), drawn, self.coordinates.positions(parameters, len(starts)))
+        moved = from_printed(printed)
+        return np.where(np.isfinite(drawn + moved), moved, starts)
 
     def at_components(
         self, starts: Floats, constrain: Callable[[Floats], dict[Symbol, Floats]]
@@ -58,17 +88,11 @@ class Starts:
         choices = [{block.site: alone} for block in joint.blocks for alone in components(block.site)]
         parameters = constrain(some) if choices else {}
         found = [self._redrawn(some, parameters, choice) for choice in choices]
-        read = joint.ancestors(block.site.distribution.dependencies for block in joint.blocks)
-        # A prior that reads a summed-out unknown is a mixture in all but name.
-        if any(summed.sites[0].variable.symbol in read for summed in joint.summed):
-            priors = {site: site for site in self.model.priors if can_simulate(site)}
-            found.append(self._redrawn(starts, constrain(starts), priors))
-        # An effect that is switched off has no slope, unless it is so small that it might as well be on.
-        if any(summed.code is not None for summed in joint.summed):
-            found.insert(0, np.where(self.generator.random(starts.shape) < 0.5, starts, 0.0))
+        if self.indicated:
+            found.append(starts)
         return np.concatenate(found) if found else None
 
-    def simulated_positions(
+    def _simulated_positions(
         self, parameters: dict[Symbol, Floats], sites: dict[SampleSite, SampleSite], count: int
     ) -> Floats:
         """Each key's variable drawn afresh from its value, in the printed coordinates. The rest are NaN."""
@@ -90,7 +114,7 @@ class Starts:
     ) -> Floats:
         if not sites:
             return positions
-        drawn, result = self.simulated_positions(parameters, sites, len(positions)), positions.copy()
+        drawn, result = self._simulated_positions(parameters, sites, len(positions)), positions.copy()
         for block, columns in self.coordinates.slices.items():
             if block.site in sites and block.site not in self.recentred:
                 values = drawn[:, columns]

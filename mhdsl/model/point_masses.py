@@ -32,7 +32,6 @@ from mhdsl.model.distributions import REAL_LINE, Distribution, Mixture, Named, P
 from mhdsl.model.requirements import requirements_of
 from mhdsl.model.scope import Scope, located
 from mhdsl.model.sites import parameter_symbol
-from mhdsl.results.naming import unused_name
 
 
 class Component(NamedTuple):
@@ -117,7 +116,10 @@ class _Writer:
         """Add a prior for the same elements of a new variable."""
         own, key = site.variable, (site.variable.name, suffix)
         if key not in self.helpers:
-            symbol = parameter_symbol(unused_name("_".join(key), self.model.variables), distribution.discrete)
+            name = "_".join(key)
+            while name in self.model.variables:
+                name += "_"
+            symbol = parameter_symbol(name, distribution.discrete)
             variable = Variable(symbol, own.shape, "parameter", own.span, part_of=own.name)
             self.helpers[key] = self.scope.declare(variable, varies=True)
         new = replace(

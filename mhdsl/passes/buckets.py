@@ -71,7 +71,7 @@ def eliminate(joint: Joint, kept: Collection[Symbol]) -> Elimination:
     chosen: list[Unknown] = []
     best = Elimination([], list(joint.terms))
     for unknown in unknowns:
-        for form in _forms(unknown, joint.evaluator):
+        for form in _forms(unknown, joint):
             if found := _in_order(joint, [*chosen, form]):
                 chosen, best = [*chosen, form], found
                 break
@@ -112,12 +112,26 @@ def _size(unknown: Unknown, evaluator: Evaluator) -> float:
     return math.inf
 
 
-def _forms(unknown: Unknown, evaluator: Evaluator) -> Iterator[Unknown]:
+def _forms(unknown: Unknown, joint: Joint) -> Iterator[Unknown]:
     yield unknown
     with suppress(NotSupplied):
-        size, states = _size(unknown, evaluator), evaluator.integer(unknown.states)
-        if unknown.shape and 0 < size * math.log2(max(states, 1)) <= math.log2(MOST_COMBINATIONS):
+        size, states = _size(unknown, joint.evaluator), joint.evaluator.integer(unknown.states)
+        is_small = 0 < size * math.log2(max(states, 1)) <= math.log2(MOST_COMBINATIONS)
+        if unknown.shape and is_small and not (states == 2 and _switches(unknown, joint)):
             yield replace(unknown, code=new_index(unknown.variable.name))
+
+
+def _switches(unknown: Unknown, joint: Joint) -> bool:
+    """Whether each element goes with a continuous one, as in `z * b`.
+
+    The sum would have a narrow peak for each combination, so jumps of both together do better.
+    """
+    arrays = {b.coordinate for b in joint.blocks if not b.integer and b.site.variable.shape == unknown.shape}
+    for term in joint.terms:
+        own = {read.args[1:] for read in _reads(term.body, unknown.symbol)}
+        if any(read.args[1:] in own for array in arrays for read in _reads(term.body, array)):
+            return True
+    return False
 
 
 def _in_order(joint: Joint, unknowns: Sequence[Unknown]) -> Elimination | None:

@@ -11,9 +11,10 @@ from sympy import Symbol
 from mhdsl.errors import Error, did_you_mean
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.grid import DRAW
+from mhdsl.model.distributions import Mixture
 from mhdsl.passes.blocks import Block
 from mhdsl.passes.joint import Joint
-from mhdsl.sampling.target import Floats
+from mhdsl.sampling.target import Floats, Indices
 
 
 class Coordinates:
@@ -29,6 +30,26 @@ class Coordinates:
             self.places[block] = grid.flat(evaluator.positions(block.coordinate, block.indices, grid))
             self.slices[block] = slice(self.size, self.size + grid.size)
             self.size += grid.size
+
+    @property
+    def mixed(self) -> Indices:
+        """The coordinates that a mixture reads, or a sum over the states of a discrete unknown."""
+        mixtures = {site for site in self.joint.model.sites if site.distribution.find(Mixture)}
+        sums = [term.body for term in self.joint.terms if term.kind == "marginal" or term.site in mixtures]
+        read, is_mixed = self.joint.ancestors(sums), np.zeros(self.size, bool)
+        for block, columns in self.slices.items():
+            is_mixed[columns] = block.coordinate in read
+        return np.flatnonzero(is_mixed)
+
+    @property
+    def indicators(self) -> dict[int, int]:
+        """The coordinates that take two whole values, each with the lower one."""
+        found: dict[int, int] = {}
+        for block, columns in self.slices.items():
+            low, high = block.site.support
+            if block.integer and low.is_Integer and high == low + 1:
+                found |= dict.fromkeys(range(columns.start, columns.stop), int(low))
+        return found
 
     def arrays(self, positions: Floats) -> dict[Symbol, Floats]:
         """Each array of coordinates, with 0 in the elements that are not coordinates."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from mhdsl.sampling.kernels.base import Kernel
 from mhdsl.sampling.kernels.jumps import ModeMixture
-from mhdsl.sampling.metric import Metric
+from mhdsl.sampling.metric import Metric, restricted
 from mhdsl.sampling.run import Options
 from mhdsl.sampling.target import Floats, Indices, Target
 from mhdsl.sampling.workers import Workers
@@ -102,6 +102,12 @@ class Plan:
         return self.is_improper or self.failures is not None
 
     @property
+    def may_add_moves(self) -> bool:
+        """Not where the user has prescribed the proposal, by its step or by a kernel and a limited shape."""
+        options = self.context.options
+        return options.scale is None and (options.kernel == "auto" or options.shape in ("auto", "full"))
+
+    @property
     def joint_blocks(self) -> list[Block]:
         """Those whose kernel uses its metric."""
         return [block for block in self.blocks if block.kernel.uses_metric]
@@ -112,6 +118,24 @@ class Plan:
 
     def with_block(self, old: Block, *new: Block) -> Plan:
         return replace(self, blocks=tuple(each for b in self.blocks for each in (new if b is old else [b])))
+
+    def without(self, coordinates: Indices) -> Plan:
+        """With these in no joint block."""
+        plan = self
+        for block in self.joint_blocks:
+            rest = np.flatnonzero(~np.isin(block.coordinates, coordinates))
+            if not len(rest):
+                plan = plan.with_block(block)
+            elif len(rest) < len(block.coordinates):
+                kernel, metric = replace(block.kernel, step=None), restricted(block.metric, rest)
+                smaller = replace(block, coordinates=block.coordinates[rest], metric=metric, mixture=None)
+                plan = plan.with_block(block, replace(smaller, kernel=kernel))
+        return plan
+
+    def keeping(self, coordinates: Indices) -> Plan:
+        """Recentring leaves these as they are from now on, so that what is fitted in them stays valid."""
+        recentring = self.target.recentring and self.target.recentring.keeping(coordinates)
+        return replace(self, target=replace(self.target, recentring=recentring))
 
     def noting(self, note: str) -> Plan:
         return self if note in self.notes else replace(self, notes=(*self.notes, note))

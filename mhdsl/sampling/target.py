@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -43,16 +43,6 @@ class Proposal:
     name: str
     function: Compiled
     coordinates: NDArray[np.int64]
-
-
-@dataclass(frozen=True)
-class Spikes:
-    """Narrow parts of a prior, as in a spike and slab. Each array has an entry for each spike."""
-
-    coordinates: Indices
-    centers: Floats
-    widths: Floats
-    reaches: Floats  # how far from the centre the rest of that prior lies
 
 
 def shift_and_spread(
@@ -96,9 +86,10 @@ class Target:
     has_hard_constraints: bool = False  # the density is -inf on part of the space, by design
     # Sets of coordinates that are independent of all others. Those in none are proved log-concave.
     parts: tuple[Indices, ...] | None = None  # None if nothing is known
-    has_mixture: bool = False  # a sum over states, any of which may have mass and no mode
+    # Coordinates that a sum over states reads. Any of those states may have mass and no mode.
+    mixed: Indices = field(default_factory=lambda: np.empty(0, np.intp))
+    indicators: Mapping[int, int] = field(default_factory=dict)  # integers with two values, and the lower
     mode_starts: Floats | None = None  # positions that the model's structure suggests for separate modes
-    spikes: Spikes | None = None
     proposals: tuple[Proposal, ...] = ()
     recentring: Recentring | None = None
     # The error to raise when no start has a finite density, given one that has not.

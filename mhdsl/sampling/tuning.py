@@ -45,9 +45,13 @@ POWER_ITERATIONS = 8  # find a factor that integers share, if it stands out
 RIDGE_SDS = 3.0  # in the longest step that they take together, since warm-up sees too little of a ridge
 RIDGE_RANGE = 3.0  # of the log of that step's length: a ridge of counts widens as they grow
 SMALLEST_COUPLING = 0.3  # of a coordinate's variance: following a weaker tie only adds noise
-SPIKE_JUMP_RATE = 0.6  # entering and leaving a spike is what limits mixing
-SPIKE_EDGE = 3.0  # widths, beyond which a point belongs to the slab
-SPIKE_SPREAD = 0.7  # of the log distance to the rest of the prior, so that jumps reach all of it
+
+# Switched coordinates
+SPIKE_CONTRAST = 20.0  # of a prior's reach to its spike's width; with less, a gradient kernel is quicker
+SPIKE_EDGE = 4.0  # widths, beyond which a point belongs to the slab
+LONGEST_NEWTON = 1.5  # sds: a longer step is worth a second gradient, to check the curvature
+SMALLEST_TIE = 0.1  # a correlation: a weaker one hardly changes where a jump should land
+MOST_FOR_SWITCHES = 4 * MOST_NUMBERS  # switches times coordinates: a longer sweep is beyond the budget
 
 # The metric
 FIRST_REFIT = 50  # fairly new draws before diminishing adaptation first fits it: fewer are mostly noise

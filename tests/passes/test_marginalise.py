@@ -231,7 +231,7 @@ def test_indicators_of_vague_and_correlated_effects(size, seed):
     models = np.array(list(np.ndindex(*[2] * size)))
     logs = [stats.multivariate_normal.logpdf(y, cov=np.eye(30) + 100**2 * (X * z) @ X.T) for z in models]
     assert fit.ok
-    assert fit.parameters == ("b",)
+    assert fit.parameters == ("z", "b")
     for draws, exact in zip(np.moveaxis(fit["z"], -1, 0), special.softmax(logs) @ models, strict=True):
         error = np.nan_to_num(array_stats.mcse(draws.astype(float), chain_axis=0, draw_axis=1))
         independent = np.sqrt(exact * (1 - exact) / draws.size)  # for a state that is too rare to be seen

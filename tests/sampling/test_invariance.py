@@ -15,7 +15,7 @@ from mhdsl.sampling.kernels.hamiltonian import HMC, MALA
 from mhdsl.sampling.kernels.independence import Independence, Skew
 from mhdsl.sampling.kernels.jumps import ModeMixture
 from mhdsl.sampling.kernels.nuts import NUTS
-from mhdsl.sampling.kernels.spikes import SpikeGibbs
+from mhdsl.sampling.kernels.switches import Columns, Switches
 from mhdsl.sampling.kernels.tempering import tempered
 from mhdsl.sampling.kernels.walks import RANDOM_WALK, WALK_AND_LEAP, UserProposal
 from mhdsl.sampling.metric import DenseMetric, ScaledMetric, unit_metric
@@ -23,7 +23,6 @@ from mhdsl.sampling.native.lowering import object_code
 from mhdsl.sampling.native.state import FROZEN
 from mhdsl.sampling.plan import Block, Context, Plan
 from mhdsl.sampling.run import Options
-from mhdsl.sampling.target import Spikes
 from mhdsl.sampling.workers import Workers
 
 CHAINS, COUNT, TRANSITIONS = 500, 40_000, 4
@@ -105,13 +104,30 @@ def on_rough(targets):
     return plan_of(target := targets.skewed(2 * COUNT), singly(target, 0))
 
 
+def switching(target, firsts, indicators, widths):
+    """The jumps must be right whatever they are told, so their tables are made up."""
+    count = len(indicators)
+    centers, neutrals, anchors = np.array([[0.2, -0.1, 0.0], [0.1, -0.3, 0.0], [0.8, -0.6, 0.0]])[:, :count]
+    states = np.ones(count), np.zeros(count)
+    columns = Columns(
+        np.arange(count), np.array(indicators), *states, centers, np.array(widths), neutrals, anchors
+    )
+    curvature = np.array([[2.0, 0.9, -0.5], [0.9, 1.5, 0.3], [-0.5, 0.3, 1.0]])[:count, :count]
+    kernel = Switches(columns=columns, firsts=np.array(firsts), curvature=curvature)
+    return plan_of(target, Block(np.arange(target.size), kernel, unit_metric(target.size)))
+
+
 def on_spikes(targets):
-    """The move must be right whatever it is told, so the spikes and slopes are made up."""
-    spikes = Spikes(BOTH, np.array([0.2, -0.1]), np.full(2, 0.25), np.full(2, 3.0))
     target = targets.normal(np.zeros(3), [[1, -0.6, 0.3], [-0.6, 1, 0], [0.3, 0, 1]], 2 * COUNT)
-    block = singly(target, 0, 1, followers=np.array([[0, 0, 0.5], [0, 0, -0.3]]), entry=SpikeGibbs.entry)
-    kernel = SpikeGibbs(**vars(block.kernel), spikes=spikes, partners=np.full((2, 2), -0.8))
-    return plan_of(target, replace(block, kernel=kernel))
+    return switching(target, [0, 1, 2], [-1, -1, -1], [0.15, 0.2, 0.0])
+
+
+def on_a_group(targets):
+    """An indicator that the density ignores is as good as any."""
+    target = targets.normal(np.zeros(3), [[1, -0.6, 0.3], [-0.6, 1, 0], [0.3, 0, 1]], 2 * COUNT)
+    coins = np.random.default_rng(2).integers(0, 2, (2 * COUNT, 1))
+    target = replace(target, integers=1, starts=np.hstack((target.starts, coins)))
+    return switching(target, [0, 2], [3, 3, -1], [1.5, 0.7, 0.0])
 
 
 def with_proposal(targets):
@@ -182,8 +198,20 @@ CASES = {
         "old + step.size * normal",
         "0.3 * old + step.size * normal",
     ),
-    "spike jumps": (SpikeGibbs.entry, on_spikes, " + (after - before)", ""),
-    "partners": (SpikeGibbs.entry, on_spikes, "else -math.inf", "else 0.0"),
+    "spikes": (Switches.entry, on_spikes, "            return -math.inf\n", "            break\n"),
+    "swaps": (Switches.entry, on_spikes, "log_hastings + _jump(", "3.0 + _jump("),
+    "indicators": (
+        Switches.entry,
+        lambda targets: switching(targets.switch(1.5, 2 * COUNT), [0, 1], [1], [1.3]),
+        "density / state.widths[column]",
+        "3.0 * density",
+    ),
+    "a group of switched coordinates": (
+        Switches.entry,
+        on_a_group,
+        "for j in range(i, state.total)",
+        "for j in range(i, i + 1)",
+    ),
     "user's proposal": (UserProposal.entry, with_proposal, "(chain, log_hastings)", "(chain, 0.0)"),
     "mala": (MALA.entry, on_skewed(MALA, LOW_RANK), *ENERGY),
     "hmc": (HMC.entry, on_skewed(HMC, step=1.3), *ENERGY),

@@ -101,7 +101,7 @@ def test_a_spike_costs_the_gradient_kernel_only_if_it_is_sharper_than_the_data(n
     case = CASES["spike_and_slab"]
     fit = sample(case["model"].replace("Normal(b, 1)", f"Normal(b, {noise})"), case["data"])
     assert fit.ok
-    assert any("spikes along 10 of" in note for note in fit.notes) == is_moved_singly
+    assert any("between off and on: 10" in note for note in fit.notes) == is_moved_singly
 
 
 def test_more_modes_than_can_be_listed_are_tempered_or_fail_the_verdict():

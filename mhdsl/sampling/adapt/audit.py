@@ -9,11 +9,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from mhdsl.sampling import evaluate, tuning
+from mhdsl.sampling import tuning
 from mhdsl.sampling.adapt.crossing import may_temper
 from mhdsl.sampling.chains import Draws
 from mhdsl.sampling.explore.audit import Audit, Proposal
 from mhdsl.sampling.explore.survey import Survey
+from mhdsl.sampling.explore.switches import refit_switches, switched_pieces
 from mhdsl.sampling.kernels.independence import Independence
 from mhdsl.sampling.metric import Metric, ScaledMetric, restricted, unit_metric
 from mhdsl.sampling.plan import Block, Finding, Plan
@@ -30,7 +31,7 @@ def audit(plan: Plan, draws: Draws | None = None) -> Plan:
     target = plan.target
     if plan.is_hopeless:
         return plan
-    visited = plan.positions[:, None]
+    plan, visited = refit_switches(plan), plan.positions[:, None]
     if draws is not None and draws.done:
         visited = draws.positions[:, :: -(-draws.done // tuning.FEWEST_TO_FIT)]
     parts = sorted(target.unproved_parts, key=len, reverse=True)
@@ -85,7 +86,7 @@ def _audited(plan: Plan, part: Indices, visited: Floats) -> Plan:
     found, positions = Audit(plan, part, known, rows), plan.positions[:, part]
     survey = found.survey
     # A spike is worth a proposal even with little mass, since trajectories that strike it are rejected.
-    has_spike = found.is_small and plan.target.has_mixture and found.has_spike
+    has_spike = found.is_small and found.is_mixed and found.has_spike
     least = tuning.SMALLEST_SHARE**2 if has_spike else tuning.SMALLEST_SHARE
     if not found.share_outside(found.known) > least:
         are_stranded = found.are_outside(found.known, positions, survey.at(positions))
@@ -122,20 +123,9 @@ def _remedied(plan: Plan, found: Audit) -> Plan:
 
 
 def _pieces(plan: Plan, part: Indices) -> list[Indices]:
-    """Single coordinates, but an integer goes with the one whose slope it changes most."""
-    target, continuous = plan.target, part[part < plan.target.dimension]
-
-    def log_slopes(positions: Floats) -> Floats:
-        return np.log(np.abs(evaluate.gradients(target, target.settings, positions)[1][:, continuous]))
-
-    pieces, before = [], log_slopes(plan.positions)
-    for integer in part[len(continuous) :][: _affordable(plan)] if len(continuous) else ():
-        moved = plan.positions.copy()
-        moved[:, integer] += np.where(moved[:, integer] > target.starts[:, integer].min(initial=1e300), -1, 1)
-        changes = np.nan_to_num(np.abs(log_slopes(moved) - before), posinf=0).mean(0)
-        if changes.max() > math.log(tuning.FAR_OFF):
-            pieces.append(np.array([continuous[changes.argmax()], integer]))
-    singles = np.setdiff1d(continuous, [piece[0] for piece in pieces])
+    """Single coordinates. One that is switched has jumps already, unless it has further modes."""
+    switched, pieces = switched_pieces(plan, part)
+    singles = np.setdiff1d(part[part < plan.target.dimension], switched)
     return [*pieces, *singles[:, None]][: _affordable(plan)]
 
 
@@ -147,15 +137,9 @@ def _piece_audits(plan: Plan, part: Indices) -> Iterator[Audit]:
         yield Audit(plan, piece, known, point[None])
 
 
-def _may_propose(plan: Plan) -> bool:
-    """Not where the user has prescribed the proposal, by its step or by a kernel and a limited shape."""
-    options = plan.context.options
-    return options.scale is None and (options.kernel == "auto" or options.shape in ("auto", "full"))
-
-
 def _by_pieces(plan: Plan, part: Indices) -> Plan | None:
     """With a proposal for each piece that has mass out of reach, given the rest. None if none has."""
-    if not _may_propose(plan):
+    if not plan.may_add_moves:
         return None
     changed = plan
     for found in _piece_audits(plan, part):
@@ -176,9 +160,7 @@ def _moved(plan: Plan, part: Indices, points: Floats) -> Plan:
 
 
 def _kept(plan: Plan, part: Indices) -> Plan:
-    """What was fitted in the part's coordinates needs them to stay as they are."""
-    recentring = plan.target.recentring and plan.target.recentring.keeping(part)
-    return replace(plan, target=replace(plan.target, recentring=recentring), is_rearranged=True)
+    return replace(plan.keeping(part), is_rearranged=True)
 
 
 def _with_finding(plan: Plan, found: Audit, modes: Floats) -> Plan:
@@ -190,7 +172,7 @@ def _with_finding(plan: Plan, found: Audit, modes: Floats) -> Plan:
 def _proposing(plan: Plan, coordinates: Indices, proposal: Proposal) -> Plan:
     """The proposal takes the place of a joint block's kernel, unless the user chose that."""
     if plan.context.options.kernel == "auto":
-        plan = _without(plan, coordinates)
+        plan = plan.without(coordinates)
     tries = math.ceil(tuning.TRIES / max(proposal.efficiency, tuning.LEAST_EFFICIENCY))
     kernel = Independence(coordinates=coordinates, mixture=proposal.mixture, tries=tries)
     plan = replace(plan, blocks=(Block(coordinates, kernel, unit_metric(len(coordinates))), *plan.blocks))
@@ -200,9 +182,9 @@ def _proposing(plan: Plan, coordinates: Indices, proposal: Proposal) -> Plan:
 def _with_proposal(plan: Plan, found: Audit, proposal: Proposal) -> Plan:
     part, options = found.survey.coordinates, plan.context.options
     plan = _with_finding(plan, found, found.modes()) if options.kernel == "auto" else _with_jumps(plan, found)
-    if not _may_propose(plan):
+    if not plan.may_add_moves:
         return plan
-    if plan.target.has_mixture and len(part) > 2:  # these reach the states that the proposal underrates
+    if found.is_mixed and len(part) > 2:  # these reach the states that the proposal underrates
         for each in _piece_audits(plan, part):
             plan = _proposing(plan, each.survey.coordinates, each.proposal())
     return _moved(
@@ -210,19 +192,6 @@ def _with_proposal(plan: Plan, found: Audit, proposal: Proposal) -> Plan:
         part,
         found.survey.resampled(found.survey.weights, len(plan.positions)),
     )
-
-
-def _without(plan: Plan, part: Indices) -> Plan:
-    """With the part's coordinates in no joint block."""
-    for block in plan.joint_blocks:
-        rest = np.flatnonzero(~np.isin(block.coordinates, part))
-        if not len(rest):
-            plan = plan.with_block(block)
-        elif len(rest) < len(block.coordinates):
-            kernel, metric = replace(block.kernel, step=None), restricted(block.metric, rest)
-            changes = {"coordinates": block.coordinates[rest], "kernel": kernel, "metric": metric}
-            plan = plan.with_block(block, replace(block, **changes, mixture=None))  # type: ignore[arg-type]
-    return plan
 
 
 def _shared(plan: Plan, found: Audit, chosen: Indices) -> Plan:
@@ -247,6 +216,6 @@ def _with_jumps(plan: Plan, found: Audit) -> Plan:
         mixture, kernel = found.weighed().only(np.array(peaks)), replace(home.kernel, step=None)
         jumps = mixture if len(peaks) > 1 else None
         own_block = replace(home, coordinates=part, kernel=kernel, metric=mixture.metrics[0], mixture=jumps)
-        plan = _without(plan, part)
+        plan = plan.without(part)
         plan = replace(plan, blocks=(*plan.blocks, own_block))
     return _with_finding(plan, found, plan.positions[:0]) if len(separate) > 1 else plan

@@ -10,6 +10,7 @@ import numpy as np
 
 from mhdsl.sampling import tuning
 from mhdsl.sampling.chains import Draws
+from mhdsl.sampling.explore.switches import refit_switches
 from mhdsl.sampling.fitting import fit_metric, rescaling, slowest_spread
 from mhdsl.sampling.kernels.gibbs import LONGEST_STEP, Gibbs
 from mhdsl.sampling.metric import Metric
@@ -125,7 +126,7 @@ def fit_metrics(plan: Plan, draws: Draws, within_chains: bool = True) -> Plan:
         return replace(block, kernel=kernel, metric=metrics[shares.argmax()], mixture=mixture)
 
     plan = fit_followers(plan, draws)
-    return plan.with_each(fitted)
+    return refit_switches(plan.with_each(fitted))
 
 
 def spread(plan: Plan, block: Block, draws: Draws) -> float:

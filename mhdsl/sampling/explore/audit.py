@@ -46,6 +46,7 @@ class Audit:
     def __init__(self, plan: Plan, coordinates: Indices, known: Metric, visited: Floats) -> None:
         self.plan, self.survey = plan, Survey(plan, coordinates)
         self.is_small = len(coordinates) <= tuning.MOST_FOR_WALKS
+        self.is_mixed = bool(len(plan.target.mixed) and np.isin(coordinates, plan.target.mixed).any())
         self._visited, levels = visited, self.survey.at(visited)
         self._typical = float(np.median(levels))
         self.known = Place(known, float(np.median(levels - log_student(known, visited))))
@@ -63,7 +64,7 @@ class Audit:
         if plan.target.has_gradient and not self.survey.is_integer.all():
             self._climb()
         self._cover(self._along_axes(visited, tuning.FIRST_POINTS), tuning.SHELF_DROP, 2)
-        if plan.target.has_mixture:
+        if self.is_mixed:
             self._look_for_wide_states()
 
     def _references(self, known: Metric) -> list[Metric]:
@@ -144,9 +145,9 @@ class Audit:
         optimiser = Optimiser(target, coordinates[continuous], self.plan.context.workers)
         metric, count = restricted(self.known.metric, continuous), start_count(self.plan)
         iterations = tuning.ITERATIONS if self.is_small else tuning.AUDIT_ITERATIONS
-        suggested = (
-            [] if target.mode_starts is None else [target.mode_starts[: tuning.MOST_STARTS, coordinates]]
-        )
+        suggested = []
+        if target.mode_starts is not None and self.is_mixed:
+            suggested.append(target.mode_starts[: tuning.MOST_STARTS, coordinates])
         starts = np.concatenate((self.plan.positions[:, coordinates], self._dispersed(count), *suggested))
         reached, heights = np.empty((0, target.size)), np.empty(0)
         drop = tuning.NEGLIGIBLE_DROP + 2 * len(coordinates)
@@ -176,7 +177,7 @@ class Audit:
         size, sds = points.shape[1], np.sqrt(place.metric.variances)
         excess = place.excess(points, levels)
         are_outside = excess > min(1 + size, tuning.LARGEST_EXCESS)
-        if not self.survey.target.has_mixture:  # a chain goes down a skewed tail by itself
+        if not self.is_mixed:  # a chain goes down a skewed tail by itself
             are_far = (np.abs(points - place.metric.center) > tuning.REACH * sds).any(1)
             are_outside &= are_far | (levels > self._typical + 1 + size)
         top = self._top if place is self.known else place.metric.center

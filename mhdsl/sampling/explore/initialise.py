@@ -15,10 +15,9 @@ from mhdsl.sampling.chains import Chains
 from mhdsl.sampling.explore.constraints import is_rough, rough_coordinates
 from mhdsl.sampling.explore.modes import Mode, mode_above
 from mhdsl.sampling.explore.optimise import Optimiser
-from mhdsl.sampling.explore.spikes import spike_block
-from mhdsl.sampling.explore.starts import drawn_back, finite_starts, spread_out, start_count
+from mhdsl.sampling.explore.starts import drawn_back, finite_starts, gibbs_block, spread_out, start_count
+from mhdsl.sampling.explore.switches import with_switches
 from mhdsl.sampling.fitting import local_scales
-from mhdsl.sampling.kernels.gibbs import Gibbs
 from mhdsl.sampling.kernels.hamiltonian import HMC
 from mhdsl.sampling.kernels.walks import RANDOM_WALK, WALK_AND_LEAP, UserProposal
 from mhdsl.sampling.limits import fixed_metric
@@ -26,7 +25,7 @@ from mhdsl.sampling.metric import Metric, ScaledMetric, diagonal_of, in_shape, u
 from mhdsl.sampling.native.state import SEARCHING
 from mhdsl.sampling.plan import Block, Context, Plan
 from mhdsl.sampling.registry import AUTOMATIC, kernel_named
-from mhdsl.sampling.target import Floats, Indices, Target
+from mhdsl.sampling.target import Floats, Target
 
 
 def initialise(context: Context, target: Target, initial: Floats | None) -> Plan:
@@ -40,14 +39,11 @@ def initialise(context: Context, target: Target, initial: Floats | None) -> Plan
             plan = _measured(_rough(plan)) if _has_breaks(plan) else plan
     if options.scale is not None:
         return _with_fixed_scale(plan)
+    if plan.joint_blocks and plan.may_add_moves:
+        plan = with_switches(plan)
     if plan.joint_blocks and options.kernel == "auto":
         plan = _with_single_moves(plan)
     return replace(plan, origins=plan.positions).with_each(lambda block: _with_first_kernel(plan, block))
-
-
-def _gibbs_block(target: Target, coordinates: Indices, acceptance: float = tuning.GIBBS_ACCEPTANCE) -> Block:
-    kernel = Gibbs.over(target, coordinates, np.ones(len(coordinates)))
-    return Block(coordinates, replace(kernel, acceptance=acceptance), unit_metric(len(coordinates)))
 
 
 def _first_blocks(context: Context, target: Target) -> Plan:
@@ -58,7 +54,7 @@ def _first_blocks(context: Context, target: Target) -> Plan:
         is_left[proposal.coordinates] = False
     left = is_left.nonzero()[0]
     if len(integers := left[left >= target.dimension]):
-        blocks.append(_gibbs_block(target, integers))
+        blocks.append(gibbs_block(target, integers))
     if len(joint := left[left < target.dimension]):
         blocks.append(Block(joint, RANDOM_WALK, unit_metric(len(joint)), is_smooth=target.has_gradient))
     return Plan(context, target, tuple(blocks), np.zeros((context.options.chains, target.size)))
@@ -131,7 +127,7 @@ def _pulled_in(plan: Plan, starts: Floats, ends: Floats) -> Floats:
     furthest = np.argsort(-excess)[: tuning.MOST_AXES]
     if not len(furthest := np.sort(furthest[excess[furthest] > tuning.FAR_OFF])):
         return ends
-    walking = replace(plan, positions=ends, blocks=(_gibbs_block(plan.target, furthest),))
+    walking = replace(plan, positions=ends, blocks=(gibbs_block(plan.target, furthest),))
     return _scouted(walking).positions
 
 
@@ -150,7 +146,7 @@ def _scouted(plan: Plan) -> Plan:
     """After a short walk in one coordinate at a time, which finds scales however unlike they are."""
     blocks = [block for block in plan.blocks if isinstance(block.kernel, UserProposal)]
     if others := [block.coordinates for block in plan.blocks[len(blocks) :]]:
-        blocks.append(_gibbs_block(plan.target, np.sort(np.concatenate(others)), tuning.SCOUTING_ACCEPTANCE))
+        blocks.append(gibbs_block(plan.target, np.sort(np.concatenate(others)), tuning.SCOUTING_ACCEPTANCE))
     chains, thin = Chains(replace(plan, blocks=tuple(blocks)), SEARCHING), tuning.SCOUTING_SWEEPS // 10
     chains.fill(chains.room(10, thin), thin)
     return chains.advanced_plan()
@@ -169,21 +165,18 @@ def _measured(plan: Plan) -> Plan:
 
 
 def _with_single_moves(plan: Plan) -> Plan:
-    """Take the coordinates that have spikes, hard constraints or jumps from the joint block."""
-    target, block, is_smooth = plan.target, plan.blocks[-1], plan.blocks[-1].is_smooth
-    spiked = spike_block(target, block, plan.positions[0])
-    singles = [spiked] if spiked else []
-    if target.has_gradient and not is_smooth and len(block.coordinates) > tuning.MOST_FOR_WALKS:
-        rough = rough_coordinates(target, block, plan.positions)
-        is_smooth, rough = len(rough) > 0, np.setdiff1d(rough, spiked.coordinates if spiked else [])
-        if len(rough):
-            singles.append(_gibbs_block(target, rough))
-    if not singles:
+    """Take the coordinates that have hard constraints or jumps from a large joint block."""
+    target, block = plan.target, plan.blocks[-1]
+    if block.is_smooth or not target.has_gradient or len(block.coordinates) <= tuning.MOST_FOR_WALKS:
         return plan
-    taken = np.concatenate([single.coordinates for single in singles])
-    note = f"The density has hard constraints, jumps or spikes along {len(taken):,} of the coordinates"
-    plan = replace(plan, misfit=math.inf).noting(f"{note}, each moved singly.")
-    if not len(rest := np.setdiff1d(block.coordinates, taken)):
-        return plan.with_block(block, *singles)
-    remainder = Block(rest, block.kernel, unit_metric(len(rest)), is_smooth=is_smooth)
-    return _measured(plan.with_block(block, *singles, remainder))
+    if not len(rough := rough_coordinates(target, block, plan.positions)):
+        return plan
+    note = f"The density has hard constraints or jumps along {len(rough):,} of the coordinates"
+    plan, singles = (
+        replace(plan, misfit=math.inf).noting(f"{note}, each moved singly."),
+        gibbs_block(target, rough),
+    )
+    if not len(rest := np.setdiff1d(block.coordinates, rough)):
+        return plan.with_block(block, singles)
+    remainder = Block(rest, block.kernel, unit_metric(len(rest)), is_smooth=True)
+    return _measured(plan.with_block(block, singles, remainder))

@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mhdsl.errors import Error
 from mhdsl.sampling import evaluate, tuning
-from mhdsl.sampling.plan import Plan
-from mhdsl.sampling.target import Floats, Target
+from mhdsl.sampling.kernels.gibbs import Gibbs
+from mhdsl.sampling.metric import unit_metric
+from mhdsl.sampling.plan import Block, Plan
+from mhdsl.sampling.target import Floats, Indices, Target
 
 BOXES = (2.0, 0.5, 0.0, 10.0, 1e-2, 1e2, 1e4)  # half-widths, tried in turn
+
+
+def gibbs_block(target: Target, coordinates: Indices, acceptance: float = tuning.GIBBS_ACCEPTANCE) -> Block:
+    kernel = Gibbs.over(target, coordinates, np.ones(len(coordinates)))
+    return Block(coordinates, replace(kernel, acceptance=acceptance), unit_metric(len(coordinates)))
 
 
 def start_count(plan: Plan, relative_cost: int = 1) -> int:

@@ -60,7 +60,7 @@ def _lead(chain: Chain, coordinate: int, value: float) -> float:
     return value if coordinate < chain.model.dimension else math.copysign(math.log1p(abs(value)), value)
 
 
-def shift(state: SweepState, metric: Metric, chain: Chain, k: int, new: float, is_followed: bool) -> None:
+def _shift(state: SweepState, metric: Metric, chain: Chain, k: int, new: float, is_followed: bool) -> None:
     """Set coordinate k of the candidate. Shifting its followers with it preserves volume."""
     coordinate, position, size = metric.coordinates[k], chain.candidate.position, chain.model.size
     if is_followed:
@@ -69,11 +69,11 @@ def shift(state: SweepState, metric: Metric, chain: Chain, k: int, new: float, i
     position[coordinate] = new
 
 
-def brings_followers(state: SweepState, chain: Chain) -> bool:
+def _brings_followers(state: SweepState, chain: Chain) -> bool:
     return state.has_followers > 0 and uniform(chain.random) > tuning.EVEN_SHARE
 
 
-def step_coordinate(state: SweepState, metric: Metric, chain: Chain, k: int) -> float:
+def _step_coordinate(state: SweepState, metric: Metric, chain: Chain, k: int) -> float:
     """A tuned step, or a long one of which one in n reaches n times further, so that no gap is too wide."""
     coordinate, step = metric.coordinates[k], step_at(state.steps + k * STEP_BYTES)
     old, low, width = begin_candidate(chain)[coordinate], state.ranges[2 * k], state.ranges[2 * k + 1]
@@ -88,7 +88,7 @@ def step_coordinate(state: SweepState, metric: Metric, chain: Chain, k: int) -> 
     else:  # for a count that spans orders of magnitude
         new = old + _integer_jump(chain, 1.0 + abs(old))
         log_hastings = math.log(_chance_of_jump(new, new - old) / _chance_of_jump(old, new - old))
-    shift(state, metric, chain, k, new, brings_followers(state, chain))
+    _shift(state, metric, chain, k, new, _brings_followers(state, chain))
     acceptance = metropolis(chain, log_hastings)
     if not is_long:
         adapt(chain, step, acceptance)
@@ -97,19 +97,19 @@ def step_coordinate(state: SweepState, metric: Metric, chain: Chain, k: int) -> 
 
 def _step_along_ridge(state: SweepState, metric: Metric, chain: Chain) -> None:
     """Move the integers together, by a symmetric jump whose length is uniform on the log scale."""
-    position, is_followed = begin_candidate(chain), brings_followers(state, chain)
+    position, is_followed = begin_candidate(chain), _brings_followers(state, chain)
     length = math.exp(-tuning.RIDGE_RANGE * uniform(chain.random))
     sign = 1.0 if uniform(chain.random) < 0.5 else -1.0
     for k in range(metric.count):
         jump = math.copysign(float(int(length * abs(state.ridge[k]) + 0.5)), sign * state.ridge[k])
-        shift(state, metric, chain, k, position[metric.coordinates[k]] + jump, is_followed)
+        _shift(state, metric, chain, k, position[metric.coordinates[k]] + jump, is_followed)
     metropolis(chain, 0.0)
 
 
 def sweep(state: SweepState, metric: Metric, chain: Chain) -> None:
     total = 0.0
     for k in range(metric.count):
-        total += step_coordinate(state, metric, chain, k)
+        total += _step_coordinate(state, metric, chain, k)
     for _ in range(state.ridge_steps):
         _step_along_ridge(state, metric, chain)
     chain.acceptance = total / metric.count

@@ -16,6 +16,8 @@ class Integers(Protocol):
 
     def __getitem__(self, index: int) -> int: ...
 
+    def __setitem__(self, index: int, value: int) -> None: ...
+
 
 class Struct(ctypes.Structure):
     """Whoever sets a pointer keeps its array alive."""
