@@ -6,6 +6,7 @@ Rows that are possible keep theirs, so independent parts are mended side by side
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,13 @@ from sympy import Expr, Symbol
 
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.grid import DRAW, Grid
-from mhdsl.ir.indexed import array_and_indices, is_read
+from mhdsl.ir.indexed import Operand, array_and_indices, is_read, parts_of, symbols_of
 from mhdsl.ir.reads import reads
+from mhdsl.model.checked import CheckedModel
 from mhdsl.passes.blocks import Block
 from mhdsl.passes.coordinates import Coordinates
 from mhdsl.passes.joint import Joint
 from mhdsl.sampling.target import Floats
-from mhdsl.simulation.blocks import widest
 
 MOST_ROUNDS, MOST_ROWS = 200, 200_000_000  # the rows are those of all the starts, in all the rounds
 GROWTH = 1.1  # of the longest move, from round to round
@@ -33,7 +34,7 @@ def repairs(coordinates: Coordinates, starts: Floats, generator: np.random.Gener
     """What to add to the whole numbers of the starts, so that half of those are possible if they can be."""
     joint, count = coordinates.joint, len(starts)
     changes, is_stuck = np.zeros(starts.shape), np.zeros(count, bool)
-    for turn in range(min(MOST_ROUNDS, MOST_ROWS // (count * widest(joint.model)))):
+    for turn in range(min(MOST_ROUNDS, MOST_ROWS // (count * max([1, *_widths(joint.model)])))):
         positions = starts + changes
         evaluator = joint.evaluator.branch(count, coordinates.arrays(positions))
         blamed, is_stuck = _blamed(joint, evaluator, count), np.zeros(count, bool)
@@ -93,3 +94,18 @@ def _blamed(joint: Joint, evaluator: Evaluator, count: int) -> Blamed:
                     chosen = chosen & ~np.isfinite(evaluator.at(step.body, grid))
                 is_spreading |= blame(step.body, grid, chosen)
     return blamed
+
+
+def _widths(model: CheckedModel) -> Iterator[int]:
+    """How many elements each array, and each matrix within a statement, has in one draw."""
+    evaluator = model.evaluator
+    statements = [(step.rows, step.body) for step in model.definitions if step.array in evaluator.varying]
+    for rows, body in [
+        *statements,
+        *((site.element_rows, site.distribution.dependencies) for site in model.sites),
+    ]:
+        yield evaluator.grid(rows).size
+        for part in parts_of(body):
+            if isinstance(part, Operand):
+                copies = 1 if symbols_of(part).isdisjoint(rows.indices) else evaluator.grid(rows).size
+                yield copies * math.prod(map(evaluator.integer, part.shape))

@@ -37,17 +37,21 @@ class Simulator:
         groups = components(wanted, self._reads)
         self._needed = {array for group in groups for array in group}
         self.reads = [symbol for symbol, own in self._inputs.items() if own in self._needed]
-        known = {*self._inputs.values(), *forwards.noise}
+        turns, known = self._turns(groups), {*self._inputs.values(), *forwards.noise}
+        # An array is handed on if it is wanted, or is read in a later turn. So none is computed twice.
+        handed = {*wanted, *(read for a in turns for read in self._reads(a) if turns[read] < turns[a])}
         self._stages: list[Stage] = []
-        levels = self._levels(groups)
-        for level in [*levels, []]:
-            interpreted = [array for group in level for array in group]
-            read = [read for array in interpreted for read in self._reads(array)] if level else wanted
-            new = [array for array in dict.fromkeys(read) if array not in known and array not in interpreted]
-            self._stages.append(Stage(CompiledArrays(self.evaluator, new, known), interpreted))
-            known.update(new, interpreted)
+        for turn in range(0, max(turns.values(), default=0) + 1, 2):
+            compiled = [
+                array for array in turns if turns[array] == turn and array in handed and array not in known
+            ]
+            interpreted = [array for array in turns if turns[array] == turn + 1]
+            self._stages.append(Stage(CompiledArrays(self.evaluator, compiled, known), interpreted))
+            known.update(compiled, interpreted)
         self.width = sum(math.prod(self.evaluator.shape(array)) for array in known & self._needed)
-        self._is_slow = any(set(group) & set(self._reads(group[0])) for level in levels for group in level)
+        self._is_slow = any(
+            turns[first] % 2 and {first, *rest} & {*self._reads(first)} for first, *rest in groups
+        )
 
     def stride(self, count: int, width: int = 0) -> int:
         """The draws in a block. In NumPy, a turn of a recurrence costs as much for few as for many."""
@@ -76,19 +80,15 @@ class Simulator:
     def _reads(self, array: Symbol) -> list[Symbol]:
         return [read for read in self.evaluator.inputs(array) if read in self.evaluator.varying]
 
-    def _levels(self, groups: Sequence[list[Symbol]]) -> list[list[list[Symbol]]]:
-        """The groups that NumPy must run. Each level needs nothing of the later ones."""
-        levels: list[list[list[Symbol]]] = []
-        depths: dict[Symbol, int] = {}
+    def _turns(self, groups: Sequence[list[Symbol]]) -> dict[Symbol, int]:
+        """The earliest at which each array can be computed. Machine code has even turns, and NumPy odd."""
+        turns: dict[Symbol, int] = {}
         for group in groups:
-            depth = max((depths.get(read, 0) for array in group for read in self._reads(array)), default=0)
-            if any(map(self._needs_numpy, (step for a in group for step in self.evaluator.steps.get(a, ())))):
-                if depth == len(levels):
-                    levels.append([])
-                levels[depth].append(group)
-                depth += 1
-            depths |= dict.fromkeys(group, depth)
-        return levels
+            turn = max((turns.get(read, 0) for array in group for read in self._reads(array)), default=0)
+            steps = (step for array in group for step in self.evaluator.steps.get(array, ()))
+            is_for_numpy = any(map(self._needs_numpy, steps))
+            turns |= dict.fromkeys(group, turn if bool(turn % 2) == is_for_numpy else turn + 1)
+        return turns
 
     def _needs_numpy(self, step: Step) -> bool:
         """A compiled loop has a known length, which a sum over simulated data may lack."""

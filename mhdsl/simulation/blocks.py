@@ -13,9 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mhdsl.errors import Error
-from mhdsl.ir.indexed import Operand, parts_of, symbols_of
 from mhdsl.machine.threads import one_blas_thread
-from mhdsl.model.checked import CheckedModel
 from mhdsl.results.progress import progress_bar
 from mhdsl.sampling.run import Progress
 from mhdsl.sampling.workers import available_threads
@@ -90,22 +88,3 @@ def over_draws(
         finally:
             pool.shutdown(cancel_futures=True)
     return joined
-
-
-def _widths(model: CheckedModel) -> Iterator[int]:
-    """How many elements each array, and each matrix within a statement, has in one draw."""
-    evaluator = model.evaluator
-    statements = [(step.rows, step.body) for step in model.definitions if step.array in evaluator.varying]
-    for rows, body in [
-        *statements,
-        *((site.element_rows, site.distribution.dependencies) for site in model.sites),
-    ]:
-        yield evaluator.grid(rows).size
-        for part in parts_of(body):
-            if isinstance(part, Operand):
-                copies = 1 if symbols_of(part).isdisjoint(rows.indices) else evaluator.grid(rows).size
-                yield copies * math.prod(map(evaluator.integer, part.shape))
-
-
-def widest(model: CheckedModel) -> int:
-    return max([1, *_widths(model)])

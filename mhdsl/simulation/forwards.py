@@ -148,19 +148,15 @@ class Forwards:
             self.sources[step] = site
         elif distribution.shape:
             normals, uniform = site.along_event(self._variate(site, NORMAL)), self._shared_uniform(site)
-            self._define(
-                site, site.rows, element_of(site, vector_value(distribution, normals, uniform, None))
-            )
+            value = vector_value(distribution, normals, uniform, known=None)
+            self._define(site, site.rows, element_of(site, value))
         else:
-            noise = Noise(
-                lambda: self._variate(site, UNIFORM), lambda: self._variate(site, NORMAL), self.missing
-            )
-            self._define(site, site.rows, scalar_value(distribution, noise))
+            uniform, normal = (partial(self._variate, site, kind) for kind in (UNIFORM, NORMAL))
+            self._define(site, site.rows, scalar_value(distribution, Noise(uniform, normal, self.missing)))
 
     def _define(self, site: SampleSite, rows: Rows, body: Expr) -> None:
-        self.evaluator.define(
-            Step(site.variable.symbol, site.indices, rows.within(*site.event), body, site.span)
-        )
+        step = Step(site.variable.symbol, site.indices, rows.within(*site.event), body, site.span)
+        self.evaluator.define(step)
 
     def _variate(self, site: SampleSite, kind: Variates) -> Expr:
         array = self.workspace.temporary(site.variable.shape)
@@ -171,7 +167,7 @@ class Forwards:
         return at_first(site, self._variate(site, UNIFORM))
 
     def stored(self, site: SampleSite, value: Any) -> Any:
-        """An argument as a read of an array of its own, which can be compiled."""
+        """A number or array at each row of a statement, as a read of an array that a step fills."""
         operand = value.operand() if isinstance(value, Array) else None
         body = value if operand is None else operand.args[0]
         if self.evaluator.is_fixed(body):
@@ -183,14 +179,10 @@ class Forwards:
             rows, (indices, shape) = site.term_rows, zip(*own, strict=True)
         inner = Rows(() if operand is None else tuple(loops_of(operand)))
         array = self.workspace.temporary([*shape, *(loop.high for loop in inner.loops)])
-        self.evaluator.define(
-            Step(array, (*indices, *inner.indices), rows.within(*inner.loops), body, site.span)
-        )
-        return (
-            Element(array, *indices)
-            if operand is None
-            else Array(value.shape, partial(Element, array, *indices))
-        )
+        step = Step(array, (*indices, *inner.indices), rows.within(*inner.loops), body, site.span)
+        self.evaluator.define(step)
+        read = partial(Element, array, *indices)
+        return read() if operand is None else Array(value.shape, read)
 
 
 def element_of(site: SampleSite, value: Array) -> Expr:

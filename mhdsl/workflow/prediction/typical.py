@@ -22,19 +22,14 @@ def typical_columns(model: CheckedModel, typical: str | Sequence[str]) -> dict[s
     names = typical if isinstance(typical, list | tuple) else [typical]
     for name in names:
         if not isinstance(name, str) or name not in grouping:
-            hint = (
-                f"the model has {listed(list(grouping))}" if grouping else "declare one as `county[N] in J`"
-            )
+            hint = f"the model has {listed([*grouping])}" if grouping else "declare one as `g[N] in J`"
             message = f"`typical` names a grouping column, and `{name}` is not one"
             raise Error(message, hint=did_you_mean(str(name), grouping) or hint)
     chosen = [grouping[str(name)] for name in names]
     read = ancestors(model, (site.distribution.dependencies for site in model.sites)) if chosen else set()
     for one, other in itertools.product(chosen, grouping.values()):
-        if (
-            other not in chosen
-            and other.symbol in read
-            and (one.labelled, one.shape) == (other.labelled, other.shape)
-        ):
+        is_alike = (one.labelled, one.shape) == (other.labelled, other.shape)
+        if is_alike and other not in chosen and other.symbol in read:
             message = f"`{one.name}` shares its groups with `{other.name}`, which would become typical too"
             raise Error(message, hint=f"name both, or give `{one.name}` a new label")
     return {variable.name: str(variable.labelled) for variable in chosen}
@@ -73,10 +68,9 @@ def with_typical_groups(model: CheckedModel, dataset: Dataset, columns: Mapping[
                 average = np.nanmean(values[name], axes[0], keepdims=True)
                 values[name] = np.concatenate([values[name], average], axes[0])
                 notes.append(f"The typical `{empty[0]}` has the average `{name}` of the others.")
-        labels = {
-            s: (*own, unused_name("typical", set(map(str, own)))) if s == size else own
-            for s, own in dataset.labels.items()
-        }
+        labels = dict(dataset.labels)
+        if size in labels:
+            labels[size] += (unused_name("typical", set(map(str, labels[size]))),)
         dataset = replace(
             dataset, values=values, sizes=dataset.sizes | {size: count}, labels=labels, notes=tuple(notes)
         )
