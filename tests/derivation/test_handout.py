@@ -163,3 +163,9 @@ def test_no_two_names_of_a_graph_overlap(path):
     assert len(boxes) == len(graph.vertices)
     spans = sorted((int(box.get("y")), int(box.get("x")), int(box.get("width"))) for box in boxes)
     assert all(a[0] < b[0] or a[1] + a[2] < b[1] for a, b in itertools.pairwise(spans))
+
+
+def test_a_report_draws_the_graph(tmp_path):
+    model = mhdsl.parse("data y[N]\nm ~ Normal(0, 1)\ny ~ Normal(m, 1)", {"y": [1, 2]})
+    model.sample(seed=1, draws=50, progress=False).report(tmp_path / "report.html")
+    assert model.graph().svg() in (tmp_path / "report.html").read_text(encoding="utf-8")

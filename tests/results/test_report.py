@@ -44,7 +44,6 @@ def test_the_page_has_every_section_and_loads_nothing(normal_fit, tmp_path):
     assert {"math", "mfrac", "svg"} <= set(page.tags)
     assert f"a[{AWKWARD_LABELS[0]}]" in page.text
     assert "log sigma" in page.text
-    assert "Rings are parameters" in page.text
 
 
 def test_divergences_are_marked_in_pairs(fit_of, noise, tmp_path):
