@@ -45,8 +45,11 @@ def evaluate(expression, draws):
 
 
 def errors_off(fit, expression, expected):
+    return errors_in(evaluate(expression, fit), expected)
+
+
+def errors_in(values, expected):
     """How many Monte Carlo errors an expectation is from its exact value."""
-    values = evaluate(expression, fit)
     if expected in (0, 1) and np.isin(values, (0, 1)).all():  # a stray stretch would inflate its own error
         return 0 if (values == expected).all() else np.inf
     ess = float(array_stats.ess(values, method="mean"))
@@ -111,6 +114,31 @@ def test_predictions(case, build):
                 values = evaluate(expression, new)
                 error = values.std() / np.sqrt(array_stats.ess(values[None], method=moment))
                 assert abs(estimate(values) - expected) <= Z_LIMIT * error, expression
+
+
+@having("ask")
+def test_expressions(case, build):
+    fit = build(case).sample(seed=1, draws=2500, progress=False)
+    for expression, expected in case["ask"].items():
+        assert errors_in(fit[expression], expected) <= Z_LIMIT, expression
+
+
+@having("evidence")
+def test_evidence(case, build):
+    fit = build(case).sample(seed=1, draws=2500, progress=False)
+    if "or_refused" in case:
+        with pytest.raises(mhdsl.Error, match="|".join(case["or_refused"])):
+            fit.evidence()
+        return
+    found = fit.evidence()
+    assert abs(found.log - case["evidence"]) <= Z_LIMIT * found.mcse < 0.5
+
+
+@having("loo")
+def test_leaving_one_out(case, build):
+    assert build(case).sample(seed=1, draws=2500, progress=False).loo().elpd == pytest.approx(
+        case["loo"], abs=0.1
+    )
 
 
 @having("error")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Any
 
 import numpy as np
 from sympy import Expr, Symbol, Tuple
 
 from mhdsl.analysis.convexity import not_concave
+from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Choose, array_and_indices
 from mhdsl.ir.reads import reads
@@ -20,7 +21,7 @@ from mhdsl.sampling.target import Indices
 
 def independent_parts(coordinates: Coordinates) -> list[Indices]:
     """No term reads coordinates of two parts, directly or through steps."""
-    joint, graph = coordinates.joint, _Graph(coordinates.joint)
+    joint, graph = coordinates.joint, Graph(coordinates.joint.evaluator, coordinates.joint.evaluator.varying)
     needed = joint.ancestors(term.body for term in joint.terms)
     for term in joint.terms:
         graph.join(term.body, joint.evaluator.grid(term.rows))
@@ -44,11 +45,11 @@ def unproved_parts(coordinates: Coordinates, parts: list[Indices], textbook: Joi
     return [part for part in parts if is_unproved[part].any()]
 
 
-class _Graph:
-    """It has a node for each element of each array that varies, and for each row of each statement."""
+class Graph:
+    """It has a node for each element of each `unknown` array, and for each row of each statement."""
 
-    def __init__(self, joint: Joint) -> None:
-        self.evaluator, self.size = joint.evaluator, 0
+    def __init__(self, evaluator: Evaluator, unknown: Set[Symbol]) -> None:
+        self.evaluator, self.unknown, self.size = evaluator, unknown, 0
         self._firsts: dict[Symbol, int] = {}
         self._edges: list[Indices] = [np.empty((2, 0), np.intp)]
 
@@ -62,10 +63,10 @@ class _Graph:
             self.size += math.prod(self.evaluator.shape(array))
         return self._firsts[array]
 
-    def join(self, expression: Expr, grid: Grid) -> None:
-        """Join each row to the elements that the expression reads there."""
+    def join(self, expression: Expr, grid: Grid) -> Indices:
+        """Join each row to the elements that the expression reads there, and return the rows' nodes."""
         if not grid.size:
-            return
+            return np.empty(0, np.intp)
         rows, shared = self._new_nodes(grid.shape), set()
         for array, places in self._elements(expression, grid):
             # Rows that read the same elements are joined through one of them, which keeps the edges few.
@@ -77,15 +78,16 @@ class _Graph:
                 shared.add(alike)
             leaders, places = np.broadcast_arrays(leaders, places)
             self._edges.append(np.array([leaders[places >= 0], self.first(array) + places[places >= 0]]))
+        return rows.ravel()
 
     def _elements(self, expression: Expr, grid: Grid) -> Iterator[tuple[Symbol, Any]]:
         """An index that is itself unknown may read any element."""
         evaluator = self.evaluator
-        for read in reads(expression, grid, evaluator, evaluator.varying):
+        for read in reads(expression, grid, evaluator, self.unknown):
             if isinstance(read.node, Choose):
                 continue
             array, indices = array_and_indices(read.node)
-            if array not in evaluator.varying:
+            if array not in self.unknown:
                 continue
             if all(map(evaluator.is_fixed, indices)):
                 yield array, evaluator.positions(array, indices, read.grid)

@@ -11,7 +11,7 @@ import numpy as np
 from sympy import Symbol, oo
 
 from mhdsl.analysis.angles import periods
-from mhdsl.model.checked import CheckedModel, Variable
+from mhdsl.model.checked import RECORDED, CheckedModel, Variable
 from mhdsl.model.distributions import Mixture
 from mhdsl.passes.blocks import Block
 from mhdsl.passes.coordinates import Coordinates
@@ -45,6 +45,10 @@ class Outline:
         for site in self.model.likelihoods:
             if site.variable.name not in self.quantities or site.variable.role == "expression":
                 self._add(site.variable, "observed", site.distribution.discrete)
+            elif site.variable.role == "parameter":  # a vector that has gaps
+                name, whole = site.variable.name + RECORDED, self.quantities[site.variable.name]
+                self.quantities[name] = replace(whole, name=name, role="observed")
+                self.variables[name] = site.variable
         self._compile_small_expressions()
 
     def sampled_as(self, joint: Joint, noise: int) -> Outline:

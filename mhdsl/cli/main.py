@@ -20,6 +20,9 @@ COMMANDS = (
     fit_commands.report,
     predict.predict,
     fit_commands.compare,
+    fit_commands.loo,
+    fit_commands.evidence,
+    fit_commands.sensitivity,
     model_commands.calibrate,
     model_commands.export,
 )

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 @click.option("--shape", metavar="S", help="Of the tuned proposal: auto, scalar, diagonal or full.")
 @click.option("--adaptation", metavar="A", help="two-stage (the default) or diminishing.")
 @click.option("--out", "-o", metavar="FILE", help="Save the whole fit (.nc) or its draws (.csv).")
-@arguments.names_option("--keep", help="Named expressions to print and save beside the parameters.")
+@arguments.names_option("--keep", help="Names or expressions to print and save beside the parameters.")
 @click.option("--resume", is_flag=True, help="Continue from the checkpoint beside --out.")
 @click.option("--quiet", "-q", is_flag=True, help="Show no progress bar.")
 @watch_option
@@ -104,7 +104,12 @@ def _fit(model: Model, keep: Sequence[str], quiet: bool, inputs: Inputs, options
     from mhdsl.workflow.sample import sample as sample_model
 
     for name in keep:  # so that a misspelling does not cost a run
-        drawn_quantity(name, model.quantities)
+        if name.isidentifier():
+            drawn_quantity(name, model.quantities)
+        else:
+            from mhdsl.questions.expressions import with_expression
+
+            with_expression(model, name)[0].checked  # noqa: B018
     with progress_bar(not quiet) as draw_bar:
 
         def progress(stage: str, done: int, planned: int) -> None:
@@ -132,7 +137,7 @@ def _discarded_on_failure(checkpoint: Path | None) -> Iterator[None]:
 def _save(fit: Fit, file: Path, checkpoint: Path, keep: Sequence[str]) -> None:
     try:
         if fit.draws:  # an earlier result is worth more than an empty one
-            fit.save(file, keep or None)
+            fit.save(file, [*fit.summarised, *keep] if keep else None)
             tell(f"Saved {file}.")
         if not fit.run.interrupted:
             checkpoint.unlink(missing_ok=True)

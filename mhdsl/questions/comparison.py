@@ -1,29 +1,37 @@
-"""Ranking fits of the same observations by PSIS-LOO."""
+"""Ranking fits of the same observations by PSIS-LOO, with their Bayes factors."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mhdsl.errors import DataError, Error, counted
+from mhdsl.errors import DataError, Error, ModelError, counted
 from mhdsl.questions.files import load_fit
 from mhdsl.questions.fit import Fit
-from mhdsl.results import extras
-from mhdsl.results.loo import Loo, largest_good_k, leave_one_out, stacking_weights
-from mhdsl.results.naming import UnknownName, listed
+from mhdsl.questions.loo import Loo, loo, responses_of
+from mhdsl.results.naming import listed
+from mhdsl.results.posterior import Quantity
+from mhdsl.results.psis import stacking_weights
 from mhdsl.results.table import Row, Rows, Table
 
-Source = Fit | str | PathLike[str]
+if TYPE_CHECKING:
+    from mhdsl.questions.grouping import Grouping
 
-FEWEST_DRAWS = 100  # in all, for the tail of the importance ratios to be fitted
+Source = Fit | str | PathLike[str]
+Answer = TypeVar("Answer")
+
 FEWEST_OBSERVATIONS = 5
 SMALLEST_CLEAR_DIFFERENCE = 4  # below it, the standard error itself is unreliable (Sivula et al.)
-LAYOUTS = {"elpd": ".1f", "se": ".1f", "p_loo": ".1f", "elpd_diff": "z.1f", "diff_se": ".1f", "weight": ".2f"}
+LAYOUTS = {
+    "elpd": ".1f", "se": ".1f", "p_loo": ".1f", "elpd_diff": "z.1f", "diff_se": ".1f", "weight": ".2f",
+    "log_evidence": ".2f", "log_bayes_factor": "z.2f", "mcse": ".2f",
+}  # fmt: skip
 
 
 class Comparison(Rows):
@@ -42,31 +50,80 @@ class Comparison(Rows):
         return next(iter(self))
 
     def table(self) -> Table:
-        rows = [[name, *(format(row[key], LAYOUTS[key]) for key in LAYOUTS)] for name, row in self.items()]
-        return Table(["", *LAYOUTS], rows, [self.conclusion, *self.problems])
+        rows = [[name, *(_cell(row, key) for key in row)] for name, row in self.items()]
+        return Table(["", *self[self.best]], rows, [self.conclusion, *self.problems])
 
 
-def compare(fits: Mapping[str, Source] | Sequence[Source], variable: str | None = None) -> Comparison:
-    """Rank fits, or the files that hold them, by how well they predict `variable` (default: all the data)."""
+def _cell(row: Row, key: str) -> str:
+    return "-" if math.isnan(row[key]) else format(row[key], LAYOUTS[key])
+
+
+def compare(
+    fits: Mapping[str, Source] | Sequence[Source],
+    variable: str | None = None,
+    *,
+    by: str | Sequence[Any] | None = None,
+    refit: bool | None = None,
+    evidence: bool = False,
+) -> Comparison:
+    """Rank fits, or the files that hold them, by how well they predict `variable` (default: all the data).
+
+    `by` and `refit` are as in `Fit.loo`, and `evidence` adds the Bayes factors.
+    """
     named = _named(fits)
     if len(named) < 2:
         raise Error("a comparison needs at least two different fits")
-    variables = {name: _variables(name, fit, variable) for name, fit in named.items()}
-    _require_same_observations(named, variables)
-    with np.errstate(all="ignore"):
-        loos = {name: _loo(name, fit, variables[name]) for name, fit in named.items()}
-    if len({loo.elpd.size for loo in loos.values()}) > 1:
+    responses = {name: responses_of(fit, variable, f"`{name}`") for name, fit in named.items()}
+    _require_same_observations(named, responses)
+    factors = _bayes_factors(named) if evidence else {}
+    groups = None if by is None else _grouping(named, by)
+    loos = _each(named, lambda name, fit: loo(fit, lambda: fit.model, responses[name], groups, refit))
+    if len({len(found.names) for found in loos.values()}) > 1:
         raise DataError(f"{listed(list(loos))} divide the data into different numbers of observations")
-    ranked = sorted(loos, key=lambda name: -loos[name].elpd.sum())
-    weights = stacking_weights(np.array([loos[name].elpd for name in ranked]))
-    rows = {name: _row(loos[name], loos[ranked[0]], w) for name, w in zip(ranked, weights, strict=True)}
+    ranked = sorted(loos, key=lambda name: -loos[name].elpd)
+    best, weights = loos[ranked[0]], stacking_weights(np.array([loos[name].pointwise for name in ranked]))
+    rows = {n: _row(loos[n], best, w) | factors.get(n, {}) for n, w in zip(ranked, weights, strict=True)}
     problems = [problem for name in ranked for problem in _problems(name, named[name], loos[name])]
-    if (count := loos[ranked[0]].elpd.size) < FEWEST_OBSERVATIONS:
-        problems.append(
-            f"With {counted(count, 'observation')}, the standard errors mean little. "
-            "A multivariate value counts as one."
-        )
+    if (count := len(best.names)) < FEWEST_OBSERVATIONS:
+        problems.append(f"With {counted(count, best.unit)}, the standard errors mean little.")
     return Comparison(rows, problems)
+
+
+def _each(fits: Mapping[str, Fit], question: Callable[[str, Fit], Answer]) -> dict[str, Answer]:
+    answers = {}
+    for name, fit in fits.items():
+        try:
+            answers[name] = question(name, fit)
+        except Error as error:
+            raise type(error)(f"in `{name}`, {error.message}", error.span, error.hint) from None
+    return answers
+
+
+def _grouping(fits: Mapping[str, Fit], by: str | Sequence[Any]) -> Grouping:
+    """From the first model that declares the column, since one that pools the groups has no use for it."""
+    from mhdsl.questions.grouping import grouping
+
+    *first, last = fits.values()
+    for fit in first:
+        with suppress(ModelError):
+            return grouping(fit.model, by)
+    return grouping(last.model, by)
+
+
+def _bayes_factors(fits: Mapping[str, Fit]) -> dict[str, Row]:
+    """Against the model with the most evidence. They are of all the data, whichever part LOO scores."""
+    responses = {name: responses_of(fit, None) for name, fit in fits.items()}
+    _require_same_observations(fits, responses)
+    found = _each(fits, lambda _, fit: fit.evidence())
+    most = max(found.values(), key=lambda each: each.log)
+    return {
+        name: {
+            "log_evidence": each.log,
+            "log_bayes_factor": each.log - most.log,
+            "mcse": 0.0 if each is most else math.hypot(each.mcse, most.mcse),
+        }
+        for name, each in found.items()
+    }
 
 
 def _named(fits: Mapping[str, Source] | Sequence[Source]) -> dict[str, Fit]:
@@ -80,16 +137,9 @@ def _named(fits: Mapping[str, Source] | Sequence[Source]) -> dict[str, Fit]:
     return {name: fit if isinstance(fit, Fit) else load_fit(fit) for name, fit in fits.items()}
 
 
-def _variables(name: str, fit: Fit, chosen: str | None) -> list[str]:
-    observed = sorted(quantity.name for quantity in extras.observed_quantities(fit))
-    if not observed:
-        raise DataError(f"`{name}` has no observations to predict")
-    if chosen is not None and chosen not in observed:
-        raise UnknownName.among(chosen, observed, f"the data of `{name}`")
-    return observed if chosen is None else [chosen]
+def _require_same_observations(fits: Mapping[str, Fit], responses: Mapping[str, list[Quantity]]) -> None:
+    variables = {name: [quantity.name for quantity in own] for name, own in responses.items()}
 
-
-def _require_same_observations(fits: Mapping[str, Fit], variables: Mapping[str, list[str]]) -> None:
     def values(name: str) -> NDArray[Any]:
         return np.concatenate([np.ravel(fits[name].posterior.observed(v)) for v in variables[name]])
 
@@ -105,38 +155,24 @@ def _require_same_observations(fits: Mapping[str, Fit], variables: Mapping[str, 
             )
 
 
-def _loo(name: str, fit: Fit, variables: Sequence[str]) -> Loo:
-    total = fit.chains * fit.draws
-    if total < FEWEST_DRAWS:
-        raise Error(f"`{name}` has {counted(total, 'draw')}, and PSIS-LOO needs at least {FEWEST_DRAWS}")
-    terms = [extras.log_likelihood(fit, variable) for variable in variables]
-    if not any(block.size for block in terms):
-        raise DataError(f"every observation of `{name}` is missing")
-    if not all(np.isfinite(block).all() for block in terms):
-        raise Error(f"the log likelihood of `{name}` is not finite at every draw, so PSIS-LOO does not apply")
-    sizes = np.concatenate([fit.estimates(parameter).ess_bulk for parameter in fit.parameters])
-    return leave_one_out(terms, float(np.nan_to_num(sizes, nan=total).mean()) / total)
-
-
-def _row(loo: Loo, best: Loo, weight: float) -> Row:
-    differences = loo.elpd - best.elpd
+def _row(found: Loo, best: Loo, weight: float) -> Row:
+    differences = found.pointwise - best.pointwise
     return {
-        "elpd": float(loo.elpd.sum()),
-        "se": math.sqrt(loo.elpd.size * loo.elpd.var()),
-        "p_loo": float((loo.fitted - loo.elpd).sum()),
+        "elpd": found.elpd,
+        "se": found.se,
+        "p_loo": found.p_loo,
         "elpd_diff": float(differences.sum()),
         "diff_se": math.sqrt(differences.size * differences.var()),
         "weight": float(weight),
     }
 
 
-def _problems(name: str, fit: Fit, loo: Loo) -> list[str]:
+def _problems(name: str, fit: Fit, found: Loo) -> list[str]:
     problems = [] if fit.ok else [f"`{name}` failed its diagnostics, so its row is not reliable."]
-    limit = largest_good_k(fit.chains * fit.draws)
-    if influential := int(np.count_nonzero(loo.pareto_k > limit)):
+    if high := list(found.high_k):
         problems.append(
-            f"`{name}` has {counted(influential, 'observation')} with a Pareto k over {limit:.2g}, "
-            "so its elpd may be too high."
+            f"`{name}` has {counted(len(high), found.unit)} with a Pareto k over {found.largest_good_k:.2g} "
+            f"({listed(high)}), so its elpd may be too high."
         )
     return problems
 
@@ -148,6 +184,16 @@ def _conclusion(rows: Mapping[str, Mapping[str, float]]) -> str:
         for name in others
         if -rows[name]["elpd_diff"] < max(SMALLEST_CLEAR_DIFFERENCE, 2 * rows[name]["diff_se"])
     ]
+    conclusion = f"`{best}` clearly predicts best."
     if close:
-        return f"`{best}` predicts best, but not clearly better than {listed(close)}."
-    return f"`{best}` clearly predicts best."
+        conclusion = f"`{best}` predicts best, but not clearly better than {listed(close)}."
+    if "log_evidence" not in rows[best]:
+        return conclusion
+    first, second, *_ = sorted(rows, key=lambda name: -rows[name]["log_evidence"])
+    log_factor = -rows[second]["log_bayes_factor"]
+    factor = (
+        f"{math.exp(log_factor):,.{1 if log_factor < 4 else 0}f}"
+        if log_factor < 9
+        else f"10^{log_factor / math.log(10):.1f}"
+    )
+    return f"{conclusion} The Bayes factor for `{first}` against `{second}` is {factor}."

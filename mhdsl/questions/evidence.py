@@ -15,7 +15,7 @@ from mhdsl.model.checked import CheckedModel, SampleSite
 from mhdsl.model.constraints import is_restricted
 from mhdsl.model.distributions import Custom
 from mhdsl.questions.bridge import Integral, integral
-from mhdsl.results.inference import Inference
+from mhdsl.results.inference import FAILED_RUN, Inference
 from mhdsl.results.progress import progress_bar
 from mhdsl.results.summary import rounded
 from mhdsl.results.table import Table, Tabular
@@ -23,12 +23,12 @@ from mhdsl.sampling import evaluate
 from mhdsl.sampling.target import Floats
 from mhdsl.syntax import tree
 from mhdsl.workflow.bound import BoundModel
+from mhdsl.workflow.derived import Recomputed
 from mhdsl.workflow.posterior import ModelPosterior
 from mhdsl.workflow.sample import from_printed, sample
 
 FEWEST_DRAWS = 200  # in all
 LARGEST_ERROR = 0.25  # beyond it, a few points decide the estimate and its error alike
-FAILED_RUN = "The run failed its diagnostics, so this is not reliable."
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,11 +66,10 @@ def _sampled(model: BoundModel, fit: Inference) -> tuple[ModelPosterior, Floats,
     if isinstance(fit.posterior, ModelPosterior):
         return fit.posterior, fit.run.settings, fit.run.positions[..., : fit.posterior.target.size]
     # A file has the parameters alone, since the sampler's coordinates may change with the version.
-    posterior, count = ModelPosterior(model, is_printed=False), fit.chains * fit.draws
-    target, outline = posterior.target, model.pipeline.outline
-    flat = {name: fit[name].reshape(count, -1).astype(float) for name in fit.parameters}
+    posterior = ModelPosterior(model, is_printed=False)
+    target = posterior.target
     with np.errstate(all="ignore"):
-        printed = outline.coordinates.positions(outline.parameters(flat, count), count)
+        printed = Recomputed(fit.posterior, model).afterwards(fit.run).positions()
         settings, positions = target.settings, from_printed(posterior, target, printed)
         log_densities, gradients = evaluate.gradients(target, settings, positions)
         if not np.isfinite(log_densities + positions.sum(1)).all():  # a value was rounded to its bound

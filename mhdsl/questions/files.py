@@ -9,12 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from mhdsl.errors import Error
-from mhdsl.questions.fit import Fit
+from mhdsl.errors import Error, Source
+from mhdsl.questions.fit import NO_MODEL, Fit
 from mhdsl.results import netcdf, schema
+from mhdsl.results.posterior import Posterior
 from mhdsl.results.stored import StoredPosterior
 from mhdsl.results.verdict import Verdict
 from mhdsl.sampling.run import Run
+from mhdsl.workflow.bound import BoundModel
+from mhdsl.workflow.derived import Recomputed
+from mhdsl.workflow.sameness import FITTED_MODEL, fitted_data
 
 HOW_TO_SAVE = 'a fit is saved by `mhdsl sample --out fit.nc` or `fit.save("fit.nc")`'
 
@@ -51,7 +55,7 @@ def _fit(attributes: dict[str, Any], groups: netcdf.Arrays) -> Fit:
     if attributes.get("mhdsl_checksum") not in (None, schema.checksum(attributes, groups)):
         raise ValueError("it does not match its checksum")
     record = json.loads(attributes["mhdsl_record"])
-    posterior = StoredPosterior(attributes["model"], record, groups)
+    posterior = StoredPosterior(attributes["model"], record, groups, _recomputed)
     posterior.inputs()  # so that any damage shows now
     facts = record["run"] | {"notes": tuple(record["run"]["notes"])}
     run = Run(
@@ -63,4 +67,19 @@ def _fit(attributes: dict[str, Any], groups: netcdf.Arrays) -> Fit:
         **{field: facts[field] for field in schema.RUN_FIELDS},
     )
     verdict = Verdict(**{key: tuple(lines) for key, lines in record["verdict"].items()})
-    return Fit(posterior, run, verdict, record["unsaved"])
+    unsaved = record["unsaved"]  # format 1 has their names alone
+    return Fit(posterior, run, verdict, unsaved if isinstance(unsaved, dict) else dict.fromkeys(unsaved, ()))
+
+
+def _recomputed(stored: Posterior) -> Recomputed:
+    """From the model's text and data, which the file holds."""
+    if not stored.text:
+        raise Error(NO_MODEL)
+    source = Source(stored.text, FITTED_MODEL)
+    recomputed = Recomputed(stored, BoundModel.of(source, fitted_data(stored)))
+    for name, quantity in recomputed.quantities.items():
+        saved = stored.quantities.get(name)
+        if quantity.role == "parameter" and (saved is None or saved.shape != quantity.shape):
+            message = f"this version of mhdsl needs draws of `{name}` that the saved fit lacks"
+            raise Error(message, hint="sample the model again")
+    return recomputed

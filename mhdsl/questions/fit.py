@@ -5,24 +5,30 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mhdsl.errors import Error, Source
+from mhdsl.errors import Error
+from mhdsl.results.examination import Examination
 from mhdsl.results.inference import Inference, Names
+from mhdsl.results.naming import UnknownName
+from mhdsl.results.posterior import Quantity
+from mhdsl.results.summary import INTERVAL
 from mhdsl.workflow.bound import BoundModel
-from mhdsl.workflow.posterior import ModelPosterior
-from mhdsl.workflow.sameness import FITTED_MODEL, fitted_data
+from mhdsl.workflow.derived import Derived, Recomputed
 
 if TYPE_CHECKING:
     import matplotlib.figure
     import xarray
 
     from mhdsl.questions.evidence import Evidence
+    from mhdsl.questions.loo import Loo
+    from mhdsl.questions.sensitivity import Sensitivity
     from mhdsl.results.predictions import Predictions
 
 SUFFIXES = (".nc", ".csv")
+NO_MODEL = "this fit is of a density that was written in Python, so it has no model to ask"
 
 
 class Fit(Inference):
@@ -32,15 +38,71 @@ class Fit(Inference):
     def of(cls, sampled: Inference) -> Fit:
         return cls(sampled.posterior, sampled.run)
 
-    @cached_property
+    @property
     def model(self) -> BoundModel:
         """The model with its data. A saved fit holds both."""
-        posterior = self.posterior
-        if isinstance(posterior, ModelPosterior):
-            return posterior.model
-        if not posterior.text:
-            raise Error("this fit is of a density that was written in Python, so it has no model to ask")
-        return BoundModel.of(Source(posterior.text, FITTED_MODEL), fitted_data(self))
+        posterior = getattr(self.posterior, "recomputed", self.posterior)
+        if not isinstance(posterior, Derived):
+            raise Error(NO_MODEL)
+        return posterior.model
+
+    def with_model(self, model: BoundModel) -> Fit:
+        """The same draws, under a model that differs only by `=` lines that the density does not read."""
+        from mhdsl.workflow.sameness import on_fitted_data
+
+        if not isinstance(model, BoundModel):
+            raise Error(
+                f"`with_model` takes a model, not {type(model).__name__}", hint="`mhdsl.load` reads one"
+            )
+        return Fit(Recomputed(self.posterior, on_fitted_data(model, self)), self.run, self.verdict)
+
+    def _found(self, name: str) -> tuple[Examination, Quantity]:
+        """What the posterior does not hold is an expression, which the model works out."""
+        if not isinstance(name, str):
+            raise UnknownName(f"a fit is asked by name or expression, not by {type(name).__name__}")
+        if name in self.posterior.quantities:
+            return super()._found(name)
+        if name not in self._asked:
+            if name.isidentifier() and name not in self.unsaved:
+                return super()._found(name)  # which explains the mistake
+            from mhdsl.questions.expressions import with_expression
+
+            model, own_name = with_expression(self.model, name)
+            if own_name in self.posterior.quantities:
+                raise Error(f"the fit has a `{own_name}` already", hint="choose another name")
+            posterior = Recomputed(self.posterior, model)
+            self._asked[name] = self._asked[own_name] = (
+                Examination(posterior, self.run),
+                posterior.quantities[own_name],
+            )
+        return self._asked[name]
+
+    @cached_property
+    def _asked(self) -> dict[str, tuple[Examination, Quantity]]:
+        return {}
+
+    def loo(
+        self, variable: str | None = None, *, by: str | Sequence[Any] | None = None, refit: bool | None = None
+    ) -> Loo:
+        """Leave out each observation of `variable` (default: all the data), or each group `by` a column.
+
+        `refit` fits again wherever the Pareto k is high. By default that is done for a few groups only.
+        """
+        from mhdsl.questions.loo import loo, responses_of
+
+        responses = responses_of(self, variable)
+        if by is None:
+            return loo(self, lambda: self.model, responses, None, refit)
+        from mhdsl.questions.grouping import grouping
+
+        return loo(self, lambda: self.model, responses, grouping(self.model, by), refit)
+
+    def sensitivity(self, *names: Names, priors: Names | None = None, full: bool = False) -> Sensitivity:
+        """How far each quantity follows the priors and the likelihood. `priors` names those to scale."""
+        from mhdsl.questions.sensitivity import sensitivity
+
+        scaled = None if priors is None else self._chosen([priors])
+        return sensitivity(self, self.model, self._chosen(names) or self.summarised, scaled, full)
 
     def predict(
         self,
@@ -75,24 +137,23 @@ class Fit(Inference):
 
     def save(self, path: str | PathLike[str], keep: Sequence[str] | None = None) -> None:
         """Write the whole fit to a `.nc` file, or its draws to a `.csv` file."""
-        from mhdsl.results import netcdf
-        from mhdsl.results.datatree import contents
-        from mhdsl.results.writing import check_destination, write_bytes, write_csv
+        from mhdsl.results.datatree import write_netcdf
+        from mhdsl.results.writing import check_destination, write_csv
 
         path = check_destination(path, SUFFIXES)
         if path.suffix.lower() == ".nc":
-            write_bytes(path, netcdf.encode(contents(self, keep)))
+            write_netcdf(self, path, keep)
             return
         statistics = dict(self.run.statistics)
         if self.run.interrupted:  # a column, since a comment would break most readers
             statistics["partial"] = np.ones((self.chains, self.draws), bool)
         write_csv(path, {quantity: self[quantity.name] for quantity in self.kept(keep)}, statistics)
 
-    def report(self, path: str | PathLike[str], *names: Names) -> None:
+    def report(self, path: str | PathLike[str], *names: Names, interval: float = INTERVAL) -> None:
         """Write a self-contained HTML page on the named quantities, or on every parameter."""
         from mhdsl.results.report import write_report
 
-        write_report(self, path, self._chosen(names))
+        write_report(self, path, self._chosen(names), interval)
 
     def plot(self, *names: Names) -> matplotlib.figure.Figure:
         """Densities, traces, ranks and autocorrelations: a row for each element."""

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ from numpy.typing import NDArray
 
 from mhdsl.errors import Error
 from mhdsl.results.inference import Inference
-from mhdsl.results.posterior import Quantity
+from mhdsl.results.naming import axis_labels
+from mhdsl.results.posterior import EVERY, Axis, Chosen, Observations, Quantity
 
-MOST_REPLICATED_VALUES = 2_000_000
-MOST_LIKELIHOOD_VALUES = 100_000_000
+MOST_VALUES = 100_000_000  # of replicates, or of pointwise log likelihoods, over all draws
 
 
 def observed_quantities(fit: Inference) -> list[Quantity]:
@@ -27,30 +26,38 @@ def spread_draws(length: int, most: int) -> NDArray[np.intp]:
     return np.arange(count) * length // max(count, 1)
 
 
-def replicates(fit: Inference) -> Mapping[str, NDArray[Any]]:
-    """Replicated data for `spread_draws` of each chain. Empty if the model cannot be simulated."""
-    size = sum(quantity.size for quantity in observed_quantities(fit))
-    if not (size and fit.draws):
+def thinned(fit: Inference, most: int) -> Chosen:
+    """The places in each chain of about `most` draws in all."""
+    return EVERY if most >= fit.chains * fit.draws else spread_draws(fit.draws, max(1, most // fit.chains))
+
+
+def replicates(fit: Inference, chosen: Chosen = EVERY) -> Mapping[str, NDArray[Any]]:
+    """Replicated data. It is empty if the model cannot be simulated."""
+    if not (fit.draws and any(quantity.size for quantity in observed_quantities(fit))):
         return {}
-    chosen = spread_draws(fit.draws, max(1, MOST_REPLICATED_VALUES // (size * fit.chains)))
-    statistics = {name: values[:, chosen] for name, values in fit.run.statistics.items()}
-    positions = np.ascontiguousarray(fit.run.positions[:, chosen])
     try:
-        return fit.posterior.predict(replace(fit.run, positions=positions, statistics=statistics), fit.seed)
+        return fit.posterior.predict(fit.run, fit.seed, chosen)
     except Error:
         return {}
 
 
-def log_likelihood(fit: Inference, name: str) -> NDArray[Any]:
-    """(chains, draws, observations)."""
-    values = fit.chains * fit.draws * sum(quantity.size for quantity in observed_quantities(fit))
-    if values > MOST_LIKELIHOOD_VALUES:
-        raise Error(
-            f"the pointwise log likelihood would have {values:,} values, over the limit of "
-            f"{MOST_LIKELIHOOD_VALUES:,}",
-            hint="keep fewer draws, with `thin`",
-        )
-    return fit.posterior.log_likelihood(name, fit.run)
+def axes_of_observations(quantity: Quantity, observations: Observations) -> Sequence[Axis]:
+    """The data's own, if each element or row is an observation; or else one axis of those that are."""
+    places, axes = observations.places, quantity.axes
+    while observations.are_vectors and len(axes) > 1 and not np.any(places % axes[-1].length):
+        places, axes = places // axes[-1].length, axes[:-1]
+    return axes_of_some(axes, places, quantity.name.removesuffix("_observed") + "_observed")
+
+
+def axes_of_some(axes: Sequence[Axis], places: NDArray[np.intp], name: str) -> Sequence[Axis]:
+    """For the elements at these places of a flattened array. They are labelled as they were."""
+    shape = [axis.length for axis in axes]
+    if len(places) == np.prod(shape):
+        return axes
+    indices = np.unravel_index(places, shape) if len(places) else [places] * len(axes)
+    labels = [[axis_labels(axis)[i] for i in at.tolist()] for axis, at in zip(axes, indices, strict=True)]
+    joined = labels[0] if len(axes) == 1 else [",".join(map(str, each)) for each in zip(*labels, strict=True)]
+    return [Axis(len(places), name, tuple(joined))]
 
 
 def unconstrained(fit: Inference, name: str) -> tuple[str, NDArray[Any]] | None:

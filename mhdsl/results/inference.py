@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from mhdsl.errors import counted
 from mhdsl.results.diagnostics import Estimates, autocorrelation, estimate, unwrapped
 from mhdsl.results.examination import Examination
-from mhdsl.results.naming import UnknownName, drawn_quantity
+from mhdsl.results.naming import drawn_quantity
 from mhdsl.results.posterior import Page, Posterior, Quantity
 from mhdsl.results.summary import INTERVAL, Section, Summary
 from mhdsl.results.table import wrapped
@@ -21,28 +21,35 @@ from mhdsl.sampling.run import Run
 from mhdsl.sampling.target import Floats
 
 Names = str | list[str] | tuple[str, ...]
+Sizes = Mapping[str, Sequence[str]]  # for each quantity, those of its axes: ["J", "2"]
 
 LARGEST_KEPT_EXPRESSION = 100  # elements
+FAILED_RUN = "The run failed its diagnostics, so this is not reliable."
 
 
 class Inference:
     """Draws, with their summary and verdict. Everything is computed when first asked for."""
 
     def __init__(
-        self, posterior: Posterior, run: Run, verdict: Verdict | None = None, unsaved: Sequence[str] = ()
+        self, posterior: Posterior, run: Run, verdict: Verdict | None = None, unsaved: Sizes | None = None
     ) -> None:
-        """`unsaved` names the expressions that a fit's file left out."""
-        self.posterior, self.run, self.unsaved = posterior, run, unsaved
+        """`unsaved` has the expressions that a fit's file left out."""
+        self.posterior, self.run, self.unsaved = posterior, run, unsaved or {}
         self._examined = Examination(posterior, run)
         self._verdict = verdict
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the derivation, whose symbolic parts cannot be pickled. It is worked out again."""
-        return {name: value for name, value in vars(self).items() if name != "derivation"}
+        return {name: value for name, value in vars(self).items() if name not in ("derivation", "_asked")}
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         """(chains, draws, *shape), on the scale that the model is written in."""
-        return self._examined.draws(self.quantity(name).name)
+        examined, quantity = self._found(name)
+        return examined.draws(quantity.name)
+
+    def _found(self, name: str) -> tuple[Examination, Quantity]:
+        """A quantity, and what holds its draws."""
+        return self._examined, drawn_quantity(name, self.posterior.quantities)
 
     def keys(self) -> list[str]:
         return [name for name, quantity in self.posterior.quantities.items() if quantity.role != "observed"]
@@ -52,10 +59,12 @@ class Inference:
 
     def quantity(self, name: str) -> Quantity:
         """The shape and labels of anything that has draws."""
-        if name in self.unsaved:
-            hint = f'save the fit with `--keep {name}` or `keep=["{name}"]`'
-            raise UnknownName(f"the draws of `{name}` were not saved", hint=hint)
-        return drawn_quantity(name, self.posterior.quantities)
+        return self._found(name)[1]
+
+    @property
+    def sizes(self) -> Sizes:
+        quantities = self.posterior.quantities.values()
+        return {**self.unsaved, **{q.name: [a.name or str(a.length) for a in q.axes] for q in quantities}}
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -67,8 +76,8 @@ class Inference:
 
         A slab is not, since it is only its prior when it is not in use.
         """
-        scalars = [name for name in self if not self.quantity(name).axes]
-        quantities = map(self.quantity, dict.fromkeys([*self.parameters, *scalars]))
+        scalars = (q for q in self.posterior.quantities.values() if q.role == "expression" and not q.axes)
+        quantities = dict.fromkeys([*self._examined.parameters, *scalars])
         return tuple(q.name for q in quantities if not q.is_incidental and (q.integer or not q.part_of))
 
     @property
@@ -110,7 +119,8 @@ class Inference:
 
     def estimates(self, name: str) -> Estimates:
         """The summary's columns as arrays, with the elements in row-major order."""
-        return self._examined.estimates(self.quantity(name).name)
+        examined, quantity = self._found(name)
+        return examined.estimates(quantity.name)
 
     def summary(self, *names: Names, full: bool = False, interval: float = INTERVAL) -> Summary:
         """Estimates, with a central interval of this probability. `full` prints long arrays whole."""
@@ -152,7 +162,7 @@ class Inference:
         if keep is None:
             keep = [name for name in self if self.quantity(name).size <= LARGEST_KEPT_EXPRESSION]
         names = [keep] if isinstance(keep, str) else keep
-        return [self.quantity(name) for name in dict.fromkeys([*self.parameters, *names])]
+        return list({q.name: q for q in map(self.quantity, [*self.parameters, *names])}.values())
 
     @property
     def description(self) -> str:

@@ -40,17 +40,23 @@ def axis_labels(axis: Axis) -> Sequence[str | int | float]:
 def element_names(quantity: Quantity) -> list[str]:
     """`a[Hennepin]`, `b[2,3]` or `sigma`, in row-major order."""
     subscripts = itertools.product(*map(axis_labels, quantity.axes))
-    return [_subscripted(quantity.name, labels) for labels in subscripts]
+    return [_subscripted(quantity, labels) for labels in subscripts]
 
 
 def element_name(quantity: Quantity, flat_index: int) -> str:
     index = np.unravel_index(flat_index, quantity.shape)
     labels = [axis_labels(axis)[int(i)] for axis, i in zip(quantity.axes, index, strict=True)]
-    return _subscripted(quantity.name, labels)
+    return _subscripted(quantity, labels)
 
 
-def _subscripted(name: str, labels: Sequence[object]) -> str:
-    return f"{name}[{','.join(map(str, labels))}]" if labels else name
+def _subscripted(quantity: Quantity, labels: Sequence[object]) -> str:
+    return f"{subscriptable(quantity)}[{','.join(map(str, labels))}]" if labels else quantity.name
+
+
+def subscriptable(quantity: Quantity) -> str:
+    """Its name, in brackets if that is an expression."""
+    is_formula = quantity.role == "expression" and not quantity.name.isidentifier()
+    return f"({quantity.name})" if is_formula else quantity.name
 
 
 def unused_name(name: str, taken: Container[str]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,8 @@ from mhdsl.sampling.run import Run
 
 # A parameter has coordinates and is always summarised. The others are computed when asked for.
 Role = Literal["parameter", "expression", "summed out", "observed"]
+Chosen = slice | NDArray[np.intp]  # some draws, by their places in each chain
+EVERY = slice(None)
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,14 @@ class Inputs:
     axes: Mapping[str, tuple[Axis, ...]] = field(default_factory=dict)
 
 
+class Observations(NamedTuple):
+    """The parts of a response that have a term each in the pointwise log likelihood."""
+
+    places: NDArray[np.intp]  # at which they begin, in the flattened array
+    are_vectors: bool  # or matrices; otherwise they are elements
+    cost: int  # of the terms of one draw, as a number of simple terms
+
+
 class Page(Protocol):
     """A derivation, as text from `str`."""
 
@@ -96,10 +106,15 @@ class Posterior(Protocol):
     def inputs(self) -> Inputs:
         """Everything on the model's `data` lines."""
 
-    def log_likelihood(self, name: str, run: Run) -> NDArray[Any]:
-        """(chains, draws, observations) for an observed quantity; only the rows that were observed."""
+    def observations(self, name: str) -> Observations: ...
 
-    def predict(self, run: Run, seed: int | None) -> Mapping[str, NDArray[Any]]:
+    def log_likelihood(self, name: str, run: Run, chosen: Chosen = EVERY) -> NDArray[Any]:
+        """(chains, draws, observations) for an observed quantity."""
+
+    def log_priors(self, run: Run) -> Mapping[str, NDArray[Any]]:
+        """(chains, draws) for each parameter, on the user's scale."""
+
+    def predict(self, run: Run, seed: int | None, chosen: Chosen = EVERY) -> Mapping[str, NDArray[Any]]:
         """Replicates of each observed quantity, (chains, draws, *shape)."""
 
     def coordinate_names(self) -> tuple[str, ...]:

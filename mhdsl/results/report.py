@@ -36,29 +36,29 @@ MOST_ELEMENTS = 120  # with panels of their own, shared among the quantities
 MOST_UNFOLDED = 3  # elements of one array
 MOST_PAIRED = 6
 MOST_TABLE_ROWS = 5000
+MOST_REPLICATED_VALUES = 2_000_000
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def write_report(fit: Inference, path: str | PathLike[str], names: Sequence[str] = ()) -> None:
+def write_report(fit: Inference, path: str | PathLike[str], names: Sequence[str], interval: float) -> None:
     path = check_destination(path, SUFFIXES)
     with np.errstate(all="ignore"):
-        write_text(path, _page(fit, names or fit.summarised))
+        write_text(path, _page(fit, names or fit.summarised, interval))
 
 
-def _page(fit: Inference, names: Sequence[str]) -> str:
+def _page(fit: Inference, names: Sequence[str], interval: float) -> str:
     formatter = HtmlFormatter(cssclass="model", style="friendly")
-    sections = {
-        "Verdict": _verdict(fit),
-        "Model": pygments.highlight(fit.posterior.text, MhdslLexer(), formatter) + _graph(fit),
-        "Summary": _summary(fit, names),
-        "Derivation": typeset(fit.derivation),
-    }
+    sections = {"Verdict": _verdict(fit), "Summary": _summary(fit, names, interval)}
     if fit.draws:
         sections |= {
+            "Predictive checks": _checks(fit),
             "Draws": _draws(fit, names),
             "Pairs": _pairs(fit, names),
-            "Predictive checks": _checks(fit),
         }
+    sections |= {
+        "Model": pygments.highlight(fit.posterior.text, MhdslLexer(), formatter) + _graph(fit),
+        "Derivation": typeset(fit.derivation),
+    }
     anchors = {title: title.lower().replace(" ", "-") for title, body in sections.items() if body}
     links = "".join(f'<a href="#{anchor}">{title}</a>' for title, anchor in anchors.items())
     body = "".join(
@@ -77,29 +77,23 @@ def _page(fit: Inference, names: Sequence[str]) -> str:
 
 
 def _verdict(fit: Inference) -> str:
-    by_chain = zip(fit.acceptance_rates, fit.acceptance_errors, strict=True)
-    rates = ", ".join(f"{rate:.3f} ± {error:.3f}" for rate, error in by_chain if np.isfinite(rate + error))
-    facts = [fit.description, *fit.notes]
-    if rates:
-        facts.insert(1, f"Acceptance rates by chain, with standard errors: {rates}.")
     box = f'<div class="verdict {"ok" if fit.ok else "failed"}">'
-    return f"{box}<strong>{fit.conclusion}</strong>{paragraphs(fit.problems)}</div>{paragraphs(facts)}"
+    facts = paragraphs([fit.description, *fit.notes])
+    return f"{box}<strong>{fit.conclusion}</strong>{paragraphs(fit.problems)}</div>{facts}"
 
 
 def _graph(fit: Inference) -> str:
     if not fit.posterior.text:
         return ""
-    quantities = fit.posterior.quantities.values()
-    sizes = {q.name: [axis.name or str(axis.length) for axis in q.axes] for q in quantities}
-    picture = Graph(vertices(parser.parse(Source(fit.posterior.text)), sizes))._repr_svg_()
+    picture = Graph(vertices(parser.parse(Source(fit.posterior.text)), fit.sizes))._repr_svg_()
     return picture + paragraphs([LEGEND]) if picture else ""
 
 
-def _summary(fit: Inference, names: Sequence[str]) -> str:
-    summary = fit.summary(*names)
+def _summary(fit: Inference, names: Sequence[str], interval: float) -> str:
+    summary = fit.summary(*names, interval=interval)
     if not LONGEST_TABLE < len(summary) <= MOST_TABLE_ROWS:
         return summary.table().html()
-    whole = fit.summary(*names, full=True).table().html()
+    whole = fit.summary(*names, full=True, interval=interval).table().html()
     return replace(summary.table(), notes=summary.notes).html() + _folded(f"All {len(summary):,} rows", whole)
 
 
@@ -108,9 +102,11 @@ def _draws(fit: Inference, names: Sequence[str]) -> str:
     quota = MOST_ELEMENTS  # for each quantity
     while quota > 1 and sum(min(size, quota) for size in sizes.values()) > MOST_ELEMENTS:
         quota -= 1
-    parts = [
-        paragraphs(["Each chain has its own colour. Chains that agree overlap, and their ranks are flat."])
-    ]
+    by_chain = zip(fit.acceptance_rates, fit.acceptance_errors, strict=True)
+    rates = ", ".join(f"{rate:.3f} ± {error:.3f}" for rate, error in by_chain if np.isfinite(rate + error))
+    legend = ["Each chain has its own colour. Chains that agree overlap, and their ranks are flat."]
+    legend += [f"Acceptance rates by chain, with standard errors: {rates}."] if rates else []
+    parts = [paragraphs(legend)]
     for name, size in sizes.items():
         shown = chains.elements(fit, name, quota)
         rows = "".join(_row(chains.element_panels(element)) for element in shown)
@@ -118,7 +114,7 @@ def _draws(fit: Inference, names: Sequence[str]) -> str:
             title = f"The {len(shown)} of {size:,} elements with the fewest effective draws"
             rows = _folded(title if len(shown) < size else f"All {counted(size, 'element')}", rows)
         overview = svg(chains.intervals(fit, name), width=1150, height=190) if size > 1 else ""
-        parts.append(f"<h3>{html.escape(name)}</h3>{overview}{rows}")
+        parts.append(f"<h3>{html.escape(fit.quantity(name).name)}</h3>{overview}{rows}")
     return "".join(parts)
 
 
@@ -145,7 +141,8 @@ def _pairs(fit: Inference, names: Sequence[str]) -> str:
 
 
 def _checks(fit: Inference) -> str:
-    replicates = extras.replicates(fit)
+    size = sum(quantity.size for quantity in extras.observed_quantities(fit))
+    replicates = extras.replicates(fit, extras.thinned(fit, MOST_REPLICATED_VALUES // max(size, 1)))
     rows = [
         f"<h3>{html.escape(quantity.name)}</h3>{_check(fit, quantity, replicates[quantity.name])}"
         for quantity in extras.observed_quantities(fit)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mhdsl.results.naming import unused_name
+from mhdsl.results.naming import printable, unused_name
 from mhdsl.results.netcdf import Arrays, Attributes
 from mhdsl.results.posterior import Quantity
 
@@ -31,7 +31,7 @@ def stored_names(names: Iterable[str]) -> dict[str, str]:
     stored: dict[str, str] = {}
     taken = set(SAMPLE_DIMENSIONS)
     for name in names:
-        stored[name] = unused_name(name.replace("/", "∕"), taken)
+        stored[name] = unused_name(printable(name).replace("/", "∕"), taken)
         taken.add(stored[name])
     return stored
 

@@ -1,19 +1,19 @@
-"""A posterior that answers from a saved fit, with no model behind it."""
+"""A posterior that answers from a saved fit, and goes back to the model only for what that lacks."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mhdsl.data.dataset import Dataset, Label
-from mhdsl.errors import Error
 from mhdsl.results.diagnostics import as_columns
 from mhdsl.results.netcdf import Arrays
-from mhdsl.results.posterior import Axis, Inputs, Quantity
+from mhdsl.results.posterior import EVERY, Axis, Chosen, Inputs, Observations, Page, Posterior, Quantity
 from mhdsl.results.schema import label_positions
 from mhdsl.sampling.run import Run
 
@@ -40,11 +40,19 @@ class StoredPage:
 
 
 class StoredPosterior:
-    def __init__(self, text: str, record: Mapping[str, Any], groups: Arrays) -> None:
-        self.text = text
+    def __init__(
+        self,
+        text: str,
+        record: Mapping[str, Any],
+        groups: Arrays,
+        recompute: Callable[[Posterior], Posterior],
+    ) -> None:
+        """`recompute` gives a posterior that works everything out from this one's parameters."""
+        self.text, self._recompute = text, recompute
         self.notes = tuple(record["model_notes"])
         self.quantities = {entry["name"]: _quantity(**entry) for entry in record["quantities"]}
         self._record, self._groups = record, groups
+        self._is_bare = "derivation" not in record  # saving was cut short after the draws
         names = record["stored_names"]
 
         def group(title: str) -> dict[str, NDArray[Any]]:
@@ -55,16 +63,22 @@ class StoredPosterior:
             stored = group(title)
             return {name: label_positions(self.quantities[name], stored[name]) for name in stored}
 
-        self._values = group("posterior") | responses("observed_data")
+        # A response with gaps is whole only among the constants, where imputed data has its name too.
+        self._values = responses("observed_data") | group("constant_data") | group("posterior")
         self._censoring = group("censoring")
         self._unconstrained = group("unconstrained_posterior")
-        self._log_likelihoods = group("log_likelihood")
-        self._replicates = responses("posterior_predictive")
-        samples = (record["run"]["chains"], record["run"]["draws"])
+        self._is_observation = group("is_observation")
+        self._log_likelihoods, self._log_priors = group("log_likelihood"), group("log_prior")
+        self._replicates, self._at_gaps = responses("posterior_predictive"), responses("predictions")
+        self._samples = samples = (record["run"]["chains"], record["run"]["draws"])
         for name, quantity in self.quantities.items():
             expected = quantity.shape if quantity.role == "observed" else (*samples, *quantity.shape)
             if name not in self._values or self._values[name].shape != expected:
                 raise ValueError(f"`{name}` is missing or has changed shape")
+
+    @cached_property
+    def recomputed(self) -> Posterior:
+        return self._recompute(self)
 
     def draws(self, name: str, run: Run) -> NDArray[Any]:
         return self._values[name]
@@ -85,15 +99,38 @@ class StoredPosterior:
         axes = {name: _axes(listed) for name, listed in entry["axes"].items()}
         return Inputs(Dataset.from_record(floats, entry), axes)
 
-    def log_likelihood(self, name: str, run: Run) -> NDArray[Any]:
-        if name not in self._log_likelihoods:
-            removed = (f"the file has no log likelihood for `{name}`", None)
-            reason, hint = self._record["omitted_log_likelihoods"].get(name, removed)
-            raise Error(reason, hint=hint)
-        return as_columns(self._log_likelihoods[name])
+    def observations(self, name: str) -> Observations:
+        size = self.quantities[name].size
+        if name in self._record.get("are_vectors", ()):
+            places = np.flatnonzero(self._is_observation.get(name, np.ones(size)))
+            return Observations(places, self._record["are_vectors"][name], size)
+        present = np.flatnonzero(~np.isnan(self._values[name]))  # format 1 has no more than their number
+        if name in self._log_likelihoods and as_columns(self._log_likelihoods[name]).shape[2] == len(present):
+            return Observations(present, False, size)
+        return self.recomputed.observations(name)
 
-    def predict(self, run: Run, seed: int | None) -> Mapping[str, NDArray[Any]]:
-        return self._replicates
+    def log_likelihood(self, name: str, run: Run, chosen: Chosen = EVERY) -> NDArray[Any]:
+        if name in self._log_likelihoods:
+            terms = as_columns(self._log_likelihoods[name])
+            if terms.shape[2] == len(self.observations(name).places):  # format 1 has one for a whole vector
+                return terms[:, chosen]
+        return self.recomputed.log_likelihood(name, run, chosen)
+
+    def log_priors(self, run: Run) -> Mapping[str, NDArray[Any]]:
+        return self._log_priors or self.recomputed.log_priors(run)
+
+    def predict(self, run: Run, seed: int | None, chosen: Chosen = EVERY) -> Mapping[str, NDArray[Any]]:
+        stored = self._replicates
+        if not stored or any(values.shape[:2] != self._samples for values in stored.values()):
+            return self.recomputed.predict(run, seed, chosen)  # format 1 may have them for a few draws only
+        found = {name: values[:, chosen] for name, values in stored.items()}
+        for name, at_gaps in self._at_gaps.items():
+            is_observation = self._is_observation[name]
+            whole = np.empty((*found[name].shape[:2], *is_observation.shape))
+            whole[:, :, is_observation] = as_columns(found[name])
+            whole[:, :, ~is_observation] = as_columns(at_gaps[:, chosen])
+            found[name] = whole
+        return found
 
     def coordinate_names(self) -> tuple[str, ...]:
         return ()
@@ -101,7 +138,7 @@ class StoredPosterior:
     def unconstrained(self, name: str, run: Run) -> tuple[str, NDArray[Any]]:
         if name in self._unconstrained:
             return self._record["scales"][name], self._unconstrained[name]
-        return name, self._values[name]
+        return self.recomputed.unconstrained(name, run) if self._is_bare else (name, self._values[name])
 
     def missing_moments(self) -> Mapping[str, int]:
         return dict(self._record["missing_moments"])
@@ -112,8 +149,8 @@ class StoredPosterior:
     def has_mixture(self) -> bool:
         return bool(self._record["has_mixture"])
 
-    def derivation(self, run: Run) -> StoredPage:
-        return StoredPage(**self._record["derivation"])
+    def derivation(self, run: Run) -> Page:
+        return self.recomputed.derivation(run) if self._is_bare else StoredPage(**self._record["derivation"])
 
 
 def _quantity(

@@ -1,4 +1,4 @@
-"""Steps that give each observation's log likelihood, or each parameter's log prior."""
+"""Steps that give each observation's log likelihood."""
 
 from __future__ import annotations
 
@@ -63,11 +63,10 @@ def log_likelihood(joint: Joint, name: str) -> Pointwise:
     return found
 
 
-def log_prior(joint: Joint, name: str) -> Pointwise:
-    """`joint` has not been inlined, so its terms are in the model's own variables."""
-    sites = [site for site in joint.model.priors if site.variable.name == name]
-    terms = (term for term in joint.terms if term.kind in ("density", "normaliser"))
-    return _totals(from_parameters(joint), sites, terms)
+def first_places(evaluator: Evaluator, sites: Sequence[SampleSite]) -> Integers:
+    """At which the values of these statements begin, in their variable's flattened array."""
+    places = [_places(evaluator, site.variable.symbol, _first(site), site.rows) for site in sites]
+    return np.unique(np.concatenate(places))
 
 
 def _totals(workspace: Workspace, sites: Sequence[SampleSite], terms: Iterable[Term]) -> Pointwise:
@@ -78,8 +77,7 @@ def _totals(workspace: Workspace, sites: Sequence[SampleSite], terms: Iterable[T
             bodies[term.site, term.rows] = bodies.get((term.site, term.rows), S.Zero) + term.body
     for (site, rows), body in bodies.items():
         evaluator.define(Step(array, _first(site), rows, body, site.span, accumulates=True))
-    places = [_places(evaluator, array, _first(site), site.rows) for site in sites]
-    return Pointwise(evaluator, array, np.unique(np.concatenate(places)))
+    return Pointwise(evaluator, array, first_places(evaluator, sites))
 
 
 def _first(site: SampleSite) -> Indices:

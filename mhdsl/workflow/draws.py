@@ -10,12 +10,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
-from sympy import Symbol
+from sympy import S, Symbol
 
 from mhdsl.codegen.arrays import CompiledArrays
 from mhdsl.codegen.simulator import Simulator
 from mhdsl.ir.evaluator import Evaluator
+from mhdsl.ir.steps import Rows, Step
 from mhdsl.model.distributions import JointPart
+from mhdsl.passes.joint import Joint, Term
 from mhdsl.pipeline import Pipeline
 from mhdsl.results.inference import Inference
 from mhdsl.sampling.target import Floats
@@ -23,7 +25,7 @@ from mhdsl.simulation import pointwise
 from mhdsl.simulation.ancestral import can_simulate, covered
 from mhdsl.simulation.blocks import Key, block_generator, over_draws, require_room, stride_for
 from mhdsl.simulation.forwards import Forwards
-from mhdsl.simulation.recovery import recovery
+from mhdsl.simulation.recovery import from_parameters, recovery
 from mhdsl.workflow.bound import BoundModel
 
 RECOVERY_STREAM, REPLICATE_STREAM = 1, 2  # beside the seed
@@ -54,6 +56,10 @@ class Draws:
         at = np.divmod(chosen, max(fit.draws, 1))
         return cls(model, {name: fit[name][at] for name in fit.parameters}, chosen.shape, fit.seed)
 
+    def positions(self) -> Floats:
+        """In the coordinates that `derive` prints, with a row for each draw."""
+        return self._outline.coordinates.positions(self._at(slice(0, self.count)), self.count)
+
     @cached_property
     def unknowns(self) -> dict[Symbol, Floats]:
         """Every parameter's whole array, and those that were summed out, along one axis of draws."""
@@ -78,9 +84,24 @@ class Draws:
         """Of each observation, in the order of the data. A multivariate value is one observation."""
         return self._terms(pointwise.log_likelihood(self.model.joint, name), f"Log likelihood of {name}")
 
-    def log_prior(self, name: str) -> Floats:
-        """Of each element that has a `~` statement, on the model's own scale. A vector's is one term."""
-        return self._terms(pointwise.log_prior(self.model.pipeline.rearranged, name), f"Log prior of {name}")
+    def log_priors(self, *names: str) -> dict[str, Floats]:
+        """Of each of these parameters as a whole, on the model's own scale."""
+        joint = self.model.pipeline.rearranged  # it has not been inlined, so it is in those variables
+        terms: dict[str, list[Term]] = {name: [] for name in names}
+        for term in joint.terms:
+            if term.kind in ("density", "normaliser") and term.site and term.site.variable.name in terms:
+                terms[term.site.variable.name].append(term)
+        return self.totals(joint, terms)
+
+    def totals(self, joint: Joint, terms: Mapping[str, Iterable[Term]]) -> dict[str, Floats]:
+        """The sum of each set of terms, over all their rows."""
+        workspace = from_parameters(joint)
+        arrays = {name: workspace.temporary(()) for name in terms}
+        for name, array in arrays.items():
+            for rows, body in [(Rows(), S.Zero), *((term.rows, term.body) for term in terms[name])]:
+                workspace.evaluator.define(Step(array, (), rows, body, accumulates=True))
+        found = self._computed(workspace.evaluator, list(arrays.values()), "Log density") if arrays else {}
+        return {name: found[array] for name, array in arrays.items()}
 
     def replicates(self, seed: int | None = None) -> dict[str, Floats]:
         """Each response that can be simulated, uncensored, given the data that its statements read."""

@@ -6,21 +6,20 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from mhdsl.results.inference import LARGEST_KEPT_EXPRESSION
-from mhdsl.results.posterior import Inputs, Page, Quantity
+from mhdsl.results.posterior import Page, Quantity
 from mhdsl.sampling.run import Run
 from mhdsl.sampling.target import Floats, Target
 from mhdsl.workflow.bound import BoundModel
+from mhdsl.workflow.derived import Derived, typed
 
 if TYPE_CHECKING:
     from mhdsl.pipeline import Pipeline
-    from mhdsl.workflow.draws import Draws
 
 
-class ModelPosterior:
+class ModelPosterior(Derived):
     """Parameters come from the compiled code. Everything else runs the model's symbolic stages."""
 
     def __init__(self, model: BoundModel, is_printed: bool) -> None:
@@ -41,10 +40,6 @@ class ModelPosterior:
     def pipeline(self) -> Pipeline:
         """Of the density that is sampled."""
         return self.model.pipeline if self.is_printed else self.model.pipeline.sampled
-
-    @property
-    def text(self) -> str:
-        return self.model.source.text
 
     @property
     def quantities(self) -> Mapping[str, Quantity]:
@@ -73,11 +68,6 @@ class ModelPosterior:
             self._latest = run, self.compiled.recovered(self.target, run.settings, rows, run.seed)
         return self._latest[1]
 
-    def afterwards(self, run: Run) -> Draws:
-        from mhdsl.workflow.draws import Draws
-
-        return Draws(self.model, self._shown(run), run.positions.shape[:2], run.seed)
-
     def draws(self, name: str, run: Run) -> NDArray[Any]:
         quantity = self.quantities[name]
         if name in self.compiled.module.values:
@@ -86,7 +76,7 @@ class ModelPosterior:
             values = self.afterwards(run).values(name)[name]
         else:
             values = self._small(run)[name]
-        return values.astype(np.int64) if quantity.integer and np.all(np.abs(values) < 2**53) else values
+        return typed(quantity, values)
 
     def _small(self, run: Run) -> dict[str, Floats]:
         """The small quantities that the density's code does not give. One program serves them all."""
@@ -95,32 +85,6 @@ class ModelPosterior:
             names = [q.name for q in others if q.role != "observed" and q.size <= LARGEST_KEPT_EXPRESSION]
             self._together = run, self.afterwards(run).values(*names)
         return self._together[1]
-
-    def observed(self, name: str) -> NDArray[Any]:
-        pipeline = self.model.pipeline
-        return pipeline.checked.evaluator.array(pipeline.outline.variables[name].symbol)
-
-    def censoring(self, name: str) -> Floats | None:
-        from mhdsl.simulation.censoring import censoring_intervals
-
-        return censoring_intervals(self.model.checked, name)
-
-    def inputs(self) -> Inputs:
-        from mhdsl.analysis.outline import axes_of
-
-        checked = self.model.checked
-        assert checked.dataset is not None
-        axes = {name: axes_of(checked.variables[name], checked) for name in checked.dataset.values}
-        return Inputs(checked.dataset, axes)
-
-    def log_likelihood(self, name: str, run: Run) -> NDArray[Any]:
-        return self.afterwards(run).log_likelihood(name)
-
-    def predict(self, run: Run, seed: int | None) -> Mapping[str, NDArray[Any]]:
-        return self.afterwards(run).replicates(seed)
-
-    def unconstrained(self, name: str, run: Run) -> tuple[str, NDArray[Any]]:
-        return self.afterwards(run).unconstrained(name) or (name, self.draws(name, run))
 
     def derivation(self, run: Run) -> Page:
         from mhdsl.derivation.page import Derivation

@@ -12,6 +12,7 @@ from mhdsl.data.dataset import Dataset
 from mhdsl.errors import Error, Source
 from mhdsl.ir.graphs import reachable
 from mhdsl.results.inference import Inference
+from mhdsl.results.posterior import Posterior
 from mhdsl.syntax import parser, tree
 from mhdsl.workflow.bound import BoundModel
 
@@ -25,14 +26,17 @@ def on_fitted_data(model: BoundModel, fit: Inference) -> BoundModel:
         _require_same_density(model, parser.parse(Source(fit.posterior.text, FITTED_MODEL)))
     elif model.dataset is fit.posterior.inputs().dataset:
         return model
-    return type(model)(model.source, model.statements, fitted_data(fit))
+    return type(model)(model.source, model.statements, fitted_data(fit.posterior))
 
 
-def fitted_data(fit: Inference) -> Dataset:
+def fitted_data(posterior: Posterior) -> Dataset:
     """Reading a gap would make it a parameter, of which the fit has no draws, so its gaps stay gaps."""
-    dataset, drawn = fit.posterior.inputs().dataset, {*fit, *fit.unsaved}
+    dataset = posterior.inputs().dataset
     gappy = {name for name, values in dataset.values.items() if np.isnan(values).any()}
-    return replace(dataset, unimputed=frozenset(gappy - drawn))
+    imputed = {
+        name for name in gappy for other in posterior.quantities if other.startswith(f"{name}_imputed")
+    }
+    return replace(dataset, unimputed=frozenset(gappy - imputed))
 
 
 def _require_same_density(model: BoundModel, fitted: Sequence[tree.Statement]) -> None:

@@ -192,7 +192,7 @@ def test_calibrate(mhdsl, folder):
         ("sample groups.mh --data d.csv --out ./d.csv", "inputs"),
         ("predict groups.mh --data d.csv --out d.csv", "inputs"),
         ("calibrate pooled.mh --data d.csv --out ranks.txt", ".png"),
-        ("sample groups.mh --data d.csv --keep a[north]", "the whole array"),
+        ("sample groups.mh --data d.csv --keep a[north]", "written in quotes"),
         ("accept gamma.mh --from theta=2", "--to"),
         ("summary d.csv", "not a saved fit"),
         ("report absent.nc", "no such file"),

@@ -8,7 +8,7 @@ from scipy import stats
 
 from mhdsl.questions.fit import Fit
 from mhdsl.results.naming import element_names
-from mhdsl.results.posterior import Axis, Inputs, Quantity
+from mhdsl.results.posterior import EVERY, Axis, Inputs, Observations, Quantity
 from mhdsl.results.stored import StoredPage
 from mhdsl.sampling.run import Run
 
@@ -58,12 +58,18 @@ class GivenPosterior:
     def _distribution(self, run):
         return stats.norm(self.draws("mu", run)[..., None], self.draws("sigma", run)[..., None])
 
-    def log_likelihood(self, name, run):
-        return self._distribution(run).logpdf(self.y[~np.isnan(self.y)])
+    def observations(self, name):
+        return Observations(np.flatnonzero(~np.isnan(self.y)), False, len(self.y))
 
-    def predict(self, run, seed):
+    def log_likelihood(self, name, run, chosen=EVERY):
+        return self._distribution(run).logpdf(self.y[~np.isnan(self.y)])[:, chosen]
+
+    def log_priors(self, run):
+        return {}
+
+    def predict(self, run, seed, chosen=EVERY):
         shape = (*run.positions.shape[:2], len(self.y))
-        return {"y": self._distribution(run).rvs(shape, np.random.default_rng(seed))}
+        return {"y": self._distribution(run).rvs(shape, np.random.default_rng(seed))[:, chosen]}
 
     def coordinate_names(self):
         return tuple(name for quantity in self.parameters for name in element_names(quantity))

@@ -12,7 +12,6 @@ import xarray
 from mhdsl.errors import DataError, Error
 from mhdsl.questions.comparison import compare
 from mhdsl.questions.files import load_fit
-from mhdsl.results import extras
 
 
 def reopened(fit, folder, **options):
@@ -83,18 +82,6 @@ def test_a_run_cut_short_is_saved(normal_fit, tmp_path, draws):
 def test_the_log_likelihood_covers_the_observed_rows(normal_fit):
     tree = normal_fit(y=np.array([1.0, np.nan, 2.0, 4.0])).to_arviz()
     assert tree.log_likelihood["y_observed"].values.tolist() == [1, 3, 4]
-
-
-def test_much_data_gets_few_replicates_and_no_log_likelihood(normal_fit, tmp_path, monkeypatch):
-    monkeypatch.setattr(extras, "MOST_REPLICATED_VALUES", 1000)
-    monkeypatch.setattr(extras, "MOST_LIKELIHOOD_VALUES", 1000)
-    again = reopened(normal_fit(), tmp_path)
-    monkeypatch.undo()
-    tree = again.to_arviz()
-    assert tree.posterior_predictive["draw"].values.tolist() == [0, 125]
-    assert "log_likelihood" not in tree
-    with pytest.raises(Error, match="over the limit"):
-        compare([again, normal_fit()])
 
 
 def test_files_that_cannot_be_read(normal_fit, tmp_path):

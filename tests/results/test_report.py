@@ -38,7 +38,7 @@ def page_of(fit, folder, *names):
 def test_the_page_has_every_section_and_loads_nothing(normal_fit, tmp_path):
     page = Markup(page_of(normal_fit(labels=AWKWARD_LABELS), tmp_path))
     links = [value for name, value in page.attributes if name in ("href", "src")]
-    sections = ["verdict", "model", "summary", "derivation", "draws", "pairs", "predictive-checks"]
+    sections = ["verdict", "summary", "predictive-checks", "draws", "pairs", "model", "derivation"]
     assert links == [f"#{section}" for section in sections]
     assert not {"script", "img", "b", "given"} & set(page.tags)
     assert {"math", "mfrac", "svg"} <= set(page.tags)

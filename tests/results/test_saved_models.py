@@ -55,8 +55,7 @@ def test_a_reopened_fit_equals_the_live_one(kind, tmp_path):
     assert str(pickle.loads(pickle.dumps(live)).derivation) == str(saved.derivation)
     assert str(saved.summary(list(saved))) == str(live.summary(*saved))
     for name in saved.unsaved:
-        with pytest.raises(mhdsl.Error, match=f"--keep {name}"):
-            saved[name]
+        np.testing.assert_allclose(saved[name], live[name])
     assert {*saved, *saved.unsaved} == set(live)
 
     first, second = (mhdsl.parse(text).predict(fit, draws=20, seed=2) for fit in (live, saved))
@@ -98,15 +97,23 @@ def test_format_1_opens_whole(tmp_path):
     assert "3 missing values" in fit.notes[0]
 
     tree = fit.to_arviz()
-    y, (x, site) = tree.observed_data["y"].values, (tree.constant_data[name].values for name in ("x", "site"))
+    y, x, site = (tree.constant_data[name].values for name in ("y", "x", "site"))
     means = fit["a"][..., site.astype(int) - 1] + fit["b"][..., None] * (x - x.mean())
     expected = stats.norm.logpdf(y, means, fit["sigma"][..., None])[..., ~np.isnan(y)]
     np.testing.assert_allclose(tree.log_likelihood["y"], expected)
     np.testing.assert_allclose(tree.unconstrained_posterior["sigma"], np.log(fit["sigma"]))
-    assert tree.posterior_predictive["y"].shape == means.shape
+    assert tree.posterior_predictive["y"].shape == expected.shape
+    assert tree.predictions["y"].shape == (2, 600, 3)
+    np.testing.assert_allclose(tree.log_prior["b"], stats.norm.logpdf(fit["b"], 0, 2))
     assert tree.sample_stats["diverging"].dtype == bool
 
     new = mhdsl.parse(SITES).predict(fit, {"x": [x.mean()], "site": ["west"]}, draws=2000, seed=1)["y"]
     assert abs(new.mean() - fit["a"][..., 1].mean()) < 5 * new.std() / 2000**0.5
+    np.testing.assert_allclose(fit['a["west"] + b'], fit["a"][..., 1] + fit["b"])
+    assert len(fit.loo().names) == 27
+    assert fit.loo(by="site").names == ["east", "west"]
+    assert fit.sensitivity().priors == ["m", "b", "sigma"]
+    found, again = fit.evidence(), mhdsl.parse(SITES, fit.model.dataset).sample(seed=2).evidence()
+    assert abs(found.log - again.log) < 4 * np.hypot(found.mcse, again.mcse)
     fit.report(tmp_path / "fit.html")
     assert "<mfrac>" in (tmp_path / "fit.html").read_text(encoding="utf-8")

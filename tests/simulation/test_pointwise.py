@@ -114,9 +114,10 @@ def test_a_change_point_against_enumeration(rate, formula):
 def test_log_priors_are_on_the_scale_of_the_model():
     text = "s ~ Gamma(2, 3)\nlog(a[1:2]) ~ Normal(0, s)\np[1:3] ~ Dirichlet(2)"
     draws = at(text, {}, s=0.5, a=[1.0, 2.0], p=[0.2, 0.3, 0.5])
-    assert draws.log_prior("s")[0] == pytest.approx([stats.gamma(2, scale=1 / 3).logpdf(0.5)])
-    assert draws.log_prior("a")[0] == pytest.approx(stats.lognorm(0.5).logpdf([1, 2]))
-    assert draws.log_prior("p")[0] == pytest.approx([stats.dirichlet([2, 2, 2]).logpdf([0.2, 0.3, 0.5])])
+    found = draws.log_priors("s", "a", "p")
+    assert found["s"][0] == pytest.approx(stats.gamma(2, scale=1 / 3).logpdf(0.5))
+    assert found["a"][0] == pytest.approx(stats.lognorm(0.5).logpdf([1, 2]).sum())
+    assert found["p"][0] == pytest.approx(stats.dirichlet([2, 2, 2]).logpdf([0.2, 0.3, 0.5]))
 
 
 def test_replicates_read_the_observed_past():

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mhdsl.results import extras
 from mhdsl.results.diagnostics import as_columns, autocorrelation, unwrapped
 from mhdsl.results.inference import Inference
-from mhdsl.results.naming import element_name, element_names
+from mhdsl.results.naming import element_name, element_names, subscriptable
 from mhdsl.results.pictures.density import Grid
 from mhdsl.results.pictures.panel import ALARM, CHAIN_COLOURS, INK, Mark, Panel, uprights
 
@@ -73,12 +73,12 @@ def intervals(fit: Inference, name: str) -> Panel:
     quantity, estimates = fit.quantity(name), fit.estimates(name)
     chosen = extras.spread_draws(quantity.size, MOST_INTERVALS)
     few = quantity.size <= MOST_NAMED_INTERVALS
-    names = [title[len(name) + 1 : -1] for title in element_names(quantity)] if few else []
+    names = [title[len(subscriptable(quantity)) + 1 : -1] for title in element_names(quantity)] if few else []
     marks = [
         uprights(chosen + 1, estimates.q5[chosen], estimates.q95[chosen], opacity=0.6, width=2 if few else 1),
         Mark("points", chosen + 1, estimates.q50[chosen], INK, width=5 if few else 2),
     ]
-    return Panel("Medians and 90% intervals", marks, "" if few else "element", name, x_names=names)
+    return Panel("Medians and 90% intervals", marks, "" if few else "element", quantity.name, x_names=names)
 
 
 def pair(across: Element, up: Element, diverging: NDArray[np.bool_]) -> Panel:

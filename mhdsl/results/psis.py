@@ -11,13 +11,15 @@ from arviz_stats.base import array_stats
 from numpy.typing import NDArray
 from scipy.optimize import LinearConstraint, minimize
 
+from mhdsl.sampling.explore.survey import log_sum
+from mhdsl.sampling.run import Progress
 from mhdsl.sampling.target import Floats
 
 # `arviz_stats.loo` holds several copies of the whole log likelihood, and takes twice as long.
 OBSERVATIONS_AT_A_TIME = 64
 
 
-class Loo(NamedTuple):
+class Pointwise(NamedTuple):
     """One entry for each observation."""
 
     elpd: Floats
@@ -25,14 +27,17 @@ class Loo(NamedTuple):
     pareto_k: Floats
 
 
-def leave_one_out(log_likelihoods: Sequence[NDArray[Any]], efficiency: float) -> Loo:
+@np.errstate(all="ignore")
+def leave_one_out(
+    log_likelihoods: Sequence[NDArray[Any]], efficiency: float, progress: Progress
+) -> Pointwise:
     """Each log likelihood is (chains, draws, observations). `efficiency` is the ESS per draw."""
-    blocks = [
-        _block(terms[..., start : start + OBSERVATIONS_AT_A_TIME], efficiency)
-        for terms in log_likelihoods
-        for start in range(0, terms.shape[2], OBSERVATIONS_AT_A_TIME)
-    ]
-    return Loo(*np.hstack([np.empty((len(Loo._fields), 0)), *blocks]))
+    starts = [(t, start) for t in log_likelihoods for start in range(0, t.shape[2], OBSERVATIONS_AT_A_TIME)]
+    blocks: list[Floats] = []
+    for terms, start in starts:
+        progress("Leaving out", len(blocks), len(starts))
+        blocks.append(_block(terms[..., start : start + OBSERVATIONS_AT_A_TIME], efficiency))
+    return Pointwise(*np.hstack(blocks))
 
 
 def largest_good_k(draws: int) -> float:
@@ -55,20 +60,15 @@ def stacking_weights(elpds: Floats) -> Floats:
 def _block(terms: NDArray[Any], efficiency: float) -> Floats:
     rows = np.ascontiguousarray(terms.reshape(-1, terms.shape[2]).T, float)
     log_weights, pareto_k = zip(*(_smoothed(row, efficiency) for row in rows), strict=True)
-    fitted = _log_total(rows) - math.log(rows.shape[1])
-    return np.array([_log_total(rows + log_weights), fitted, pareto_k])
-
-
-def _log_total(logs: Floats) -> Any:
-    """Along the last axis. SciPy's logsumexp takes four times as long."""
-    top = logs.max(-1)
-    return top + np.log(np.exp(logs - top[..., None]).sum(-1))
+    return np.array([log_sum((rows + log_weights).T), log_sum(rows.T) - math.log(rows.shape[1]), pareto_k])
 
 
 def _smoothed(log_likelihood: Floats, efficiency: float) -> tuple[Floats, float]:
     """Normalised log weights, and the Pareto k of their tail."""
+    if not np.isfinite(log_likelihood).all():
+        return np.full_like(log_likelihood, math.nan), math.inf
     try:
         log_weights, pareto_k = array_stats.psislw(log_likelihood, r_eff=efficiency)
     except ValueError:  # the largest weights are all equal, as with discrete parameters: no tail to smooth
-        return -log_likelihood - _log_total(-log_likelihood), math.nan
+        return -log_likelihood - log_sum(-log_likelihood), math.nan
     return log_weights, float(pareto_k)
