@@ -14,6 +14,7 @@ from sympy import Expr, Symbol
 from mhdsl.ir.indexed import Element, array_and_indices, symbols_of
 from mhdsl.ir.steps import Loops
 from mhdsl.passes.workspace import Workspace
+from mhdsl.sampling.native.memory import aligned_zeros
 from mhdsl.sampling.target import Floats
 
 ALIGNMENT = 8  # doubles in a cache line
@@ -129,7 +130,7 @@ class Memory:
 
     def pack_data(self) -> Floats:
         """The last thing to do: each column is let go once it is copied."""
-        packed = np.zeros(self.used["data"] + 1)
+        packed = aligned_zeros(self.used["data"] + 1)
         for array, (memory, offset) in self.places.items():
             if memory == "data":
                 values = self.evaluator.array(array)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
-from sympy import Expr, Symbol
+from sympy import Expr, S, Symbol
 
 from mhdsl.codegen.definitions import Definitions, function
 from mhdsl.codegen.loops import Lines, LoopWriter, counted, indented
@@ -18,10 +20,12 @@ from mhdsl.ir.scan import Scan, steps_of
 from mhdsl.ir.steps import Step
 from mhdsl.model.scope import located
 from mhdsl.passes.flatten import Probe, Program
+from mhdsl.passes.recentre import ENABLED
 from mhdsl.passes.workspace import row_count
 from mhdsl.sampling.target import DENSITY, PROBE, VALUES
 
 LARGE_LOOP = 1000  # nanoseconds; such a term gets a second loop, with no gradient
+FEWEST_WRITTEN_TWICE = 1000  # rows
 WIDEST_GAP = 256  # doubles
 
 
@@ -58,7 +62,8 @@ class FunctionWriter:
         beginning = len(lines)
         lines += forwards(differentiated - shared)
         self.value_cost = self.writer.cost
-        lines += definitions.run([[_comment(term, "terms"), *self._term(term, gradient)] for term in terms])
+        write = partial(self._term, gradient=gradient)
+        lines += definitions.run([[_comment(term, "terms"), *self._either_way(term, write)] for term in terms])
         with self.writer.uncounted():
             judging = [*forwards(judged - differentiated), *self._undefined()]
         lines += ["if not total < math.inf:", *indented(judging)]
@@ -106,6 +111,19 @@ class FunctionWriter:
         line = f"scratch[{start} + i0] = scratch[int(data[{source} + i0])]"
         return counted("i0", memory.size(table), [line])
 
+    def _either_way(self, part: Step | Scan, write: Callable[[Any], Lines]) -> Lines:
+        """A long loop is written with recentring and without it, so that a run computes only one form."""
+        if isinstance(part, Scan) or ENABLED not in symbols_of(part.body):
+            return write(part)
+        if row_count(part.rows.loops) < FEWEST_WRITTEN_TWICE or isinstance(part.body, Operation):
+            return write(part)
+        on, off = (part.with_body(part.body.xreplace({ENABLED: setting})) for setting in (S.One, S.Zero))
+        recentred, value_cost = write(on), self.value_cost
+        with self.writer.uncounted():
+            printed, self.value_cost = write(off), value_cost
+        test = f"if {self.memory.value(ENABLED, ())} != 0.0:"
+        return [test, *indented(recentred or ["pass"]), "else:", *indented(printed or ["pass"])]
+
     def _term(self, term: Step, gradient: bool) -> Lines:
         before = self.writer.cost
         lines = self.writer.term(term, gradient)
@@ -146,7 +164,7 @@ class FunctionWriter:
         for part in parts:
             first = steps_of(part)[0]
             with located(first.span):
-                if body := self.writer.write(part, backwards):
+                if body := self._either_way(part, partial(self.writer.write, backwards=backwards)):
                     blocks.append([_comment(first, "adjoints" if backwards else "values"), *body])
         return blocks
 

@@ -92,9 +92,10 @@ class Evaluator:
     def is_fixed(self, expression: Expr) -> bool:
         return symbols_of(expression).isdisjoint(self.varying)
 
-    def has_counters(self, expression: Expr) -> bool:
-        """Whether it reads the index of a loop around it."""
-        return any(s.is_Dummy and s.is_integer and s not in self.values for s in symbols_of(expression))
+    def has_counters(self, expression: Expr, but: Iterable[Symbol] = ()) -> bool:
+        """Whether it reads the index of a loop around it, other than these."""
+        others = symbols_of(expression).difference(but)
+        return any(s.is_Dummy and s.is_integer and s not in self.values for s in others)
 
     def integer(self, expression: Expr) -> int:
         return int(self.whole(expression, Grid()))

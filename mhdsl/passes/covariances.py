@@ -131,7 +131,7 @@ def _is_symmetric(body: Expr, size: int, workspace: Workspace) -> bool:
     def name_data(node: Expr) -> None:
         if not {ROW, COLUMN} <= symbols_of(node):
             return
-        if not workspace.is_fixed(node) or evaluator.has_counters(node.xreplace(dict.fromkeys(swap, S.One))):
+        if not workspace.is_fixed(node) or evaluator.has_counters(node, but=swap):
             for argument in node.args:
                 name_data(argument)
             return

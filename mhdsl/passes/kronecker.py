@@ -107,8 +107,7 @@ class _Matrix:
 
     def _is_data(self, node: Expr) -> bool:
         """Whether its value needs no more than the row and the column."""
-        elsewhere = node.xreplace(dict.fromkeys(BOTH, S.One))
-        return self.evaluator.is_fixed(node) and not self.evaluator.has_counters(elsewhere)
+        return self.evaluator.is_fixed(node) and not self.evaluator.has_counters(node, but=BOTH)
 
     def _values(self, data: Expr, rows: Any, columns: Any) -> Any:
         shape = np.broadcast_shapes(np.shape(rows), np.shape(columns))

@@ -114,9 +114,8 @@ def _product(node: Expr, step: Step, workspace: Workspace) -> Product | None:
     body, k, low, high = node.args
     if evaluator.has_counters(low) or evaluator.has_counters(high):
         return None
-    known = dict.fromkeys((k, *rows), S.One)
     factors = Mul.make_args(body)
-    data = [f for f in factors if evaluator.is_fixed(f) and not evaluator.has_counters(f.xreplace(known))]
+    data = [f for f in factors if evaluator.is_fixed(f) and not evaluator.has_counters(f, but=(k, *rows))]
     count = evaluator.integer(Loop(k, low, high).length)
     if not data or not 0 < count * row_count(step.rows.loops) <= MOST_HELD:
         return None

@@ -72,7 +72,7 @@ def recentre(joint: Joint) -> Joint:
     for block in joint.blocks:
         site, printed = block.site, block.coordinate
         own = arrays.get(printed) or _new_arrays(site.variable.name, taken)
-        moved, precision, centre, z = own
+        moved, precision, centre, z, scales = own
         form = _form(block, z, joint)
         if form is None or not _has_funnel(form, z, joint):
             blocks.append(block)
@@ -81,7 +81,7 @@ def recentre(joint: Joint) -> Joint:
         blocks.append(replace(block, coordinate=moved))
         kept = z if form.keeps_z else None
         priors.append(Recentred(blocks[-1], printed, form.location, form.scale, precision, centre, kept))
-        new_steps, density = _rewritten(priors[-1], form)
+        new_steps, density = _rewritten(priors[-1], form, scales if _differs_by_row(form, block, joint) else None)
         steps += new_steps
         terms = [term for term in terms if not (term.site is site and term.kind in form.replaces)]
         terms.append(density)
@@ -101,11 +101,17 @@ def recentre(joint: Joint) -> Joint:
 
 
 def _new_arrays(variable: str, taken: Set[str]) -> list[Symbol]:
-    """The coordinates v, the precisions w, the centres c, and z."""
-    while any(f"{letter}_{variable}" in taken for letter in "vwcz"):
+    """The coordinates v, the precisions w, the centres c, z, and the scales s."""
+    while any(f"{letter}_{variable}" in taken for letter in "vwczs"):
         variable += "_"
-    v, c, z = (sympy.Dummy(f"{letter}_{variable}", real=True) for letter in "vcz")
-    return [v, sympy.Dummy(f"w_{variable}", nonnegative=True), c, z]
+    v, c, z, s = (sympy.Dummy(f"{letter}_{variable}", real=True) for letter in "vczs")
+    return [v, sympy.Dummy(f"w_{variable}", nonnegative=True), c, z, s]
+
+
+def _differs_by_row(form: _Form, block: Block, joint: Joint) -> bool:
+    """Whether each element has a scale of its own to compute."""
+    own = (part for part in sympy.Mul.make_args(form.scale) if symbols_of(part) & set(block.rows.indices))
+    return not form.keeps_z and not all(map(joint.evaluator.is_fixed, own))
 
 
 def _has_funnel(form: _Form, z: Symbol, joint: Joint) -> bool:
@@ -117,19 +123,25 @@ def _has_funnel(form: _Form, z: Symbol, joint: Joint) -> bool:
     return not (integers and integers & joint.ancestors(inputs))
 
 
-def _rewritten(prior: Recentred, form: _Form) -> tuple[list[Step], Term]:
-    """The steps that give the printed coordinates, and the density of the recentred ones."""
+def _rewritten(prior: Recentred, form: _Form, scales: Symbol | None) -> tuple[list[Step], Term]:
+    """The steps that give the printed coordinates, and the density of the recentred ones.
+
+    They read the scale five times, so it is computed once if there is an array of `scales` for it.
+    """
     block, location, scale = prior.block, prior.location, prior.scale
-    shift, spread = prior.shift_and_spread(location, scale)
     moved, span, steps = block.element, block.site.span, []
+    if scales is not None:
+        steps.append(Step(scales, block.indices, block.rows, scale, span))
+        scale = steps[-1].left
+    shift, spread = prior.shift_and_spread(location, scale)
     z = shift + spread * moved
-    either_z = Where(ENABLED, z, (moved - location) / scale)
+    either_z = Where(ENABLED, z, (moved - location) / prior.scale)
     if prior.standardised is not None:
         steps.append(Step(prior.standardised, block.indices, block.rows, either_z, span))
         z = either_z = steps[-1].left
     value = Where(ENABLED, location + scale * z, moved)
     steps.append(Step(prior.printed, block.indices, block.rows, value, span))
-    log_slope = Where(ENABLED, -Log1p(spread**-2 - 1) / 2, -log(scale))
+    log_slope = Where(ENABLED, -Log1p(spread**-2 - 1) / 2, -log(prior.scale))
     return steps, Term("density", block.rows, form.log_density.xreplace({_Z: either_z}) + log_slope, span)
 
 

@@ -9,14 +9,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from sympy import Expr, S
+from sympy import Add, Expr, S
 
 from mhdsl.functions.primitive import Where
 from mhdsl.functions.record import record_of
-from mhdsl.ir.indexed import Element, LogSumExp, Reduction, is_read, parts_of, symbols_of
+from mhdsl.ir.indexed import Element, LogSumExp, Reduction, is_read, parts_of, rewrite, symbols_of
 from mhdsl.ir.operations import Operation
 from mhdsl.ir.steps import Rows, Step
 from mhdsl.model.scope import located
@@ -47,19 +48,22 @@ class Table(NamedTuple):
 
 def reorder(program: Program, fewest_rows: int) -> Program:
     terms, sentences = [], []
+    steps = list(program.steps)
     for term in program.terms:
         if len(term.rows.loops) != 1 or row_count(term.rows.loops) < fewest_rows:
             terms.append(term)
             continue
         with located(term.span):
-            groups = _Rows(term, program.workspace).by_length()
+            merged = _Rows(term, program.workspace).with_nested_effects_added(steps)
+            groups = _Rows(merged, program.workspace).by_length()
             terms += [_Rows(group, program.workspace).reordered() for group in groups]
         for group, new in zip(groups, terms[-len(groups) :], strict=True):
             if len(new.rows.loops) == 2 and term.span is not None:
                 count, shape = row_count(group.rows.loops), [int(loop.high) for loop in new.rows.loops]
                 table = f"a table of {shape[0]:,} by {shape[1]:,}"
                 sentences.append(f"Line {term.span.line}: {count:,} terms are computed as {table}.")
-    return replace(program, terms=tuple(terms), collapses=(*program.collapses, *dict.fromkeys(sentences)))
+    collapses = (*program.collapses, *dict.fromkeys(sentences))
+    return replace(program, steps=tuple(steps), terms=tuple(terms), collapses=collapses)
 
 
 class _Rows:
@@ -68,6 +72,35 @@ class _Rows:
         self.grid, (self.row,) = workspace.grid(term.rows.loops), term.rows.indices
         parts = (part for part in parts_of(term.body) if self.row in symbols_of(part))
         self.reads = [part for part in parts if isinstance(part, Element) and not workspace.is_fixed(part)]
+
+    def with_nested_effects_added(self, steps: list[Step]) -> Step:
+        """a[class[n]] + b[school[n]] is computed once for each class, by one more of the `steps`."""
+        codes = cache(lambda column: np.unique(self._values(column), return_inverse=True)[1])
+
+        @cache
+        def kinds(term: Expr) -> Any:
+            return _joined([codes(column) for column in dict.fromkeys(self._columns(term))])
+
+        @cache
+        def added(effects: Expr, finest: Expr) -> Expr:
+            examples = np.unique(kinds(finest), return_index=True)[1]
+            table = self._at(examples, effects)
+            array = self.workspace.spanning(table.rows.loops)
+            steps.append(Step(array, table.rows.indices, table.rows, table.body, table.span))
+            return Element(array, Element(self.workspace.column(kinds(finest) + 1, integer=True), self.row))
+
+        def rule(node: Expr) -> Expr:
+            effects = [term for term in node.args if node.is_Add and term.as_coeff_Mul()[1] in self.reads]
+            effects = [term for term in effects if self._is_by_row(term)]
+            for finest in effects if len(effects) > 1 else ():
+                own = kinds(finest)
+                nested = Add(*(term for term in effects if _joined([own, kinds(term)]).max() == own.max()))
+                if nested.is_Add and 0 < own.max() < self.grid.size / 4:
+                    sign = -1 if nested.could_extract_minus_sign() else 1
+                    return rule(node - nested + sign * added(sign * nested, finest.as_coeff_Mul()[1]))
+            return node
+
+        return self.term.with_body(rewrite(self.term.body, rule))
 
     def by_length(self) -> list[Step]:
         """Each row of a loop pays for the longest log-sum-exp, so many shorter ones get their own loop."""
@@ -83,13 +116,13 @@ class _Rows:
         group = np.searchsorted(limits[::-1], lengths)
         if np.bincount(group).min() < 2:
             return [self.term]
-        return [self._at(np.flatnonzero(group == k)) for k in range(len(limits))]
+        return [self._at(np.flatnonzero(group == k), self.term.body) for k in range(len(limits))]
 
-    def _at(self, rows: Any) -> Step:
-        """The term over these rows, in this order. Each column of data is put in that order."""
-        (loop,), columns = self.workspace.loops(len(rows)), dict.fromkeys(self._columns(self.term.body))
+    def _at(self, rows: Any, body: Expr) -> Step:
+        """A body over these rows, in this order. Each column of data is put in that order."""
+        (loop,), columns = self.workspace.loops(len(rows)), dict.fromkeys(self._columns(body))
         moved = {column: self._read(column, self._values(column)[rows], loop.symbol) for column in columns}
-        return replace(self.term, rows=Rows((loop,)), body=self.term.body.xreplace(moved))
+        return replace(self.term, rows=Rows((loop,)), body=body.xreplace(moved))
 
     def _read(self, column: Expr, values: Any, *indices: Expr) -> Expr:
         return Element(self.workspace.column(values, integer=column.is_integer), *indices)
@@ -106,12 +139,14 @@ class _Rows:
         if all(np.mean(key[1:] == key[:-1]) < 0.25 for key in keys):
             return self.term
         order = np.argsort(np.arange(self.grid.size) % -(-self.grid.size // LANES), kind="stable")
-        return self._at(order)
+        return self._at(order, self.term.body)
+
+    def _is_by_row(self, node: Expr) -> bool:
+        """Whether it has one value for each row."""
+        return self.row in symbols_of(node) and not self.evaluator.has_counters(node, but=[self.row])
 
     def _is_column(self, node: Expr) -> bool:
-        """Whether it is data with one value for each row."""
-        is_data = self.workspace.is_fixed(node) and self.row in symbols_of(node)
-        return is_data and not self.evaluator.has_counters(node.xreplace({self.row: S.One}))
+        return self.workspace.is_fixed(node) and self._is_by_row(node)
 
     def _columns(self, node: Expr) -> Iterator[Expr]:
         if self._is_column(node):

@@ -23,7 +23,7 @@ from mhdsl.sampling.native import state
 from mhdsl.sampling.native.driver import ADVANCE, Group
 from mhdsl.sampling.native.entries import Entry
 from mhdsl.sampling.native.layout import pointer
-from mhdsl.sampling.native.memory import PADDING, Memory
+from mhdsl.sampling.native.memory import PADDING, Memory, aligned
 from mhdsl.sampling.native.state import ALWAYS_STORED, FROZEN, STATISTICS, Chain, Model, Point, Random
 from mhdsl.sampling.plan import Block, Plan
 from mhdsl.sampling.target import Floats
@@ -66,10 +66,10 @@ class Draws:
 
 def new_chain(model: Model, current: Any, workers: Workers, memory: Memory) -> Chain:
     """With no moves, given the address of its current position and gradient."""
-    size, candidate = model.size, memory.zeros(PADDING + 3 * model.size + model.scratch_size) + 8 * PADDING
+    size, candidate = model.size, memory.zeros(2 * PADDING + 3 * model.size + model.scratch_size) + 8 * PADDING
     points = Point(current, current + 8 * size), Point(candidate, candidate + 8 * size)
     chain = Chain(Random(), model, *points, candidate + 16 * size, workers.stop_address)
-    chain.model.scratch = candidate + 24 * size
+    chain.model.scratch = aligned(candidate + 24 * size)
     return chain
 
 

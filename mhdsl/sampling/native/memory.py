@@ -15,6 +15,16 @@ CHUNK = 1024  # doubles
 PADDING = 16  # doubles between what two threads write to, so that they share no cache line
 
 
+def aligned(address: int) -> int:
+    """The start of the next cache line. Vectors that straddle two lines take half as long again to read."""
+    return address + -address % 64
+
+
+def aligned_zeros(count: int) -> NDArray[np.float64]:
+    array = np.zeros(count + PADDING)
+    return array[(aligned(pointer(array)) - pointer(array)) // 8 :][:count]
+
+
 class Memory:
     def __init__(self) -> None:
         self._kept: list[object] = []
