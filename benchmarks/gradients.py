@@ -83,14 +83,19 @@ def measure(construct: Construct, data: dict[str, Any]) -> tuple[float, float, f
     """Our time, our counted cost, stanli's time, and whether the gradients agree."""
     model = mhdsl.parse(construct.model, data)
     target, peer = model.target, stanli.Model(stan_code=construct.stan, data=data, fast_math=True)
-    position, theirs = (np.random.default_rng(2).normal(0, 0.2, n) for n in (target.size, peer.n_unconstrained))
+    position, theirs = (
+        np.random.default_rng(2).normal(0, 0.2, n) for n in (target.size, peer.n_unconstrained)
+    )
     arrays = position, np.zeros(target.size), target.data, target.settings, np.zeros(target.scratch_size)
     pointers, density = [array.ctypes.data for array in arrays], evaluate.PROTOTYPE(target.density.address)
     with one_blas_thread():
         ours = least_time(lambda: density(*pointers, GRADIENT))
-    agree = not construct.same_coordinates or np.allclose(
-        model.log_density_and_gradient(position)[1], peer.log_prob_grad(position)[1], 1e-5, 1e-5
-    )
+    agree = True
+    if construct.same_coordinates:  # Stan's derivative of log Φ has about four digits
+        gradient = model.log_density_and_gradient(position)[1]
+        agree = np.allclose(
+            gradient, peer.log_prob_grad(position)[1], 0, 1e-3 * np.abs(gradient).max() + 1e-9
+        )
     return ours, target.cost / 1000, least_time(lambda: peer.log_prob_grad(theirs)), agree
 
 

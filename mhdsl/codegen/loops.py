@@ -107,7 +107,7 @@ class LoopWriter:
         body = self._backward(step, order, recurring) if backwards else self._forward(step, order, recurring)
         if _is_interchanged(step, order):
             loops = loops[:-1]
-        if step.triangular:
+        if step.triangular and len(loops) > 1:
             loops = (*loops[:-1], loops[-1]._replace(high=Symbol(loops[-2].symbol.name) + 1))
         return _nest(loops, body, backwards and is_recurrence)
 

@@ -63,7 +63,9 @@ class FunctionWriter:
         lines += forwards(differentiated - shared)
         self.value_cost = self.writer.cost
         write = partial(self._term, gradient=gradient)
-        lines += definitions.run([[_comment(term, "terms"), *self._either_way(term, write)] for term in terms])
+        lines += definitions.run(
+            [[_comment(term, "terms"), *self._either_way(term, write)] for term in terms]
+        )
         with self.writer.uncounted():
             judging = [*forwards(judged - differentiated), *self._undefined()]
         lines += ["if not total < math.inf:", *indented(judging)]

@@ -183,7 +183,7 @@ class LogCosh(Unary):
     """Also where cosh x overflows."""
 
     definition = textbook = staticmethod(lambda x: log(sympy.cosh(x), evaluate=False))
-    kernel = elementary.log_cosh
+    kernel, cost = elementary.log_cosh, 2.5
     on_arrays = quietly(
         lambda x: np.where(np.abs(x) > 20, np.abs(x) - np.log(2), np.log1p(2 * np.sinh(x / 2) ** 2))
     )

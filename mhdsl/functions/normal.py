@@ -47,7 +47,7 @@ class Phi(Unary):
     called, notation, meaning = "Phi", "Φ", "the standard normal distribution function"
     # Left alone, SymPy turns erfc(-z) into 2 - erfc(z), which cancels in the lower tail.
     definition = staticmethod(lambda x: sympy.erfc(-x / sqrt(2), evaluate=bool(S(x).is_number)) / 2)
-    kernel, on_arrays = normal.phi, quietly(lambda x: scipy_special().ndtr(x))
+    kernel, cost, on_arrays = normal.phi, 2.0, quietly(lambda x: scipy_special().ndtr(x))
     image, direction, symmetric_cdf, exact = UNIT, RISES, True, ((0, S.Half),)
     inverted, logarithm = lambda p: Probit(p), lambda x: LogPhi(x)
     asymptotes = lambda x: {-oo: exp(_log_tail(x)), oo: 1}
@@ -58,7 +58,7 @@ class Phi(Unary):
 
 class LogPhi(Unary):
     definition = staticmethod(lambda x: log(Phi.definition(x)))
-    kernel, cost, on_arrays = normal.log_phi, 25.0, quietly(_log_phi)
+    kernel, cost, on_arrays = normal.log_phi, 3.0, quietly(_log_phi)
     image, direction, curvature, exact = NEGATIVE, RISES, CONCAVE, ((0, -log(2)),)
     asymptotes = lambda x: {-oo: _log_tail(x), oo: -exp(_log_tail(x))}
     antilog, log_complement = Phi, lambda x: LogPhi(-x)
@@ -71,7 +71,7 @@ class InverseMills(Unary):
     """The slope of log Φ."""
 
     definition = staticmethod(lambda x: _density(x) / Phi.definition(x))
-    kernel, cost = normal.inverse_mills, 25.0
+    kernel, cost = normal.inverse_mills, 2.0
     on_arrays = quietly(lambda x: math.sqrt(2 / math.pi) / scipy_special().erfcx(-x / math.sqrt(2)))
     image, direction, curvature = POSITIVE, FALLS, CONVEX
     textbook = lambda x: _density(x) / Phi(x)
@@ -91,7 +91,7 @@ class LogTiltedPhi(Primitive):
     takes, domain = ("x", "tilt"), (REALS, REALS)
     definition = staticmethod(lambda x, tilt: tilt**2 / 2 - tilt * x + LogPhi.definition(x - tilt))
     textbook = lambda x, tilt: tilt**2 / 2 - tilt * x + LogPhi(x - tilt)
-    kernel, cost, on_arrays = normal.log_tilted_phi, 25.0, quietly(_log_tilted_phi)
+    kernel, cost, on_arrays = normal.log_tilted_phi, 3.0, quietly(_log_tilted_phi)
 
     def fdiff(self, argindex: int = 1) -> Expr:
         x, tilt = self.args

@@ -79,7 +79,7 @@ class Sign(Record):
 
 class Sin(Record):
     function, called = sympy.sin, "sin"
-    kernel, on_arrays = math.sin, quietly(np.sin)
+    kernel, cost, on_arrays = elementary.sin, 1.0, quietly(np.sin)
     domain, image, period = (REALS,), SIGNED_UNIT, 2 * pi
     branch, direction, inverted = HALF_TURN, RISES, sympy.asin
     asymptotes = lambda x: {0: x}
@@ -87,7 +87,7 @@ class Sin(Record):
 
 class Cos(Record):
     function, called = sympy.cos, "cos"
-    kernel, on_arrays = math.cos, quietly(np.cos)
+    kernel, cost, on_arrays = elementary.cos, 1.0, quietly(np.cos)
     domain, image, period = (REALS,), SIGNED_UNIT, 2 * pi
     branch, direction, inverted = (0, pi), FALLS, sympy.acos
 

@@ -1,7 +1,6 @@
-"""The log determinant of a large covariance, and distances under it. `passes.covariances` writes these.
+"""Operations on large covariances, which `passes.covariances` puts in place of the Cholesky factor.
 
-Each takes a factorisation as a table, and has an adjoint in the covariance itself. That is several times
-cheaper than passing back through a Cholesky factor, and it is right where eigenvalues repeat.
+No adjoint passes through an eigenvector, so gradients are right where eigenvalues repeat.
 """
 
 from __future__ import annotations
@@ -11,42 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from mhdsl.ir.operations.cholesky import ASYMMETRY, is_symmetric, symmetric_part
+from mhdsl.ir.operations.cholesky import (
+    ASYMMETRY,
+    Cholesky,
+    is_symmetric,
+    pass_back_in_blocks,
+    symmetric_part,
+)
 from mhdsl.ir.operations.record import Operation
 from mhdsl.machine.instructions import Doubles, Fortran, allocate, not_inlined, release, reordered, shifted
-from mhdsl.numerics.elementary import log
-from mhdsl.numerics.matrices import UPPER, add_product, copy, fill, substitute
+from mhdsl.numerics.matrices import UPPER, add_product, fill
 
 VECTORS = ord("V")
 NEGLIGIBLE = (
     1e-40  # beside the diagonal. Products of smaller numbers underflow, which is slow on some processors.
 )
 
-_dpotrf, _dpotri, _dsyevd = (Fortran("lapack", name) for name in ("dpotrf", "dpotri", "dsyevd"))
-
-
-@not_inlined
-def lower_part(matrix: Doubles, lower: Doubles, size: int) -> None:
-    if not symmetric_part(matrix, lower, size, ASYMMETRY):
-        lower[0] = math.nan
-
-
-@not_inlined
-def lower_part_adjoint(
-    matrix: Doubles, lower: Doubles, matrix_adjoint: Doubles, adjoint: Doubles, size: int
-) -> None:
-    for i in range(size):
-        for j in range(i + 1):
-            matrix_adjoint[i * size + j] += 0.5 * adjoint[i * size + j]
-            matrix_adjoint[j * size + i] += 0.5 * adjoint[i * size + j]
-
-
-class LowerPart(Operation):
-    """The lower triangle of a matrix that may not be symmetric. If it is not, this has a NaN."""
-
-    takes, gives = {"A": "nn"}, "nn"
-    kernel, adjoint = staticmethod(lower_part), staticmethod(lower_part_adjoint)
-    cost = staticmethod(lambda n: n**2)
+_dpotrf, _dsyevd = Fortran("lapack", "dpotrf"), Fortran("lapack", "dsyevd")
 
 
 @not_inlined
@@ -59,84 +39,33 @@ def factor(triangle: Doubles, lower: Doubles, size: int) -> None:
         row, copied = shifted(triangle, i * size), shifted(lower, i * size)
         for j in range(i + 1):
             copied[j] = 0.0 if abs(row[j]) < NEGLIGIBLE * least else row[j]
+        fill(shifted(copied, i + 1), 0.0, size - i - 1)
     if not valid or _dpotrf(UPPER, size, lower, size, 0) != 0:
         fill(lower, math.nan, size * size)
 
 
-class Factor(Operation):
-    """The Cholesky factor, in the lower triangle."""
+@not_inlined
+def factor_adjoint(
+    triangle: Doubles, lower: Doubles, triangle_adjoint: Doubles, adjoint: Doubles, size: int
+) -> None:
+    """An element below the diagonal stands for two."""
+    pass_back_in_blocks(lower, adjoint, size)
+    for i in range(size):
+        row, added = shifted(triangle_adjoint, i * size), shifted(adjoint, i * size)
+        for j in range(i):
+            row[j] += added[j]
+        row[i] += 0.5 * added[i]
+
+
+class TriangleCholesky(Operation):
+    """The Cholesky factor of a matrix that is known to be symmetric."""
 
     takes, gives, triangles = {"A": "nn"}, "nn", ("A",)
-    kernel, cost = staticmethod(factor), staticmethod(lambda n: 1.5 * n**2 + 0.005 * n**3)
-
-
-@not_inlined
-@reordered
-def log_determinant(triangle: Doubles, lower: Doubles, result: Doubles, inverse: Doubles, size: int) -> None:
-    total = 0.0
-    for i in range(size):
-        total += log(lower[i * size + i])
-    result[0] = 2.0 * total
-
-
-@not_inlined
-def log_determinant_adjoint(
-    triangle: Doubles, lower: Doubles, result: Doubles, inverse: Doubles,
-    triangle_adjoint: Doubles, adjoint: Doubles, size: int,
-) -> None:  # fmt: skip
-    """The derivative is A⁻¹. An element below the diagonal stands for two."""
-    for i in range(size):
-        copy(shifted(inverse, i * size), shifted(lower, i * size), i + 1)
-    _dpotri(UPPER, size, inverse, size, 0)
-    weight = adjoint[0]
-    for i in range(size):
-        _add_row(shifted(triangle_adjoint, i * size), weight, shifted(inverse, i * size), i)
-
-
-def _add_row(target: Doubles, weight: float, row: Doubles, diagonal: int) -> None:
-    for j in range(diagonal):
-        target[j] += 2.0 * weight * row[j]
-    target[diagonal] += weight * row[diagonal]
-
-
-class LogDeterminant(Operation):
-    takes, work, triangles, tables = {"A": "nn", "L": "nn"}, ("nn",), ("A",), ("L",)
-    kernel, adjoint = staticmethod(log_determinant), staticmethod(log_determinant_adjoint)
-    cost, adjoint_cost = staticmethod(lambda n: 5 * n), staticmethod(lambda n: 3 * n**2 + 0.012 * n**3)
-
-
-@not_inlined
-@reordered
-def distance(
-    triangle: Doubles, lower: Doubles, gap: Doubles, result: Doubles, solved: Doubles, size: int
-) -> None:
-    result[0] = 0.0
-    for i in range(size):
-        row, rest = shifted(lower, i * size), gap[i]
-        for j in range(i):
-            rest -= row[j] * solved[j]
-        solved[i] = rest / row[i]
-        result[0] += solved[i] * solved[i]
-
-
-@not_inlined
-def distance_adjoint(
-    triangle: Doubles, lower: Doubles, gap: Doubles, result: Doubles, solved: Doubles,
-    triangle_adjoint: Doubles, gap_adjoint: Doubles, adjoint: Doubles, size: int,
-) -> None:  # fmt: skip
-    """With α = A⁻¹ b, the derivatives are -α αᵀ and 2 α."""
-    substitute(lower, solved, size, 1, True)
-    for i in range(size):
-        gap_adjoint[i] += 2.0 * adjoint[0] * solved[i]
-        _add_row(shifted(triangle_adjoint, i * size), -adjoint[0] * solved[i], solved, i)
-
-
-class Distance(Operation):
-    """bᵀ A⁻¹ b."""
-
-    takes, work, triangles, tables = {"A": "nn", "L": "nn", "b": "n"}, ("n",), ("A",), ("L",)
-    kernel, adjoint = staticmethod(distance), staticmethod(distance_adjoint)
-    cost = staticmethod(lambda n: 10 * n + 0.15 * n**2)
+    kernel, adjoint = staticmethod(factor), staticmethod(factor_adjoint)
+    cost, adjoint_cost = (
+        staticmethod(lambda n: 1.5 * n**2 + 0.005 * n**3),
+        staticmethod(Cholesky.adjoint_cost),
+    )
 
 
 @not_inlined

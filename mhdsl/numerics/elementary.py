@@ -1,4 +1,4 @@
-"""Exponentials and logarithms that vectorise, within about 2 ulp. The polynomials are Chebyshev fits."""
+"""Elementary functions that vectorise, within about 2 ulp. The polynomials are Chebyshev fits."""
 
 from __future__ import annotations
 
@@ -19,6 +19,15 @@ _SIGN_MASK, _EXPONENT_MASK, _MANTISSA_MASK = map(np.uint64, (1 << 63, 0x7FF << 5
 _SMALLEST_NORMAL = 2.0**-1022
 # Below this, exp(x) is lost beside 1.
 _NEGLIGIBLE_LOG = -37.0
+# Below this, exp(x) is 0. Multiplying by 0 gives that several times sooner than underflow would.
+_LOG_OF_LEAST = -745.2
+# They sum to π. All but the last have 26 bits, so that their products with a count of half turns are exact.
+_PI_1, _PI_2, _PI_3, _PI_4 = (
+    3.1415926218032837,
+    3.1786509424591713e-08,
+    1.2246467864107189e-16,
+    1.27366343270219e-24,
+)
 
 # fmt: off
 # (exp(r) - 1 - r) / r², for |r| <= log(2) / 2.
@@ -35,6 +44,11 @@ _NARROW_LOG_SERIES = (
 _WIDE_LOG_SERIES = (
     0.6666666666666666, 0.40000000000014585, 0.2857142856710876, 0.22222222717427864, 0.18181789436132859,
     0.15385570064958623, 0.13314144209654935, 0.12001072809590713, 0.08800738486144674, 0.1616404561194353,
+)
+# (sin(r) / r - 1) / r² in powers of r², for |r| <= π/2.
+_SINE_SERIES = (
+    -0.16666666666666666, 0.008333333333333316, -0.00019841269841254885, 2.7557319219139183e-06,
+    -2.505210761393476e-08, 1.6058977114074673e-10, -7.643963965925357e-13, 2.731365867494017e-15,
 )
 # fmt: on
 
@@ -61,7 +75,7 @@ def exp(x: float) -> float:
     # 2^k is applied in two halves, so that overflow and gradual underflow come out of the last product.
     half = word >> 1
     first, second = from_bits(half << 52), from_bits((word - half) << 52)
-    return (first + first * excess) * second
+    return (first + first * excess) * select(x < _LOG_OF_LEAST, 0.0, second)
 
 
 def expm1(x: float) -> float:
@@ -83,7 +97,7 @@ def tanh(x: float) -> float:
 def _log1p_series(f: float, series: tuple[float, ...]) -> float:
     """log(1 + f) = 2 atanh(s) with s = f / (2 + f), arranged so that the leading term f is exact."""
     s = f / (2.0 + f)
-    square = s * s
+    square = s * s + 1e-32  # too small to matter, and it keeps the powers from underflow, which is slow
     return f - s * (f - square * polynomial(square, series))
 
 
@@ -124,9 +138,9 @@ def log1p_ratio_slope(x: float) -> float:
 
 def _decay(x: float) -> float:
     """exp(-|x|). LLVM computes it once for softplus(±x) and sigmoid(±x)."""
-    word, excess = _reduce_exp(_at_least(-abs(x), -746.0), _EXPONENT_BIAS + 54)
+    word, excess = _reduce_exp(_at_least(-abs(x), _LOG_OF_LEAST), _EXPONENT_BIAS + 54)
     scale = from_bits(word << 52)  # 2^(k + 54), which is normal where 2^k is not
-    return (scale + scale * excess) * 2.0**-54
+    return (scale + scale * excess) * select(-abs(x) < _LOG_OF_LEAST, 0.0, 2.0**-54)
 
 
 def softplus(x: float) -> float:
@@ -170,8 +184,9 @@ def inverse_softplus(x: float) -> float:
 
 
 def log_cosh(x: float) -> float:
-    """cosh x = 1 + 2 sinh²(x / 2), which keeps the digits near 0."""
-    return abs(x) - math.log(2.0) if abs(x) > 20.0 else log1p(2.0 * math.sinh(x / 2) ** 2)
+    """cosh x = 1 + (eˣ - 1)² / 2eˣ, which keeps the digits near 0. Beyond 20 the slope is 1."""
+    excess = expm1(_at_most(abs(x), 20.0))
+    return log1p(0.5 * excess * excess / (1.0 + excess)) + _at_least(abs(x) - 20.0, 0.0)
 
 
 def log1p_square(x: float) -> float:
@@ -182,6 +197,24 @@ def log1p_square(x: float) -> float:
 def over_one_plus_square(x: float) -> float:
     huge = abs(x) > 1e100
     return select(huge, 1.0, x) / select(huge, x, 1.0 + x * x)
+
+
+def _sine(x: float, offset: float) -> float:
+    """sin(x + offset π), from x + offset π = k π + r. Beyond 2^50 an angle has no digits left, and is 0."""
+    x = select(abs(x) < 2.0**50, x, 0.0 * x)
+    rounded = (x * (1 / math.pi) + offset) + _ROUNDER
+    turns = (rounded - _ROUNDER) - offset
+    r = (((x - turns * _PI_1) - turns * _PI_2) - turns * _PI_3) - turns * _PI_4
+    value = _at_least(_at_most(r + r * (r * r) * polynomial(r * r, _SINE_SERIES), 1.0), -1.0)
+    return from_bits(to_bits(value) ^ (to_bits(rounded) << 63))  # negated if k is odd
+
+
+def sin(x: float) -> float:
+    return _sine(x, 0.0)
+
+
+def cos(x: float) -> float:
+    return _sine(x, 0.5)
 
 
 def cot(x: float) -> float:

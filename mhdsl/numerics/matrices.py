@@ -9,9 +9,9 @@ from mhdsl.machine.instructions import Doubles, Fortran, allocate, release, reor
 BLAS_SIZE = 40  # smaller matrices are quicker in plain loops
 BLAS_PRODUCT = 4096  # and so are products with fewer multiplications
 EPSILON = 2.0**-52
-RIGHT, UPPER, PLAIN, TRANSPOSED = map(ord, "RUNT")
+LEFT, RIGHT, UPPER, PLAIN, TRANSPOSED = map(ord, "LRUNT")
 
-_dtrsm, _dgemm = Fortran("blas", "dtrsm"), Fortran("blas", "dgemm")
+_dtrsm, _dtrsv, _dgemm = (Fortran("blas", name) for name in ("dtrsm", "dtrsv", "dgemm"))
 _dgetrf, _dgetrs = Fortran("lapack", "dgetrf"), Fortran("lapack", "dgetrs")
 
 
@@ -83,7 +83,9 @@ def _eliminate(
 
 def substitute(lower: Doubles, values: Doubles, size: int, width: int, transposed: bool) -> None:
     """values ← L⁻¹ values, or L⁻ᵀ values."""
-    if size >= BLAS_SIZE:
+    if size >= BLAS_SIZE and width == 1:
+        _dtrsv(UPPER, PLAIN if transposed else TRANSPOSED, PLAIN, size, lower, size, values, 1)
+    elif size >= BLAS_SIZE:
         form = TRANSPOSED if transposed else PLAIN
         _dtrsm(RIGHT, UPPER, form, PLAIN, width, size, 1.0, lower, size, values, width)
     else:

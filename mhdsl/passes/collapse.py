@@ -20,7 +20,7 @@ from sympy import Add, Expr, Mul, S
 from mhdsl.functions import ExpRemainder
 from mhdsl.functions.primitive import Weighted, Where
 from mhdsl.ir.grid import Grid
-from mhdsl.ir.indexed import Element, Operand, symbols_of
+from mhdsl.ir.indexed import Element, Operand, Total, symbols_of
 from mhdsl.ir.steps import Loop, Loops, Rows, Step, loops_of
 from mhdsl.machine.threads import one_blas_thread
 from mhdsl.model.scope import located
@@ -95,7 +95,7 @@ class Collapser:
         by_keys: dict[tuple[Key, ...] | None, list[Part]] = {}
         found: list[Step] = []
         for part in map(self._part, Add.make_args(self.step.body)):
-            if (factored := self._factorised(part) or self._averaged(part)) is not None:
+            if (factored := self._factorised(part) or self._averaged(part) or self._summed(part)) is not None:
                 found.append(factored)
             else:
                 by_keys.setdefault(self._keys(part.rest), []).append(part)
@@ -224,6 +224,25 @@ class Collapser:
             self.methods.append(f"{len(groups.first):,} distinct rows")
         total, centre, rest = map(self._column, (totals, centres, spread))
         return self._at_rows(groups.first, factor * (total * ExpRemainder(centre + shift) + rest))
+
+    def _summed(self, part: Part) -> Step | None:
+        """Σ_k x[n, k] b[k, class[n]] needs only each class's sums of x."""
+        if part.guarded or self.count < FEWEST_ROWS or not isinstance(part.rest, Total):
+            return None
+        product, *others = QuadraticForms(self.indices, self.evaluator).linear(part.rest).products
+        keys = self._keys(product.parameters, loops=product.loops)
+        if others or len(product.loops) != 1 or not keys:
+            return None
+        groups, (loop,), weights = self._groups(keys), product.loops, self._values(part.weight)
+        if groups is None:
+            return None
+        columns = self._columns(product.data, product.loops, self._grid())
+        sums = np.transpose([np.bincount(groups.member, weights * column) for column in columns])
+        if not sums.size:
+            return None
+        self.methods.append(f"the sums of {len(groups.first):,} groups of rows")
+        data = self._column(sums, loop.symbol - loop.low + 1)
+        return self._at_rows(groups.first, Total(data * product.parameters, *loop))
 
     def _factorised(self, part: Part) -> Step | None:
         if part.guarded or self.count < FEWEST_ROWS:

@@ -1,14 +1,14 @@
-"""Find the log determinant and the distances of each large covariance, and compute them by its structure.
+"""Compute what is wanted of each large covariance by its structure.
 
 A matrix that is symmetric by its form has only one triangle computed. One that is A ⊗ B + s I, once its rows
-are put in some order, is never computed at all.
+are put in some order, is never computed at all, where only its log determinant and distances are wanted.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache
-from typing import Any, Protocol
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import sympy
@@ -17,7 +17,7 @@ from sympy import Expr, S, Symbol
 from mhdsl.functions.primitive import Equal, Less
 from mhdsl.functions.record import record_of
 from mhdsl.ir.array import Array, log_diagonal, over, sum_of_squares, transpose
-from mhdsl.ir.factored import Distance, Factor, KroneckerDistance, LogDeterminant, LowerPart, Spectrum
+from mhdsl.ir.factored import KroneckerDistance, Spectrum, TriangleCholesky
 from mhdsl.ir.indexed import Operand, Total, rewrite, symbols_of
 from mhdsl.ir.operations import Cholesky, LowerSolve, Operation
 from mhdsl.ir.operations.cholesky import JITTER, Indefinite
@@ -29,49 +29,49 @@ from mhdsl.passes.kronecker import COLUMN, ROW, Separated, separate
 from mhdsl.passes.workspace import Workspace
 
 
-class Covariance(Protocol):
-    method: str
-
-    def log_determinant(self) -> Expr: ...
-    def distance(self, gap: Array) -> Expr: ...
-    def indefinite(self) -> Expr: ...
-
-
 def factor_covariances(program: Program) -> Program:
     workspace, sentences = program.workspace, []
 
+    def whole(matrix: Operand) -> tuple[Expr, int] | None:
+        """Its element at ROW and COLUMN and its size, if it is large and varies."""
+        size = workspace.evaluator.integer(matrix.shape[0])
+        return None if size < BLAS_SIZE or workspace.is_fixed(matrix) else (matrix.at(ROW, COLUMN), size)
+
     @cache
-    def structure(body: Expr, size: int) -> Covariance:
+    def as_kronecker(body: Expr, size: int) -> _Kronecker | _NoisyKronecker | None:
         found = separate(body, size, workspace)
-        if found is None:
-            return _Dense(body, size, workspace)
-        return _Kronecker(found) if found.noise == 0 else _NoisyKronecker(found)
+        return found and (_Kronecker(found) if found.noise == 0 else _NoisyKronecker(found))
+
+    is_symmetric = cache(partial(_is_symmetric, workspace=workspace))
 
     def visit(step: Step) -> Step:
-        def covariance(matrix: Operand) -> Covariance | None:
-            size = workspace.evaluator.integer(matrix.shape[0])
-            if size < BLAS_SIZE or workspace.is_fixed(matrix):
-                return None
-            return structure(matrix.at(ROW, COLUMN), size)
+        def say(size: int, method: str) -> None:
+            if step.span is not None and not step.array.is_integer:
+                sentences.append(f"Line {step.span.line}: a covariance of {size:,} rows {method}.")
 
-        def rule(node: Expr) -> Expr:
-            if isinstance(node, Indefinite) and (found := covariance(*node.operands)):
-                return found.indefinite()
-            matrix, gap = _parts(node)
-            if matrix is None or (found := covariance(matrix)) is None:
+        def by_parts(node: Expr) -> Expr:
+            matrix, gap = (node.operands[0], None) if isinstance(node, Indefinite) else _parts(node)
+            if matrix is None or not (large := whole(matrix)) or not (found := as_kronecker(*large)):
                 return node
-            if step.span is not None:
-                size = workspace.evaluator.integer(matrix.shape[0])
-                sentences.append(f"Line {step.span.line}: a covariance of {size:,} rows {found.method}.")
+            say(large[1], found.method)
+            if isinstance(node, Indefinite):
+                return found.indefinite()
             return found.log_determinant() / 2 if gap is None else found.distance(gap)
 
+        def by_triangle(node: Expr) -> Expr:
+            if isinstance(node, Cholesky) and (large := whole(*node.operands)) and is_symmetric(*large):
+                say(large[1], "is symmetric by its form, so one triangle is computed")
+                return TriangleCholesky(*node.args)
+            return node
+
+        if not step.body.has(Cholesky, Indefinite):
+            return step
         with located(step.span):
-            return step.with_body(rewrite(step.body, rule)) if step.body.has(Cholesky, Indefinite) else step
+            return step.with_body(rewrite(rewrite(step.body, by_parts), by_triangle))
 
     steps, terms = (tuple(map(visit, part)) for part in (program.steps, program.terms))
-    return replace(
-        program, steps=steps, terms=terms, collapses=(*program.collapses, *dict.fromkeys(sentences))
-    )
+    collapses = (*program.collapses, *dict.fromkeys(sentences))
+    return replace(program, steps=steps, terms=terms, collapses=collapses)
 
 
 def _parts(node: Expr) -> tuple[Operand | None, Array | None]:
@@ -93,26 +93,6 @@ def _parts(node: Expr) -> tuple[Operand | None, Array | None]:
         if is_whole and symbols_of(factor.operands[0]).isdisjoint(lower.bound):
             return factor.operands[0], Array((size,), lambda i: gap.at(i, S.One))
     return None, None
-
-
-class _Dense:
-    def __init__(self, body: Expr, size: int, workspace: Workspace) -> None:
-        matrix = Array((S(size), S(size)), lambda i, j: body.xreplace({ROW: i, COLUMN: j}))
-        self.matrix = self.triangle = matrix.operand()
-        self.method = "is symmetric by its form, so one triangle is computed"
-        if not _is_symmetric(body, size, workspace):
-            self.triangle = _whole(LowerPart(self.matrix))
-            self.method = "is factored once, and its gradient comes from its inverse"
-        self.factor = _whole(Factor(self.triangle))
-
-    def log_determinant(self) -> Expr:
-        return LogDeterminant(self.triangle, self.factor)
-
-    def distance(self, gap: Array) -> Expr:
-        return Distance(self.triangle, self.factor, gap.operand())
-
-    def indefinite(self) -> Expr:
-        return Indefinite(self.matrix)
 
 
 def _whole(call: Operation) -> Operand:

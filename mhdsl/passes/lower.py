@@ -5,7 +5,7 @@ Afterwards a body is scalar arithmetic on reads, or one Total of such, or one Op
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import cache, lru_cache, reduce
 
@@ -34,7 +34,7 @@ from mhdsl.ir.indexed import (
     size_of,
     symbols_of,
 )
-from mhdsl.ir.operations import MatrixProduct, Operation
+from mhdsl.ir.operations import LowerSolve, MatrixProduct, Operation
 from mhdsl.ir.schedule import schedule
 from mhdsl.ir.stable import log_of
 from mhdsl.ir.steps import Loop, Loops, Rows, Step, as_operand
@@ -47,6 +47,7 @@ from mhdsl.passes.workspace import Workspace, row_count
 MOST_UNROLLED, MOST_UNROLLED_RAGGED, MOST_UNROLLED_NODES = 12, 3, 160
 MANY_ROWS, MOST_UNROLLED_NODES_OF_MANY = 256, 400  # a long loop repays more code
 LONG_LOOP = 64  # rows; a shorter one spends much of its time in starting and ending
+MOST_CACHED = 50_000  # rows whose sums stay in a cache from one term to the next
 LARGEST_FUSED = 250  # nodes
 FEWEST_TABULATED, FEWEST_GATHERED = 16, 32  # rows
 BLAS_SIDE = 24  # a matrix product goes to BLAS when every side is this long
@@ -124,9 +125,22 @@ class Lowering:
         """The step's loops are the workspace's."""
         self._span, loops = step.span, step.rows.loops
         indices = tuple(self._index(index, loops) for index in step.indices)
-        whole = None if step.accumulates else self._inner_loop(step.body, loops)
-        body = self._gathered(self.lower(step.body, loops), loops) if whole is None else whole
+        body = step.body
+        if not step.accumulates and row_count(loops) >= FEWEST_GATHERED and is_costly(body):
+            arrays = symbols_of(body) & self.evaluator.varying
+            if recurring := {array for array in arrays if step.array in self.evaluator.ancestors(array)}:
+                body = self._ahead_of(recurring, body, loops)
+        whole = None if step.accumulates else self._inner_loop(body, loops)
+        body = self._gathered(self.lower(body, loops), loops) if whole is None else whole
         self.steps.append(replace(step, indices=indices, body=body))
+
+    def _ahead_of(self, recurring: Set[Symbol], node: Expr, loops: Loops) -> Expr:
+        """A recurrence cannot vectorise, so costly parts that do not read it get loops of their own."""
+        if self.is_fixed(node) or not is_costly(node) or isinstance(node, Reduction | Operation | Root):
+            return node
+        if recurring.isdisjoint(symbols_of(node)):
+            return self.stored(node, loops)
+        return node.func(*(self._ahead_of(recurring, argument, loops) for argument in node.args))
 
     def stored(self, expression: Expr, loops: Loops) -> Expr:
         """A read of scratch that holds the expression, computed only along the loops that it depends on."""
@@ -180,6 +194,8 @@ class Lowering:
             return Element(node.args[0], *(self._index(index, loops) for index in node.args[1:]))
         if isinstance(node, Reduction):
             return self._reduction(node, loops)
+        if isinstance(node, LowerSolve) and self._is_worth_inverting(node, loops):
+            return self.lower(node.by_inverse(self.evaluator.integer(node.shape[0]) <= MOST_UNROLLED), loops)
         if isinstance(node, Operation):
             return self._operation(node, loops)
         if isinstance(node, Where) and self.is_fixed(node.args[0]):
@@ -317,7 +333,11 @@ class Lowering:
         body, index, low, high = node.args
         longest, ragged = self._extent(node, loops)
         (inner,) = self.workspace.loops(longest, depth=len(loops))
-        is_across = is_costly(body) and not ragged
+        reads = (part for part in parts_of(body) if isinstance(part, Element) and not self.is_fixed(part))
+        is_data_by_row = (
+            not any(_used(loops[-1:], read) for read in reads) and row_count(loops) <= MOST_CACHED
+        )
+        is_across = (is_costly(body) or is_data_by_row) and not ragged
         nested = _across_rows(loops, inner) if is_across else (*loops, inner)
         body = self.lower(body.xreplace({index: inner.symbol + low - 1}), nested)
         count = self._index(high - low + 1, loops) if ragged else longest
@@ -371,10 +391,19 @@ class Lowering:
         self._emit(Element(running, 1, *Rows(start).indices), start, node.identity)
         (k, *at), position = Rows(own).indices, sympy.Dummy(integer=True)
         renamed = {position: k} | dict(zip(Rows(used).indices, at, strict=True))
-        term = self.lower(_term(node, position, ragged and not prefix).xreplace(renamed), own)
+        term = _term(node, position, ragged and not prefix).xreplace(renamed)
+        term = self.lower(term if used else self._ahead_of({running}, term, own), own)
         self._emit(Element(running, k + 1, *at), own, type(node).combine(Element(running, k, *at), term))
         last = self._index(high - low + 2, loops) if prefix else S(longest + 1)
         return Element(running, last, *Rows(used).indices)
+
+    def _is_worth_inverting(self, node: LowerSolve, loops: Loops) -> bool:
+        """Whether the matrix is data, or serves many rows. Products with its inverse then vectorise."""
+        lower, right = node.operands
+        shared = row_count(_used(loops, right)) // row_count(_used(loops, lower))
+        return self.is_fixed(lower) or shared >= max(
+            FEWEST_GATHERED, 2 * self.evaluator.integer(node.shape[0])
+        )
 
     def _operation(self, node: Operation, loops: Loops) -> Expr:
         """One call for each row of the loops that the operands depend on."""

@@ -81,7 +81,9 @@ def recentre(joint: Joint) -> Joint:
         blocks.append(replace(block, coordinate=moved))
         kept = z if form.keeps_z else None
         priors.append(Recentred(blocks[-1], printed, form.location, form.scale, precision, centre, kept))
-        new_steps, density = _rewritten(priors[-1], form, scales if _differs_by_row(form, block, joint) else None)
+        new_steps, density = _rewritten(
+            priors[-1], form, scales if _differs_by_row(form, block, joint) else None
+        )
         steps += new_steps
         terms = [term for term in terms if not (term.site is site and term.kind in form.replaces)]
         terms.append(density)

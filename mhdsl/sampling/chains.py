@@ -66,7 +66,10 @@ class Draws:
 
 def new_chain(model: Model, current: Any, workers: Workers, memory: Memory) -> Chain:
     """With no moves, given the address of its current position and gradient."""
-    size, candidate = model.size, memory.zeros(2 * PADDING + 3 * model.size + model.scratch_size) + 8 * PADDING
+    size, candidate = (
+        model.size,
+        memory.zeros(2 * PADDING + 3 * model.size + model.scratch_size) + 8 * PADDING,
+    )
     points = Point(current, current + 8 * size), Point(candidate, candidate + 8 * size)
     chain = Chain(Random(), model, *points, candidate + 16 * size, workers.stop_address)
     chain.model.scratch = aligned(candidate + 24 * size)

@@ -45,6 +45,18 @@ def test_accuracy_and_edges(name):
         np.testing.assert_allclose(function(EDGES), at_edges, rtol=1e-15)
 
 
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_sines_are_accurate_near_their_zeros_too(name):
+    points = np.concatenate([POINTS[abs(POINTS) < 1e8], np.pi / 2 * np.arange(-50, 50), [np.pi * 1e7]])
+    with mpmath.workdps(40):
+        expected = [float(getattr(mpmath, name)(mpmath.mpf(x))) for x in points]
+    kernel = getattr(elementary, name)
+    for function in (on_arrays(kernel), np.errstate(all="ignore")(lambda xs: [kernel(x) for x in xs])):
+        np.testing.assert_allclose(function(points), expected, rtol=6e-16)
+        assert np.isnan(function(EDGES[:3])).all()
+        assert np.max(np.abs(function(POINTS))) <= 1
+
+
 def test_log_add_exp_at_the_edges():
     a, b = np.meshgrid(EDGES, EDGES)
     with np.errstate(all="ignore"):

@@ -175,7 +175,14 @@ COVARIANCES = {
     ),
     "symmetric in value only": (
         field("where(i > j, exp(a * (j - i)), exp(a * (i - j))) + s * (i == j)"),
-        "factored once",
+        "",
+    ),
+    "a latent field": (
+        field(
+            "bell((w[i] - w[j]) / s) + (i == j) / 99",
+            "f[1:N] ~ MvNormal(m, C)\ny ~ Cauchy(f + cholesky(C) @ w, a)",
+        ),
+        TRIANGLE,
     ),
     "a separable kernel": (field("a * exp(-((x[i] - x[j])^2 + (z[i] - z[j])^2) / s) + (i == j) / 9"), NOISY),
     "named distances": (

@@ -12,14 +12,26 @@ from sympy import Expr
 
 from mhdsl.ir.array import Array, Diagonal, Gram, each_element
 from mhdsl.ir.operations.record import Operation, Partial, Trouble, near_singularity, or_nan, register
-from mhdsl.machine.instructions import Doubles, Fortran, reordered
-from mhdsl.numerics.matrices import BLAS_SIZE, UPPER, fill, substitute, transpose
+from mhdsl.machine.instructions import Doubles, Fortran, allocate, release, reordered, shifted
+from mhdsl.numerics.matrices import (
+    BLAS_SIZE,
+    LEFT,
+    PLAIN,
+    TRANSPOSED,
+    UPPER,
+    copy,
+    fill,
+    substitute,
+    transpose,
+)
 
 # Each is relative to the diagonal. Cancellation leaves a Kalman filter's matrices a little asymmetric, so the
 # symmetric part is factored. Beyond the last two, it is the matrix that is at fault and not its rounding.
 ASYMMETRY, CLEAR_ASYMMETRY, JITTER = 1e-4, 1e-2, 1e-8
 
-_dpotrf = Fortran("lapack", "dpotrf")
+BLOCK = 24  # rows
+
+_dpotrf, _dtrsm, _dgemm = Fortran("lapack", "dpotrf"), Fortran("blas", "dtrsm"), Fortran("blas", "dgemm")
 
 
 def symmetric_part(matrix: Doubles, lower: Doubles, size: int, asymmetry: float) -> bool:
@@ -72,10 +84,8 @@ def cholesky(matrix: Doubles, lower: Doubles, size: int) -> None:
 
 
 @reordered
-def cholesky_adjoint(
-    matrix: Doubles, lower: Doubles, matrix_adjoint: Doubles, adjoint: Doubles, size: int
-) -> None:
-    """Ā = L⁻ᵀ sym(Φ(Lᵀ L̄)) L⁻¹, where Φ keeps the lower triangle and halves the diagonal."""
+def _pass_back(lower: Doubles, adjoint: Doubles, size: int) -> None:
+    """L̄ becomes 2 Ā = L⁻ᵀ (Φ + Φᵀ) L⁻¹, where Φ is the lower triangle of Lᵀ L̄ with half its diagonal."""
     for i in range(size):  # row i of Lᵀ L̄ needs only rows from i on, so it can overwrite L̄
         diagonal = lower[i * size + i]
         for j in range(i + 1):
@@ -89,6 +99,49 @@ def cholesky_adjoint(
     substitute(lower, adjoint, size, size, True)
     transpose(adjoint, size)
     substitute(lower, adjoint, size, size, True)
+
+
+def pass_back_in_blocks(lower: Doubles, adjoint: Doubles, size: int) -> None:
+    """The same in the lower triangle, for a quarter of the work: the factorisation is undone block by block.
+
+    D is the block on the diagonal, R is to its left, C is below it, and B is below R.
+    """
+    block = allocate(2 * BLOCK * BLOCK)
+    block_adjoint = shifted(block, BLOCK * BLOCK)
+    for end in range(size, 0, -BLOCK):
+        start = max(0, end - BLOCK)
+        side, below = end - start, size - end
+        r, r_bar = shifted(lower, start * size), shifted(adjoint, start * size)
+        d, d_bar = shifted(r, start), shifted(r_bar, start)
+        if below > 0:
+            b, b_bar = shifted(lower, end * size), shifted(adjoint, end * size)
+            c_bar = shifted(b_bar, start)
+            # C̄ ← C̄ D⁻¹; B̄ -= C̄ R; and [R̄ D̄] -= C̄ᵀ [B C].
+            _dtrsm(LEFT, UPPER, PLAIN, PLAIN, side, below, 1.0, d, size, c_bar, size)
+            _dgemm(PLAIN, PLAIN, start, below, side, -1.0, r, size, c_bar, size, 1.0, b_bar, size)
+            _dgemm(PLAIN, TRANSPOSED, end, side, below, -1.0, b, size, c_bar, size, 1.0, r_bar, size)
+        for i in range(side):
+            copy(shifted(block, i * side), shifted(d, i * size), side)
+            copy(shifted(block_adjoint, i * side), shifted(d_bar, i * size), side)
+        _pass_back(block, block_adjoint, side)
+        for i in range(side):
+            copy(shifted(d_bar, i * size), shifted(block_adjoint, i * side), side)
+        _dgemm(
+            PLAIN, PLAIN, start, side, side, -1.0, r, size, block_adjoint, side, 1.0, r_bar, size
+        )  # R̄ -= D̄ R
+    release(block)
+
+
+def cholesky_adjoint(
+    matrix: Doubles, lower: Doubles, matrix_adjoint: Doubles, adjoint: Doubles, size: int
+) -> None:
+    if size >= BLAS_SIZE:
+        pass_back_in_blocks(lower, adjoint, size)
+        for i in range(size):
+            for j in range(i):
+                adjoint[j * size + i] = adjoint[i * size + j]
+    else:
+        _pass_back(lower, adjoint, size)
     for i in range(size * size):
         matrix_adjoint[i] += 0.5 * adjoint[i]
 
@@ -99,7 +152,7 @@ class Cholesky(Operation):
     on_arrays = staticmethod(_factored_in_numpy)
     kernel, adjoint = staticmethod(cholesky), staticmethod(cholesky_adjoint)
     cost = staticmethod(lambda n: 3 * n**2 + 0.005 * n**3)
-    adjoint_cost = staticmethod(lambda n: 6 * n**2 + 0.08 * n**3)
+    adjoint_cost = staticmethod(lambda n: 6 * n**2 + 0.012 * n**3)
     notation, meaning = "chol", "the lower-triangular Cholesky factor"
     domain = "a symmetric, positive definite matrix"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import sympy
 from sympy import Expr
 
 from mhdsl.functions.primitive import LessEqual
-from mhdsl.ir.array import Array, each_element, identity
+from mhdsl.ir.array import Array, each_element, identity, over
 from mhdsl.ir.indexed import MEMO_SIZE, Operand
 from mhdsl.ir.operations.record import Operation, Partial, near_singularity, or_nan, register
 from mhdsl.ir.steps import Rows
@@ -103,6 +103,12 @@ class LowerSolve(Operation):
 
     def partials(self) -> Iterator[Partial]:
         return _solution_partials(self, triangular=True)
+
+    def by_inverse(self, without_zeros: bool) -> Expr:
+        """The same element as a sum of products with the inverse."""
+        (lower, right), (i, j), size = self.operands, self.indices, self.shape[0]
+        inverse = partial(LowerSolve, lower, unit_matrix(size), i)
+        return over(i if without_zeros else size, lambda k: inverse(k) * right.at(k, j))
 
 
 class Inverse(Array):
