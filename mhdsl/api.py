@@ -65,7 +65,7 @@ class Model(BoundModel):
         has_rows = self.dataset is not None and any(
             values.size > 1 for values in self.dataset.values.values()
         )
-        collapses = (lambda: self.pipeline.collapsed.collapses) if has_rows else None
+        collapses = (lambda: self.pipeline.structured.collapses) if has_rows else None
         integrated = () if morph else self.pipeline.sampled.integrated.integrated
         return Derivation(self.pipeline, collapses, morph=morph, integrated=integrated)
 

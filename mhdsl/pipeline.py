@@ -24,6 +24,7 @@ from mhdsl.passes.lower import lower, order
 from mhdsl.passes.marginalise import marginalise
 from mhdsl.passes.rearrange import rearrange
 from mhdsl.passes.recentre import recentre
+from mhdsl.passes.structure import use_structure
 
 if TYPE_CHECKING:  # `codegen` is slow to import, and `derive` does not need it
     from mhdsl.codegen.compiled import CompiledModel, Module
@@ -40,6 +41,7 @@ STAGES = {
     "domains": "guarded",
     "flatten": "flattened",
     "collapse": "collapsed",
+    "structure": "structured",
     "lower": "lowered",
     "schedule": "scheduled",
     "differentiate": "differentiated",
@@ -108,9 +110,14 @@ class Pipeline:
         return collapse(self.flattened)
 
     @cached_property
+    def structured(self) -> Program:
+        """Symmetric and Kronecker covariances, sparse products and crossed rows get cheaper forms."""
+        return use_structure(self.collapsed)
+
+    @cached_property
     def lowered(self) -> Program:
         """What depends on data alone is computed now, and what does not change with the row is hoisted."""
-        return lower(self.collapsed)
+        return lower(self.structured)
 
     @cached_property
     def scheduled(self) -> Program:

@@ -12,6 +12,7 @@ from mhdsl.codegen.refit import Refit
 from mhdsl.machine.loading import Code, Library
 from mhdsl.results.posterior import Quantity
 from mhdsl.sampling.evaluate import values
+from mhdsl.sampling.native.memory import aligned_copy
 from mhdsl.sampling.target import Floats, Indices, Proposal, Target
 
 DENSITY_FUNCTION = "density"
@@ -100,7 +101,7 @@ class CompiledModel:
         target = Target(
             library.function(DENSITY_FUNCTION),
             self.dimension,
-            module.data,
+            aligned_copy(module.data),
             module.settings,
             module.scratch_size,
             self.starts,

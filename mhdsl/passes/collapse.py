@@ -27,7 +27,6 @@ from mhdsl.model.scope import located
 from mhdsl.passes.flatten import Program
 from mhdsl.passes.products import without_zero_columns
 from mhdsl.passes.quadratic import QuadraticForms
-from mhdsl.passes.structure import use_structure
 from mhdsl.passes.workspace import Workspace, row_count, substituted
 
 FEWEST_ROWS = 16  # below this, the loop is cheaper than the analysis
@@ -77,9 +76,7 @@ def collapse(program: Program) -> Program:
     with one_blas_thread():
         steps = tuple(piece for step in program.steps for piece in pieces(step))
         terms = tuple(piece for term in program.terms for piece in pieces(term))
-    return use_structure(
-        replace(program, steps=steps, terms=terms, collapses=(*program.collapses, *sentences))
-    )
+    return replace(program, steps=steps, terms=terms, collapses=(*program.collapses, *sentences))
 
 
 class Collapser:

@@ -164,7 +164,7 @@ def field(element, statement="y ~ MvNormal(m, C)"):
 TRIANGLE, PLAIN, NOISY = "one triangle", "each part is factored", "two eigendecompositions"
 COVARIANCES = {
     "a kernel": (field("a * bell((w[i] - w[j]) / s) + (i == j) / 9"), TRIANGLE),
-    "latent inputs": (field("exp(-abs((w[i] + m * x[i] - w[j] - m * x[j]) / s)) + a * (i == j)"), TRIANGLE),
+    "latent inputs": (field("1 / cosh((w[i] + m * x[i] - w[j] - m * x[j]) / s) + a * (i == j)"), TRIANGLE),
     "several rows": (
         field("exp(-abs(w[i] - w[j])) + s * (i == j)", "Y[k, :] ~ MvStudentT(3 + a, m, C) for k in 1:3"),
         TRIANGLE,

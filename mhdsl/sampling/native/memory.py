@@ -15,7 +15,7 @@ CHUNK = 1024  # doubles
 PADDING = 16  # doubles between what two threads write to, so that they share no cache line
 
 
-def aligned(address: int) -> int:
+def aligned(address: int) -> Any:
     """The start of the next cache line. Vectors that straddle two lines take half as long again to read."""
     return address + -address % 64
 
@@ -23,6 +23,15 @@ def aligned(address: int) -> int:
 def aligned_zeros(count: int) -> NDArray[np.float64]:
     array = np.zeros(count + PADDING)
     return array[(aligned(pointer(array)) - pointer(array)) // 8 :][:count]
+
+
+def aligned_copy(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The array itself if it is aligned, which one that was read from a cache seldom is."""
+    if aligned(pointer(values)) == pointer(values):
+        return values
+    copy = aligned_zeros(len(values))
+    copy[:] = values
+    return copy
 
 
 class Memory:
