@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 PATIENCE = 0.3  # seconds; quicker work shows no bar
 REDRAW_INTERVAL = 0.1
+RECENT = 100  # redraws, whose pace gives the time left
 
 
 @contextmanager
@@ -43,11 +46,31 @@ def _in_notebook() -> bool:
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
+class _Pace:
+    """The time left in a stage, at the pace of its latest steps."""
+
+    def __init__(self) -> None:
+        self._stage = ""
+        self._seen: deque[tuple[float, int]] = deque(maxlen=RECENT)
+
+    def time_left(self, now: float, stage: str, done: int, planned: int) -> str:
+        if stage != self._stage or done < self._seen[-1][1]:  # it has begun again, or its draws were thinned
+            self._stage = stage
+            self._seen.clear()
+        self._seen.append((now, done))
+        then, before = self._seen[0]
+        if not before < done < planned:
+            return ""
+        minutes, seconds = divmod(math.ceil((planned - done) * (now - then) / (done - before)), 60)
+        return f"{minutes}:{seconds:02} left"
+
+
 class _Bar:
     def __init__(self) -> None:
         self._next_redraw = time.monotonic() + PATIENCE
         self._display: rich.progress.Progress | None = None
         self._width = 0  # of the longest line written to a notebook
+        self._pace = _Pace()
 
     def update(self, stage: str, done: int, planned: int) -> None:
         now = time.monotonic()
@@ -55,10 +78,8 @@ class _Bar:
         if stage == COMPILING or now < self._next_redraw:
             return
         self._next_redraw = now + REDRAW_INTERVAL
-        if _in_notebook():
-            self._draw_plain(stage, done, planned)
-        else:
-            self._draw_rich(stage, done, planned)
+        draw = self._draw_plain if _in_notebook() else self._draw_rich
+        draw(stage, done, planned, self._pace.time_left(now, stage, done, planned))
 
     def close(self) -> None:
         if self._display is not None:
@@ -66,14 +87,14 @@ class _Bar:
         if self._width:
             print("\r" + " " * self._width, end="\r", file=sys.stderr, flush=True)
 
-    def _draw_plain(self, stage: str, done: int, planned: int) -> None:
+    def _draw_plain(self, stage: str, done: int, planned: int, left: str) -> None:
         """Every notebook honours a carriage return, whereas Rich would need ipywidgets."""
         filled = 30 * min(done, planned) // max(planned, 1)
-        line = f"{stage} {'█' * filled:░<30} {done:,}/{planned:,}"
+        line = f"{stage} {'█' * filled:░<30} {done:,}/{planned:,} {left}".rstrip()
         self._width = max(self._width, len(line))
         print("\r" + line.ljust(self._width), end="", file=sys.stderr, flush=True)
 
-    def _draw_rich(self, stage: str, done: int, planned: int) -> None:
+    def _draw_rich(self, stage: str, done: int, planned: int, left: str) -> None:
         if self._display is None:
             from rich import console, progress
 
@@ -81,12 +102,15 @@ class _Bar:
                 progress.TextColumn("{task.description}", markup=False),
                 progress.BarColumn(),
                 progress.MofNCompleteColumn(),
+                progress.TextColumn("{task.fields[left]}"),
                 console=console.Console(stderr=True),
                 auto_refresh=False,
                 transient=True,
                 redirect_stdout=False,
             )
-            self._display.add_task(stage)
+            self._display.add_task(stage, left=left)
             self._display.start()
         task = self._display.task_ids[0]
-        self._display.update(task, description=stage, completed=done, total=planned or None, refresh=True)
+        self._display.update(
+            task, description=stage, completed=done, total=planned or None, left=left, refresh=True
+        )

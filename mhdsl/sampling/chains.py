@@ -30,6 +30,13 @@ from mhdsl.sampling.target import Floats
 from mhdsl.sampling.workers import Workers
 
 BATCH_SECONDS = 0.1  # between returns to Python
+# The statistics that sum up all the transitions since the last draw. The others are those of the last one.
+OVER_TRANSITIONS: dict[str, Callable[..., Floats]] = {
+    "acceptance_rate": np.mean,
+    "n_invalid": np.sum,
+    "diverging": np.max,
+    "n_steps": np.sum,
+}
 
 
 @dataclass
@@ -41,6 +48,7 @@ class Draws:
     constants: dict[str, float]  # the other statistics
     gradients: Floats | None = None
     done: int = 0
+    thin: int = 1  # transitions for each draw
 
     @property
     def planned(self) -> int:
@@ -62,6 +70,20 @@ class Draws:
         self.positions[:, :done] = earlier.positions[:, :done]
         self.stored[..., :done] = earlier.stored[..., :done]
         return self
+
+    def halved(self) -> Draws:
+        """Every second one of an even number of draws, as if twice the thinning had made them."""
+        first, second = self.stored[..., : self.done : 2], self.stored[..., 1 : self.done : 2]
+        stored = second.copy()
+        for k, name in enumerate(STATISTICS[: len(stored)]):
+            if name in OVER_TRANSITIONS:
+                stored[k] = OVER_TRANSITIONS[name]((first[k], second[k]), axis=0)
+        constants = {
+            name: 2 * value if name == "n_steps" else value for name, value in self.constants.items()
+        }
+        return Draws(
+            self.positions[:, 1 : self.done : 2], stored, constants, None, self.done // 2, 2 * self.thin
+        )
 
 
 def new_chain(model: Model, current: Any, workers: Workers, memory: Memory) -> Chain:
@@ -140,7 +162,9 @@ class Chains:
             constants = {"diverging": 0, "n_steps": thin * block.kernel.evaluations, "step_size": step}
         positions = np.empty((len(plan.positions), count, plan.target.size))
         stored = np.zeros((ALWAYS_STORED if constants else len(STATISTICS), len(positions), count))
-        return Draws(positions, stored, constants, np.empty_like(positions) if with_gradients else None)
+        return Draws(
+            positions, stored, constants, np.empty_like(positions) if with_gradients else None, thin=thin
+        )
 
     def _groups(self, draws: Draws, thin: int, driver: Entry) -> Iterator[Group]:
         size, count, memory = self.plan.target.size, len(self._chains), self._memory

@@ -63,7 +63,7 @@ class Checkpoint:
         elif seed != self.seed:
             raise Error(f"the checkpoint {self.path} was made with the seed {self.seed}, not {seed}")
 
-    def take_up(self, chains: Chains, attempt: int, thin: int, purpose: str) -> Draws | None:
+    def take_up(self, chains: Chains, attempt: int, purpose: str) -> Draws | None:
         """After warm-up: the saved draws if there are any, with the chains put where those ended."""
         fingerprint = hashlib.sha256(chains.snapshot().tobytes() + purpose.encode()).hexdigest()
         self._header |= {"attempt": attempt, "fingerprint": fingerprint}
@@ -77,7 +77,7 @@ class Checkpoint:
             )
         chains.restore(saved["state"])
         earlier = Draws(saved["positions"], saved["statistics"], {}, done=saved["positions"].shape[1])
-        return chains.room(int(saved["planned"]), thin).after(earlier)
+        return chains.room(int(saved["planned"]), int(saved["thin"])).after(earlier)
 
     def note(self, chains: Chains, draws: Draws) -> None:
         """Called between batches, when every chain has made the same number of draws."""
@@ -90,7 +90,7 @@ class Checkpoint:
             draws, done, snapshot = self._latest
             made = {"positions": draws.positions[:, :done], "statistics": draws.stored[..., :done]}
             with suppress(OSError):  # a full disk must not end the run; the earlier checkpoint still holds
-                self._write(made | {"state": snapshot, "planned": draws.planned})
+                self._write(made | {"state": snapshot, "planned": draws.planned, "thin": draws.thin})
             self._latest = None
 
     def _write(self, arrays: dict[str, Any]) -> None:

@@ -82,6 +82,7 @@ class Plan:
     problems: tuple[tuple[int | None, str], ...] = ()
     warmup: int = 0  # steps so far
     repeats: int = 0  # of the present window
+    evaluations: float = 1.0  # of the density, in a transition of the latest window
 
     @property
     def name(self) -> str:
@@ -91,6 +92,11 @@ class Plan:
     def pace(self) -> int:
         """How many transitions make a fairly new draw."""
         return max(block.kernel.pace(len(block.coordinates)) for block in self.blocks)
+
+    @property
+    def draw_cost(self) -> float:
+        """Of a fairly new draw in one chain."""
+        return self.pace * self.evaluations * self.target.step_cost
 
     @property
     def is_improper(self) -> bool:

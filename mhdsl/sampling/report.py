@@ -23,7 +23,7 @@ COMMON_STATISTICS = ("lp", "acceptance_rate", "diverging", "n_steps", "n_invalid
 TYPES = {"diverging": np.bool_, "n_steps": np.int64, "n_invalid": np.int64, "tree_depth": np.int64}
 
 
-def describe_run(plan: Plan, draws: Draws, thin: int, seed: int, seconds: dict[str, float]) -> Run:
+def describe_run(plan: Plan, draws: Draws, seed: int, seconds: dict[str, float]) -> Run:
     target, positions = plan.target, np.ascontiguousarray(draws.positions[:, : draws.done])
     names = COMMON_STATISTICS + plan.blocks[-1].kernel.statistics
     statistics = {name: _statistic(draws, name) for name in names}
@@ -40,7 +40,7 @@ def describe_run(plan: Plan, draws: Draws, thin: int, seed: int, seconds: dict[s
         modes = None if modes is None else target.maps.to_original(modes)[0]
         failures = None if failures is None else target.maps.to_original(failures)[0]
     failure = None if failures is None else failures[0]
-    notes = tuple(_notes(plan, sum(map(len, real)), thin, statistics["n_invalid"]))
+    notes = tuple(_notes(plan, sum(map(len, real)), draws.thin, statistics["n_invalid"]))
     problems = (*plan.problems, *_runaway(plan, positions))
     run = Run(positions, target.settings, statistics, plan.name, seed, plan.warmup, notes, problems, modes)
     return replace(run, missed=tuple(_missed(plan, draws)), failure=failure, seconds=seconds, morph=morph)

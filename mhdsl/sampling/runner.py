@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import time
 from contextlib import suppress
@@ -20,6 +19,7 @@ from mhdsl.sampling.chains import Chains, Draws
 from mhdsl.sampling.checkpoint import Checkpoint
 from mhdsl.sampling.explore.initialise import initialise
 from mhdsl.sampling.explore.starts import require_finite
+from mhdsl.sampling.length import Length
 from mhdsl.sampling.morph import Morph
 from mhdsl.sampling.native.entries import announcing
 from mhdsl.sampling.native.state import DIMINISHING, FROZEN
@@ -118,18 +118,15 @@ class _Runner:
             plan = run_windows(plan, AFTER_DIVERGENCES, self.progress)
         raise Error(f"the checkpoint {options.checkpoint} is damaged")
 
-    @property
-    def _first_batch(self) -> int:
-        is_cheap = self.target.step_cost < tuning.COSTLY_STEP
-        return self.options.draws or (tuning.FIRST_BATCH if is_cheap else tuning.FIRST_BATCH // 2)
-
     def _first_plan(self) -> Plan:
         target, options, initial = self.target, self.options, self._initial_positions()
         if isinstance(options.morph, Morph) and options.morpher is not None:
             target = morphed = options.morpher(target, options.morph)
             initial = None if initial is None else morphed.maps.from_original(initial)
-        # A run of no set length may go on, so a cheap one is prepared for four times as many steps.
-        steps = self._first_batch**2 / 1000 if options.draws is None else options.draws * options.thin
+        # A run of no set length may go on, so a cheap one is prepared for more steps than its first batch.
+        steps = 4000 if self.target.step_cost < tuning.COSTLY_DRAW else 1000
+        if options.draws is not None:
+            steps = options.draws * options.thin
         context = Context(options, np.random.default_rng(self.seed), self.workers, steps / 1000)
         return initialise(context, target, initial)
 
@@ -147,24 +144,22 @@ class _Runner:
         return initial
 
     def _draw_enough(self, chains: Chains, attempt: int) -> Run:
-        options, plan, thin = self.options, chains.plan, self.thin
-        most = min(limits.MOST_DRAWS, limits.draws_that_fit(self.target, options.chains))
-        wanted = tuning.DRAWS_IF_IMPROPER if plan.is_hopeless else self._first_batch
-        first = options.draws or min(wanted, most)
-        purpose = repr((options.draws, thin, options.adaptation))
-        saved = self.checkpoint and self.checkpoint.take_up(chains, attempt, thin, purpose)
-        draws = saved or chains.room(first, thin)
-        budget = limits.step_budget(plan.target)
+        options, plan = self.options, chains.plan
+        purpose = repr((options.draws, self.thin, options.adaptation))
+        saved = self.checkpoint and self.checkpoint.take_up(chains, attempt, purpose)
+        length = Length(plan, self.thin)
+        draws = saved or chains.room(options.draws or length.first, self.thin)
         fill = fill_adapting if options.adaptation == "diminishing" else Chains.fill
         may_retry = attempt < tuning.MOST_RETRIES and options.warmup is None and not plan.is_hopeless
-        restarts = 0
+        steps_to_spare, restarts = length.budget * tuning.EARLY_SHARE if may_retry else 0, 0
+        expected = 0  # draws in the end, as far as is known
         while True:
             self.kept = plan, draws
-            fill(chains, draws, thin, partial(self._after_batch, chains, budget / 8 if may_retry else 0))
+            fill(chains, draws, draws.thin, partial(self._after_batch, chains, steps_to_spare, expected))
             # More draws would only dilute a transient. A warm-up of set length may leave one on purpose.
             is_transient = options.warmup is None and not plan.is_hopeless and _has_transient(draws)
             if is_transient and restarts < tuning.MOST_RETRIES:
-                draws, restarts = chains.room(draws.planned, thin), restarts + 1
+                draws, restarts = chains.room(draws.planned, draws.thin), restarts + 1
                 continue
             run = self.result()
             if (
@@ -175,31 +170,27 @@ class _Runner:
                 or run.missed
             ):
                 return run
-            needed, done, spent = self.shortfall(run), draws.done, float(draws.statistic("n_steps").sum())
+            needed = self.shortfall(run)
             if needed <= 1:
                 return replace(run, problems=((None, TRANSIENT),)) if is_transient else run
-            allowed = min(most, int(done * budget / spent))
-            if allowed < 1.1 * done:
-                note = f"The run stopped at its budget, after {done:,} draws and {spent:,.0f} steps."
-                return _noting(run, note)
-            if done >= 4 * first and done * needed > tuning.HOPELESS * allowed:
-                note = f"The run stopped after {done:,} draws: the budget of {allowed:,} would not be enough."
-                return _noting(run, note)
-            growth = min(max(1.3 * needed, 1.5), 4.0)
-            draws = chains.room(min(100 * math.ceil(done * growth / 100), allowed), thin).after(draws)
+            if reason := length.reason_to_stop(draws, needed):
+                return _noting(run, reason)
+            draws, planned = length.extended(draws, needed)
+            expected = min(round(draws.done * needed), length.allowed(draws))
+            draws = chains.room(planned, draws.thin).after(draws)
 
-    def _after_batch(self, chains: Chains, steps_to_spare: float, draws: Draws) -> None:
+    def _after_batch(self, chains: Chains, steps_to_spare: float, expected: int, draws: Draws) -> None:
         # Counted up to the first divergence, since where a batch ends depends on the clock.
         diverged = [] if draws.constants else np.flatnonzero(draws.statistic("diverging").any(0)).tolist()
         if diverged and draws.statistic("n_steps")[:, : diverged[0]].sum() < steps_to_spare:
             raise _Diverged
         if self.checkpoint is not None:
             self.checkpoint.note(chains, draws)
-        self.progress("Sampling", draws.done, draws.planned)
+        self.progress("Sampling", draws.done, max(draws.planned, expected))
 
     def result(self) -> Run:
         seconds = {"warmup": self.warmed - self.began, "sampling": time.perf_counter() - self.warmed}
         if self.kept is None:
             nothing = np.empty((self.options.chains, 0, self.target.size))
             return Run(nothing, self.target.settings, {}, self.options.kernel, self.seed, 0, seconds=seconds)
-        return report.describe_run(*self.kept, self.thin, self.seed, seconds)
+        return report.describe_run(*self.kept, self.seed, seconds)

@@ -111,6 +111,7 @@ FEWEST_PARTS = 32  # that are audited, whatever they cost
 ROUND_POINTS = 200  # in a round of importance sampling, and 3 more for each number that is fitted
 MOST_ROUNDS = 6  # a fit that is still improving after these began far from the mass
 ROUND_OVERHEAD = 1e6  # Python's part in a round
+FITTING_OVERHEAD = 1000  # and for each coordinate of each of its points
 PROPOSAL_OVERHEAD = 400  # what a proposal costs besides the density
 GUARD_SHARE, GUARD_WIDTH = 0.05, 2.0  # a wider copy of the fit keeps the weights in its tails moderate
 LARGEST_SKEW = 1.2  # one tail is then 11 times as long as the other, enough for a scale that may be 0
@@ -133,7 +134,12 @@ LADDER_STEPS = 30  # of warm-up for each replica, since they all begin in one pl
 
 # The length of a run
 FIRST_BATCH = 2000  # draws in each chain; R-hat and ESS are then too precise to pass by luck
-COSTLY_STEP = 20_000  # beyond it the wait is felt, and the first batch is half as long
+COSTLY_DRAW = 20_000  # beyond it the wait is felt: the first batch is half as long, and trajectories shorter
+CHECK_COST = 80  # of the diagnostics, for each number that is drawn
+LARGE_BATCH = 1 << 26  # numbers, which take half a gigabyte: a larger first batch is halved again
+MOST_CHECKED = 1 << 23  # numbers; a run that must go beyond them thins its draws, so that checks stay quick
+UNFELT_WAIT = 1e9  # a batch that costs more adds only a fraction to the run, so as not to overshoot
+EARLY_SHARE = 1 / 8  # of the budget: until it is spent, draws may be given up, and no run is called hopeless
 DRAWS_IF_IMPROPER = 200  # enough to see where they go
 MOST_RETRIES = 2  # after divergences or a transient; a third rarely cures what two have not
 OPENING = 8  # draws: chance hardly puts so many in a row beyond all those of half a run

@@ -45,3 +45,15 @@ def test_compiling_is_announced_at_once(monkeypatch, stream):
 )
 def test_otherwise_nothing_is_written(monkeypatch, stream, options):
     assert drawn_on(stream(), monkeypatch, **options) == ""
+
+
+def test_the_bar_tells_the_time_left_at_the_pace_of_its_stage(monkeypatch):
+    monkeypatch.setattr(progress, "_in_notebook", lambda: True)
+    monkeypatch.setattr(sys, "stderr", io.StringIO())
+    monkeypatch.setattr(progress.time, "monotonic", iter([0, 1, 50, 60]).__next__)
+    with progress.progress_bar() as update:
+        for step in ("Warm-up", 90, 100), ("Sampling", 100, 1000), ("Sampling", 200, 1000):
+            update(*step)
+    lines = [line.rstrip() for line in sys.stderr.getvalue().split("\r")]
+    assert lines[2].endswith("100/1,000")
+    assert lines[3].endswith("200/1,000 1:20 left")

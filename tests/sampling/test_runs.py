@@ -16,7 +16,7 @@ from scipy import stats
 
 from mhdsl.errors import Error, ModelError
 from mhdsl.machine.building import register
-from mhdsl.sampling import chains, evaluate, limits, registry, workers
+from mhdsl.sampling import chains, evaluate, limits, registry, tuning, workers
 from mhdsl.sampling.native.lowering import numba_type
 from mhdsl.sampling.native.random import normal, uniform
 from mhdsl.sampling.native.state import Random
@@ -172,6 +172,46 @@ def test_a_run_that_could_not_pass_within_the_budget_stops_early(targets):
     run = sample(targets.skewed(), Options(seed=1), lambda run: 100.0)
     assert run.positions.shape[1] < limits.MOST_DRAWS / 10
     assert "would not be enough" in run.notes[-1]
+
+
+def test_a_costly_run_sees_after_a_short_first_batch_that_it_could_not_pass(targets, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_EVALUATIONS", 10_000)
+    run = sample(targets.skewed(), Options("nuts", seed=1), lambda run: 10.0)
+    assert run.statistics["n_steps"].sum() < 6000
+    assert "would not be enough" in run.notes[-1]
+
+
+def test_a_costly_run_overshoots_its_need_by_less_than_half(targets):
+    costly, options = replace(targets.skewed(), cost=1e6), Options("hmc", seed=1)
+    run = sample(costly, options, lambda run: 1.05 if run.positions.shape[1] < 3000 else 1.0)
+    assert 3000 <= run.positions.shape[1] < 4500
+
+
+@pytest.mark.parametrize("kernel", ["nuts", "rwm"])
+def test_a_long_run_of_large_draws_is_thinned_as_it_goes(kernel, targets, monkeypatch, tmp_path):
+    target, path = targets.skewed(), tmp_path / "run.checkpoint"
+
+    def shortfall(run):
+        return 4.0 if run.positions.shape[1] == 2000 and run.statistics["n_steps"].mean() < 10 else 1.0
+
+    whole = sample(target, Options(kernel, seed=1), shortfall)
+    monkeypatch.setattr(tuning, "MOST_CHECKED", 1)
+    thinned = sample(target, Options(kernel, seed=1), shortfall)
+    assert (whole.positions.shape[1], thinned.positions.shape[1]) == (8000, 2000)
+    np.testing.assert_array_equal(thinned.positions, whole.positions[:, 3::4])
+    np.testing.assert_array_equal(thinned.statistics["lp"], whole.statistics["lp"][:, 3::4])
+    for name, combine in ("n_steps", np.sum), ("diverging", np.any), ("acceptance_rate", np.mean):
+        expected = combine(whole.statistics[name].reshape(4, -1, 4), axis=2)
+        np.testing.assert_allclose(thinned.statistics[name], expected)
+
+    def interrupt(stage, done, planned):
+        if stage == "Sampling" and has_checked:
+            raise KeyboardInterrupt
+
+    has_checked = []
+    options = Options(kernel, seed=1, checkpoint=path)
+    assert sample(target, options, lambda run: has_checked.append(1) or 4.0, interrupt).interrupted
+    assert_same(sample(target, replace(options, resume=True), shortfall), thinned)
 
 
 @pytest.mark.parametrize("kernel", ["auto", "rwm"])

@@ -68,7 +68,8 @@ class Fitted(NamedTuple):
             skew=self.proposal.skew,
             log_mass=float(log_sum(self.survey.log_weights)),
         )
-        return replace(plan, blocks=(Block(block.coordinates, kernel, block.metric),)).noting(NOTE)
+        blocks = (Block(block.coordinates, kernel, block.metric),)
+        return replace(plan, blocks=blocks, evaluations=tries).noting(NOTE)
 
 
 def _moments(points: Floats, weights: Floats, share: float) -> DenseMetric:
@@ -110,7 +111,8 @@ def fit_proposal(plan: Plan, rival_cost: float) -> Fitted | None:
     target, block, size = plan.target, plan.blocks[0], plan.target.size
     cost = target.value_share * target.cost + tuning.PROPOSAL_OVERHEAD + 2 * size**2
     count = tuning.ROUND_POINTS + 3 * size * (size + 5) // 2
-    draws, round_cost = 1000 * plan.context.effort * len(plan.positions), tuning.ROUND_OVERHEAD + count * cost
+    draws = 1000 * plan.context.effort * len(plan.positions)
+    round_cost = tuning.ROUND_OVERHEAD + count * (cost + tuning.FITTING_OVERHEAD * size)
 
     def saving(efficiency: float) -> float:
         return draws * (rival_cost - tuning.TRIES * cost / efficiency)
@@ -120,8 +122,11 @@ def fit_proposal(plan: Plan, rival_cost: float) -> Fitted | None:
         return None
     survey, efficiency = Survey(plan, block.coordinates), 1e-9
     proposal = SkewedT(Skew(block.metric.center, np.ones(size), np.zeros(size)), block.metric)
+    proposal.sample(survey, tuning.ROUND_POINTS)
+    if not 1 / (survey.weights @ survey.weights) > 1 + size / 4:  # too far off for the rounds to mend
+        return None
     for done in range(tuning.MOST_ROUNDS):
-        proposal.sample(survey, count)
+        proposal.sample(survey, count if done else count - tuning.ROUND_POINTS)
         if np.count_nonzero(survey.weights > 0) < count / 4:
             return None
         # Measured after fresh points have come, since those that it was fitted to flatter it.
@@ -137,6 +142,5 @@ def fit_proposal(plan: Plan, rival_cost: float) -> Fitted | None:
 def propose_if_cheaper(plan: Plan, draws: Draws) -> Plan:
     """Than the kernel that made these draws."""
     share = 1.0 if plan.blocks[-1].kernel.needs_gradient else plan.target.value_share
-    steps = float(draws.statistic("n_steps").mean()) if draws.done else 0.0
-    fitted = fit_proposal(plan, steps * share * plan.target.step_cost)
+    fitted = fit_proposal(plan, share * plan.draw_cost)
     return plan if fitted is None else fitted.in_use(plan)

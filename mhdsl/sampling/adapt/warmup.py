@@ -94,8 +94,10 @@ def warm_up(plan: Plan, progress: Progress) -> Plan:
     if options.scale is not None or not plan.joint_blocks:
         schedule = NO_METRIC_TO_FIT
     elif _has_regular_mode(plan):
+        progress("Warm-up", 0, 0)
         fitted = fit_proposal(plan, _gradients_for_a_draw(plan.misfit) * plan.target.step_cost)
         if fitted is not None or (plan.misfit < tuning.SOUND_MISFIT and not plan.target.recentring):
+            progress("Warm-up", 0, 0)
             plan = audit(plan if fitted is None else fitted.started(plan))
             if plan.is_rearranged or plan.findings:
                 schedule = GENERAL[-2:]
@@ -150,4 +152,5 @@ def _draw(plan: Plan, repeats: int, steps: int, left: int, progress: Progress) -
         chains.fill(chains.room(1, spare), spare)
     draws = chains.room(count, thin, with_gradients=plan.target.has_gradient and bool(plan.joint_blocks))
     chains.fill(draws, thin, lambda made: progress("Warm-up", end - (count - made.done) * thin, end + left))
-    return replace(chains.advanced_plan(), warmup=end, repeats=repeats), draws
+    evaluations = float(draws.statistic("n_steps").sum()) / max(len(draws.rows) * thin, 1)
+    return replace(chains.advanced_plan(), warmup=end, repeats=repeats, evaluations=evaluations), draws
