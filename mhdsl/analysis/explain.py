@@ -68,7 +68,11 @@ def _culprit(joint: Joint, evaluator: Evaluator) -> tuple[Step | Term | None, Tr
     parts, arrays = [*_parts(joint), *out_of_range(joint)], doubtful_arrays(joint)
     doubtful = [part for part in parts if symbols_of(part.body) & arrays]
     failing = (part for part in parts if _first_not_finite(part, evaluator) is not None)
-    part = next(chain(failing, reversed(doubtful)), None)  # NumPy may round its way past a cancellation
+    # NumPy may round its way past a cancellation, and a solver may get further at its tighter tolerance.
+    solving = (part for part in parts if isinstance(part.body, Operation) and part.body.failure)
+    part = next(chain(failing, reversed(doubtful), solving), None)
+    if part is not None and isinstance(part.body, Operation) and part.body.failure:
+        return part, part.body.failure
     return part, CANCELLATION if part in doubtful else OVERFLOW
 
 

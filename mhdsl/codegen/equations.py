@@ -7,6 +7,7 @@ import ctypes
 import functools
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from importlib import resources
 from typing import Any
 
@@ -31,7 +32,8 @@ from mhdsl.passes.flatten import TOTAL, Program
 from mhdsl.passes.lower import lower, order
 from mhdsl.passes.workspace import Workspace
 
-LONGEST_INLINED = 120  # lines of the rates and their gradient; there are 17 copies
+# Beyond these, inlining each stage takes LLVM longer than it saves. The lines include the rates' gradient.
+MOST_INLINED_STATES, LONGEST_INLINED = 5, 200
 # In nanoseconds, for a step and its adjoint. Each has six stages, which wait for one another.
 STEP_COST, STATE_COST, RATE_COPIES = 100, 12, 9
 _WORDS = re.compile(r'""".*?"""|#[^\n]*|(?<![\w.])\w+', re.DOTALL)
@@ -58,8 +60,8 @@ def write_solver(system: System) -> Solver:
     statements = ast.parse(text).body
     sizes = constants_in(statements)
     renamed = {name: name + suffix for name in (*sizes, *(s.name for s in statements if hasattr(s, "name")))}
-    if "system" in renamed:  # it is too long to inline
-        renamed["_system"] = renamed["system"]
+    if states > MOST_INLINED_STATES or len(rates.lines) > LONGEST_INLINED:
+        renamed = {name: new.removeprefix("_") for name, new in renamed.items()}
     text = _WORDS.sub(lambda word: renamed.get(word[0], word[0]), text)
     kernels = frozenset(rates.kernels.union(*(imported for _, imported in files)))
     kernel, adjoint = (Generated(renamed[name], text, kernels) for name in ("solve", "solve_adjoint"))
@@ -104,9 +106,7 @@ class _Rates:
         self.lines: Lines = []
         self.kernels: set[Kernel] = {clamp}
         self.places: list[int] = []
-        self.cost = self._write("system", system.rates)
-        if len(self.lines) <= LONGEST_INLINED:
-            self.lines = [line.replace("def system(", "def _system(") for line in self.lines]
+        self.cost = self._write("_system", system.rates)
         switch = Step(
             self.workspace.temporary([1]), (S.One,), Rows(), system.next_switch, system.rates[0].span
         )
@@ -122,6 +122,10 @@ class _Rates:
         inputs = {array: system.size(arrays[:k]) for k, array in enumerate(arrays)}
         weighted = Element(self.seeds, loops[0].symbol) * Element(result, loops[0].symbol)
         term = Step(TOTAL, (), Rows(loops), weighted, steps[0].span, accumulates=True)
+        if steps[0].accumulates:  # a sum cannot lie where the outputs do
+            indices, summed = Rows(loops).indices, workspace.spanning(loops)
+            copy = Step(result, indices, Rows(loops), Element(summed, *indices), steps[0].span)
+            steps = (*(replace(step, array=summed) for step in steps), copy)
         flat = tuple(filter(None, map(workspace.rectangular, steps)))
         program = Program(workspace, system.size(arrays), inputs, flat, (term,), {name: result}, (), None)
         self.memory.begin_function()

@@ -217,6 +217,8 @@ class Exact:
         return parts[0] if parts else node.identity
 
     def _operate(self, node: Operation, row: Row) -> Any:
+        if node.inexact:
+            raise ModelError(f"{node.inexact} has no exact form", hint="`log_density` gives it as a number")
         size = [int(self._value(length, row)) for length in node.operands[0].shape]
         if not hasattr(node, "exactly"):  # a sparse factorisation, which is never of a small matrix
             raise TooLarge(f"{LARGEST_MATRIX} rows in a matrix that is factored")

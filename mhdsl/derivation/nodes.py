@@ -66,6 +66,10 @@ class Defining(Node):
     """Such a part, where it is written out."""
 
 
+class Derivative(Node):
+    """`Derivative(a, b)` is ∂a/∂b, where no formula gives it."""
+
+
 class Slope(Symbol):  # type: ignore[misc]
     """The array of the log density's derivatives with respect to another."""
 

@@ -91,8 +91,20 @@ class Derivation(Document):
         return self.only()
 
     @cached_property
+    def _has_equations(self) -> bool:
+        return any(isinstance(statement, tree.Equation) for statement in self._statements)
+
+    @cached_property
+    def _joint(self) -> Joint:
+        if not self._has_equations:
+            return self._stages.reparameterised
+        from mhdsl.derivation.equations import as_written
+
+        return as_written(self._stages.reparameterised)
+
+    @cached_property
     def _worked(self) -> Worked:
-        joint = self._stages.reparameterised
+        joint = self._joint
         has_integers = any(block.integer for block in joint.blocks)
         sampled = self._stages.joint.blocks if has_integers else ()
         return Worked(joint, {block.coordinate for block in sampled})
@@ -148,7 +160,7 @@ class Derivation(Document):
         yield _data(worked.joint.model)
         if self._only is not None or sum(isinstance(s, tree.Sampling) for s in statements) >= LONG_MODEL:
             yield statements_section(statements)
-            yield transforms_section(worked, self._stages.reparameterised.blocks)
+            yield transforms_section(worked, self._joint.blocks)
         if self._only is not None and not self._only:
             return
         by_heading = {heading(statement.span): statement for statement in statements}
@@ -157,7 +169,11 @@ class Derivation(Document):
 
     def _details(self) -> Iterator[Section]:
         worked = self._worked
-        yield from Statements(self._stages.reparameterised, worked).sections()
+        yield from Statements(self._joint, worked).sections()
+        if self._has_equations:
+            from mhdsl.derivation.equations import sections
+
+            yield from sections(worked.joint.model)
         yield from (_summed_out(worked, summed) for summed in worked.joint.summed)
         yield _log_density(worked)
         yield _gradient(worked)

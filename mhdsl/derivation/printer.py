@@ -311,6 +311,14 @@ class Printer:
         text = self(array) + self.notation.signs(mark).rstrip()
         return self.notation.element(text, list(map(self, indices))) if indices else text, Level.ATOM
 
+    def _trajectory_node(self, state: Expr, time: Expr, *_: Expr) -> Piece:
+        return self(state) + self.notation.group(self(time)), Level.ATOM
+
+    def _derivative_node(self, top: Expr, bottom: Expr) -> Piece:
+        write, d = self.notation, self.notation.signs("∂")
+        text = write.fraction(d + self(top), d + self(bottom)).replace(" / ∂", "/∂")
+        return text, Level.PRODUCT if write.is_typeset else Level.OPEN
+
     def _uncensored_node(self, element: Expr) -> Piece:
         return self._prime_node(element, "*")
 

@@ -10,7 +10,7 @@ import sympy
 from sympy import Expr, Symbol
 
 from mhdsl.ir.evaluator import Evaluator
-from mhdsl.ir.operations import Operation
+from mhdsl.ir.operations.record import Operation, Trouble
 from mhdsl.ir.steps import Step
 
 
@@ -49,6 +49,11 @@ class Solution(Operation):
     }  # fmt: skip
     tables = ("targets", "firsts", "data", "tolerance")
     counted, gives, work = "tw", "e", ("e", "j", "t", "w")
+    inexact = "the solution of a differential equation"
+    failure = Trouble(
+        "the differential equations explode, take too many steps, or are needed before their start",
+        "give their parameters priors that rule this out",
+    )
 
 
 class Solver(NamedTuple):

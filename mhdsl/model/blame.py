@@ -87,6 +87,8 @@ class Blame:
         """Why rounding may make an operation fail here, although it is within its domain."""
         if np.any(self.evaluator.at(node.outside(), grid)):
             return None
+        if node.failure:
+            return node.failure if np.isnan(self.evaluator.at(node, grid)).any() else None
         first, rank = self.evaluator.operand(node.operands[0], grid), len(node.operands[0].shape)
         finite = first[np.isfinite(first).all(tuple(range(-rank, 0)))]
         return node.rounding(finite) if finite.size else None

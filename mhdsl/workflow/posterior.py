@@ -92,7 +92,7 @@ class ModelPosterior(Derived):
 
         pipeline, module = self.pipeline, self.compiled.module
         refit, recentring = module.refit, None
-        if refit is not None and run.settings.any():
+        if refit is not None and run.settings[:-1].any():
             precisions, centres = run.settings[refit.precisions], run.settings[refit.centres]
             recentring = with_settings(pipeline.recentred, precisions, centres)
         integrated = pipeline.integrated.integrated

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,11 +42,17 @@ def sample(
     posterior = ModelPosterior(model, is_printed=isinstance(chosen.morph, Morph) or chosen.scale is not None)
     target = posterior.target
     if posterior.is_printed:
-        target = replace(target, settings=np.zeros_like(target.settings), recentring=None)
+        settings = np.append(np.zeros(len(target.settings) - 1), target.settings[-1])  # but for the tolerance
+        target = replace(target, settings=settings, recentring=None)
     if initial is not None:
         chosen = replace(chosen, initial=_positions(posterior, target, initial))
     with progress_bar(progress) as report:
-        run = runner.sample(target, chosen, lambda run: shortfall(posterior, run), report)
+        draw = partial(runner.sample, shortfall=partial(shortfall, posterior), progress=report)
+        if target.settings[-1]:  # the tolerance of differential equations
+            from mhdsl.workflow.accuracy import sample_accurately
+
+            draw = partial(sample_accurately, sample=draw)
+        run = draw(target, chosen)
     failure = run.failure
     if failure is None:
         failure = failure_near_mass(target, run.settings, run.positions, run.seed)

@@ -62,6 +62,8 @@ class Operation(Node):
     meaning: ClassVar[str] = ""  # of that name, for the glossary
     linear_in: ClassVar[int | None] = None  # an operand in which it is linear, given the others
     domain: ClassVar[str] = ""  # what `outside` requires, in words
+    inexact: ClassVar[str] = ""  # what it is, if it is only ever approximated
+    failure: ClassVar[Trouble | None] = None  # why its result may be NaN, if that is not rounding
 
     @classmethod
     def arguments(cls) -> list[str]:

@@ -15,14 +15,14 @@ from sympy import Expr, S, Symbol
 from mhdsl.ir.array import Array
 from mhdsl.ir.equations import Solver, expected_steps
 from mhdsl.ir.grid import Grid
-from mhdsl.ir.indexed import Element, new_index, rewrite, symbols_of
+from mhdsl.ir.indexed import Element, array_and_indices, new_index, rewrite, symbols_of
 from mhdsl.ir.steps import Loop, Rows, Step
 from mhdsl.model import hooks
 from mhdsl.model.checked import CheckedModel
 from mhdsl.model.equations.checks import Checks, require_after_start, two_starts
 from mhdsl.model.equations.events import Events, Floats, Schedule, are_jumps, known
 from mhdsl.model.equations.parts import InitialValue, Part, Parts
-from mhdsl.model.equations.rates import Rates
+from mhdsl.model.equations.rates import Rates, is_exact
 from mhdsl.model.points import Call
 from mhdsl.model.readings import Reading, Readings, Unresolved
 
@@ -43,6 +43,10 @@ class Lowering:
         self.readings: dict[Symbol, Readings] = {}
         self.solutions: dict[bool, Symbol] = {}  # by whether the density reads them
         self.uses: dict[tuple[bool, Symbol], Use] = {}
+        # For the page: a reading and the indices of its place, by the table of places; and what was added.
+        self.places: dict[Symbol, tuple[Reading, tuple[Expr, ...]]] = {}
+        self.steps: list[Step] = []
+        self.is_exact = False
 
     def value(self, reading: Reading, readings: Readings) -> Expr:
         call, model = readings.call(reading), readings.model
@@ -52,11 +56,14 @@ class Lowering:
         if (key := (is_needed, reading.function)) not in self.uses:
             self.uses[key] = Use(model.helper("event", S.One, integer=True), [])
         self.uses[key].calls.append(call)
-        return Element(self.solutions[is_needed], Element(self.uses[key].events, readings.place(reading)))
+        table, indices = array_and_indices(place := readings.place(reading))
+        self.places[table] = reading, indices
+        return Element(self.solutions[is_needed], Element(self.uses[key].events, place))
 
     def finish(self, model: CheckedModel) -> None:
         """Every state's parts and readings are in."""
-        parts, span = self.parts, self.parts.rates[0].span
+        parts, span, before = self.parts, self.parts.rates[0].span, len(model.definitions)
+        self.is_exact = is_exact(model.evaluator, parts)
         if model.dataset is None:
             every = (
                 x for part in (*parts.rates, *parts.initials, *parts.jumps) for x in (part.time, part.value)
@@ -67,6 +74,7 @@ class Lowering:
                 model.define(Step(solution, (S.One,), Rows(), body, span))
         else:
             _Writer(model, self).write()
+        self.steps = model.definitions[before:]
 
 
 class _Writer:
@@ -107,7 +115,7 @@ class _Writer:
         checks.require_rates(self.rates, starts, every)
 
         has_unknown_times = np.isnan(np.concatenate([starts, *(events.times for events in every)])).any()
-        system = self.rates.system(lowering.number, bool(has_unknown_times))
+        system = self.rates.system(lowering.number, lowering.is_exact, bool(has_unknown_times))
         solver, inputs = hooks.write_solver(system), self._inputs(start, system.size(system.constants))
         for is_needed, solution in lowering.solutions.items():
             uses = {
@@ -216,11 +224,10 @@ class _Writer:
         arrays = inputs, schedule.times, schedule.amounts, schedule.targets, schedule.firsts
         tables = model.constant("known", solver.data), model.constant("tolerance", 0.0)
         operands = (_whole(array, evaluator.shapes[array]).operand() for array in (*arrays, *tables))
-        # Counted from 0, so that it is not inlined: each reader could then get a solution of its own.
-        event = Loop(new_index("e"), S.Zero, S(schedule.count - 1))
-        body = solver.operation(*operands, records * solver.record_size, solver.work_size, event.symbol + 1)
+        event = Loop(new_index("e"), S.One, S(schedule.count))
+        body = solver.operation(*operands, records * solver.record_size, solver.work_size, event.symbol)
         evaluator.shapes[solution] = (S(schedule.count),)
-        model.define(Step(solution, (event.symbol + 1,), Rows((event,)), body, self.span))
+        model.define(Step(solution, (event.symbol,), Rows((event,)), body, self.span))
 
 
 def _whole(array: Symbol, shape: tuple[Expr, ...]) -> Array:

@@ -18,6 +18,7 @@ from mhdsl.errors import ModelError
 from mhdsl.functions.logic import is_condition
 from mhdsl.functions.primitive import Less, LessEqual, Where
 from mhdsl.ir.equations import System
+from mhdsl.ir.evaluator import Evaluator, NotSupplied
 from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import (
     Element,
@@ -31,17 +32,39 @@ from mhdsl.ir.indexed import (
 )
 from mhdsl.ir.steps import Loop, Loops, Rows, Step, loops_of
 from mhdsl.model.checked import CheckedModel
-from mhdsl.model.equations.parts import Part, Parts
+from mhdsl.model.equations.parts import InitialValue, Part, Parts
 from mhdsl.model.equations.switches import Freezer, earliest, is_linear
 from mhdsl.model.scope import located
+
+Guards = tuple[Expr, ...]  # conditions on the data, the outermost first
 
 MOST_STATES = 500  # that are solved together
 MOST_EXACT_STATES = 100  # beyond this, the exponential of a full matrix takes too long
 
 
-def by_subject(parts: Parts, lengths: dict[Symbol, tuple[int, ...]]) -> bool:
+def _lengths(evaluator: Evaluator, shape: Sequence[Expr]) -> list[Expr]:
+    """As numbers, if the data is there."""
+    try:
+        return [S(evaluator.integer(length)) for length in shape]
+    except NotSupplied:
+        return list(shape)
+
+
+def is_exact(evaluator: Evaluator, parts: Parts) -> bool:
+    """Whether the rates are linear in the states, with coefficients that only the switches change."""
+    states, moment = parts.shapes.keys(), sympy.Dummy(real=True)
+    freezer = Freezer(parts.time, moment, states, lambda _: False)
+    held = {x: sympy.Dummy(real=True) for rate in parts.rates for x in rate.value.atoms(InitialValue)}
+    bodies = (freezer.frozen(rate.value.xreplace(held))[0] for rate in parts.rates)
+    outer = 1 if by_subject(evaluator, parts) else 0
+    size = Add(*(Mul(*_lengths(evaluator, shape[outer:])) for shape in parts.shapes.values()))
+    is_small = not size.is_number or size <= MOST_EXACT_STATES
+    return bool(is_small) and all(parts.time not in symbols_of(x) and is_linear(x, states) for x in bodies)
+
+
+def by_subject(evaluator: Evaluator, parts: Parts) -> bool:
     """Whether the first index tells apart systems that never read each other."""
-    indexed = {state for state, shape in lengths.items() if shape}
+    indexed = {state: _lengths(evaluator, shape)[0] for state, shape in parts.shapes.items() if shape}
 
     def keeps_apart(rate: Part) -> bool:
         reads = [
@@ -53,7 +76,7 @@ def by_subject(parts: Parts, lengths: dict[Symbol, tuple[int, ...]]) -> bool:
         is_counter = first in rate.rows.indices and first not in symbols_of(others)
         return is_counter and all(read.args[1] == first for read in reads)
 
-    return len({lengths[state][0] for state in indexed}) == 1 and all(map(keeps_apart, parts.rates))
+    return len(set(indexed.values())) == 1 and all(map(keeps_apart, parts.rates))
 
 
 def flat(indices: Sequence[Expr], lengths: Sequence[int]) -> Expr:
@@ -67,7 +90,7 @@ class Rates:
     def __init__(self, model: CheckedModel, parts: Parts) -> None:
         self.model, self.parts, self.evaluator = model, parts, model.evaluator
         whole = {state: tuple(map(self.evaluator.integer, shape)) for state, shape in parts.shapes.items()}
-        self.is_split = by_subject(parts, whole)
+        self.is_split = by_subject(self.evaluator, parts)
         count = next(shape[0] for shape in whole.values() if shape) if self.is_split else 1
         self.subjects = Loop(new_index("j"), S.One, S(count))
         self.lengths = {state: shape[1:] if self.is_split else shape for state, shape in whole.items()}
@@ -86,22 +109,21 @@ class Rates:
         subject, *own = indices if self.is_split and indices else (None, *indices)
         return subject, self.starts[state] + flat(own, self.lengths[state])
 
-    def system(self, number: int, has_unknown_times: bool) -> System:
+    def system(self, number: int, exactly: bool, has_unknown_times: bool) -> System:
         time, states = self.parts.time, self.lengths.keys()
         freezer = Freezer(time, self.moment, states, self._is_fixed)
-        vector, steps, switches, bodies = sympy.Dummy("rates", real=True), [], [], []
+        vector, steps, switches = sympy.Dummy("rates", real=True), [], []
         in_pieces = len(self.parts.rates) > len(states)
         for rate in self.parts.rates:
             with located(rate.span):
                 loops, body = self._of_a_subject(rate)
                 body, own = freezer.frozen(self._listed(body, (self.subjects, *loops)))
-                bodies.append(body)
                 switches.append(
-                    self._reading_constants(Rows(loops).reduce(earliest(own), Smallest), (), S.One)
+                    self._reading_constants(Rows(loops).reduce(earliest(own), Smallest), (), ())
                 )
                 index, body = (
                     self.place(rate.state, rate.indices)[1] + 1,
-                    self._reading_constants(body, loops, S.One),
+                    self._reading_constants(body, loops, ()),
                 )
                 steps.append(Step(vector, (index,), Rows(loops), body, rate.span, accumulates=in_pieces))
         evaluator, next_switch = self.evaluator.branch(), earliest(tuple(switches))
@@ -113,10 +135,9 @@ class Rates:
         evaluator.shapes.update(shapes)
         evaluator.varying.update(shapes)
         unknown = {constant for (value, _), constant in self.constants.items() if not self._is_fixed(value)}
-        is_exact = all(time not in symbols_of(body) and is_linear(body, states) for body in bodies)
         return System(
             number, evaluator, time, self.moment, tuple(states), tuple(self.constants.values()), tuple(steps),
-            next_switch, is_exact and self.size <= MOST_EXACT_STATES,
+            next_switch, exactly,
             has_unknown_times or not unknown.isdisjoint(symbols_of(next_switch)),
         )  # fmt: skip
 
@@ -162,7 +183,9 @@ class Rates:
             Mul.make_args(body.args[0]) if isinstance(body, Where) and body.args[2] == node.identity else ()
         )
         tests += tuple(filter(is_condition, Mul.make_args(body))) if isinstance(node, Total) else ()
-        condition = Mul(*(t for t in tests if self._is_fixed(t) and self.subjects.symbol in symbols_of(t)))
+        condition = Mul(*filter(self._is_fixed, tests))
+        if self.subjects.symbol not in symbols_of(condition):
+            condition = S.One
         outer = tuple(loop for loop in loops if loop.symbol in symbols_of(sympy.Tuple(condition, low, high)))
         if not outer:
             inner = self._numbered(Loop(k, low, high))
@@ -183,18 +206,18 @@ class Rates:
         table[rows, columns] = values - least + 1
         return self.model.constant("terms", table.reshape(*lengths, -1), integer=True), least
 
-    def _reading_constants(self, node: Expr, loops: Loops, guard: Expr) -> Expr:
-        """The data meet the guard wherever the node is used."""
+    def _reading_constants(self, node: Expr, loops: Loops, guards: Guards) -> Expr:
+        """The data meet the guards wherever the node is used."""
 
-        def visit(part: Expr, condition: Expr = S.One) -> Expr:
-            return self._reading_constants(part, (*loops, *loops_of(node)), guard * condition)
+        def visit(part: Expr, *conditions: Expr) -> Expr:
+            return self._reading_constants(part, (*loops, *loops_of(node)), (*guards, *conditions))
 
         if self._is_shared_data(node) or (node in self.changing and not node.args):
             return node
         if self.changing.isdisjoint(symbols_of(node)):
-            return self._constant(node, loops, guard)
+            return self._constant(node, loops, guards)
         if isinstance(node, Element):
-            return self._element(node, loops, guard)
+            return self._element(node, loops, guards)
         if isinstance(node, Where) and self._is_fixed(test := node.args[0]):
             return Where(visit(test), visit(node.args[1], test), visit(node.args[2], 1 - test))
         if node.is_Pow and self._is_root_of_a_state(node):
@@ -222,25 +245,26 @@ class Rates:
             return bool(self.evaluator.at(power.exp, Grid()) % 1 and self.evaluator.at(power.exp, Grid()) > 0)
         return not self._is_fixed(power.exp)
 
-    def _element(self, node: Element, loops: Loops, guard: Expr) -> Expr:
+    def _element(self, node: Element, loops: Loops, guards: Guards) -> Expr:
         """A state; or an array whose index changes, which is then a constant all along that axis."""
         array, indices = array_and_indices(node)
         if array in self.lengths:
             own = indices[1:] if self.is_split else indices
-            return Element(array, *(self._reading_constants(index, loops, guard) for index in own))
+            return Element(array, *(self._reading_constants(index, loops, guards) for index in own))
         moves = [not self.changing.isdisjoint(symbols_of(index)) for index in indices]
         axes = [Loop(new_index("k"), S.One, S(length)) for length in self.evaluator.shape(array)]
         whole = Element(array, *(a.symbol if m else i for a, m, i in zip(axes, moves, indices, strict=True)))
         pairs = [
             (axis, index) for axis, index, is_moving in zip(axes, indices, moves, strict=True) if is_moving
         ]
-        read = self._reading_constants(whole, (*loops, *(axis for axis, _ in pairs)), guard)
-        return read.xreplace({axis.symbol: self._reading_constants(at, loops, guard) for axis, at in pairs})
+        read = self._reading_constants(whole, (*loops, *(axis for axis, _ in pairs)), guards)
+        return read.xreplace({axis.symbol: self._reading_constants(at, loops, guards) for axis, at in pairs})
 
-    def _constant(self, node: Expr, loops: Loops, guard: Expr) -> Expr:
+    def _constant(self, node: Expr, loops: Loops, guards: Guards) -> Expr:
         counters = {self.subjects.symbol, *Rows(loops).indices} & symbols_of(node)
-        tests = (test for test in Mul.make_args(guard) if not counters.isdisjoint(symbols_of(test)))
-        value = Where(Mul(*tests), node, S.Zero)
+        value = node
+        for guard in (guard for guard in reversed(guards) if not counters.isdisjoint(symbols_of(guard))):
+            value = Where(guard, value, S.Zero)
         used = _used(loops, value)
         if (value, used) not in self.constants:
             facts = {

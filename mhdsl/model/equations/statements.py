@@ -64,7 +64,7 @@ class State(UnknownFunction):
             part = Part(step.array, step.indices, step.rows, time, rank, value, step.span)
             (lowering.parts.rates, lowering.parts.initials, lowering.parts.jumps)[kind].append(part)
         if len(lowering.readings) == len(system.states):
-            system.parts = lowering.parts
+            system.lowered = lowering
             lowering.finish(model)
             system.lowering = system.new_lowering()  # prediction may resolve the same statements again
 
@@ -97,8 +97,7 @@ class Equations:
             with located(statement.span):
                 self.scope.define(self._step(statement))
         self.statement = None
-        self.lowering = self.new_lowering()
-        self.parts = self.lowering.parts
+        self.lowering = self.lowered = self.new_lowering()
 
     def new_lowering(self) -> Lowering:
         shapes = {state.variable.symbol: state.variable.shape for state in self.states.values()}

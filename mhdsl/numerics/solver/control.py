@@ -138,19 +138,19 @@ def _adaptive_step(
             _weigh(record, work)
             bound = implicit_step(record, h, work[TOLERANCE], work, data)
             error = _squared_error(record, h, IMPLICIT_ERRORS, 6, work) + 0.0 * bound
-            factor = SAFETY * math.pow(error, -1 / 8)
+            change = SAFETY * math.pow(error, -1 / 8)
             if bound < IMPLICIT_COST * work[PACE]:
                 doubt = 1.0
         else:
             _explicit_step(record, h, work, data)
             error = _squared_error(record, h, EXPLICIT_ERRORS, 7, work)
-            factor = SAFETY * math.pow(error, -1 / 10)
+            change = SAFETY * math.pow(error, -1 / 10)
             if _is_held_back(record, work) > 0 and reading - time > IMPLICIT_COST * h:
                 doubt = 1.0
-        if not factor > MOST_SHRINKING:
-            factor = MOST_SHRINKING
-        step = smaller(h * smaller(factor, growth), work[LONGEST_STEP])
-        if factor < 1.0 or step > work[STEP]:  # one that was cut short does not shorten the next
+        if not change > MOST_SHRINKING:
+            change = MOST_SHRINKING
+        step = smaller(h * smaller(change, growth), work[LONGEST_STEP])
+        if change < 1.0 or step > work[STEP]:  # one that was cut short does not shorten the next
             work[STEP] = step
         growth = 1.0
         if error <= 1.0:

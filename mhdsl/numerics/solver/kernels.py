@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
-from mhdsl.machine.instructions import Doubles, allocate, release
-from mhdsl.numerics.matrices import solve_lu
+from mhdsl.machine.instructions import Doubles, allocate, not_inlined, release
+from mhdsl.numerics.matrices import factor_lu, solve_lu
 
 
+@not_inlined
+def factor(matrix: Doubles, lu: Doubles, pivots: Doubles, size: int) -> None:
+    factor_lu(matrix, lu, pivots, size)
+
+
+@not_inlined
 def solve_factored(lu: Doubles, pivots: Doubles, values: Doubles, size: int, transposed: int) -> None:
     solve_lu(lu, pivots, values, size, 1, transposed > 0)
 
@@ -18,6 +24,7 @@ def give_back(space: Doubles) -> None:
     release(space)
 
 
+@not_inlined
 def sort_by_time(order: Doubles, times: Doubles, first: int, end: int) -> None:
     """Put the numbers from `first` in `order[first:end]`, by Shell's method. Ties keep their order."""
     for i in range(first, end):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from mhdsl.numerics.choices import where
-from mhdsl.numerics.matrices import copy, factor_lu, fill
-from mhdsl.numerics.solver.kernels import solve_factored
+from mhdsl.numerics.matrices import copy, fill
+from mhdsl.numerics.solver.kernels import factor, solve_factored
 from mhdsl.numerics.solver.layout import (
     ADJOINT,
     METHOD_SPACE,
@@ -48,18 +48,19 @@ CONTROL_SPACE = PIVOTS + STATES
 def _stage_point(record: Doubles, h: float, row: Table, count: int, work: Doubles) -> None:
     """POINT is y + h Σ a k, over the first stages."""
     for i in range(STATES):
-        total = record[STATE + i]
-        for j in range(count):
-            total += h * row[j] * record[STAGES + j * STATES + i]
-        work[POINT + i] = total
+        work[POINT + i] = record[STATE + i]
+    for j in range(count):
+        for i in range(STATES):
+            work[POINT + i] += h * row[j] * record[STAGES + j * STATES + i]
 
 
-def _stage_point_adjoint(h: float, row: Table, count: int, source: int, work: Doubles) -> None:
+def _stage_point_adjoint(h: float, row: Table, count: int, adjoint: Doubles, earlier: Doubles) -> None:
+    """`earlier` has the adjoints of the step's first state, and then of its stages."""
     for i in range(STATES):
-        adjoint = work[source + i]
-        work[EARLIER_ADJOINT + i] += adjoint
-        for j in range(count):
-            work[STAGE_ADJOINTS + j * STATES + i] += h * row[j] * adjoint
+        earlier[i] += adjoint[i]
+    for j in range(count):
+        for i in range(STATES):
+            earlier[STATES + j * STATES + i] += h * row[j] * adjoint[i]
 
 
 def _explicit_step(record: Doubles, h: float, work: Doubles, data: Doubles) -> None:
@@ -77,11 +78,11 @@ def _explicit_stage_adjoint(record: Doubles, h: float, s: int, work: Doubles, da
         work[SEEDS + i] = work[STAGE_ADJOINTS + s * STATES + i]
     _slopes(record[TIME] + h * EXPLICIT_TIMES[s], work, data)
     _add_constants_adjoint(work)
-    _stage_point_adjoint(h, EXPLICIT[7 * s :], s, SLOPES, work)
+    _stage_point_adjoint(h, EXPLICIT[7 * s :], s, work[SLOPES:], work[EARLIER_ADJOINT:])
 
 
 def _explicit_step_adjoint(record: Doubles, h: float, readings: int, work: Doubles, data: Doubles) -> None:
-    _stage_point_adjoint(h, EXPLICIT[7 * 6 :], 6, ADJOINT, work)
+    _stage_point_adjoint(h, EXPLICIT[7 * 6 :], 6, work[ADJOINT:], work[EARLIER_ADJOINT:])
     if readings > 0:  # nothing else uses the last stage
         _explicit_stage_adjoint(record, h, 6, work, data)
     for s in (5, 4, 3, 2, 1, 0):
@@ -127,7 +128,7 @@ def factor_newton(time: float, h: float, work: Doubles, data: Doubles) -> float:
             bound += abs(h * entry) / STATES
             work[NEWTON + i * STATES + j] = -h * DIAGONAL * entry
         work[NEWTON + i * STATES + i] += 1.0
-    factor_lu(work[NEWTON:], work[FACTORS:], work[PIVOTS:], STATES)
+    factor(work[NEWTON:], work[FACTORS:], work[PIVOTS:], STATES)
     return bound
 
 
@@ -162,7 +163,7 @@ def implicit_step(record: Doubles, h: float, tolerance: float, work: Doubles, da
 
 def implicit_step_adjoint(record: Doubles, h: float, work: Doubles, data: Doubles) -> None:
     """A stage k solves k = f(z + h γ k), so its adjoint passes through (I - h γ J)⁻ᵀ."""
-    _stage_point_adjoint(h, IMPLICIT[7 * 5 :], 6, ADJOINT, work)
+    _stage_point_adjoint(h, IMPLICIT[7 * 5 :], 6, work[ADJOINT:], work[EARLIER_ADJOINT:])
     for s in range(5, -1, -1):
         time = record[TIME] + h * IMPLICIT_TIMES[s]
         _stage_point(record, h, IMPLICIT[7 * s :], s + 1, work)
@@ -171,7 +172,7 @@ def implicit_step_adjoint(record: Doubles, h: float, work: Doubles, data: Double
             solve_factored(work[FACTORS:], work[PIVOTS:], work[STAGE_ADJOINTS + s * STATES :], STATES, 1)
         copy(work[SEEDS:], work[STAGE_ADJOINTS + s * STATES :], STATES)
         pull_back(time, work, data)
-        _stage_point_adjoint(h, IMPLICIT[7 * s :], s, SLOPES, work)
+        _stage_point_adjoint(h, IMPLICIT[7 * s :], s, work[SLOPES:], work[EARLIER_ADJOINT:])
 
 
 def _clear_stage_adjoints(work: Doubles) -> None:

@@ -17,6 +17,7 @@ from sympy import Expr, S, Symbol
 from mhdsl.functions.logic import is_condition
 from mhdsl.functions.primitive import Comparison, Where
 from mhdsl.ir import indexed
+from mhdsl.ir.equations import Time
 from mhdsl.ir.graphs import reachable
 from mhdsl.ir.indexed import Element, Largest, Smallest, Total, parts_of, symbols_of
 from mhdsl.ir.steps import loops_of
@@ -106,6 +107,8 @@ class Summaries:
     def _fitted(self, node: Expr, term: Term, pinned: set[str]) -> Expr | None:
         """The fitted value of a node, if it keeps it. For a group that the fit did not see, its new value."""
         layout = self.layout
+        if self._changes_with_time(node, term):
+            return None
         sizes = self._collapsed(node) - (pinned if isinstance(node, Element) else set())
         if not sizes or not (layout.is_in_density(term) or self._spelling(node) in self._kept):
             return None
@@ -118,6 +121,12 @@ class Summaries:
             return None
         is_seen = over.is_seen(fitted)
         return fitted if is_seen == 1 else Where(is_seen, fitted, self._visit_parts(node, term, pinned))
+
+    def _changes_with_time(self, node: Expr, term: Term) -> bool:
+        """Within a differential equation, a sum of states or of infusions is over the new rows."""
+        functions = self.layout.model.functions
+        is_within = term.gives is not None and term.gives.name in functions
+        return is_within and any(isinstance(s, Time) or s.name in functions for s in symbols_of(node))
 
     def _collapsed(self, node: Expr) -> set[str]:
         """The sizes that a node would be a summary over, if the new data could change it."""
