@@ -103,6 +103,11 @@ class Target:
         return self.dimension + self.integers
 
     @property
+    def tolerance(self) -> float:
+        """Of its differential equations, which is the last setting; 0 if it has none."""
+        return float(self.settings[-1]) if len(self.settings) else 0.0
+
+    @property
     def unproved_parts(self) -> tuple[Indices, ...]:
         return (np.arange(self.size),) if self.parts is None else self.parts
 

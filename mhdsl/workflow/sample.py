@@ -42,13 +42,13 @@ def sample(
     posterior = ModelPosterior(model, is_printed=isinstance(chosen.morph, Morph) or chosen.scale is not None)
     target = posterior.target
     if posterior.is_printed:
-        settings = np.append(np.zeros(len(target.settings) - 1), target.settings[-1])  # but for the tolerance
+        settings = np.append(np.zeros(len(target.settings) - 1), target.tolerance)
         target = replace(target, settings=settings, recentring=None)
     if initial is not None:
         chosen = replace(chosen, initial=_positions(posterior, target, initial))
     with progress_bar(progress) as report:
         draw = partial(runner.sample, shortfall=partial(shortfall, posterior), progress=report)
-        if target.settings[-1]:  # the tolerance of differential equations
+        if target.tolerance:
             from mhdsl.workflow.accuracy import sample_accurately
 
             draw = partial(sample_accurately, sample=draw)

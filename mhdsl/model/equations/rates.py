@@ -118,9 +118,7 @@ class Rates:
             with located(rate.span):
                 loops, body = self._of_a_subject(rate)
                 body, own = freezer.frozen(self._listed(body, (self.subjects, *loops)))
-                switches.append(
-                    self._reading_constants(Rows(loops).reduce(earliest(own), Smallest), (), ())
-                )
+                switches.append(self._reading_constants(Rows(loops).reduce(earliest(own), Smallest), (), ()))
                 index, body = (
                     self.place(rate.state, rate.indices)[1] + 1,
                     self._reading_constants(body, loops, ()),

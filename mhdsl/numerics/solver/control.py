@@ -12,7 +12,6 @@ from mhdsl.numerics.solver.layout import (
     RATES,
     STAGES,
     STATE,
-    STEPS_LEFT,
     TIME,
     rates_of,
 )
@@ -23,23 +22,28 @@ from mhdsl.numerics.solver.tableaux import EXPLICIT, EXPLICIT_ERRORS, IMPLICIT_E
 SAFETY, MOST_SHRINKING, MOST_GROWTH = 0.85, 0.2, 8.0
 SHORTEST_STEP = 1e-14  # as a share of the time
 IMPLICIT_COST = 5 + STATES / 2 + STATES * STATES / 100  # of a step, in explicit ones
+# The limit on steps, and what each event adds to it, are these over the fifth root of the tolerance.
+STEP_LIMIT, STEPS_FOR_AN_EVENT = 1000.0, 30.0
+IMPLICIT_SHARE = 8.0 if IMPLICIT_COST > 70 else 1 + IMPLICIT_COST / 10  # of the limit, for one step
 FIRST_PATIENCE = 8  # steps that favour the other method, before it is tried
 
 STEP, LONGEST_STEP, TOLERANCE = CONTROL_SPACE, CONTROL_SPACE + 1, CONTROL_SPACE + 2
 PACE = CONTROL_SPACE + 3  # the fifth root of the tolerance, to which explicit steps are proportional
 IS_STIFF, DOUBTS, PATIENCE = CONTROL_SPACE + 4, CONTROL_SPACE + 5, CONTROL_SPACE + 6
-LARGEST_PEAK, PEAKS = CONTROL_SPACE + 7, CONTROL_SPACE + 8  # the largest size of each state so far
+STEPS_LEFT = CONTROL_SPACE + 7
+LARGEST_PEAK, PEAKS = CONTROL_SPACE + 8, CONTROL_SPACE + 9  # the largest size of each state so far
 WORK_SIZE = PEAKS + STATES
 
 
-def _begin_control(span: float, tolerance: float, pace: float, work: Doubles) -> None:
+def _begin_control(span: float, tolerance: float, work: Doubles) -> None:
     fill(work[STEP:], 0.0, WORK_SIZE - STEP)
     work[TOLERANCE] = tolerance
-    work[PACE] = pace
+    work[PACE] = math.pow(tolerance, 0.2)
+    work[STEPS_LEFT] = STEP_LIMIT / work[PACE]
     work[PATIENCE] = FIRST_PATIENCE
     work[LONGEST_STEP] = span
     if IS_FORCED:  # a long step could pass over a smooth pulse
-        work[LONGEST_STEP] = 0.25 * pace * span
+        work[LONGEST_STEP] = 0.25 * work[PACE] * span
 
 
 def _note_peaks(record: Doubles, work: Doubles) -> None:
@@ -125,7 +129,6 @@ def _adaptive_step(
     following[TIME] = math.nan
     error = math.inf
     while not error <= 1.0 and work[STEPS_LEFT] > 0.0 and work[STEP] > SHORTEST_STEP * abs(time):
-        work[STEPS_LEFT] -= 1.0
         end = time + work[STEP]
         if time + 1.05 * work[STEP] >= stop:
             end = stop
@@ -136,12 +139,14 @@ def _adaptive_step(
                 work[POINT + i] = record[STATE + i]
                 record[STAGES + 6 * STATES + i] = record[STAGES + i]
             _weigh(record, work)
+            work[STEPS_LEFT] -= IMPLICIT_SHARE
             bound = implicit_step(record, h, work[TOLERANCE], work, data)
             error = _squared_error(record, h, IMPLICIT_ERRORS, 6, work) + 0.0 * bound
             change = SAFETY * math.pow(error, -1 / 8)
             if bound < IMPLICIT_COST * work[PACE]:
                 doubt = 1.0
         else:
+            work[STEPS_LEFT] -= 1.0
             _explicit_step(record, h, work, data)
             error = _squared_error(record, h, EXPLICIT_ERRORS, 7, work)
             change = SAFETY * math.pow(error, -1 / 10)
@@ -160,3 +165,5 @@ def _adaptive_step(
                 following[STAGES + i] = record[STAGES + 6 * STATES + i]
             _note_peaks(following, work)
             _choose_method(doubt, work)
+            if end >= smaller(stop, reading):
+                work[STEPS_LEFT] += STEPS_FOR_AN_EVENT / work[PACE]

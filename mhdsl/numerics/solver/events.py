@@ -28,7 +28,6 @@ from mhdsl.numerics.solver.layout import (
     SEEDS,
     SLOPES,
     STATE,
-    STEPS_LEFT,
     TIME,
     VALUES,
     _add_constants_adjoint,
@@ -54,8 +53,6 @@ from mhdsl.numerics.solver.system import (
 )
 
 ACCURATE = 1e-9  # the tolerance if none is set
-# A subject may take this many steps, over the fifth root of the tolerance; and more for each event or switch.
-STEP_BUDGET, STEPS_FOR_AN_EVENT = 1000.0, 100.0
 MOST_SWITCHES = 20_000
 # A subject's inputs are its start, its initial state and its constants.
 INPUTS = 1 + STATES + CONSTANTS
@@ -114,9 +111,7 @@ def follow(
     if IS_EXACT:
         _forget_matrix(work)
     else:
-        pace = math.pow(tolerance, 0.2)
-        work[STEPS_LEFT] = STEP_BUDGET / pace + STEPS_FOR_AN_EVENT * (end - first)
-        _begin_control(span, tolerance, pace, work)
+        _begin_control(span, tolerance, work)
 
     record = tape
     record[TIME] = inputs[0]
@@ -144,7 +139,6 @@ def follow(
             stop = _switch_after(_just_after(record[TIME], span), work, data)
             if stop < times[_event(order, jump)]:
                 switches += 1
-                work[STEPS_LEFT] += STEPS_FOR_AN_EVENT
             stop = smaller(stop, times[_event(order, jump)])
             if not IS_EXACT:
                 _restart(record, work, data)

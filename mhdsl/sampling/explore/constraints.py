@@ -56,7 +56,9 @@ def has_hard_constraints(target: Target) -> bool:
     points = np.where(continuous & (widths > 0), boxes, points)
     log_densities = evaluate.densities(target, target.settings, points)
     finite = np.isfinite(log_densities)
-    outside = points[~finite][:4]  # kernels must stay off failed arithmetic too, which `failures` reports
+    # Kernels must stay off failed arithmetic too, which `failures` reports. But a solver gives up on most
+    # wild points, and is at its slowest just before it does.
+    outside = points[np.isneginf(log_densities) if target.tolerance else ~finite][:4]
     if not (len(outside) and finite.any()):
         return len(outside) > 0 and not target.integers
     inside = points[np.where(finite, log_densities, -np.inf).argmax()]
