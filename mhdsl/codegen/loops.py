@@ -212,7 +212,9 @@ class LoopWriter:
 
     def _backward(self, step: Step, loops: Loops, recurring: Set[Symbol]) -> Body:
         adjoints, known = self._reverse(step, loops)
-        return self._body(step, loops, self._scatter(adjoints, loops, recurring), recurring, known)
+        return self._body(
+            step, loops, self._scatter(adjoints, _as_run(step, loops), recurring), recurring, known
+        )
 
     def _scatter(self, adjoints: dict[Expr, Expr], loops: Loops, recurring: Set[Symbol]) -> list[Store]:
         self.reached.update(array_and_indices(read)[0] for read in adjoints)
@@ -228,9 +230,9 @@ class LoopWriter:
             return Body([], [], [])
         memory, is_total = self.memory, isinstance(step.body, Total)
         reads, assignments = self._tape(step)[0].needed((store.value for store in stores), known)
-        body, cost = Body([], [], []), self.printer.cost
+        body, cost, ranges = Body([], [], []), self.printer.cost, _as_run(step, loops)
         for symbol, read in reads.items():
-            source = memory.adjoint(read, loops) if symbol == SEED else memory.value(read, loops)
+            source = memory.adjoint(read, ranges) if symbol == SEED else memory.value(read, ranges)
             lines = body.before if _is_steady(read, loops, set() if is_total else recurring) else body.within
             lines.append(f"{symbol.name} = {source}")
         body.within.extend(self._assignments(assignments))
@@ -322,6 +324,14 @@ def _nest(loops: Loops, body: Body, backwards: bool = False) -> Lines:
 def _is_interchanged(step: Step, loops: Loops) -> bool:
     """Whether a Total's own loop is outside the last of the step's."""
     return isinstance(step.body, Total) and loops[-1].symbol != step.body.args[1]
+
+
+def _as_run(step: Step, loops: Loops) -> Loops:
+    """With the end of a Total's loop, if that keeps step with the others. `x[t - k]` then needs no clamp."""
+    if not isinstance(step.body, Total) or not symbols_of(step.body.args[3]) <= set(step.rows.indices):
+        return loops
+    _, index, _, count = step.body.args
+    return tuple(loop._replace(high=count) if loop.symbol == index else loop for loop in loops)
 
 
 def _cost_of(node: Expr) -> float:

@@ -116,8 +116,13 @@ class Memory:
         if not self.workspace.is_fixed(index):
             return False
         if self._is_affine(index, loops):
+            for loop in loops:
+                if not loop.high.is_Integer and loop.symbol in symbols_of(index):  # it ends with an outer one
+                    ends = (index.xreplace({loop.symbol: end}) for end in (loop.low, loop.high))
+                    return all(self._stays_within(end, loops, length) for end in ends)
             constant, terms = index.as_coeff_Add()
-            reach = [(terms.coeff(loop.symbol), terms.coeff(loop.symbol) * loop.high) for loop in loops]
+            paces = [(terms.coeff(loop.symbol), loop) for loop in loops if loop.symbol in symbols_of(terms)]
+            reach = [(pace, pace * loop.high) for pace, loop in paces]
             return bool(constant + sum(map(min, reach)) >= 1 and constant + sum(map(max, reach)) <= length)
         values = self.evaluator.array(array_and_indices(index)[0])
         return bool(np.all((values >= 1) & (values <= length)))

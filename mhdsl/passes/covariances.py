@@ -122,9 +122,10 @@ def _is_symmetric(body: Expr, size: int, workspace: Workspace) -> bool:
 
     def one_sign(node: Expr) -> Expr:
         is_even = node.exp.is_even if node.is_Pow else node.is_Function and record_of(node).mirrors
-        if is_even and node.args[0].could_extract_minus_sign():
-            return node.func(-node.args[0], *node.args[1:])
-        return node
+        if not is_even:
+            return node
+        factors = (-f if f.could_extract_minus_sign() else f for f in sympy.Mul.make_args(node.args[0]))
+        return node.func(sympy.Mul(*factors), *node.args[1:])
 
     body = body.xreplace({Equal(ROW, COLUMN): 0, Equal(COLUMN, ROW): 0})  # the diagonal does not matter
     name_data(body)

@@ -392,7 +392,9 @@ class Lowering:
         (k, *at), position = Rows(own).indices, sympy.Dummy(integer=True)
         renamed = {position: k} | dict(zip(Rows(used).indices, at, strict=True))
         term = _term(node, position, ragged and not prefix).xreplace(renamed)
-        term = self.lower(term if used else self._ahead_of({running}, term, own), own)
+        if row_count(own[1:]) < LONG_LOOP and row_count(own) >= FEWEST_GATHERED:
+            term = self._ahead_of({running}, term, (*own[1:], own[0]))
+        term = self.lower(term, own)
         self._emit(Element(running, k + 1, *at), own, type(node).combine(Element(running, k, *at), term))
         last = self._index(high - low + 2, loops) if prefix else S(longest + 1)
         return Element(running, last, *Rows(used).indices)
