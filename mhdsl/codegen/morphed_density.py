@@ -8,9 +8,9 @@ from typing import Any
 from mhdsl.codegen.morph_data import INVERT, PLACE, Wrapping
 from mhdsl.machine.instructions import Doubles, shifted
 from mhdsl.machine.loading import Code
+from mhdsl.numerics.vectors import combine, copy, dot, set_scaled
 from mhdsl.sampling.native.layout import call_model
 from mhdsl.sampling.native.lowering import object_code
-from mhdsl.sampling.native.vectors import combine, copy, dot, set_scaled
 from mhdsl.sampling.target import GRADIENT, VALUES
 from mhdsl.transforms.radial import numeric_source
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 import math
 
 from mhdsl.machine.instructions import Doubles
-from mhdsl.numerics.matrices import add_product, copy, fill, transpose
+from mhdsl.numerics.matrices import add_product, fill, transpose
+from mhdsl.numerics.vectors import copy
 
 DEGREE, REACH = 9, 0.125  # up to this norm, the terms beyond this degree are lost in rounding
 

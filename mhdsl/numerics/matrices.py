@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from mhdsl.machine.instructions import Doubles, Fortran, allocate, release, reordered
+from mhdsl.numerics.vectors import copy
 
 BLAS_SIZE = 40  # smaller matrices are quicker in plain loops
 BLAS_PRODUCT = 4096  # and so are products with fewer multiplications
@@ -13,11 +14,6 @@ LEFT, RIGHT, UPPER, PLAIN, TRANSPOSED = map(ord, "LRUNT")
 
 _dtrsm, _dtrsv, _dgemm = (Fortran("blas", name) for name in ("dtrsm", "dtrsv", "dgemm"))
 _dgetrf, _dgetrs = Fortran("lapack", "dgetrf"), Fortran("lapack", "dgetrs")
-
-
-def copy(target: Doubles, source: Doubles, count: int) -> None:
-    for i in range(count):
-        target[i] = source[i]
 
 
 def fill(target: Doubles, value: float, count: int) -> None:

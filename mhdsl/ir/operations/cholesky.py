@@ -13,17 +13,8 @@ from sympy import Expr
 from mhdsl.ir.array import Array, Diagonal, Gram, each_element
 from mhdsl.ir.operations.record import Operation, Partial, Trouble, near_singularity, or_nan, register
 from mhdsl.machine.instructions import Doubles, Fortran, allocate, release, reordered, shifted
-from mhdsl.numerics.matrices import (
-    BLAS_SIZE,
-    LEFT,
-    PLAIN,
-    TRANSPOSED,
-    UPPER,
-    copy,
-    fill,
-    substitute,
-    transpose,
-)
+from mhdsl.numerics.matrices import BLAS_SIZE, LEFT, PLAIN, TRANSPOSED, UPPER, fill, substitute, transpose
+from mhdsl.numerics.vectors import copy
 
 # Each is relative to the diagonal. Cancellation leaves a Kalman filter's matrices a little asymmetric, so the
 # symmetric part is factored. Beyond the last two, it is the matrix that is at fault and not its rounding.

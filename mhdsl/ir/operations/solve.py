@@ -16,7 +16,8 @@ from mhdsl.ir.indexed import MEMO_SIZE, Operand
 from mhdsl.ir.operations.record import Operation, Partial, near_singularity, or_nan, register
 from mhdsl.ir.steps import Rows
 from mhdsl.machine.instructions import Doubles
-from mhdsl.numerics.matrices import add_product, copy, factor_lu, solve_lu, substitute
+from mhdsl.numerics.matrices import add_product, factor_lu, solve_lu, substitute
+from mhdsl.numerics.vectors import copy
 
 
 @lru_cache(MEMO_SIZE)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from mhdsl.numerics.choices import smaller
-from mhdsl.numerics.matrices import copy, fill
+from mhdsl.numerics.matrices import fill
 from mhdsl.numerics.solver.control import _adaptive_step, _begin_control, _restart
 from mhdsl.numerics.solver.exact import _exact_step, _exact_step_adjoint, _forget_matrix, settle_flow
 from mhdsl.numerics.solver.kernels import borrow, give_back, sort_by_time
@@ -51,6 +51,7 @@ from mhdsl.numerics.solver.system import (
     Doubles,
     next_switch,
 )
+from mhdsl.numerics.vectors import copy
 
 ACCURATE = 1e-9  # the tolerance if none is set
 MOST_SWITCHES = 20_000

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from mhdsl.numerics.exponential import exponential, exponential_adjoint
-from mhdsl.numerics.matrices import copy, fill
+from mhdsl.numerics.matrices import fill
 from mhdsl.numerics.solver.layout import (
     ADJOINT,
     AT_MOMENT,
@@ -21,6 +21,7 @@ from mhdsl.numerics.solver.layout import (
     pull_back,
 )
 from mhdsl.numerics.solver.system import STATES, Doubles
+from mhdsl.numerics.vectors import copy
 
 SIDE = STATES + 1
 # The matrix is kept until the moment changes, and its exponential until the step does. Backwards, so are

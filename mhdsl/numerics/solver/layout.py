@@ -6,8 +6,8 @@ which gives the derivatives in every constant for about the cost of one more sol
 
 from __future__ import annotations
 
-from mhdsl.numerics.matrices import copy
 from mhdsl.numerics.solver.system import CONSTANTS, IS_EXACT, RATES_AT, SCRATCH_SIZE, STATES, Doubles, _system
+from mhdsl.numerics.vectors import copy
 
 VALUES, GRADIENT = 0, 2  # modes, as in `sampling.target`
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from mhdsl.numerics.choices import where
-from mhdsl.numerics.matrices import copy, fill
+from mhdsl.numerics.matrices import fill
 from mhdsl.numerics.solver.kernels import factor, solve_factored
 from mhdsl.numerics.solver.layout import (
     ADJOINT,
@@ -32,6 +32,7 @@ from mhdsl.numerics.solver.tableaux import (
     IMPLICIT,
     IMPLICIT_TIMES,
 )
+from mhdsl.numerics.vectors import copy
 
 MOST_ITERATIONS = 8  # of Newton's method, for one stage
 NEWTON_ERROR = 0.05  # as a share of the error that a step may have

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mhdsl.machine.instructions import Doubles, shifted
+from mhdsl.numerics.vectors import add_scaled
 from mhdsl.sampling import tuning
 from mhdsl.sampling.kernels.base import Kernel
 from mhdsl.sampling.native.entries import Entry
@@ -17,7 +18,6 @@ from mhdsl.sampling.native.memory import Memory
 from mhdsl.sampling.native.points import adapt, begin_candidate, metropolis, step_at
 from mhdsl.sampling.native.random import normal, uniform
 from mhdsl.sampling.native.state import Chain, Metric, StepSize
-from mhdsl.sampling.native.vectors import add_scaled
 from mhdsl.sampling.target import Floats, Indices, Target
 
 STEP_BYTES = ctypes.sizeof(StepSize)

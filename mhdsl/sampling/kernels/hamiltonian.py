@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from mhdsl.machine.instructions import Doubles, shifted
+from mhdsl.numerics.vectors import add_scaled, copy, dot, set_scaled
 from mhdsl.sampling import tuning
 from mhdsl.sampling.kernels.base import Kernel
 from mhdsl.sampling.native.entries import Entry
@@ -24,7 +25,6 @@ from mhdsl.sampling.native.points import (
 )
 from mhdsl.sampling.native.random import fill_normal, uniform
 from mhdsl.sampling.native.state import Chain, Metric, Point
-from mhdsl.sampling.native.vectors import add_scaled, copy, dot, set_scaled
 from mhdsl.sampling.target import GRADIENT, Target
 
 STABLE, UNSTABLE, BLOCKED = range(3)

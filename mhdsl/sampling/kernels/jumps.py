@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mhdsl.machine.instructions import Doubles
+from mhdsl.numerics.vectors import dot
 from mhdsl.sampling import tuning
 from mhdsl.sampling.metric import DenseMetric, ScaledMetric
 from mhdsl.sampling.native.entries import Entry
@@ -23,7 +24,6 @@ from mhdsl.sampling.native.memory import Memory
 from mhdsl.sampling.native.points import accepts, copy_point, metric_at, metropolis, place_candidate, whiten
 from mhdsl.sampling.native.random import uniform
 from mhdsl.sampling.native.state import Chain, Metric, Point
-from mhdsl.sampling.native.vectors import dot
 from mhdsl.sampling.target import Floats, Indices
 
 

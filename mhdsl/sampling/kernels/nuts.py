@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass
 
 from mhdsl.machine.instructions import Doubles, reordered, shifted
+from mhdsl.numerics.vectors import copy
 from mhdsl.sampling import tuning
 from mhdsl.sampling.kernels.base import Kernel
 from mhdsl.sampling.kernels.hamiltonian import draw_phase, is_blocked, leapfrog, reverse
@@ -18,7 +19,6 @@ from mhdsl.sampling.native.memory import Memory
 from mhdsl.sampling.native.points import adapt, copy_point, step_at
 from mhdsl.sampling.native.random import uniform
 from mhdsl.sampling.native.state import Chain, Metric, Point
-from mhdsl.sampling.native.vectors import copy
 from mhdsl.sampling.target import Target
 
 LARGEST_LOG_WEIGHT = 500.0  # reached only on the way in from a wild start

@@ -10,13 +10,13 @@ import numba as _numba
 from mhdsl.errors import Error
 from mhdsl.machine.building import callback, register
 from mhdsl.machine.instructions import shifted
+from mhdsl.numerics.vectors import add_scaled, copy
 from mhdsl.sampling.kernels.walks import WalkState
 from mhdsl.sampling.native.entries import Entry
 from mhdsl.sampling.native.lowering import declare_casts, numba_type
 from mhdsl.sampling.native.points import adapt, begin_candidate, displace, metropolis, step_at, whiten
 from mhdsl.sampling.native.random import normal, uniform
 from mhdsl.sampling.native.state import Chain, Metric
-from mhdsl.sampling.native.vectors import add_scaled, copy
 
 numba: Any = _numba  # its annotations describe Python, and this code is compiled
 

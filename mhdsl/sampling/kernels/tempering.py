@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from mhdsl.machine.instructions import Doubles, shifted
+from mhdsl.numerics.vectors import copy
 from mhdsl.sampling.native.entries import Entry
 from mhdsl.sampling.native.layout import Integers, Struct, call_model, pointer, struct
 from mhdsl.sampling.native.points import accepts, chain_at, copy_point, evaluate, require, transition
 from mhdsl.sampling.native.state import Chain, Metric
-from mhdsl.sampling.native.vectors import copy
 from mhdsl.sampling.target import DENSITY, Floats, Target
 
 

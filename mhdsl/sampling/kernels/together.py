@@ -10,6 +10,7 @@ import math
 
 from mhdsl.machine.instructions import Doubles, select, shifted
 from mhdsl.numerics.elementary import exp, log
+from mhdsl.numerics.vectors import copy
 from mhdsl.sampling.kernels.walks import WalkState
 from mhdsl.sampling.native.driver import Group
 from mhdsl.sampling.native.entries import Entry
@@ -17,7 +18,6 @@ from mhdsl.sampling.native.layout import call_model, struct_at
 from mhdsl.sampling.native.points import chain_at, metric_at, multiply, require, step_at
 from mhdsl.sampling.native.random import normal, uniform
 from mhdsl.sampling.native.state import Chain
-from mhdsl.sampling.native.vectors import copy
 from mhdsl.sampling.target import DENSITY
 
 # A chain's tables have an entry for its start, and then one for each step.

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 from mhdsl.machine.instructions import Doubles, shifted
+from mhdsl.numerics.vectors import dot, set_scaled
 from mhdsl.sampling import tuning
 from mhdsl.sampling.kernels.base import Kernel
 from mhdsl.sampling.native.entries import Entry
@@ -22,7 +23,6 @@ from mhdsl.sampling.native.points import (
 )
 from mhdsl.sampling.native.random import fill_normal, uniform
 from mhdsl.sampling.native.state import Chain, Metric
-from mhdsl.sampling.native.vectors import dot, set_scaled
 from mhdsl.sampling.target import Compiled, Floats, Target
 
 

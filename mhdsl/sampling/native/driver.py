@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from mhdsl.machine.instructions import Doubles, shifted
+from mhdsl.numerics.vectors import copy
 from mhdsl.sampling.native.entries import Entry
 from mhdsl.sampling.native.layout import Integers, Struct, call_model, struct
 from mhdsl.sampling.native.points import chain_at, require, transition
 from mhdsl.sampling.native.state import Chain, Model
-from mhdsl.sampling.native.vectors import copy
 from mhdsl.sampling.target import DENSITY, GRADIENT, VALUES
 
 

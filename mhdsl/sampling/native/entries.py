@@ -18,7 +18,10 @@ from mhdsl.machine import store
 from mhdsl.machine.loading import Code, Function, Library, host_stamp
 from mhdsl.sampling.native.layout import Struct
 
-SOURCES = "sampling/native", "sampling/kernels", "sampling/tuning.py", "numerics/elementary.py", "machine"
+SOURCES = (
+    "sampling/native", "sampling/kernels", "sampling/tuning.py", "numerics/elementary.py",
+    "numerics/vectors.py", "machine",
+)  # fmt: skip
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _announcements: ContextVar[list[Callable[[], None]] | None] = ContextVar("announcements", default=None)
 _lock = threading.RLock()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from mhdsl.machine.instructions import Doubles, shifted
+from mhdsl.numerics.vectors import add_scaled, copy, dot, set_scaled
 from mhdsl.sampling.native.layout import Struct, struct
 from mhdsl.sampling.native.points import (
     begin_candidate,
@@ -16,7 +17,6 @@ from mhdsl.sampling.native.points import (
     whiten_gradient,
 )
 from mhdsl.sampling.native.state import Chain, Metric, Point
-from mhdsl.sampling.native.vectors import add_scaled, copy, dot, set_scaled
 from mhdsl.sampling.target import GRADIENT
 
 REMEMBERED = 7  # steps

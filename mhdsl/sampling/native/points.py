@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from mhdsl.machine.instructions import Doubles, shifted
+from mhdsl.numerics.vectors import add_scaled, combine, copy, dot
 from mhdsl.sampling import tuning
 from mhdsl.sampling.native.layout import call_kernel, call_model, struct_at
 from mhdsl.sampling.native.random import uniform
 from mhdsl.sampling.native.state import DIMINISHING, FROZEN, WARMING, Chain, Metric, Point, StepSize
-from mhdsl.sampling.native.vectors import add_scaled, combine, copy, dot
 from mhdsl.sampling.target import DENSITY
 
 chain_at, metric_at, step_at = struct_at(Chain), struct_at(Metric), struct_at(StepSize)
