@@ -2,34 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from sympy import Expr, Mul, S
 
+from mhdsl.ir.evaluator import CHUNK, Evaluator
+from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Element, Total, rewrite, symbols_of
-from mhdsl.ir.steps import Loop, Rows, Step
+from mhdsl.ir.steps import Rows, Step
 from mhdsl.model.scope import located
 from mhdsl.passes.flatten import Program
 from mhdsl.passes.workspace import Workspace, row_count
 
 FEWEST_ROWS, FEWEST_COLUMNS = 64, 13  # a smaller product is cheap, or is written out term by term
-MOST_HELD = 1 << 26  # elements of a matrix
+SAMPLED_ROWS = 500
+MOST_USED = 0.8  # of the columns; with more, leaving out the rest is not worth an index
 INDEXED_READ = 10  # costs as much as this many consecutive ones, with its adjoint
 
 
 class Product(NamedTuple):
-    """Σ_k matrix[row, k] × vector[k]. The matrix is the product of the `data`, which broadcast together."""
+    """Σ_k matrix[row, k] × vector[k]."""
 
     node: Total
-    data: list[Any]
+    data: Expr  # the matrix's element
     vector: Expr
+    grid: Grid  # of the rows
+    evaluator: Evaluator
 
-    def matrix(self, rows: int) -> Any:
-        whole = np.prod(np.broadcast_arrays(*self.data), axis=0)
-        return np.broadcast_to(whole.reshape(len(whole), -1), (len(whole), rows)).T
+    @property
+    def columns(self) -> int:
+        return self.evaluator.integer(self.node.args[3] - self.node.args[2] + 1)
+
+    def matrix(self, rows: Any) -> Any:
+        grid, (_, k, low, _) = self.grid.take(rows), self.node.args
+        grid = grid.inside(k, first := self.evaluator.integer(low), first + self.columns - 1)
+        return np.broadcast_to(self.evaluator.at(self.data, grid), grid.shape)
+
+    def sample(self) -> Any:
+        """Rows from all along the matrix. For most matrices they show that there is nothing to gain."""
+        return self.matrix(np.arange(0, self.grid.size, 1 + self.grid.size // SAMPLED_ROWS))
+
+    def blocks(self) -> Iterator[Any]:
+        count = 1 + self.grid.size * self.columns // CHUNK
+        return map(self.matrix, np.array_split(np.arange(self.grid.size), min(count, self.grid.size)))
 
 
 def without_zero_columns(program: Program) -> Program:
@@ -69,9 +88,11 @@ class _Products:
 
     def without_zero_columns(self, product: Product, step: Step) -> Expr:
         body, k, low, _ = product.node.args
-        used = np.all([factor.reshape(len(factor), -1).any(axis=1) for factor in product.data], axis=0)
-        if np.mean(used) > 0.8:
-            return product.node
+        used = np.zeros(product.columns, bool)
+        for block in itertools.chain([product.sample()], product.blocks()):
+            used |= block.any(axis=0)
+            if np.mean(used) > MOST_USED:
+                return product.node
         self._say(step, f"leaves out {np.sum(~used):,} of its {len(used):,} columns, which data makes zero")
         kept = np.flatnonzero(used)
         if not len(kept):
@@ -83,12 +104,14 @@ class _Products:
 
     def compressed(self, product: Product, step: Step) -> Expr:
         loops, (_, k, low, _) = step.rows.loops, product.node.args
-        columns = len(product.data[0])
+        columns = product.columns
         if len(loops) > 1 or loops[0].symbol in symbols_of(product.vector) or columns < FEWEST_COLUMNS:
             return product.node
-        row, matrix = loops[0].symbol, product.matrix(row_count(loops))
-        width = max(1, int(np.count_nonzero(matrix, axis=1).max()))
-        if width * INDEXED_READ <= columns:
+        sample = product.sample()
+        if _width(sample) * INDEXED_READ > columns and len(distinct_rows(sample)[0]) > len(sample) / 2:
+            return product.node
+        row, matrix = loops[0].symbol, np.concatenate(list(product.blocks()))
+        if (width := _width(matrix)) * INDEXED_READ <= columns:
             self._say(step, f"reads only the nonzero elements of each row, at most {width:,} of {columns:,}")
             places = np.argsort(matrix == 0, axis=1, kind="stable")[:, :width]
             value = Element(self.workspace.column(np.take_along_axis(matrix, places, 1)), row, k)
@@ -107,22 +130,22 @@ class _Products:
 
 
 def _product(node: Expr, step: Step, workspace: Workspace) -> Product | None:
-    """A sum over a plain range, with factors that are data. Each has a first axis for the range."""
-    evaluator, rows = workspace.evaluator, step.rows.indices
+    """A sum over a plain range, with factors that are data."""
+    evaluator = workspace.evaluator
     if not isinstance(node, Total) or evaluator.is_fixed(node):
         return None
     body, k, low, high = node.args
-    if evaluator.has_counters(low) or evaluator.has_counters(high):
+    if evaluator.has_counters(low) or evaluator.has_counters(high) or evaluator.integer(high - low) < 0:
         return None
-    factors = Mul.make_args(body)
-    data = [f for f in factors if evaluator.is_fixed(f) and not evaluator.has_counters(f, but=(k, *rows))]
-    count = evaluator.integer(Loop(k, low, high).length)
-    if not data or not 0 < count * row_count(step.rows.loops) <= MOST_HELD:
-        return None
-    grid = workspace.grid(step.rows.loops)
-    grid = grid.around(k, evaluator.integer(low) + grid.counting(count))
-    values = [evaluator.at(factor, grid) * np.ones_like(grid.indices[k]) for factor in data]
-    return Product(node, values, Mul(*(factor for factor in factors if factor not in data)))
+    factors, counters = Mul.make_args(body), (k, *step.rows.indices)
+    data = [f for f in factors if evaluator.is_fixed(f) and not evaluator.has_counters(f, but=counters)]
+    vector = Mul(*(factor for factor in factors if factor not in data))
+    return Product(node, Mul(*data), vector, workspace.grid(step.rows.loops), evaluator) if data else None
+
+
+def _width(matrix: Any) -> int:
+    """The most elements in a row that are not zero."""
+    return max(1, int(np.count_nonzero(matrix, axis=1).max()))
 
 
 def distinct_rows(matrix: Any) -> tuple[Any, Any]:

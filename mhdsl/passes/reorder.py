@@ -75,7 +75,7 @@ class _Rows:
 
     def with_nested_effects_added(self, steps: list[Step]) -> Step:
         """a[class[n]] + b[school[n]] is computed once for each class, by one more of the `steps`."""
-        codes = cache(lambda column: np.unique(self._values(column), return_inverse=True)[1])
+        codes = cache(lambda column: _codes(self._values(column)))
 
         @cache
         def kinds(term: Expr) -> Any:
@@ -130,7 +130,7 @@ class _Rows:
     def reordered(self) -> Step:
         columns = dict.fromkeys(column for read in self.reads for column in self._columns(read))
         keys = [self._values(column) for column in columns]
-        if not keys or self.row in columns or self.term.body.has(Operation) or np.isnan(keys).any():
+        if not keys or self.row in columns or self.term.body.has(Operation) or not np.isfinite(keys).all():
             return self.term
         table = min(_tables(keys), key=lambda table: table.work)
         cost = self._cost(self.term.body)
@@ -198,7 +198,7 @@ class _Rows:
 
 def _tables(keys: Sequence[Any]) -> Iterator[Table]:
     """Along the inner index, one key may count upwards. Every other key stays the same."""
-    codes = [np.unique(key, return_inverse=True)[1] for key in keys]
+    codes = [_codes(key) for key in keys]
     together = _joined(codes)
     repeats = _repeats(together)
     yield Table(together, repeats)
@@ -207,11 +207,19 @@ def _tables(keys: Sequence[Any]) -> Iterator[Table]:
             yield Table(_joined([*codes[:k], *codes[k + 1 :], repeats]), (key - key.min()).astype(np.intp))
 
 
+def _codes(values: Any) -> Any:
+    """A number from 0 for each distinct value. Small whole numbers need no sorting."""
+    if not (values.min() >= 0 and values.max() <= 8 * len(values) and np.all(values == np.floor(values))):
+        return np.unique(values, return_inverse=True)[1]
+    whole = values.astype(np.intp)
+    return (np.cumsum(np.bincount(whole) > 0) - 1)[whole]
+
+
 def _joined(codes: Sequence[Any]) -> Any:
     """A number from 0 for each combination that occurs."""
     joint = codes[0]
     for code in codes[1:]:
-        joint = np.unique(joint * (code.max() + 1) + code, return_inverse=True)[1]
+        joint = _codes(joint * (code.max() + 1) + code)
     return joint
 
 

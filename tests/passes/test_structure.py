@@ -5,6 +5,9 @@ import pytest
 from scipy import stats
 
 import mhdsl
+from mhdsl.ir.indexed import Element
+from mhdsl.sampling import evaluate
+from mhdsl.sampling.target import shift_and_spread
 
 GENERATOR = np.random.default_rng(0)
 
@@ -78,9 +81,19 @@ def test_rows_in_another_order(statement, words):
     check(ITEMS + statement, RESPONSES, words)
 
 
-def test_rows_that_share_an_index_are_spread_out():
+def test_nested_effects_in_sorted_rows():
     data = {"g": np.sort(GENERATOR.geometric(0.05, 1501)), "y": GENERATOR.normal(size=1501), "J": 300}
-    check("data y[N], g[N] in J\na[1:J] ~ Normal(0, 1)\ny ~ Cauchy(a[g], 1)", data, "")
+    text = """
+        data y[N], g[N] in J
+        a[1:J] ~ Normal(0, 1)
+        b[1:J] ~ Normal(0, 1)
+        y ~ Cauchy(a[g] - 2 * b[ceil(g / 10)], 1)"""
+    (term,) = (
+        term
+        for term in check(text, data, "").pipeline.structured.terms
+        if term.span.line == 5 and term.rows.loops
+    )
+    assert len(term.body.atoms(Element)) == 3  # y, and one table of effects with its index
 
 
 @pytest.mark.parametrize("rows", [1, 100])
@@ -105,6 +118,43 @@ def test_a_softmax_with_impossible_and_overwhelming_categories(rows, categories)
 def test_a_quotient_of_huge_numbers_has_its_gradient():
     model = mhdsl.parse("u ~ Flat()\nfactor sinh(u) / cosh(u)")
     assert model.log_density_and_gradient([400.0])[1] == pytest.approx([0], abs=1e-15)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "R[1:3, 1:3] ~ LKJ(2)\nX[n, 1:3] ~ MvStudentT(4, tanh(b[1:3] * y[n]), R) for n in 1:N",
+        "C[i, j] = 0.5^abs(i - j) for i in 1:K, j in 1:K\nX[n, :] ~ MvNormal(sin(b * y[n]), C) for n in 1:2",
+        "r[1] = 0\nr[t] = tanh(r[t - 1] + exp(b[1] * y[t])) for t in 2:N\ny ~ Cauchy(r, 1)",
+        "r[1] = 1\nr[t] = sum(r[t - k] * exp(-k * b[1]^2) for k in 1:t-1) / t for t in 2:N\ny ~ Cauchy(r, 1)",
+        """r[1, k] = b[k] for k in 1:K
+           r[t, k] = sin(sum(r[u, k] * y[t - u] for u in 1:t - 1) / t) for t in 2:30, k in 1:K
+           X[1, :] ~ Cauchy(r[30, :], 1)""",
+        "y[n] ~ Cauchy(logsumexp(b[1:1 + mod(n, 30)] * y[n]), 1) for n in 1:N",
+    ],
+)
+def test_loops_in_another_order(statement):
+    check("data y[N], X[N, K]\nb[1:K] ~ Normal(0, 1)\n" + statement, DESIGNS, "")
+
+
+def test_a_long_prior_with_a_scale_for_each_element_is_recentred_exactly():
+    model = mhdsl.parse(
+        "s[1:1000] ~ HalfCauchy(1)\nb[1:1000] ~ Normal(1, s / sqrt(1 + s^2))\nfactor -sum(b^4)"
+    )
+    target, generator = model.target, np.random.default_rng(2)
+    precision, centre, u, v, direction = (*generator.uniform(0, 2, (4, 1000)), generator.normal(size=2000))
+    settings = np.zeros(len(target.settings))
+    settings[0], refit = 1, model.program.module.refit
+    settings[refit.precisions], settings[refit.centres] = precision, centre
+    scale = np.exp(u) / np.sqrt(1 + np.exp(2 * u))
+    shift, spread = shift_and_spread(1, scale, precision, centre)
+    printed = model.log_density(np.append(u, 1 + scale * (shift + spread * v)))
+    value, gradient = evaluate.density_and_gradient(target, settings, np.append(u, v))
+    assert value == pytest.approx(printed + np.log(scale * spread).sum(), 1e-12)
+    ahead, behind = (
+        evaluate.density(target, settings, np.append(u, v) + h * direction) for h in (1e-6, -1e-6)
+    )
+    assert gradient @ direction == pytest.approx((ahead - behind) / 2e-6, 1e-6)
 
 
 TIMES = np.linspace(0, 1, 300)
@@ -196,6 +246,7 @@ COVARIANCES = {
         NOISY,
     ),
     "equal eigenvalues": (field("a * (task[i] == task[j]) * (s + (x[i] == x[j])) + m^2 * (i == j)"), NOISY),
+    "a part that is data": (field("a * bell(x[i] - x[j]) * bell(z[i] - z[j]) + s * (i == j)"), NOISY),
     "as a function": (SMALL + "Y[k, :] ~ MvNormal(m * w, kronecker(A, B)) for k in 1:3", PLAIN),
     "with an identity": (SMALL + "y ~ MvNormal(m, a * (kronecker(B, A) + s * I))", NOISY),
     "with a diagonal": (SMALL + "y ~ MvNormal(m, kronecker(A, B) + diag([s for i in 1:N]))", NOISY),
