@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from sympy import Symbol
@@ -15,6 +16,7 @@ from mhdsl.codegen.compiled import CompiledModel, Module
 from mhdsl.codegen.starts import Starts
 from mhdsl.machine.kernels import cached_module
 from mhdsl.passes.joint import Joint, Recentred
+from mhdsl.sampling.evaluate import densities
 from mhdsl.sampling.explore.constraints import has_hard_constraints
 from mhdsl.sampling.target import Floats, Indices
 
@@ -46,11 +48,27 @@ def build(
         return outline.parameters(compiled.shown(target, module.settings, positions), len(positions))
 
     from_printed = module.refit.bound_to(target).from_printed if module.refit else np.asarray
-    maker = Starts(coordinates, {prior.block.site for prior in recentred})
-    starts = maker.dispersed(constrain, from_printed)
+    maker = Starts(coordinates, {prior.block.site for prior in recentred}, constrain, from_printed)
+    starts = maker.dispersed()
     constrained = _has_bounds(joint) or has_hard_constraints(replace(target, starts=starts))
-    suggested = maker.at_components(starts, constrain)
-    return replace(compiled, starts=starts, mode_starts=suggested, has_hard_constraints=constrained)
+    suggested = maker.at_components(starts)
+    compiled = replace(compiled, starts=starts, mode_starts=suggested, has_hard_constraints=constrained)
+    if not (joint.summed and coordinates.size):
+        return compiled
+
+    from mhdsl.codegen import components
+
+    # Near 0, so that no start is so wild as to overflow, and weights are about equal.
+    mild = np.where(np.isin(np.arange(target.size), compiled.mixed), np.tanh(starts) / 2, starts)
+    printed = partial(densities, target, np.zeros_like(module.settings))
+    labels = components.exchangeable(coordinates, constrain(mild[: components.TRIALS]), printed)
+    clustered = components.at_clusters(
+        coordinates, constrain(mild[: components.CLUSTERINGS]), maker.generator
+    )
+    if len(clustered):
+        clustered = maker.changed(mild[: len(clustered)], clustered)
+        suggested = clustered if suggested is None else np.concatenate((clustered, suggested))
+    return replace(compiled, mode_starts=suggested, label_axes=labels)
 
 
 def _has_bounds(joint: Joint) -> bool:

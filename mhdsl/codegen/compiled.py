@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,6 +65,8 @@ class CompiledModel:
     starts: Floats
     mode_starts: Floats | None = None
     has_hard_constraints: bool = False
+    # The parameters of a mixture that is the same under any exchange of labels, with the axis of those.
+    label_axes: dict[str, int] = field(default_factory=dict)
 
     @property
     def source(self) -> str:
@@ -117,4 +120,13 @@ class CompiledModel:
             proposals=tuple(proposals),
             explain=explain,
         )
+        if self.label_axes:
+            target = replace(target, labelled=partial(self._labelled, target))
         return replace(target, recentring=module.refit and module.refit.bound_to(target))
+
+    def _labelled(self, target: Target, settings: Floats, positions: Floats) -> dict[str, Floats]:
+        shown, found = self.shown(target, settings, positions), {}
+        for name, axis in self.label_axes.items():
+            values = np.moveaxis(shown[name].reshape(-1, *self.quantities[name].shape), axis + 1, 1)
+            found[name] = values.reshape(*values.shape[:2], -1)
+        return found

@@ -84,6 +84,7 @@ def morphed(target: Target, morph: Morph) -> MorphedTarget:
         "cost": target.cost + 20,
         "parts": None,
         "recentring": None,
+        "labelled": None,
         "mixed": np.arange(target.size) if len(target.mixed) else target.mixed,
         "explain": explain and (lambda gamma: explain(maps.to_original(gamma[None])[0][0])),
     }

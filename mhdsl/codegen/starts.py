@@ -25,7 +25,14 @@ WIDEST_LOG_SPAN = 40.0
 class Starts:
     """They are a property of the model: each run picks among them with its own seed."""
 
-    def __init__(self, coordinates: Coordinates, recentred: Collection[SampleSite]) -> None:
+    def __init__(
+        self,
+        coordinates: Coordinates,
+        recentred: Collection[SampleSite],
+        constrain: Callable[[Floats], dict[Symbol, Floats]],
+        from_printed: Callable[[Floats], Floats],
+    ) -> None:
+        self.constrain, self.from_printed = constrain, from_printed
         self.coordinates, self.model, self.recentred = coordinates, coordinates.joint.model, recentred
         self.generator = np.random.default_rng(0)
         blocks, is_fixed = coordinates.joint.blocks, self.model.evaluator.is_fixed
@@ -44,54 +51,49 @@ class Starts:
             if not summed.isdisjoint(joint.ancestors([block.site.distribution.dependencies]))
         ]
 
-    def dispersed(
-        self, constrain: Callable[[Floats], dict[Symbol, Floats]], from_printed: Callable[[Floats], Floats]
-    ) -> Floats:
+    def dispersed(self) -> Floats:
         size = self.coordinates.size
         count = min(MOST_STARTS, max(FEWEST_STARTS, MOST_NUMBERS // max(size, 1)))
         box = self.generator.uniform(-HALF_WIDTH, HALF_WIDTH, (count, size))
         for block, columns in self.coordinates.slices.items():
             if block.integer:
                 box[:, columns] = box[:, columns].round()
-        starts = self._redrawn(box, constrain(box), {site: site for site in self.simulated})
-        starts = self._from_mixtures(starts, constrain, from_printed)
+        starts = self._redrawn(box, self.constrain(box), {site: site for site in self.simulated})
+        starts = self._from_mixtures(starts)
         if not any(block.integer for block in self.coordinates.slices):
             return starts
-        printed = self.coordinates.positions(constrain(starts), count) if self.recentred else starts
+        printed = self.coordinates.positions(self.constrain(starts), count) if self.recentred else starts
         return starts + repairs(self.coordinates, printed, self.generator)
 
-    @np.errstate(all="ignore")
-    def _from_mixtures(
-        self,
-        starts: Floats,
-        constrain: Callable[[Floats], dict[Symbol, Floats]],
-        from_printed: Callable[[Floats], Floats],
-    ) -> Floats:
+    def _from_mixtures(self, starts: Floats) -> Floats:
         """Priors that are mixtures are simulated whatever they depend on, so that their spikes show."""
         joint = self.coordinates.joint
         mixtures = [block.site for block in joint.blocks if components(block.site)]
         if not (sites := [*mixtures, *self.indicated]):
             return starts
         sites += [site for summed in joint.summed for site in summed.sites]
-        parameters, chosen = constrain(starts), {site: site for site in sites if can_simulate(site)}
-        drawn = self._simulated_positions(parameters, chosen, len(starts))
-        printed = np.where(np.isfinite(drawn), drawn, self.coordinates.positions(parameters, len(starts)))
-        moved = from_printed(printed)
-        return np.where(np.isfinite(drawn + moved), moved, starts)
+        chosen = {site: site for site in sites if can_simulate(site)}
+        return self.changed(starts, self._simulated_positions(self.constrain(starts), chosen, len(starts)))
 
-    def at_components(
-        self, starts: Floats, constrain: Callable[[Floats], dict[Symbol, Floats]]
-    ) -> Floats | None:
+    @np.errstate(all="ignore")
+    def changed(self, starts: Floats, printed: Floats) -> Floats:
+        """With these values of the printed coordinates, wherever they are finite."""
+        others = self.coordinates.positions(self.constrain(starts), len(starts))
+        moved = self.from_printed(np.where(np.isfinite(printed), printed, others))
+        return np.where(np.isfinite(printed + moved), moved, starts)
+
+    def at_components(self, starts: Floats) -> Floats | None:
         """Starts in each component of each prior that is a mixture, however small its weight."""
         some = starts[:STARTS_FOR_A_COMPONENT]
         joint = self.coordinates.joint
         choices = [{block.site: alone} for block in joint.blocks for alone in components(block.site)]
-        parameters = constrain(some) if choices else {}
+        parameters = self.constrain(some) if choices else {}
         found = [self._redrawn(some, parameters, choice) for choice in choices]
         if self.indicated:
             found.append(starts)
         return np.concatenate(found) if found else None
 
+    @np.errstate(all="ignore")
     def _simulated_positions(
         self, parameters: dict[Symbol, Floats], sites: dict[SampleSite, SampleSite], count: int
     ) -> Floats:

@@ -170,6 +170,8 @@ def _frozen(examined: Examination) -> Iterator[str]:
 
 
 def _label_switching(examined: Examination, mixings: Sequence[Mixing]) -> Iterator[str]:
+    if any(sentence.startswith("Label switching") for _, sentence in examined.run.problems):
+        return
     far_apart = any(mixing.worst_r_hat > FAR_APART_R_HAT for mixing in mixings)
     swapped = causes.swapped_coordinates(examined, far_apart)
     if swapped is not None:

@@ -90,6 +90,8 @@ class Target:
     mixed: Indices = field(default_factory=lambda: np.empty(0, np.intp))
     indicators: Mapping[int, int] = field(default_factory=dict)  # integers with two values, and the lower
     mode_starts: Floats | None = None  # positions that the model's structure suggests for separate modes
+    # If labels can be exchanged: given settings and positions, each parameter as (rows, labels, elements).
+    labelled: Callable[[Floats, Floats], dict[str, Floats]] | None = None
     proposals: tuple[Proposal, ...] = ()
     recentring: Recentring | None = None
     # The error to raise when no start has a finite density, given one that has not.

@@ -177,7 +177,8 @@ def on_ladder(kernel):
 
 
 ENERGY = "log_ratio = chain.energy - end", "log_ratio = 0.0"
-SWAP = "_gain(cold, hot) + _gain(hot, cold)", "0.0 * (_gain(cold, hot) + _gain(hot, cold))"
+GAINS = "_gain(cold, hot, spread) + _gain(hot, cold, spread)"
+SWAP = GAINS, f"0.0 * ({GAINS})"
 WITHIN = "accepts(chain, after - before)", "accepts(chain, 0.0)"
 CASES = {
     "random walk": (

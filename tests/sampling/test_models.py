@@ -104,7 +104,7 @@ def test_a_spike_costs_the_gradient_kernel_only_if_it_is_sharper_than_the_data(n
     assert any("between off and on: 10" in note for note in fit.notes) == is_moved_singly
 
 
-def test_more_modes_than_can_be_listed_are_tempered_or_fail_the_verdict():
+def test_more_modes_than_can_be_listed_are_tempered_or_fail_the_verdict(assert_mean):
     text = """
     a[1:7] ~ Normal(0, 2)
     b[1:7] ~ Normal(0, 2)
@@ -112,6 +112,9 @@ def test_more_modes_than_can_be_listed_are_tempered_or_fail_the_verdict():
     """
     assert sample(text, draws=10).run.kernel == "tempering"
     assert "more modes" in sample(text, kernel="nuts", draws=10).problems[0]
+    padded = sample(text + "pad[1:40] ~ Gamma(2, 1)", draws=500)
+    assert padded.run.kernel == "tempering"
+    assert_mean(np.stack([padded["a"][..., 0] > 0, padded["pad"][..., 0]], axis=2), [0.5, 2], 30)
 
 
 def test_two_modes_in_many_dimensions_get_their_weights(assert_mean):

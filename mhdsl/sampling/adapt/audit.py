@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mhdsl.sampling import tuning
-from mhdsl.sampling.adapt.crossing import may_temper
+from mhdsl.sampling.adapt.crossing import may_temper, note_labels, switches_labels
 from mhdsl.sampling.chains import Draws
 from mhdsl.sampling.explore.audit import Audit, Proposal
 from mhdsl.sampling.explore.survey import Survey
@@ -34,6 +34,8 @@ def audit(plan: Plan, draws: Draws | None = None) -> Plan:
     plan, visited = refit_switches(plan), plan.positions[:, None]
     if draws is not None and draws.done:
         visited = draws.positions[:, :: -(-draws.done // tuning.FEWEST_TO_FIT)]
+    if target.labelled is not None and switches_labels(plan := note_labels(plan, _spread(plan, visited))):
+        return plan
     parts = sorted(target.unproved_parts, key=len, reverse=True)
     for part in parts[: _affordable(plan)]:
         # Among many integers, neither a climb nor a proposal for all at once finds anything.
@@ -44,6 +46,17 @@ def audit(plan: Plan, draws: Draws | None = None) -> Plan:
     if skipped := len(parts[_affordable(plan) :]):
         plan = plan.noting(f"Independent parts that were too many to audit for missed mass: {skipped:,}.")
     return plan
+
+
+def _spread(plan: Plan, visited: Floats) -> Floats:
+    """The chains' draws, or if they are too few to show a spread, draws from the metrics around them."""
+    if visited.shape[1] >= tuning.OPENING:
+        return visited
+    rows = np.repeat(plan.positions, tuning.TRIAL_DRAWS, axis=0)
+    for block in plan.joint_blocks:
+        noise = plan.context.generator.standard_normal((len(rows), len(block.coordinates)))
+        rows[:, block.columns] += block.metric.offsets(noise)
+    return rows.reshape(len(plan.positions), -1, plan.target.size)
 
 
 def _affordable(plan: Plan) -> int:
@@ -113,7 +126,7 @@ def _remedied(plan: Plan, found: Audit) -> Plan:
     if found.has_too_many:
         peaks = np.array([peak.metric.center for peak in sorted(found.peaks, key=lambda p: -p.log_mass)])
         plan = _moved(plan, part, np.resize(peaks, (len(plan.positions), len(part))))
-        problems = [] if may_temper(plan) else [(None, TOO_MANY)]
+        problems = [] if may_temper(plan, part) else [(None, TOO_MANY)]
         return replace(plan, apart=found.survey.whole(peaks), problems=(*plan.problems, *problems))
     if proposal is None and len(part) <= tuning.EVER_DENSE and found.share_beyond_peaks() > tuning.REAL_SHARE:
         proposal = found.proposal()

@@ -7,13 +7,47 @@ from dataclasses import replace
 
 import numpy as np
 
-from mhdsl.sampling import tuning
+from mhdsl.sampling import evaluate, tuning
 from mhdsl.sampling.chains import Draws
 from mhdsl.sampling.kernels.hamiltonian import HMC
 from mhdsl.sampling.kernels.tempering import tempered
 from mhdsl.sampling.kernels.walks import RANDOM_WALK
 from mhdsl.sampling.plan import Block, Plan
-from mhdsl.sampling.target import Floats
+from mhdsl.sampling.target import Floats, Indices
+
+LABEL_GAP = 5.0  # sds of the difference between two components, which a chain will not cross
+LABELS = (
+    "Label switching: the model is the same when its components trade labels, so it has equal modes that the "
+    "chains do not cross. The draws of {names} show just one labelling. Declare the locations `ordered`, or "
+    "give the components different priors."
+)
+
+
+def switches_labels(plan: Plan) -> bool:
+    return any(sentence.startswith(LABELS.partition(":")[0]) for _, sentence in plan.problems)
+
+
+def note_labels(plan: Plan, visited: Floats) -> Plan:
+    """If labels can be exchanged and no chain does so, nothing is gained by searching or tempering.
+
+    `visited` holds each chain's draws. All chains join the highest, so that they agree on the labels.
+    """
+    target = plan.target
+    if target.labelled is None or switches_labels(plan):
+        return plan
+    labelled = target.labelled(target.settings, visited.reshape(-1, target.size))
+    are_apart = np.zeros(len(visited), bool)
+    for values in labelled.values():
+        gaps = np.diff(values, axis=1).reshape(*visited.shape[:2], -1)
+        are_apart |= (np.abs(gaps.mean(1)) > LABEL_GAP * gaps.std(1)).any(1)
+    if not are_apart.all():
+        return plan
+    sentence = LABELS.format(names=", ".join(f"`{name}`" for name in labelled))
+    plan = replace(plan, problems=(*plan.problems, (None, sentence)))
+    if plan.context.options.initial is not None:
+        return plan
+    best = visited[evaluate.densities(target, target.settings, plan.positions).argmax()]
+    return replace(plan, positions=np.resize(best[::-1], plan.positions.shape), is_rearranged=True)
 
 
 def have_mixed(draws: Draws) -> bool:
@@ -47,23 +81,41 @@ def _stay_apart(plan: Plan, draws: Draws) -> bool:
 
 def note_separation(plan: Plan, draws: Draws) -> Plan:
     """If the chains stay apart, note where."""
+    if draws.done >= tuning.FEWEST_TO_FIT:
+        plan = note_labels(plan, draws.positions)
     if not _stay_apart(plan, draws):
         return plan
     places = np.median(draws.positions, axis=1)
     return replace(plan, apart=places if plan.apart is None else np.concatenate((plan.apart, places)))
 
 
-def may_temper(plan: Plan) -> bool:
-    kernel, is_small = plan.context.options.kernel, plan.target.size <= tuning.MOST_FOR_TEMPERING
-    return kernel == "tempering" or (kernel == "auto" and is_small and not plan.is_hopeless)
+def may_temper(plan: Plan, part: Indices) -> bool:
+    kernel, is_futile = plan.context.options.kernel, plan.is_hopeless or switches_labels(plan)
+    is_small = len(part) <= tuning.MOST_FOR_TEMPERING
+    return kernel == "tempering" or (kernel == "auto" and is_small and not is_futile)
+
+
+def _to_temper(plan: Plan, draws: Draws) -> Indices:
+    """The coordinates of the independent parts that have places which the chains cannot otherwise reach."""
+    if plan.context.options.kernel == "tempering":
+        return np.arange(plan.target.size)
+    parts = [np.empty(0, np.intp)]
+    if plan.apart is not None and draws.done:
+        is_apart = np.ptp(plan.apart, axis=0) > draws.positions.std(1).mean(0)
+        for block in plan.joint_blocks:
+            is_apart[block.columns] |= block.mixture is not None
+        parts += [p for p in plan.target.unproved_parts if is_apart[p].any() and may_temper(plan, p)]
+    # One ladder serves them all, the smallest first, while it stays short.
+    parts.sort(key=len)
+    count = np.searchsorted(np.cumsum(list(map(len, parts))), tuning.MOST_FOR_TEMPERING, "right")
+    return np.sort(np.concatenate(parts[:count]))
 
 
 def temper(plan: Plan, draws: Draws) -> Plan:
-    """Give each chain replicas, if the user asks or if there are places that it cannot otherwise reach."""
-    kernel, size = plan.context.options.kernel, plan.target.size
-    if not (kernel == "tempering" or (plan.apart is not None and may_temper(plan))):
+    """Give each chain replicas, in which only some coordinates may move and be exchanged."""
+    if not len(chosen := _to_temper(plan, draws)):
         return plan
-    sds = np.ones(size)
+    sds = np.ones(plan.target.size)
     for block in plan.joint_blocks:
         sds[block.columns] = np.sqrt(block.metric.variances)
     # The reference covers the draws, the modes, and the bulk of the landmarks.
@@ -73,12 +125,15 @@ def temper(plan: Plan, draws: Draws) -> Plan:
     spread = np.fmax(np.ptp(covered, axis=0), tuning.FAR_OFF * sds)
     if plan.landmarks is not None:
         spread = np.fmax(spread, np.fmin(np.median(np.abs(plan.landmarks - center), axis=0), 30 * spread))
-    depth = 2 * math.log(2 * (spread / sds).max())  # the hottest target is then flat across the reference
-    count = math.ceil(depth * math.sqrt(size) / tuning.LADDER_SPACING) - 1
+    depth = 2 * math.log(2 * (spread / sds)[chosen].max())  # the hottest target is then flat across it
+    count = math.ceil(depth * math.sqrt(len(chosen)) / tuning.LADDER_SPACING) - 1
     count = min(max(count, tuning.FEWEST_REPLICAS), tuning.MOST_REPLICAS)
+    others = np.setdiff1d(np.arange(plan.target.size), chosen)
+    spread[others], moved = math.inf, plan.without(others)
+    moved = replace(moved, blocks=tuple(b for b in moved.blocks if np.isin(b.coordinates, chosen).any()))
     inverse_temperatures = np.exp(np.linspace(0, -depth, count + 1)[1:])
-    replicas = tuple(_replica(plan, beta, center, spread, sds) for beta in inverse_temperatures)
-    reason = "" if kernel == "tempering" else "The chains stayed apart in warm-up. "
+    replicas = tuple(_replica(moved, beta, center, spread, sds) for beta in inverse_temperatures)
+    reason = "" if plan.context.options.kernel == "tempering" else "The chains stayed apart in warm-up. "
     return replace(plan, replicas=replicas).noting(f"{reason}Each chain was tempered with {count} replicas.")
 
 

@@ -128,20 +128,28 @@ def _firsts(columns: Columns) -> Indices:
 
 
 def _spiked(target: Target, coordinates: Indices) -> Columns:
-    """The starts come from the priors, so they cluster in any spike."""
+    """The starts come from the priors, so they cluster in any spike, and the rest are far and wide."""
     starts, gap = np.sort(target.starts[:, coordinates], axis=0), max(len(target.starts) // 8, 2)
     spans, each = starts[gap:] - starts[:-gap], np.arange(len(coordinates))
     centers, widths = starts[spans.argmin(0) + gap // 2, each], spans.min(0)
-    suggested = starts if target.mode_starts is None else target.mode_starts[:, coordinates]
-    reaches = np.abs(np.concatenate((starts, suggested)) - centers).max(0)
-    is_spike = (widths > 0) & (reaches > tuning.SPIKE_CONTRAST * widths)
-    starts, centers, widths = starts[:, is_spike], centers[is_spike], widths[is_spike]
-    for _ in range(4 if is_spike.any() else 0):  # the cluster grows to the whole spike
-        near = np.where(np.abs(starts - centers) <= 2 * tuning.SPIKE_EDGE * widths, starts, np.nan)
-        centers = np.nanmedian(near, axis=0)
-        widths = np.fmax(widths, SDS_PER_MEDIAN_DEVIATION * np.nanmedian(np.abs(near - centers), axis=0))
-    columns = _plain(coordinates[is_spike])._replace(centers=centers, widths=widths)
-    return _only(columns, reaches[is_spike] > tuning.SPIKE_CONTRAST * widths)
+    for _ in range(4):  # the cluster grows to the whole spike
+        is_near = np.abs(starts - centers) <= 2 * tuning.SPIKE_EDGE * widths
+        centers = _medians(starts, is_near)
+        widths = np.fmax(widths, SDS_PER_MEDIAN_DEVIATION * _medians(np.abs(starts - centers), is_near))
+    if target.mode_starts is not None:  # some are in the slab, however small its weight
+        starts = np.concatenate((starts, target.mode_starts[:, coordinates]))
+    is_far = np.abs(starts - centers) > 2 * tuning.SPIKE_EDGE * widths
+    reaches = _medians(np.abs(starts - centers), is_far)
+    spreads = _medians(np.abs(starts - _medians(starts, is_far)), is_far)
+    is_spike = (reaches > tuning.SPIKE_CONTRAST * widths) & (reaches < tuning.SPIKE_CONTRAST * spreads)
+    return _only(_plain(coordinates)._replace(centers=centers, widths=widths), is_spike & (widths > 0))
+
+
+def _medians(values: Floats, is_counted: NDArray[np.bool_]) -> Floats:
+    """Of each column, or infinity if none is counted."""
+    ranked, counts = np.sort(np.where(is_counted, values, np.inf), axis=0), is_counted.sum(0)
+    middles: Floats = np.take_along_axis(ranked, np.array([(counts - 1) // 2, counts // 2]), 0).mean(0)
+    return middles
 
 
 def _worth_jumps(kernel: Switches) -> Columns:

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from mhdsl.machine.instructions import Doubles, shifted
-from mhdsl.numerics.vectors import copy
 from mhdsl.sampling.native.entries import Entry
 from mhdsl.sampling.native.layout import Integers, Struct, call_model, pointer, struct
-from mhdsl.sampling.native.points import accepts, chain_at, copy_point, evaluate, require, transition
+from mhdsl.sampling.native.points import (
+    accepts,
+    begin_candidate,
+    chain_at,
+    copy_point,
+    evaluate,
+    require,
+    transition,
+)
 from mhdsl.sampling.native.state import Chain, Metric
 from mhdsl.sampling.target import DENSITY, Floats, Target
 
@@ -35,14 +43,18 @@ def tempered_density(
     return total
 
 
-def _gain(chain: Chain, other: Chain) -> float:
-    """In the chain's log density, if it took the other's position."""
-    copy(chain.candidate.position, other.current.position, chain.model.size)
+def _gain(chain: Chain, other: Chain, spread: Doubles) -> float:
+    """In the chain's log density, if it took the other's values of the coordinates that are tempered."""
+    position = begin_candidate(chain)
+    for i in range(chain.model.size):
+        if spread[i] < math.inf:
+            position[i] = other.current.position[i]
     evaluate(chain, chain.candidate, DENSITY)
     return chain.candidate.log_density - chain.current.log_density
 
 
 def exchange(state: LadderState, metric: Metric, chain: Chain) -> None:
+    spread = shifted(chain_at(state.replicas[0]).model.data, 4 + chain.model.size)
     for turn in range(2):
         cold = chain
         for k in range(state.count):
@@ -50,7 +62,7 @@ def exchange(state: LadderState, metric: Metric, chain: Chain) -> None:
             require(hot, DENSITY)
             transition(hot)
             # Even and odd pairs alternate, so that a position keeps its direction along the ladder.
-            if (k + turn) % 2 == 0 and accepts(chain, _gain(cold, hot) + _gain(hot, cold)):
+            if (k + turn) % 2 == 0 and accepts(chain, _gain(cold, hot, spread) + _gain(hot, cold, spread)):
                 copy_point(cold, cold.current, cold.candidate)
                 copy_point(hot, hot.current, hot.candidate)
             cold = hot
@@ -64,6 +76,9 @@ _TEMPERED_DENSITY = Entry(tempered_density)
 
 
 def tempered(target: Target, inverse_temperature: float, center: Floats, spread: Floats) -> Target:
-    """target^β reference^(1 - β), for a normal reference. It needs the target to outlive it."""
+    """target^β reference^(1 - β), for a normal reference. It needs the target to outlive it.
+
+    An infinite spread leaves a coordinate out of the exchanges.
+    """
     header = target.density.address, pointer(target.data), target.size, inverse_temperature
     return replace(target, density=_TEMPERED_DENSITY, data=np.concatenate((header, center, spread)))
