@@ -9,6 +9,7 @@ from sympy import Expr, S, Symbol
 from mhdsl.ir.indexed import Element
 from mhdsl.ir.steps import Rows, Step
 from mhdsl.model.checked import CheckedModel, SampleSite
+from mhdsl.model.distributions import REAL_LINE, Named
 from mhdsl.transforms.scalar import Transform, default_transform
 from mhdsl.transforms.structured import CHOLESKY, Arrays, Structure
 
@@ -78,10 +79,18 @@ def _elementwise(site: SampleSite, coordinate: Symbol, transform: Transform) -> 
     )
 
 
+def _has_heavy_tails(site: SampleSite) -> bool:
+    distribution = site.distribution
+    if not isinstance(distribution, Named) or site.support != REAL_LINE:
+        return False
+    bound = S(distribution.family.moments_below(*distribution.arguments))
+    return bool(bound.is_number and bound <= 2)
+
+
 def _structured(site: SampleSite, structure: Structure, coordinate: Symbol, helper: Symbol) -> Block:
     symbols, variable = tuple(loop.symbol for loop in site.event), site.variable.symbol
     u, x, own = (site.along_event(Element(array, *site.indices)) for array in (coordinate, variable, helper))
-    arrays = Arrays(u, x, own, symbols, site.support)
+    arrays = Arrays(u, x, own, symbols, site.support, _has_heavy_tails(site))
     found, indices = structure.map(arrays), x.at(*symbols).args[1:]
     steps = [
         Step(variable, indices, site.rows.within(*loops), body, site.span)

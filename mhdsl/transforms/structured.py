@@ -13,6 +13,7 @@ from sympy import Abs, Expr, Rational, S, Symbol, atanh, exp, log, oo, sqrt, tan
 
 from mhdsl.functions import LogGamma, Softplus
 from mhdsl.functions.elementary import LogCosh
+from mhdsl.functions.logic import Floor
 from mhdsl.functions.primitive import Equal, Less, LessEqual, Where
 from mhdsl.ir.array import Array, over, product, transpose
 from mhdsl.ir.indexed import Total, new_index, symbols_of
@@ -39,6 +40,7 @@ class Arrays:
     helper: Array  # for the map's own use
     indices: tuple[Symbol, ...]
     support: tuple[Expr, Expr]  # of each element
+    has_heavy_tails: bool = False  # the prior of each element is on the whole line, and has no variance
 
     @property
     def size(self) -> Expr:
@@ -137,10 +139,14 @@ def sums_to(total: int, x: Array, what: str, tolerance: Expr = SUM_TOLERANCE) ->
 def _ordered_map(a: Arrays) -> Map:
     (k,) = a.indices
     first, later = default_transform(*a.support), default_transform(a.x.at(k - 1), a.support[1])
+    lowest, anchor = first.inverse(a.u.at(k)), first.forward(a.x.at(k))
+    if a.has_heavy_tails:  # or the second coordinate would have to undo a first that is far out
+        middle = Floor(a.size / 2) + 1
+        lowest, anchor = lowest - _before(middle, lambda at: exp(a.u.at(at + 1))), a.x.at(middle)
     return Map(
         a.everywhere,
-        ((a.along(1, 1), first.inverse(a.u.at(k))), (a.along(2, a.size), later.inverse(a.u.at(k)))),
-        Where(Equal(k, 1), first.forward(a.x.at(k)), later.forward(a.x.at(k))),
+        ((a.along(1, 1), lowest), (a.along(2, a.size), later.inverse(a.u.at(k)))),
+        Where(Equal(k, 1), anchor, later.forward(a.x.at(k))),
         (((), first.log_jacobian(a.u.at(S.One))), (a.along(2, a.size), later.log_jacobian(a.u.at(k)))),
     )
 

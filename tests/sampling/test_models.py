@@ -154,3 +154,12 @@ mhdsl.parse({case["model"]!r}, {case["data"]}).sample(checkpoint={str(path)!r}, 
         assert 0 < saved["positions"].shape[1] < options["draws"]
     resumed = sample(case["model"], case["data"], checkpoint=path, resume=True, **options)
     np.testing.assert_array_equal(resumed["theta"], sample(case["model"], case["data"], **options)["theta"])
+
+
+@pytest.mark.parametrize("size", [6, 21])
+def test_an_ordered_vector_with_heavy_tails(size, assert_mean):
+    fit = sample(f"x[1:{size}] ~ Cauchy(0, 2) ordered")
+    assert fit.ok
+    assert fit.draws == 2000
+    below = 0.5 + np.arctan(20 / 2) / np.pi
+    assert_mean(np.stack([fit["x"][..., -1] < 20, fit["x"][..., 0] > -20], axis=2), below**size)
