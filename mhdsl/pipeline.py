@@ -17,7 +17,7 @@ from mhdsl.passes.collapse import collapse
 from mhdsl.passes.domains import check_domains
 from mhdsl.passes.flatten import Program, flatten
 from mhdsl.passes.inline import inline
-from mhdsl.passes.integrate import integrate, with_drawn_states
+from mhdsl.passes.integrate import integrate, integrate_crossed, with_drawn_states
 from mhdsl.passes.joint import Joint, reparameterise
 from mhdsl.passes.latent import integrate_together
 from mhdsl.passes.lower import lower, order
@@ -77,7 +77,7 @@ class Pipeline:
             from mhdsl.passes.processes import integrate_processes
 
             joint = integrate_processes(joint)
-        return integrate_together(integrate(joint))
+        return integrate_crossed(integrate_together(integrate(joint)))
 
     @cached_property
     def recentred(self) -> Joint:

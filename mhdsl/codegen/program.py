@@ -34,7 +34,7 @@ class FunctionWriter:
         self.program, self.workspace, self.memory = program, program.workspace, memory
         self.writer = LoopWriter(memory)
         self.value_cost = 0.0  # of the mode DENSITY, in nanoseconds
-        self.probed = self.workspace.temporary([4 * sum(row_count(probe.loops) for probe in program.probes)])
+        self.probed = self.workspace.temporary([6 * sum(row_count(probe.loops) for probe in program.probes)])
         memory.places |= {array: Place("position", start) for array, start in program.inputs.items()}
 
     def source(self, name: str, gradient: bool = True) -> Lines:
@@ -43,7 +43,7 @@ class FunctionWriter:
         values = list(self.program.outputs.values())
         bodies = [term.body for term in terms]
         shown, differentiated = _feeding(steps, values), _feeding(steps, bodies)
-        probed = _feeding(steps, [read for p in probes for read in (p.value, p.location, p.scale)])
+        probed = _feeding(steps, [read for p in probes for read in p.reads])
         judged = _feeding(steps, filter(None, [self.program.outside]))
         live = shown | differentiated | probed | judged
         order = [part for part in self.program.order if steps_of(part)[0].array in live]
@@ -102,12 +102,10 @@ class FunctionWriter:
         return [f"if {self.memory.value(outside, ())} > 0.0:", "    return -math.inf", "return math.nan"]
 
     def _copy(self, probes: Sequence[Probe]) -> Lines:
-        """Every prior's values, then their adjoints, their locations and their scales."""
+        """Every prior's adjoints, and then each of its `reads`."""
         memory = self.memory
-        values, locations, scales = np.hstack(
-            [[memory.offsets(read, p.loops) for read in (p.value, p.location, p.scale)] for p in probes]
-        )
-        places = [values, values + memory.adjoint_shift, locations, scales]
+        values, *others = np.hstack([[memory.offsets(read, p.loops) for read in p.reads] for p in probes])
+        places = [values + memory.adjoint_shift, values, *others]
         table = self.workspace.column(np.concatenate(places))
         start, source = memory.place(self.probed).offset, memory.place(table).offset
         line = f"scratch[{start} + i0] = scratch[int(data[{source} + i0])]"

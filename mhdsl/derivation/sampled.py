@@ -9,7 +9,7 @@ from sympy import Symbol
 from mhdsl.derivation.layout import Phrase, Section, listed, say
 from mhdsl.derivation.phrases import derivative, over_rows
 from mhdsl.derivation.tidy import neat, tidy
-from mhdsl.ir.indexed import Element
+from mhdsl.ir.indexed import Element, symbols_of
 from mhdsl.passes.joint import Integrated
 from mhdsl.passes.recentre import Fitted
 from mhdsl.sampling.morph import Morph
@@ -48,6 +48,10 @@ def recentred_section(fitted: Fitted, m: Symbol, s: Symbol) -> Section:
     section.add("given", "{} = {},  {} = {}", m, neat(prior.location), s, neat(prior.scale))
     if prior.standardised is not None:
         section.add("", "{} = {}", Element(prior.standardised, *block.indices), (x - m) / s)
+    if prior.offset != 0:
+        section.add("", "the likelihood reads {}", neat(prior.slope) * x + neat(prior.offset))
+        if any(array.name.startswith("row") and array.is_Dummy for array in symbols_of(prior.offset)):
+            section.tell("", "row holds, for each element, one of the rows that read it")
     section.add("transform", "{} = {}", x, m + s * shift + s * spread * moved)
     section.add("Jacobian", "{} = {}", derivative(x, moved), s * spread)
     section.add("warm-up", "{} = {}", prior.precision, _numbers(fitted.precisions))

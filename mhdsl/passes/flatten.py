@@ -12,7 +12,7 @@ import sympy
 from numpy.typing import NDArray
 from sympy import Expr, S, Symbol
 
-from mhdsl.ir.indexed import Element
+from mhdsl.ir.indexed import Element, symbols_of
 from mhdsl.ir.scan import Scan
 from mhdsl.ir.steps import Loops, Rows, Step
 from mhdsl.model.scope import located
@@ -34,8 +34,15 @@ class Probe(NamedTuple):
     value: Expr
     location: Expr
     scale: Expr
+    slope: Expr
+    offset: Expr
     precision: Expr
     centre: Expr
+
+    @property
+    def reads(self) -> tuple[Expr, ...]:
+        """What the mode PROBE leaves, after the value's adjoint."""
+        return self.value, self.location, self.scale, self.slope, self.offset
 
 
 @dataclass(frozen=True)
@@ -129,6 +136,9 @@ class _Flattener:
         self.copies += self.rectangular([Step(array, Rows(loops).indices, Rows(loops), body)])
         return array
 
+    def _copied(self, body: Expr, loops: Loops) -> Expr:
+        return Element(self._copy(body, loops), *Rows(loops).indices)
+
     def output(self, array: Symbol, places: NDArray[np.intp] | None) -> Symbol:
         """An array of its own, unless steps write the whole of it already."""
         if places is None and array not in self.inputs:
@@ -142,12 +152,17 @@ class _Flattener:
         return self._copy(Element(array, *(Element(column, loops[0].symbol) for column in columns)), loops)
 
     def probe(self, prior: Recentred) -> Probe | None:
-        step = self._at_block(prior.block, sympy.Tuple(prior.location, prior.scale))
+        step = self._at_block(
+            prior.block, sympy.Tuple(prior.location, prior.scale, prior.slope, prior.offset)
+        )
         if step is None:
             return None
         loops = step.rows.loops
-        location, scale = (Element(self._copy(body, loops), *step.rows.indices) for body in step.body)
+        spans = ([loop for loop in loops if loop.symbol in symbols_of(body)] for body in step.body)
+        location, scale, slope, offset = map(self._copied, step.body, map(tuple, spans))
         value, precision, centre = (
             Element(array, *step.indices) for array in (prior.printed, prior.precision, prior.centre)
         )
-        return Probe(self.starts[prior.block], loops, value, location, scale, precision, centre)
+        return Probe(
+            self.starts[prior.block], loops, value, location, scale, slope, offset, precision, centre
+        )

@@ -25,6 +25,7 @@ from mhdsl.passes.marginalise import defined, drawn_state, given_states, margina
 from mhdsl.passes.squares import Square, Squares, Unsuited
 
 LARGEST_INTEGRAL = 1500  # nodes; each further effect of the same group multiplies them
+FEWEST_CROSSED = 1000  # effects; with fewer, the steps that are saved take less time than the algebra
 
 
 def integrate(joint: Joint) -> Joint:
@@ -33,6 +34,16 @@ def integrate(joint: Joint) -> Joint:
     for block in reversed(joint.blocks if joint.model.dataset is not None else ()):
         with suppress(Unsuited):
             joint = _without(joint, block) if _is_candidate(joint, block) else joint
+    return joint
+
+
+def integrate_crossed(joint: Joint) -> Joint:
+    """The largest of some crossed effects. What is left is so nearly independent as to need few steps."""
+    sizes = {b: joint.evaluator.grid(b.rows).size for b in joint.blocks if joint.model.dataset is not None}
+    block = max(sizes, key=sizes.__getitem__, default=None)
+    if block is not None and sizes[block] >= FEWEST_CROSSED and _is_candidate(joint, block):
+        with suppress(Unsuited):
+            return _without(joint, block, may_cross=True)
     return joint
 
 
@@ -54,7 +65,7 @@ def _discrete(joint: Joint) -> set[Symbol]:
     return {block.coordinate for block in joint.blocks if block.integer}
 
 
-def _without(joint: Joint, block: Block) -> Joint:
+def _without(joint: Joint, block: Block, may_cross: bool = False) -> Joint:
     site, effect, rows = block.site, block.coordinate, block.rows
     blocks = tuple(other for other in joint.blocks if other is not block)
     reading = [term for term in joint.terms if effect in symbols_of(term.body)]
@@ -65,7 +76,7 @@ def _without(joint: Joint, block: Block) -> Joint:
     if any(term.site is other.site for term in reading for other in blocks):
         raise Unsuited  # what is still sampled keeps its own prior
 
-    finder = Squares(joint, effect, rows)
+    finder = Squares(joint, effect, rows, may_cross)
     parts = {term: finder.split(term) for term in reading}
     own, *_ = (term for term in reading if term.site is site)
     (prior, *tied), left = parts.pop(own)
@@ -73,7 +84,7 @@ def _without(joint: Joint, block: Block) -> Joint:
     if tied or not squares or not _helps(joint, rows, prior, squares):
         raise Unsuited
     integral, mean, variance = _integral(prior, squares)
-    marginal = replace(own, kind="integral", rows=rows, body=stabilise(left + integral))
+    marginal = replace(own, kind="integral", rows=rows, body=stabilise(left + integral + finder.surplus))
 
     noise = sympy.Dummy(f"ε_{effect.name}", real=True)
     sd = sympy.sqrt(variance)

@@ -137,11 +137,15 @@ class Recentred:
     precision: Symbol
     centre: Symbol
     standardised: Symbol | None  # the array of z, if the locations of later elements read it
+    # The rest of the model sees slope × element + offset, and the precision and the centre are of that.
+    slope: Expr = sympy.S.One
+    offset: Expr = sympy.S.Zero
 
     def shift_and_spread(self, location: Expr, scale: Expr) -> tuple[Expr, Expr]:
         """An element is location + scale × z, where z is shift + spread × its coordinate."""
         precision, centre = (Element(array, *self.block.indices) for array in (self.precision, self.centre))
-        return shift_and_spread(location, scale, precision, centre, sympy.S.Half)
+        seen = self.slope * location + self.offset, self.slope * scale
+        return shift_and_spread(*seen, precision, centre, sympy.S.Half)
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,15 @@ with some centre and precision. Given m and s, z = (x - m) / s then has standard
 r = 1 / sqrt(1 + precision s²) and mean r² s precision (centre - m). The sampler moves v = (z - mean) / r.
 Precision 0 is the usual non-centring, and a large one is nearly centred. Any values give the same
 posterior, so warm-up is free to fit them.
+
+For a large array, that likelihood may be of slope × x + offset in place of x: see `predictors`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Set
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import sympy
@@ -29,9 +31,13 @@ from mhdsl.passes.blocks import Block
 from mhdsl.passes.joint import Joint, Recentred, Term
 from mhdsl.sampling.target import Floats
 
+if TYPE_CHECKING:
+    from mhdsl.passes.predictors import Predictor
+
 # A setting: at 0 the coordinates are those that `derive` prints.
 ENABLED = sympy.Dummy("recentred", real=True)
 WIDEST_CONTAMINATION = 10  # times the narrowest scale of a mixture; beyond it, that one is a spike
+FEWEST_MAKING_WAY = 300  # effects; with fewer, a dense metric learns how they move with others
 
 
 @dataclass(frozen=True)
@@ -69,18 +75,22 @@ def recentre(joint: Joint) -> Joint:
     taken = {*joint.model.variables, *(array.name for array in joint.shapes)}
     arrays: dict[Symbol, list[Symbol]] = {}  # the blocks of one variable share theirs
     blocks, steps, terms, priors = [], list(joint.steps), list(joint.terms), []
+    predictors = _predictors(joint)
     for block in joint.blocks:
         site, printed = block.site, block.coordinate
         own = arrays.get(printed) or _new_arrays(site.variable.name, taken)
         moved, precision, centre, z, scales = own
         form = _form(block, z, joint)
-        if form is None or not _has_funnel(form, z, joint):
+        seen = predictors[block][:2] if block in predictors else ()
+        if form is None or not _has_funnel(form, z, joint, *seen[:1]):
             blocks.append(block)
             continue
         arrays[printed] = own
         blocks.append(replace(block, coordinate=moved))
         kept = z if form.keeps_z else None
-        priors.append(Recentred(blocks[-1], printed, form.location, form.scale, precision, centre, kept))
+        priors.append(
+            Recentred(blocks[-1], printed, form.location, form.scale, precision, centre, kept, *seen)
+        )
         new_steps, density = _rewritten(
             priors[-1], form, scales if _differs_by_row(form, block, joint) else None
         )
@@ -98,8 +108,23 @@ def recentre(joint: Joint) -> Joint:
         terms=tuple(terms),
         shapes=joint.shapes | shapes,
         stored=joint.stored | set(arrays) | set(shapes),
+        tables=joint.tables | {a: rows for found in predictors.values() for a, rows in found.tables.items()},
         recentred=tuple(priors),
     )
+
+
+def _predictors(joint: Joint) -> dict[Block, Predictor]:
+    """Of large arrays with a Normal prior, the largest first."""
+    if joint.model.dataset is None:
+        return {}
+    plain = (b for b in joint.blocks if b.coordinate == b.site.variable.symbol and not b.site.via)
+    sizes = {b: joint.evaluator.grid(b.rows).size for b in plain if b.site.distribution.name == "Normal"}
+    large = [block for block, size in sizes.items() if size >= FEWEST_MAKING_WAY]
+    if not large:
+        return {}
+    from mhdsl.passes.predictors import predictors
+
+    return predictors(joint, sorted(large, key=lambda block: -sizes[block]))
 
 
 def _new_arrays(variable: str, taken: Set[str]) -> list[Symbol]:
@@ -116,9 +141,9 @@ def _differs_by_row(form: _Form, block: Block, joint: Joint) -> bool:
     return not form.keeps_z and not all(map(joint.evaluator.is_fixed, own))
 
 
-def _has_funnel(form: _Form, z: Symbol, joint: Joint) -> bool:
-    """Whether the location or scale varies, and smoothly."""
-    inputs = [form.location.xreplace({z: sympy.Dummy()}), form.scale]
+def _has_funnel(form: _Form, z: Symbol, joint: Joint, slope: Expr = S.One) -> bool:
+    """Whether the location, the scale or the slope varies, and smoothly."""
+    inputs = [form.location.xreplace({z: sympy.Dummy()}), form.scale, slope]
     integers = {block.coordinate for block in joint.blocks if block.integer}
     if all(map(joint.evaluator.is_fixed, inputs)):
         return False

@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from sympy import Add, Expr, S
+from sympy import Add, Expr, S, Tuple
 
 from mhdsl.functions.primitive import Where
 from mhdsl.functions.record import record_of
@@ -48,7 +48,7 @@ class Table(NamedTuple):
 
 def reorder(program: Program, fewest_rows: int) -> Program:
     terms, sentences = [], []
-    steps = list(program.steps)
+    steps = [_spread_out(step, program.workspace, fewest_rows) for step in program.steps]
     for term in program.terms:
         if len(term.rows.loops) != 1 or row_count(term.rows.loops) < fewest_rows:
             terms.append(term)
@@ -64,6 +64,15 @@ def reorder(program: Program, fewest_rows: int) -> Program:
                 sentences.append(f"Line {term.span.line}: {count:,} terms are computed as {table}.")
     collapses = (*program.collapses, *dict.fromkeys(sentences))
     return replace(program, steps=tuple(steps), terms=tuple(terms), collapses=collapses)
+
+
+def _spread_out(step: Step, workspace: Workspace, fewest_rows: int) -> Step:
+    """The sums over groups wait on one another in the same way."""
+    loops = step.rows.loops
+    if not (step.accumulates and step.indices) or len(loops) != 1 or row_count(loops) < fewest_rows:
+        return step
+    both = _Rows(step.with_body(Tuple(*step.indices, step.body)), workspace).in_lanes(step.indices)
+    return replace(both, indices=both.body.args[:-1], body=both.body.args[-1])
 
 
 class _Rows:
@@ -136,6 +145,11 @@ class _Rows:
         cost = self._cost(self.term.body)
         if table.work * cost < 0.8 * self.grid.size * (cost + INDEXED_READ * len(self.reads)):
             return self._as_table(table)
+        return self.in_lanes(list(columns))
+
+    def in_lanes(self, indices: Sequence[Expr]) -> Step:
+        """If rows that follow one another often share one of these."""
+        keys = (self._values(index) for index in indices if self._is_column(index))
         if all(np.mean(key[1:] == key[:-1]) < 0.25 for key in keys):
             return self.term
         order = np.argsort(np.arange(self.grid.size) % -(-self.grid.size // LANES), kind="stable")

@@ -3,11 +3,15 @@
 Where several rows read one element, each column d of the offset is regressed on the slope k within the group:
 with n = Σ w k² and c = Σ w k d / n, Σ w (d + k b)² = Σ w (d - k c)² + n (c + b)². No large sums cancel there.
 Factors that a group shares stay outside the sums, which then hold data alone and are computed once.
+
+A column e of crossed effects changes at each evaluation, and so does its c. Its square is multiplied out, as
+Σ w (r + e)² - n c², so that the rows can be collapsed without regard to the groups. The first group's c is
+taken from e beforehand, so a large common level does not cancel there either.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
@@ -20,6 +24,8 @@ from mhdsl.ir.indexed import Choose, Element, array_and_indices, is_read, parts_
 from mhdsl.ir.steps import Loop, Rows, Step
 from mhdsl.passes.joint import Joint, Term
 from mhdsl.passes.quadratic import QuadraticForms
+
+MOST_COMBINATIONS = 0.1  # of the crossed effects, for each row
 
 
 class Unsuited(Exception):
@@ -38,11 +44,13 @@ class Square(NamedTuple):
 class Squares:
     """For one array of effects, whose elements are numbered by `rows`."""
 
-    def __init__(self, joint: Joint, effect: Symbol, rows: Rows) -> None:
+    def __init__(self, joint: Joint, effect: Symbol, rows: Rows, may_cross: bool) -> None:
         self.joint, self.evaluator, self.effect, self.rows = joint, joint.evaluator, effect, rows
         self.sums: list[Step] = []  # over the rows of each group
         self.shapes: dict[Symbol, Shape] = {}
         self.varying: set[Symbol] = set()  # the sums that read more than data
+        self.may_cross = may_cross
+        self.surplus = S.Zero  # for each element: what the rows' squares count too much of crossed effects
 
     def split(self, term: Term) -> tuple[list[Square], Expr]:
         """The term's squares, and what is left of its body."""
@@ -65,8 +73,8 @@ class Squares:
     def total(self, name: str, term: Term, at: tuple[Expr, ...], body: Expr, *loops: Loop) -> Expr:
         """The sum of the body over each group, for each pass of the loops, as a row of the term reads it."""
         unknowns = symbols_of(body) & self.evaluator.varying
-        # A sum that read discrete unknowns would tie them. One that read crossed effects would not pay.
-        if any(unknown.is_integer or self.evaluator.shape(unknown) for unknown in unknowns):
+        # A sum that read discrete unknowns would tie them. One that reads crossed effects seldom pays.
+        if any(u.is_integer or (self.evaluator.shape(u) and not self.may_cross) for u in unknowns):
             raise Unsuited
         array = sympy.Dummy(f"{name}{len(self.sums) or ''}_{self.effect.name}", real=True)
         indices = (*at, *(loop.symbol - loop.low + 1 for loop in loops))
@@ -125,7 +133,7 @@ class _Groups:
         (weight, own_weight), (variance, own_variance) = map(self._parted, square[:2])
         (slope, k), w = self._parted(square.slope), own_weight / own_variance
         count = self.squares.total("n", self.term, self.at, w * k**2)
-        offset = residual = S.Zero
+        offset = residual = crossed = S.Zero
         for product in QuadraticForms(self.indices, self.evaluator).linear(square.offset).products:
             whole, loops = product.data * product.parameters, Rows(product.loops)
             if self._is_shared(whole / k):
@@ -135,9 +143,33 @@ class _Groups:
             share = Where(Less(0, count), w * k * column / count, S.Zero)
             coefficient = self.squares.total("c", self.term, self.at, share, *product.loops)
             offset += loops.reduce(shared * coefficient)
+            if self.squares.may_cross and not self.evaluator.is_fixed(column):
+                self._require_collapse(square)
+                level = self._in_first_group(coefficient)
+                crossed += loops.reduce(self._of_element(shared) * (self._of_element(coefficient) - level))
+                coefficient = level
             residual += loops.reduce(shared * (column - k * coefficient))
+        self.squares.surplus += self._of_element(weight * count / (2 * variance)) * crossed**2
         group = (self._of_element(part) for part in (weight * count, variance, offset, slope))
         return Square(*group), -square.weight * residual**2 / (2 * square.variance)
+
+    def _in_first_group(self, read: Expr) -> Expr:
+        grid = self.evaluator.grid(self.term.rows)
+        first = (int(grid.flat(self.evaluator.at(index, grid))[0]) for index in self.at)
+        return Element(read.args[0], *first, *read.args[1 + len(self.at) :])
+
+    def _require_collapse(self, square: Square) -> None:
+        """Unless the other effects have few combinations, the rows would be read twice."""
+        grid, reads = self.evaluator.grid(self.term.rows), parts_of(sympy.Tuple(*square))
+        others = (read for read in reads if isinstance(read, Element) and not self.evaluator.is_fixed(read))
+        combinations: Any = np.zeros(grid.size)
+        for index in {at for read in others for at in read.args[1:] if symbols_of(at) & self.indices}:
+            if not self.evaluator.is_fixed(index) or self.evaluator.has_counters(index, but=self.indices):
+                raise Unsuited
+            values = grid.flat(self.evaluator.at(index, grid))
+            combinations = np.unique(combinations * (values.max() + 1) + values, return_inverse=True)[1]
+        if combinations.max() > MOST_COMBINATIONS * grid.size:
+            raise Unsuited
 
     def _has_one_row_each(self) -> bool:
         rows = self.term.rows

@@ -18,7 +18,10 @@ def use_structure(program: Program) -> Program:
 
         program = factor_covariances(program)
     program = compress_products(program)
-    if any(row_count(term.rows.loops) >= FEWEST_REORDERED for term in program.terms):
+    if any(
+        s.accumulates and row_count(s.rows.loops) >= FEWEST_REORDERED
+        for s in (*program.steps, *program.terms)
+    ):
         from mhdsl.passes.reorder import reorder
 
         program = reorder(program, FEWEST_REORDERED)

@@ -119,6 +119,12 @@ def _add_directions(diagonal: ScaledMetric, whitened: Floats, slopes: Floats) ->
         directions = _worst_directions(whitened[:half] + slopes[:half])
         across = directions.T.copy()
         whitened, slopes = (np.einsum("ij,kj->ik", rows[half:], across) for rows in (whitened, slopes))
+    return stretched_along(diagonal, directions, whitened, slopes)
+
+
+def stretched_along(diagonal: ScaledMetric, directions: Floats, whitened: Floats, slopes: Floats) -> Metric:
+    """The directions are orthonormal columns, along which the draws and their gradients are given."""
+    size = len(directions)
     root, inverse = _square_root(whitened, slopes)
     if not np.isfinite(root).all():
         return diagonal

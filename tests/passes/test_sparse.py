@@ -14,7 +14,7 @@ from mhdsl.ir.sparse import rotations
 from mhdsl.ir.sparse.fronts import Entries, eliminate
 from mhdsl.ir.sparse.operations import drawn
 from mhdsl.machine.kernels import on_pointers
-from mhdsl.passes import latent
+from mhdsl.passes import integrate, latent, squares
 from mhdsl.sampling.evaluate import density, density_and_gradient
 
 N, J, T = 90, 5, 12
@@ -136,9 +136,43 @@ GAUSSIAN = {
 
 @pytest.mark.parametrize("name", GAUSSIAN)
 def test_the_marginal_and_the_draws_follow_from_the_printed_density(name, at_any_cost):
-    """That is quadratic in the effects, so its gradients give their precision and the integral exactly."""
     *lines, effects = GAUSSIAN[name]
-    model = model_of(HYPER, *lines)
+    assert_exact(model_of(HYPER, *lines), effects)
+
+
+@pytest.mark.parametrize(
+    "mean",
+    [
+        "a[g] + b[h] + phi * x",
+        "b[h] + a[g] * x + exp(a[g] / 9) + X @ [phi, 1, s]",
+        "(1 + tau) * x * b[h] + a[g] - a[1]",
+    ],
+)
+def test_the_largest_of_crossed_effects_goes_alone(mean, monkeypatch):
+    monkeypatch.setattr(integrate, "FEWEST_CROSSED", T)
+    model = model_of(
+        HYPER, "a[1:J] ~ Normal(phi, tau); b[1:T] ~ Normal(1, 2 + phi)", f"y ~ Normal({mean}, s)"
+    )
+    assert_exact(model, "b")
+    monkeypatch.setattr(squares, "MOST_COMBINATIONS", 0.01)
+    assert integrated(model.with_data(model.dataset)) == []
+
+
+def test_crossed_effects_may_have_a_large_common_level(monkeypatch):
+    monkeypatch.setattr(integrate, "FEWEST_CROSSED", T)
+    text = "data y[N], g[N] in J, h[N] in T\nm ~ Flat()\ns ~ HalfNormal(1)\na[1:J] ~ Normal(m, 1)\n"
+    text += "b[1:T] ~ Normal(0, s)\ny ~ Normal(a[g] + b[h], s)"
+    values = []
+    for level in (0, 1e7):
+        data = {"y": DATA["y[N]"] + level, "g": DATA["g[N] in J"], "h": DATA["h[N] in T"], "J": J}
+        target = mhdsl.parse(text, data).sampled_target
+        position = np.r_[level, 0.3, level + np.arange(J)]
+        values.append(density(target, np.zeros_like(target.settings), position))
+    assert values[1] == pytest.approx(values[0], abs=1e-5)
+
+
+def assert_exact(model, effects):
+    """The printed density is quadratic in the effects, so its gradients give their precision exactly."""
     assert integrated(model) == list(effects)
     names = np.array(model.pipeline.outline.coordinate_names())
     hidden = np.array([name.partition("[")[0] in list(effects) for name in names])

@@ -117,7 +117,12 @@ def fit_metrics(plan: Plan, draws: Draws, within_chains: bool = True) -> Plan:
     def fitted(block: Block) -> Block:
         kernel, shape = replace(block.kernel, step=None), plan.context.options.shape
         if block.mixture is None:
-            metric = fit_metric(block.metric, *pooled(plan, block, draws, within_chains), shape)
+            rows, gradients = pooled(plan, block, draws, within_chains)
+            metric = fit_metric(block.metric, rows, gradients, shape)
+            if gradients is not None and len(block.coordinates) > tuning.EVER_DENSE:
+                from mhdsl.sampling.adapt.curvature import with_curvature  # few models have such a block
+
+                metric = with_curvature(plan, block, metric, rows, gradients)
             return replace(block, kernel=kernel, metric=metric)
         parts = list(_by_mode(plan, block, draws))
         metrics = tuple(fit_metric(*part, "full") if _fills_a_mode(part[1]) else part[0] for part in parts)
