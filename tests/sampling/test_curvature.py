@@ -19,8 +19,8 @@ def test_lanczos_finds_the_directions_that_stand_apart():
 @pytest.mark.parametrize("seed", range(2))
 def test_a_ridge_is_found_exactly_and_sampled_rightly(seed, monkeypatch):
     """b moves with each of 1,000 effects, too slightly for a few hundred draws to show."""
-    size, slope, metrics = 1000, 0.1, []
-    text = f"b ~ Normal(0, 1)\na[1:{size}] ~ Flat()\nfactor -(a - {slope} * b)^2 / 2 - (a / 1000)^4"
+    size, slope, metrics = 1000, 0.2, []
+    text = f"b ~ Normal(0, 1)\na[1:{size}] ~ Flat()\nfactor logpdf(Logistic({slope} * b, 1), a)"
     with_curvature = curvature.with_curvature
 
     def recorded(plan, block, fitted, *draws):
@@ -32,8 +32,8 @@ def test_a_ridge_is_found_exactly_and_sampled_rightly(seed, monkeypatch):
     fit = mhdsl.parse(text).sample(seed=seed, draws=300, progress=False)
     ridge = np.r_[1, np.full(size, slope)]  # one sd long
     from_draws, from_hessian = (np.linalg.norm(metric.whiten(metric.center + ridge)) for metric in metrics)
-    assert abs(np.log(from_hessian)) < min(0.1, abs(np.log(from_draws)))
-    for name, sd in {"b": 1, "a": np.hypot(1, slope)}.items():
+    assert from_hessian < 1.5 < from_draws
+    for name, (sd, kurtosis) in {"b": (1, 3), "a": (np.hypot(np.pi / np.sqrt(3), slope), 4.2)}.items():
         found = fit.estimates(name)
         assert np.abs(found.mean / found.mcse).max() < 5
-        assert np.abs((found.sd / sd - 1) * np.sqrt(2 * found.ess_sd)).max() < 5
+        assert np.abs(np.log(found.sd / sd) * np.sqrt(4 * found.ess_sd / (kurtosis - 1))).max() < 5
