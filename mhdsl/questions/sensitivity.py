@@ -68,7 +68,8 @@ def sensitivity(
         raise Error(f"the fit has {counted(total, 'draw')}, and power scaling needs at least {FEWEST_DRAWS}")
     log_priors, joint = fit.posterior.log_priors(fit.run), model.joint
     if priors is None:
-        priors = [name for name in _stated_priors(model.checked) if name in log_priors]
+        shown = [name for name in fit.parameters if not fit.quantity(name).is_incidental]
+        priors = [name for name in _stated_priors(model.checked) if name in log_priors and name in shown]
     for name in (name for name in priors if name not in log_priors):
         raise UnknownName.among(name, log_priors, "the list of the fit's priors")
     if not priors:

@@ -1,5 +1,6 @@
 """ArviZ's own functions on a saved fit, and prior sensitivity through it."""
 
+import arviz_plots
 import arviz_stats
 import numpy as np
 import pytest
@@ -37,6 +38,13 @@ def test_leaving_one_out_with_arviz(saved):
     assert stats.kstest(arviz_stats.loo_pit(tree)["y"], "uniform").pvalue > 1e-3
     assert arviz_stats.loo_metrics(tree, kind="rmse").mean == pytest.approx(1, abs=0.05)
     assert arviz_stats.summary(tree, round_to="none")["mean"]["s"] == pytest.approx(fit["s"].mean())
+
+
+def test_arviz_plots(saved):
+    _, tree = saved
+    some = tree.isel(y_observed=slice(300))
+    for plot in (arviz_plots.plot_loo_pit, arviz_plots.plot_ppc_dist, arviz_plots.plot_psense_dist):
+        assert plot(some, backend="none").viz.children
 
 
 def test_sensitivity_is_what_arviz_finds(saved):

@@ -62,6 +62,12 @@ def test_the_prediction_page(page):
     assert found["forecast"].shape == (1000, 6)
 
 
+def test_the_page_of_questions(page):
+    found = page("questions.md")
+    pyplot.close(found["figure"])
+    assert found["day9"].mean() == pytest.approx(found["fit"]["mu"].mean() + 9 * found["fit"]["b"].mean())
+
+
 def test_the_data_page(page):
     dataset = page("data.md")["model"].dataset
     np.testing.assert_array_equal(dataset.values["radon"], [1.5, 0.25, np.nan])
