@@ -55,9 +55,8 @@ class Sensitivity(Rows):
         ]
         if len(shown) < len(self):
             rows.append([f"... {len(self) - len(shown):,} that follow the prior less"])
-        verb = "follows" if len(findings) == 1 else "follow"
-        conclusion = f"{listed(list(findings))} {verb} them" if findings else "Nothing follows them"
-        scaled = f"The priors of {listed(self.priors, 12)} were scaled. {conclusion} by {THRESHOLD} or more."
+        conclusion = f"The sensitivity to them is {THRESHOLD} or more for {listed(list(findings)) or 'nothing'}."
+        scaled = f"The priors of {listed(self.priors, 12)} were scaled. {conclusion}"
         return Table(["", "prior", "likelihood", ""], rows, [scaled, *self.problems])
 
 
