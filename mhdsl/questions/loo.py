@@ -14,7 +14,7 @@ from mhdsl.errors import DataError, Error, counted
 from mhdsl.results import extras
 from mhdsl.results.inference import FAILED_RUN, Inference
 from mhdsl.results.naming import UnknownName, element_names, listed
-from mhdsl.results.posterior import Chosen, Quantity
+from mhdsl.results.posterior import EVERY, Quantity
 from mhdsl.results.progress import progress_bar
 from mhdsl.results.psis import largest_good_k, leave_one_out
 from mhdsl.results.table import Table, Tabular
@@ -31,6 +31,7 @@ MOST_REFITTED_GROUPS = 20  # unasked
 MOST_LISTED = 10
 # Where a group alone decides an effect that is not integrated out, k is near 1, but is estimated much lower.
 STRICT_K = 0.5
+NEW_EFFECTS = "Its own part of {} then comes from the prior."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -108,6 +109,7 @@ class _Parts(NamedTuple):
     log_likelihoods: list[NDArray[Any]]  # (chains, draws, parts), side by side
     left_out: Callable[[int], LeftOut]
     notes: Sequence[str] = ()
+    unit: str = "observation"
     largest_good_k: float = math.inf
 
 
@@ -134,22 +136,9 @@ def loo(
     parts = _rows(fit, responses) if grouping is None else _groups(fit, model(), responses, grouping)
     if not parts.names:
         raise DataError("every observation is missing")
-    count = math.prod(parts.log_likelihoods[0].shape[:2])
-    sizes = np.concatenate([fit.estimates(parameter).ess_bulk for parameter in fit.parameters])
-    effective = float(np.nan_to_num(sizes, nan=total).mean())
-    efficiency = min(effective / count, max(effective / total, 1))  # thinning makes draws independent at best
-    with progress_bar() as progress:
-        found = leave_one_out(parts.log_likelihoods, efficiency, progress)
-    result = Loo(
-        parts.names,
-        found.elpd,
-        found.pareto_k,
-        min(largest_good_k(count), parts.largest_good_k),
-        float(found.fitted.sum()),
-        "observation" if grouping is None else "group",
-        notes=parts.notes,
-        faults=[] if fit.ok else [FAILED_RUN],
-    )
+    result = _smoothed(fit, parts)
+    if grouping is None and result.high_k and (integrated := _without_effects(fit, model, responses, parts)):
+        result = min(result, _smoothed(fit, integrated), key=lambda found: len(found.high_k))
     if refit is None:
         refit = grouping is not None and len(result.high_k) <= MOST_REFITTED_GROUPS
     if refit and result.high_k:
@@ -158,6 +147,17 @@ def loo(
         hint = " ".join(result.faults) if refit else "`--refit` or `refit=True` fits again without each"
         raise Error(f"importance sampling cannot leave out {listed(unknown)}", hint=hint)
     return result
+
+
+def _smoothed(fit: Inference, parts: _Parts) -> Loo:
+    total, count = fit.chains * fit.draws, math.prod(parts.log_likelihoods[0].shape[:2])
+    sizes = np.concatenate([fit.estimates(parameter).ess_bulk for parameter in fit.parameters])
+    effective = float(np.nan_to_num(sizes, nan=total).mean())
+    efficiency = min(effective / count, max(effective / total, 1))  # thinning makes draws independent at best
+    with progress_bar() as progress:
+        elpd, fitted, pareto_k = leave_one_out(parts.log_likelihoods, efficiency, progress)
+    limit, faults = min(largest_good_k(count), parts.largest_good_k), [] if fit.ok else [FAILED_RUN]
+    return Loo(parts.names, elpd, pareto_k, limit, float(fitted.sum()), parts.unit, (), parts.notes, faults)
 
 
 def _rows(fit: Inference, responses: Sequence[Quantity]) -> _Parts:
@@ -175,7 +175,31 @@ def _rows(fit: Inference, responses: Sequence[Quantity]) -> _Parts:
         quantity, place = owners[part]
         return {quantity.name: np.arange(quantity.size).reshape(quantity.shape) == place}
 
-    return _Parts(names, terms, left_out, _thinning(fit, chosen))
+    used = f"That is much to compute, so {counted(math.prod(terms[0].shape[:2]), 'draw')} were used."
+    return _Parts(names, terms, left_out, [] if chosen is EVERY else [used])
+
+
+def _without_effects(
+    fit: Inference, model: Callable[[], BoundModel], responses: Sequence[Quantity], rows: _Parts
+) -> _Parts | None:
+    """If each observation has effects of its own, it is a group, and they are integrated out."""
+    places = {quantity: fit.posterior.observations(quantity.name).places for quantity in responses}
+    if max(fit.quantity(name).size for name in fit.parameters) < min(map(len, places.values())):
+        return None
+    from mhdsl.questions.groups import groups_of
+
+    numbers, count = {}, 0
+    for quantity, own in places.items():
+        following = np.searchsorted(
+            own, np.arange(quantity.size), "right"
+        )  # the rest of a vector goes with it
+        numbers[quantity.name], count = (count + following - 1).reshape(quantity.shape), count + len(own)
+    try:
+        groups = groups_of(fit, model(), numbers, count, extras.thinned(fit, MOST_FOR_GROUPS))
+    except Error:
+        return None
+    notes = [NEW_EFFECTS.format(listed(groups.integrated))]
+    return rows._replace(log_likelihoods=[groups.log_likelihoods], notes=notes) if groups.integrated else None
 
 
 def _groups(fit: Inference, model: BoundModel, responses: Sequence[Quantity], grouping: Grouping) -> _Parts:
@@ -183,26 +207,13 @@ def _groups(fit: Inference, model: BoundModel, responses: Sequence[Quantity], gr
 
     numbers, chosen = grouping.of_elements(responses), extras.thinned(fit, MOST_FOR_GROUPS)
     terms, used, integrated, may_keep_effects = groups_of(fit, model, numbers, len(grouping.labels), chosen)
-    notes = [f"It counts as a new group, whose part of {listed(integrated)} comes from the prior."]
-
-    limit = STRICT_K if may_keep_effects else math.inf
 
     def left_out(part: int) -> LeftOut:
         return {name: own == used[part] for name, own in numbers.items()}
 
-    return _Parts(
-        [grouping.labels[group] for group in used],
-        [terms[..., used]],
-        left_out,
-        notes if integrated else [],
-        limit,
-    )
-
-
-def _thinning(fit: Inference, chosen: Chosen) -> list[str]:
-    if isinstance(chosen, slice):
-        return []
-    return [f"That is much to compute, so {counted(fit.chains * len(chosen), 'draw')} were used."]
+    names, limit = [grouping.labels[group] for group in used], STRICT_K if may_keep_effects else math.inf
+    notes = [NEW_EFFECTS.format(listed(integrated))] if integrated else []
+    return _Parts(names, [terms[..., used]], left_out, notes, "group", limit)
 
 
 def _refitted(result: Loo, parts: _Parts, model: BoundModel, fit: Inference) -> Loo:

@@ -55,7 +55,9 @@ class Sensitivity(Rows):
         ]
         if len(shown) < len(self):
             rows.append([f"... {len(self) - len(shown):,} that follow the prior less"])
-        conclusion = f"The sensitivity to them is {THRESHOLD} or more for {listed(list(findings)) or 'nothing'}."
+        conclusion = (
+            f"The sensitivity to them is {THRESHOLD} or more for {listed(list(findings)) or 'nothing'}."
+        )
         scaled = f"The priors of {listed(self.priors, 12)} were scaled. {conclusion}"
         return Table(["", "prior", "likelihood", ""], rows, [scaled, *self.problems])
 

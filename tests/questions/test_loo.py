@@ -82,6 +82,7 @@ def test_an_effect_with_bounds_and_a_normaliser():
     marginal = stats.norm.logpdf(y, top[:, None], 4.09**0.5) + inside - stats.norm.logcdf(top / 2)[:, None]
     expected = over_a_grid(stats.norm.logpdf(top), marginal)
     np.testing.assert_allclose(fit.loo(by="J", refit=False).pointwise, expected, atol=0.1)
+    np.testing.assert_allclose(fit.loo().pointwise, expected, atol=0.1)  # each row is a group
 
 
 def test_a_class_that_is_summed_out_goes_with_its_group():
