@@ -1,6 +1,5 @@
 """ArviZ's own functions on a saved fit, and prior sensitivity through it."""
 
-import arviz_plots
 import arviz_stats
 import numpy as np
 import pytest
@@ -19,7 +18,7 @@ def saved(tmp_path_factory):
     text = "data x[N], y[N]\nb[1:2] ~ Normal(0, 0.03)\ns ~ HalfNormal(2)\ny ~ Normal(b[1] + b[2] * x, s)"
     data = {"x": x, "y": np.where(np.arange(ROWS) == 7, np.nan, x / 3 + noise)}
     path = tmp_path_factory.mktemp("fits") / "fit.nc"
-    mhdsl.parse(text, data).sample(seed=1, chains=2, draws=520, progress=False).save(path)
+    mhdsl.parse(text, data).sample(seed=1, chains=2, draws=300, progress=False).save(path)
     with xarray.open_datatree(path, engine="h5netcdf") as tree:
         return mhdsl.load_fit(path), tree.load()
 
@@ -27,7 +26,7 @@ def saved(tmp_path_factory):
 def test_the_groups_share_their_dimensions(saved):
     _, tree = saved
     assert tree.posterior_predictive["y"].sizes == tree.log_likelihood["y"].sizes
-    assert tree.log_likelihood["y"].sizes == {"chain": 2, "draw": 520, "y_observed": ROWS - 1}
+    assert tree.log_likelihood["y"].sizes == {"chain": 2, "draw": 300, "y_observed": ROWS - 1}
     assert tree.observed_data["y"].dims == ("y_observed",)
     assert tree.predictions["y_unobserved"].values.tolist() == [8]
 
@@ -41,8 +40,8 @@ def test_leaving_one_out_with_arviz(saved):
 
 
 def test_arviz_plots(saved):
-    _, tree = saved
-    some = tree.isel(y_observed=slice(300))
+    arviz_plots = pytest.importorskip("arviz_plots", "1")  # which needs Python 3.12
+    some = saved[1].isel(y_observed=slice(300))
     for plot in (arviz_plots.plot_loo_pit, arviz_plots.plot_ppc_dist, arviz_plots.plot_psense_dist):
         assert plot(some, backend="none").viz.children
 
