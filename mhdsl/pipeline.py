@@ -73,11 +73,13 @@ class Pipeline:
         if not self.printed:
             return self.rearranged
         joint = self.printed._not_recentred
-        if self.checked.functions and self.checked.dataset is not None:
-            from mhdsl.passes.processes import integrate_processes
+        if not self.checked.functions or self.checked.dataset is None:
+            return integrate_crossed(integrate_together(integrate(joint)))
+        from mhdsl.passes.defer import defer, many_coefficients
+        from mhdsl.passes.processes import integrate_processes
 
-            joint = integrate_processes(joint)
-        return integrate_crossed(integrate_together(integrate(joint)))
+        joint = integrate(integrate_processes(joint))
+        return defer(integrate_crossed(integrate_together(joint, first=many_coefficients(joint))))
 
     @cached_property
     def recentred(self) -> Joint:

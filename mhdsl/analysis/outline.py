@@ -55,6 +55,17 @@ class Outline:
         """The same quantities, from fewer coordinates."""
         outline = copy(self)
         outline.joint, outline.coordinates, outline.noise = joint, Coordinates(joint), noise
+        if joint.deferred:
+            waiting = {
+                name
+                for name, (array, _) in self.shown.items()
+                if joint.ancestors([array]) & {*joint.deferred}
+            }
+            outline.shown = {name: shown for name, shown in self.shown.items() if name not in waiting}
+            outline.quantities = self.quantities | {
+                effect.name: replace(self.quantities[effect.name], role="summed out")
+                for effect in joint.deferred
+            }
         return outline
 
     def _add(self, variable: Variable, role: Role, integer: bool | None = None) -> Quantity:
@@ -101,7 +112,7 @@ class Outline:
         """The whole array of each sampled parameter, from `count` rows of what the compiled code gives."""
         arrays, evaluator = {}, self.model.evaluator
         for name, (array, places) in self.shown.items():
-            if self.quantities[name].role == "parameter":
+            if self.quantities[name].role == "parameter" and name in shown:
                 flat = shown[name]
                 if places is not None:
                     flat = evaluator.branch(1).array(array).reshape(1, -1).repeat(count, 0)
@@ -131,7 +142,7 @@ def notes_on(joint: Joint) -> tuple[str, ...]:
     """What a run should say of the model and its data."""
     model, names = joint.model, [summed.variable.name for summed in joint.summed]
     summed = (f"`{name}` is summed out; its draws are recovered when asked for." for name in names)
-    effects = (effect.name for part in reversed(joint.integrated) for effect in part.effects)
+    effects = (model.known_as(effect.name) for part in reversed(joint.integrated) for effect in part.effects)
     integrated = (f"`{name}` is integrated out; its draws are recovered from the others." for name in effects)
     own = model.dataset.notes if model.dataset else ()
     return tuple(dict.fromkeys([*own, *model.notes, *summed, *integrated]))

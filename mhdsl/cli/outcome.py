@@ -35,7 +35,17 @@ def present(
         show(json_text({**verdict, **run, "summary": summary.to_dict()}))
     else:
         show(f"{summary}\n\n{fit.description}\n{fit.conclusion}")
-        if option and (others := [name for name in fit if name not in (names or fit.summarised)]):
+        unshown = [fit.quantity(name) for name in fit if name not in (names or fit.summarised)]
+        functions = list(
+            dict.fromkeys(
+                q.part_of for q in unshown if q.part_of and q.part_of not in fit.posterior.quantities
+            )
+        )
+        if option and (others := [q.name for q in unshown if not q.part_of]):
             tell(f"Not shown: {listed(others)}. Ask with {option} {others[-1]}.")
+        if option and functions:
+            tell(
+                f"The report draws {listed(functions)}. Ask for a value with {option} '{functions[-1]}(...)'."
+            )
     tell_each("problem", fit.problems)
     return Status.RESULT if fit.ok else Status.UNRELIABLE

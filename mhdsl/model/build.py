@@ -30,10 +30,14 @@ INHERITED = ("integer", "positive", "nonnegative")  # what a name is known to be
 
 
 def check_model(
-    source: Source, statements: Sequence[tree.Statement], dataset: Dataset | None, predicting: bool = False
+    source: Source,
+    statements: Sequence[tree.Statement],
+    dataset: Dataset | None,
+    predicting: bool = False,
+    fitted: CheckedModel | None = None,
 ) -> CheckedModel:
-    """When `predicting`, missing responses stay observations."""
-    model = resolved(elaborate(source, statements, dataset, predicting, {}))
+    """When `predicting`, missing responses stay observations. Functions keep their `fitted` points."""
+    model = resolved(elaborate(source, statements, dataset, predicting, {}), fitted)
     audit(model.without_responses() if predicting else model, predicting)
     return model if predicting else with_implied_bounds(model)
 

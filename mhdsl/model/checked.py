@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -52,6 +52,14 @@ class Censored:
     interval: Interval
 
 
+class Effect(NamedTuple):
+    """The model reads an element x only through `array`, which is slope × x + offset at the same place."""
+
+    slope: Expr
+    offset: Expr
+    array: Symbol
+
+
 @dataclass(frozen=True, eq=False)
 class SampleSite:
     """A `~` statement."""
@@ -70,6 +78,7 @@ class SampleSite:
     drops_constant: bool = False  # a constant factor of the normaliser has no closed form
     via: Transform | None = None
     censored: tuple[Censored, ...] = ()
+    effect: Effect | None = None
     weight: Expr = S.One  # multiplies each row's log likelihood
     # Ends of an observation's support (0 or 1) that the coordinates of a parameter already respect.
     implied_ends: frozenset[int] = frozenset()
@@ -184,6 +193,11 @@ class CheckedModel:
     def is_process(self, name: str | None) -> bool:
         """Whether it is a function or an ICAR."""
         return name in self.functions or name in self.borders
+
+    def known_as(self, name: str) -> str:
+        """The coefficients of a function go by its name."""
+        whole = self.variables[name].part_of
+        return whole if whole and self.is_process(whole) else name
 
     def is_helper(self, array: Symbol) -> bool:
         return array.name not in self.variables

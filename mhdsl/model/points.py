@@ -95,8 +95,11 @@ class Call:
         self.inputs = reading.inputs  # later, with any readings within them resolved
         self.is_fixed = list(map(evaluator.is_fixed, reading.inputs))
         width, seen = len(_key(reading, evaluator)), [visit for visit in visits if visit.rows]
+        try:
+            found = [_rows(visit.rows, evaluator) for visit in seen if visit.rows]
+        except NotSupplied:
+            found, seen = [], []
         self.is_known = bool(seen)
-        found = [_rows(visit.rows, evaluator) for visit in seen if visit.rows]
         needed = np.repeat([visit.in_density for visit in seen], list(map(len, found)) or 0)
         rows = np.concatenate([np.empty((0, width + len(reading.indices) + len(reading.inputs))), *found])
         self.keys, places = distinct_rows(rows[:, :width])

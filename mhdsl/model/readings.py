@@ -41,6 +41,7 @@ class UnknownFunction(ABC):
 
     def __init__(self, variable: Variable) -> None:
         self.variable = variable
+        self.inputs = np.empty((0, 1))  # the indices and inputs at which it is read, where they are data
         self.copies: dict[Symbol, Symbol] = {}  # unknown arrays of the fit, and what holds each in prediction
 
     def read(self, elaborator: Elaborator, node: tree.Call, local: Locals) -> Array:
@@ -90,6 +91,8 @@ def resolve(model: CheckedModel, fitted: CheckedModel | None) -> CheckedModel:
     functions = {name: f.suited(readings[name], kept.get(name)) for name, f in functions.items()}
     model.functions = dict(functions)
     for name, function in functions.items():
+        if (table := readings[name].table) is not None:
+            function.inputs = table[np.isfinite(table).all(1)]
         with located(function.variable.span):
             function.prepare(model, readings[name], kept.get(name))
 

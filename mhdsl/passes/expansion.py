@@ -38,7 +38,8 @@ class Case(NamedTuple):
 class Expander:
     def __init__(self, joint: Joint) -> None:
         self.evaluator = joint.evaluator
-        self._parameters = {block.site.variable.symbol for block in joint.blocks}
+        self._kept = {block.site.variable.symbol for block in joint.blocks}
+        self._kept |= {step.array for step in joint.model.definitions if joint.model.is_helper(step.array)}
         self._open: set[Step] = set()  # being expanded
         self.expand = cache(self._expand)
 
@@ -59,7 +60,7 @@ class Expander:
     def _element(self, read: Expr) -> Expr:
         """That of a recurrence keeps its name."""
         array, indices = array_and_indices(read)
-        if array in self._parameters or len(self._open) > DEEPEST:
+        if array in self._kept or len(self._open) > DEEPEST:
             return read
         cases = [self._case(step, indices) for step in self.evaluator.steps.get(array, ())]
         possible = [case for case in cases if case and case.condition != 0]

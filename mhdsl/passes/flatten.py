@@ -152,16 +152,15 @@ class _Flattener:
         return self._copy(Element(array, *(Element(column, loops[0].symbol) for column in columns)), loops)
 
     def probe(self, prior: Recentred) -> Probe | None:
-        step = self._at_block(
-            prior.block, sympy.Tuple(prior.location, prior.scale, prior.slope, prior.offset)
-        )
+        probed, form = prior.probed
+        step = self._at_block(prior.block, sympy.Tuple(*form))
         if step is None:
             return None
         loops = step.rows.loops
         spans = ([loop for loop in loops if loop.symbol in symbols_of(body)] for body in step.body)
         location, scale, slope, offset = map(self._copied, step.body, map(tuple, spans))
         value, precision, centre = (
-            Element(array, *step.indices) for array in (prior.printed, prior.precision, prior.centre)
+            Element(array, *step.indices) for array in (probed, prior.precision, prior.centre)
         )
         return Probe(
             self.starts[prior.block], loops, value, location, scale, slope, offset, precision, centre

@@ -141,6 +141,14 @@ class Recentred:
     slope: Expr = sympy.S.One
     offset: Expr = sympy.S.Zero
 
+    @property
+    def probed(self) -> tuple[Symbol, tuple[Expr, ...]]:
+        """The array whose pull warm-up measures, and its element's location, scale, slope and offset."""
+        if (effect := self.block.site.effect) is None:
+            return self.printed, (self.location, self.scale, self.slope, self.offset)
+        seen = self.slope * self.location + self.offset, self.slope * self.scale
+        return effect.array, (*seen, sympy.S.One, sympy.S.Zero)
+
     def shift_and_spread(self, location: Expr, scale: Expr) -> tuple[Expr, Expr]:
         """An element is location + scale × z, where z is shift + spread × its coordinate."""
         precision, centre = (Element(array, *self.block.indices) for array in (self.precision, self.centre))
@@ -163,6 +171,8 @@ class Joint:
     tables: dict[Symbol, Floats] = field(default_factory=dict)  # and those that a pass has computed already
     # Standard normal arrays that draw what is integrated out. They follow a position; no term reads them.
     noise: tuple[Symbol, ...] = ()
+    deferred: tuple[Symbol, ...] = ()  # effects that are drawn only when asked for
+    deferred_noise: tuple[Symbol, ...] = ()
     outside: Symbol | None = None  # positive where a total of NaN stands for a density of zero
 
     @cached_property

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 import sympy
@@ -20,17 +20,18 @@ GRADIENTS, TIED_GRADIENTS = 30, 300
 LEAST_WORK = 3000  # effects times gradients: with less, the whole run is shorter than the analysis
 
 
-def integrate_together(joint: Joint) -> Joint:
-    """`joint` has been inlined. It is returned itself if nothing is integrated out."""
+def integrate_together(joint: Joint, first: Collection[Symbol] = ()) -> Joint:
+    """`joint` is inlined, and is returned itself if nothing is integrated out. `first` are tried alone."""
     effects = candidates(joint) if joint.model.dataset is not None else []
     size = _size(joint, *effects)
     if size * TIED_GRADIENTS < LEAST_WORK or size * _gradients(joint, effects) < LEAST_WORK:
         return joint
     from mhdsl.passes.affine import gaussian_part
 
-    # Coefficients that every row reads widen every front, so the second try leaves them to be sampled.
+    # Coefficients that every row reads widen every front, so the last try leaves them to be sampled.
     tried: list[tuple[Symbol, ...]] = []
-    for allowed in (effects, [effect for effect in effects if not _is_coefficient(joint, effect)]):
+    alone = [effect for effect in effects if effect in first]
+    for allowed in (alone, effects, [effect for effect in effects if not _is_coefficient(joint, effect)]):
         gaussian = gaussian_part(joint, allowed)
         if gaussian is None or gaussian.effects in tried or gaussian.is_regression:
             continue

@@ -63,7 +63,7 @@ def integrate_processes(joint: Joint) -> Joint:
 def _candidates(joint: Joint) -> list[Dense]:
     sampled = {block.coordinate for block in joint.blocks}
     dense = (process for process in joint.model.functions.values() if isinstance(process, Dense))
-    return [process for process in dense if process.coefficients.symbol in sampled]
+    return [process for process in dense if process.coefficients.symbol in sampled and not process.fitted]
 
 
 def _is_read_only_by(joint: Joint, process: Dense, term: Term) -> bool:

@@ -36,7 +36,7 @@ def rearrange(joint: Joint) -> Joint:
     forms = _Forms(joint)
     terms = tuple(part for term in joint.terms for part in _by_element(term, forms(term.body, term.rows)))
     needed = joint.ancestors(term.body for term in terms)
-    named, steps = set(joint.model.definitions), []
+    named, steps = {step for step in joint.model.definitions if not joint.model.is_helper(step.array)}, []
     for step in joint.steps:
         body = forms(step.body, step.rows) if step in named else step.body
         if step in named and step.array not in needed:

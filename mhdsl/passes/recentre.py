@@ -82,6 +82,7 @@ def recentre(joint: Joint) -> Joint:
         moved, precision, centre, z, scales = own
         form = _form(block, z, joint)
         seen = predictors[block][:2] if block in predictors else ()
+        seen = site.effect[:2] if site.effect else seen
         if form is None or not _has_funnel(form, z, joint, *seen[:1]):
             blocks.append(block)
             continue

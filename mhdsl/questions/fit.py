@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from mhdsl.questions.evidence import Evidence
     from mhdsl.questions.loo import Loo
     from mhdsl.questions.sensitivity import Sensitivity
+    from mhdsl.results.pictures.functions import Curve
     from mhdsl.results.predictions import Predictions
 
 SUFFIXES = (".nc", ".csv")
@@ -41,10 +42,21 @@ class Fit(Inference):
     @property
     def model(self) -> BoundModel:
         """The model with its data. A saved fit holds both."""
+        return self._derived.model
+
+    @property
+    def _derived(self) -> Derived:
         posterior = getattr(self.posterior, "recomputed", self.posterior)
         if not isinstance(posterior, Derived):
             raise Error(NO_MODEL)
-        return posterior.model
+        return posterior
+
+    def _under(self, model: BoundModel) -> Recomputed:
+        if not self.model.checked.functions:
+            return Recomputed(self.posterior, model)
+        from mhdsl.workflow.continued import Continued
+
+        return Continued(self.posterior, self._derived, model)
 
     def with_model(self, model: BoundModel) -> Fit:
         """The same draws, under a model that differs only by `=` lines that the density does not read."""
@@ -54,7 +66,7 @@ class Fit(Inference):
             raise Error(
                 f"`with_model` takes a model, not {type(model).__name__}", hint="`mhdsl.load` reads one"
             )
-        return Fit(Recomputed(self.posterior, on_fitted_data(model, self)), self.run, self.verdict)
+        return Fit(self._under(on_fitted_data(model, self)), self.run, self.verdict)
 
     def _found(self, name: str) -> tuple[Examination, Quantity]:
         """What the posterior does not hold is an expression, which the model works out."""
@@ -70,7 +82,7 @@ class Fit(Inference):
             model, own_name = with_expression(self.model, name)
             if own_name in self.posterior.quantities:
                 raise Error(f"the fit has a `{own_name}` already", hint="choose another name")
-            posterior = Recomputed(self.posterior, model)
+            posterior = self._under(model)
             self._asked[name] = self._asked[own_name] = (
                 Examination(posterior, self.run),
                 posterior.quantities[own_name],
@@ -153,7 +165,14 @@ class Fit(Inference):
         """Write a self-contained HTML page on the named quantities, or on every parameter."""
         from mhdsl.results.report import write_report
 
-        write_report(self, path, self._chosen(names), interval)
+        write_report(self, path, self._chosen(names), interval, self._curves)
+
+    def _curves(self) -> list[Curve]:
+        if not self.posterior.text or not self.model.checked.functions:
+            return []
+        from mhdsl.questions.curves import curves
+
+        return curves(self.model, self.run, self._under)
 
     def plot(self, *names: Names) -> matplotlib.figure.Figure:
         """Densities, traces, ranks and autocorrelations: a row for each element."""

@@ -27,7 +27,9 @@ class Examination:
         """With those that have mass at a point, and the variables in which those are written."""
         quantities = self.posterior.quantities.values()
         wholes = {quantity.part_of for quantity in quantities}
-        return [q for q in quantities if q.role == "parameter" or q.part_of or q.name in wholes]
+        return [
+            q for q in quantities if q.role == "parameter" or (q.part_of and q.integer) or q.name in wholes
+        ]
 
     def draws(self, name: str) -> NDArray[Any]:
         if name not in self._draws:

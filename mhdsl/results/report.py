@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from importlib import resources
 from os import PathLike
@@ -13,13 +13,14 @@ import numpy as np
 import pygments
 from pygments.formatters import HtmlFormatter
 
-from mhdsl.errors import Source, counted
+from mhdsl.errors import Error, Source, counted
 from mhdsl.results import extras
 from mhdsl.results.inference import Inference
 from mhdsl.results.markup import paragraphs
 from mhdsl.results.mathml import typeset
 from mhdsl.results.pictures import chains
 from mhdsl.results.pictures.checks import predictive_panels, survival_panel
+from mhdsl.results.pictures.functions import Curve, band
 from mhdsl.results.pictures.graph import vertices
 from mhdsl.results.pictures.panel import Panel
 from mhdsl.results.pictures.plates import LEGEND, Graph
@@ -40,17 +41,26 @@ MOST_REPLICATED_VALUES = 2_000_000
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def write_report(fit: Inference, path: str | PathLike[str], names: Sequence[str], interval: float) -> None:
+def write_report(
+    fit: Inference,
+    path: str | PathLike[str],
+    names: Sequence[str],
+    interval: float,
+    curves: Callable[[], Sequence[Curve]],
+) -> None:
     path = check_destination(path, SUFFIXES)
     with np.errstate(all="ignore"):
-        write_text(path, _page(fit, names or fit.summarised, interval))
+        write_text(path, _page(fit, names or fit.summarised, interval, curves))
 
 
-def _page(fit: Inference, names: Sequence[str], interval: float) -> str:
+def _page(
+    fit: Inference, names: Sequence[str], interval: float, curves: Callable[[], Sequence[Curve]]
+) -> str:
     formatter = HtmlFormatter(cssclass="model", style="friendly")
     sections = {"Verdict": _verdict(fit), "Summary": _summary(fit, names, interval)}
     if fit.draws:
         sections |= {
+            "Functions": _functions(curves, interval),
             "Predictive checks": _checks(fit),
             "Draws": _draws(fit, names),
             "Pairs": _pairs(fit, names),
@@ -95,6 +105,23 @@ def _summary(fit: Inference, names: Sequence[str], interval: float) -> str:
         return summary.table().html()
     whole = fit.summary(*names, full=True, interval=interval).table().html()
     return replace(summary.table(), notes=summary.notes).html() + _folded(f"All {len(summary):,} rows", whole)
+
+
+def _functions(find: Callable[[], Sequence[Curve]], interval: float) -> str:
+    try:
+        curves = find()
+    except Error as error:
+        return paragraphs([f"They cannot be drawn: {error.message}."])
+    parts = []
+    for name, group in itertools.groupby(curves, lambda curve: curve.function):
+        panels = [band(curve, interval) for curve in group]
+        picture = svg(panels[0], 1150, 320) if len(panels) == 1 else _row(panels, height=190)
+        parts.append(f"<h3>{html.escape(name)}</h3>{picture}")
+    legend = (
+        f"The median, a band that holds {100 * interval:g}% of the draws at each input, and a few draws. "
+        "Ticks mark where the model reads the function. Of many groups, only the first are drawn."
+    )
+    return paragraphs([legend]) + "".join(parts) if parts else ""
 
 
 def _draws(fit: Inference, names: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Steps that draw the discrete unknowns that were summed out, given everything else."""
+"""Steps that draw the unknowns that were summed out or deferred, given everything else."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import sympy
 from sympy import Expr, S, Symbol
 
+from mhdsl.functions import Probit
 from mhdsl.ir.array import over
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.indexed import Element, LogSumExp, new_index
@@ -49,6 +50,20 @@ def recovery(joint: Joint) -> Recovery:
             rows = Rows(loops_over(summed.variable.shape))
             step = Step(summed.variable.symbol, rows.indices, rows, digit(summed, rows.indices))
             evaluator.steps[step.array] = [step]
+    return Recovery(evaluator, noise)
+
+
+def deferred(joint: Joint) -> Recovery:
+    """The steps of `joint` draw the coefficients from standard normals."""
+    workspace, noise = from_parameters(joint), {}
+    evaluator = workspace.evaluator
+    for normals in joint.deferred_noise:
+        uniforms, rows = (
+            workspace.temporary(evaluator.shapes[normals]),
+            Rows(loops_over(evaluator.shapes[normals])),
+        )
+        noise[uniforms] = math.prod(evaluator.shape(uniforms))
+        evaluator.define(Step(normals, rows.indices, rows, Probit(Element(uniforms, *rows.indices))))
     return Recovery(evaluator, noise)
 
 

@@ -106,7 +106,15 @@ class Recomputed(Derived):
 
     @cached_property
     def quantities(self) -> Mapping[str, Quantity]:
-        return self.model.pipeline.outline.quantities
+        """A fit lacks the coefficients that were deferred, and they are still drawn when asked for."""
+        pipeline, held = self.model.pipeline, self.fitted.quantities
+        own = pipeline.outline.quantities
+        coefficients = (
+            name for name, quantity in own.items() if quantity.part_of in self.model.checked.functions
+        )
+        if all(name in held and held[name].role == "parameter" for name in coefficients):
+            return own
+        return pipeline.sampled.outline.quantities
 
     def draws(self, name: str, run: Run) -> NDArray[Any]:
         if self.quantities[name].role == "parameter":

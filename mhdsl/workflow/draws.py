@@ -25,7 +25,7 @@ from mhdsl.simulation import pointwise
 from mhdsl.simulation.ancestral import can_simulate, covered
 from mhdsl.simulation.blocks import Key, block_generator, over_draws, require_room, stride_for
 from mhdsl.simulation.forwards import Forwards
-from mhdsl.simulation.recovery import from_parameters, recovery
+from mhdsl.simulation.recovery import deferred, from_parameters, recovery
 from mhdsl.workflow.bound import BoundModel
 
 RECOVERY_STREAM, REPLICATE_STREAM = 1, 2  # beside the seed
@@ -43,10 +43,13 @@ class Draws:
         self.model, self.samples, self.seed, self.count = model, samples, seed, math.prod(samples)
         self._outline = outline = model.pipeline.outline
         quantities = (outline.quantities[name] for name in outline.shown)
-        sampled = (quantity for quantity in quantities if quantity.role == "parameter")
-        self._parameters = {q.name: parameters[q.name].reshape(self.count, q.size) for q in sampled}
-        self._sampled = [outline.shown[name][0] for name in self._parameters]
-        self._summed = [summed.variable.symbol for summed in model.joint.summed]
+        sampled = [quantity for quantity in quantities if quantity.role == "parameter"]
+        given = (quantity for quantity in sampled if quantity.name in parameters)
+        self._parameters = {q.name: parameters[q.name].reshape(self.count, q.size) for q in given}
+        self.sampled = [outline.shown[name][0] for name in self._parameters]
+        # What a fit does not hold: unknowns that were summed out, or else coefficients that were deferred.
+        self._deferred = [outline.shown[q.name][0] for q in sampled if q.name not in parameters]
+        self.recovered = [*(summed.variable.symbol for summed in model.joint.summed), *self._deferred]
 
     @classmethod
     def of(cls, model: BoundModel, fit: Inference, chosen: NDArray[np.intp] | None = None) -> Draws:
@@ -58,17 +61,19 @@ class Draws:
 
     def positions(self) -> Floats:
         """In the coordinates that `derive` prints, with a row for each draw."""
-        return self._outline.coordinates.positions(self._at(slice(0, self.count)), self.count)
+        return self._outline.coordinates.positions(
+            self.unknowns if self._deferred else self.at(slice(0, self.count)), self.count
+        )
 
     @cached_property
     def unknowns(self) -> dict[Symbol, Floats]:
         """Every parameter's whole array, and those that were summed out, along one axis of draws."""
-        if not self._summed:
-            return self._at(slice(0, self.count))
-        size = self._size([*self._sampled, *self._summed])
+        if not self.recovered:
+            return self.at(slice(0, self.count))
+        size = self._size([*self.sampled, *self.recovered])
         require_room(self.count, size)
         stride = stride_for(self.count, size)
-        return over_draws(lambda draws: self._at(draws, self._summed), self.count, stride, "Recovering")
+        return over_draws(lambda draws: self.at(draws, self.recovered), self.count, stride, "Recovering")
 
     def values(self, *names: str) -> dict[str, Floats]:
         """Of parameters, named expressions and unknowns that were summed out."""
@@ -115,7 +120,7 @@ class Draws:
         require_room(self.count, self._size(variable.symbol for variable in variables))
         if not (variables and self.count):
             return {}
-        forwards = Forwards(data, self._at(slice(0, 1), self._summed))
+        forwards = Forwards(data, self.at(slice(0, 1), self.recovered))
         copies = {variable: forwards.replicate(sites[variable]) for variable in variables}
         simulator, is_drawn = (
             Simulator(forwards, copies.values()),
@@ -124,7 +129,7 @@ class Draws:
 
         def block(draws: slice) -> dict[str, Floats]:
             generator = block_generator([self.seed if seed is None else seed, REPLICATE_STREAM], draws)
-            given = self._at(draws, self._summed)
+            given = self.at(draws, self.recovered)
             evaluator, found = simulator(given, draws.stop - draws.start, generator), {}
             for variable, copy in copies.items():
                 found[variable.name] = evaluator.array(copy)
@@ -145,7 +150,7 @@ class Draws:
         order = columns[np.argsort(np.concatenate([coordinates.places[block] for block in blocks]))]
 
         def block(draws: slice) -> dict[str, Floats]:
-            return {name: coordinates.positions(self._at(draws), draws.stop - draws.start, blocks)[:, order]}
+            return {name: coordinates.positions(self.at(draws), draws.stop - draws.start, blocks)[:, order]}
 
         stride = stride_for(self.count, coordinates.size, fewest_blocks=1)
         found, quantity = (
@@ -172,34 +177,39 @@ class Draws:
         keep: Callable[[Floats], Floats] = np.asarray,
     ) -> dict[Symbol, Floats]:
         require_room(self.count, sum(math.prod(evaluator.shape(symbol)) for symbol in wanted))
-        unknowns = [*self._sampled, *self._summed]
+        unknowns = [*self.sampled, *self.recovered]
         arrays = CompiledArrays(evaluator, [symbol for symbol in wanted if symbol not in unknowns], unknowns)
 
         def block(draws: slice) -> dict[Symbol, Floats]:
-            given = self._at(draws, [*arrays.reads, *wanted])
+            given = self.at(draws, [*arrays.reads, *wanted])
             given |= arrays(given, draws.stop - draws.start)
             return {symbol: keep(given[symbol]) for symbol in wanted}
 
         width = max(arrays.width, self._size(symbol for symbol in wanted if symbol in unknowns))
         return self._shaped(over_draws(block, self.count, stride_for(self.count, width), stage))
 
-    def _at(self, draws: slice, needed: Iterable[Symbol] = ()) -> dict[Symbol, Floats]:
+    def at(self, draws: slice, needed: Iterable[Symbol] = ()) -> dict[Symbol, Floats]:
         """The parameters at some draws, and the unknowns that were summed out if any of those is needed."""
         count = draws.stop - draws.start
         flat = {name: np.asarray(values[draws], float) for name, values in self._parameters.items()}
         found = self._outline.parameters(flat, count)
-        if set(self._summed).isdisjoint(needed):
+        if set(self.recovered).isdisjoint(needed):
             return found
         pipeline = self.model.pipeline
         if pipeline not in _recoveries:
-            evaluator, sizes = recovery(pipeline.joint)
-            _recoveries[pipeline] = CompiledArrays(evaluator, self._summed, [*self._sampled, *sizes]), sizes
+            evaluator, sizes = (
+                deferred(pipeline.sampled.integrated) if self._deferred else recovery(pipeline.joint)
+            )
+            _recoveries[pipeline] = CompiledArrays(evaluator, self.recovered, [*self.sampled, *sizes]), sizes
         (arrays, sizes), noise = _recoveries[pipeline], {}
         for stream, (array, size) in enumerate(sizes.items()):
-            # A draw has the same noise in whatever block it comes, so every question sees the same states.
-            bits = np.random.PCG64([self.seed, RECOVERY_STREAM, stream]).advance(draws.start * size)
-            noise[array] = np.random.Generator(bits).random((count, size))
+            noise[array] = self.uniforms([RECOVERY_STREAM, stream], draws, size)
         return found | arrays(found | noise, count)
+
+    def uniforms(self, stream: list[int], draws: slice, size: int) -> Floats:
+        """A draw has the same ones in whatever block it comes, so every question sees the same values."""
+        bits = np.random.PCG64([self.seed, *stream]).advance(draws.start * size)
+        return np.random.Generator(bits).random((draws.stop - draws.start, size))
 
     def _size(self, arrays: Iterable[Symbol]) -> int:
         return sum(math.prod(self.model.checked.evaluator.shape(array)) for array in arrays)

@@ -132,6 +132,7 @@ def _quantities(
         return quantity_of(model.variables[variable.name], model, role, integer, angles)
 
     priors = [*recipe.priors, *recipe.centred] if recipe.model.likelihoods else recipe.model.priors
+    priors = [site for site in priors if not model.is_process(site.variable.part_of)]
     found = {}
     for site in (*recipe.responses, *priors):
         role: Role = "observed" if site.observed else "parameter"

@@ -16,7 +16,7 @@ from mhdsl.ir.array import Array
 from mhdsl.ir.indexed import new_index
 from mhdsl.ir.requirement import Requirement
 from mhdsl.ir.steps import Loop, Rows, Step
-from mhdsl.model.checked import CheckedModel, SampleSite, Variable
+from mhdsl.model.checked import CheckedModel, Effect, SampleSite, Variable
 from mhdsl.model.distributions import REAL_LINE, Named
 from mhdsl.model.expressions import Elaborator
 from mhdsl.model.readings import Readings, UnknownFunction
@@ -76,11 +76,18 @@ class Arrays:
         variable = Variable(self.new(stem, *shape), shape, "parameter", self.span, part_of=self.name)
         return self.model.declare(variable, varies=True)
 
-    def normal(self, variable: Variable, rows: Rows, sd: Expr, positive: dict[str, Expr]) -> None:
+    def normal(
+        self,
+        variable: Variable,
+        rows: Rows,
+        sd: Expr,
+        positive: dict[str, Expr],
+        effect: Effect | None = None,
+    ) -> None:
         written = (("mean", S.Zero), ("sd", sd))
         prior = Coefficients(REGISTRY["Normal"], (S.Zero, sd), written, positive=tuple(positive.items()))
         self.model.sites.append(
-            SampleSite(self.span, variable, rows.indices, rows, (), prior, False, REAL_LINE)
+            SampleSite(self.span, variable, rows.indices, rows, (), prior, False, REAL_LINE, effect=effect)
         )
 
 

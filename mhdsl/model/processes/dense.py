@@ -18,6 +18,7 @@ from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Element, Total, new_index, symbols_of
 from mhdsl.ir.operations import Cholesky
 from mhdsl.ir.steps import Loop, Rows
+from mhdsl.model.checked import Effect
 from mhdsl.model.points import Floats, Integers
 from mhdsl.model.processes.base import over
 from mhdsl.model.processes.exact import Exact
@@ -43,9 +44,19 @@ class Factored:
         """From a group and two ranks."""
         return Element(self.array, *at[-self.axes :])
 
-    def times(self, coefficients: Symbol, point: Expr) -> Expr:
+    def parts(self, coefficients: Symbol, point: Expr) -> tuple[Expr, Expr]:
+        """What the earlier coefficients add to the value at a point, and the weight of its own."""
+        group, rank = self.group(point), self.rank(point)
+        return self.times(coefficients, point, rank - 1), self.factor(*group, rank, rank)
+
+    def times(self, coefficients: Symbol, point: Expr, last: Expr | None = None) -> Expr:
         group, rank, b = self.group(point), self.rank(point), new_index("b")
-        return Total(self.factor(*group, rank, b) * Element(coefficients, self.member(*group, b)), b, 1, rank)
+        return Total(
+            self.factor(*group, rank, b) * Element(coefficients, self.member(*group, b)),
+            b,
+            1,
+            rank if last is None else last,
+        )
 
 
 class Dense(Exact):
@@ -103,15 +114,27 @@ class Dense(Exact):
         arrays, points, rows = self.arrays, self.points, over("p", [self.count])
         self.coefficients = arrays.parameter("z", self.count)
         self.group = self.group_of("g", self.count, None if points is None else points[:, 0])
-        kernel = self.kernel(*self.group(*rows.indices))
-        arrays.normal(self.coefficients, rows, kernel.amplitude, kernel.positive)
+        (p,), kernel = rows.indices, self.kernel(*self.group(*rows.indices))
         self.inputs = self._first_inputs = self._inputs(readings)
         if self.fitted is None:
             first = None if points is None else points[: self.batches[0]]
             if first is not None and np.isfinite(first).all():
                 self._first_inputs = self._given
             self.factored = self._write(self.first, self.first_count, first, self._first_inputs)
+            earlier, own = self.factored.parts(self.coefficients.symbol, p)
+            first_rows, rows = (
+                Rows((Loop(p, S.One, self.first_count),)),
+                Rows((Loop(p, self.first_count + 1, self.count),)),
+            )
+            arrays.normal(
+                self.coefficients,
+                first_rows,
+                kernel.amplitude,
+                kernel.positive,
+                Effect(own, earlier, self.first),
+            )
         if self.has_others:
+            arrays.normal(self.coefficients, rows, kernel.amplitude, kernel.positive)
             self._write(self.values, self.count, points, self.inputs)
 
     def correlation(self, p: Expr, q: Expr) -> Expr:

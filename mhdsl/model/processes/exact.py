@@ -32,7 +32,7 @@ class Exact(GaussianProcess):
         self.count, self.first_count = self.arrays.size("m"), self.arrays.size("n")
         self.first = self.arrays.new("v", self.first_count, varies=True)  # its values at the first points
         self.values = self.arrays.new("V", self.count, varies=True)  # and at all of them
-        self.has_others = False
+        self.has_others = self.fitted is not None
 
     def value(self, reading: Reading, readings: Readings) -> Expr:
         is_first = self.fitted is None and readings.is_sampled(reading)

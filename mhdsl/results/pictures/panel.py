@@ -17,9 +17,9 @@ MARGIN = 0.04
 
 @dataclass(frozen=True)
 class Mark:
-    """A line is broken wherever it holds a NaN. An area lies between its line and zero."""
+    """A line is broken at each NaN. An area lies between its line and zero, and a band within its line."""
 
-    kind: Literal["line", "area", "points"]
+    kind: Literal["line", "area", "band", "points"]
     x: NDArray[Any]
     y: NDArray[Any]
     colour: str = MAIN

@@ -64,7 +64,7 @@ def _path(mark: Mark, across: Scale, up: Scale) -> str:
     places = zip(continues.tolist(), points[visible].round().astype(int).tolist(), strict=True)
     outline = "".join([f"{' ' if joined else 'M'}{x} {y}{dot}" for joined, (x, y) in places])
     paint = f'fill="none" stroke="{mark.colour}" stroke-width="{mark.width * SUBPIXELS:g}"'
-    if mark.kind == "area":
+    if mark.kind in ("area", "band"):
         paint = f'fill="{mark.colour}"'
     return f'<path {paint} opacity="{mark.opacity:g}" d="{outline}"/>'
 

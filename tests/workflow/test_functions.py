@@ -1,0 +1,157 @@
+"""Fits of unknown functions: questions, predictions, files, reports, calibration and export."""
+
+import numpy as np
+import pytest
+
+import mhdsl
+
+GENERATOR = np.random.default_rng(3)
+Z_LIMIT = 5
+
+
+def matern(first, second, smoothness):
+    r = np.abs(np.subtract.outer(first, second)) / 1.5
+    return (
+        np.exp(-(r**2) / 2)
+        if smoothness == "inf"
+        else (1 + 5**0.5 * r + 5 * r**2 / 3) * np.exp(-(5**0.5) * r)
+    )
+
+
+def assert_normal(draws, mean, covariance):
+    """The draws are independent, since the function is integrated out and its prior has no unknowns."""
+    draws, variances = draws.reshape(-1, len(mean)), np.diag(covariance)
+    assert np.all(np.abs(draws.mean(0) - mean) < Z_LIMIT * np.sqrt(variances / len(draws)))
+    errors = np.sqrt((np.outer(variances, variances) + covariance**2) / len(draws))
+    assert np.all(np.abs(np.cov(draws.T) - covariance) < Z_LIMIT * errors)
+
+
+@pytest.mark.parametrize(("smoothness", "count"), [("inf", 12), ("inf", 160), ("5/2", 160)])
+def test_new_inputs_and_groups_are_conditioned_on_a_reopened_fit(smoothness, count, tmp_path):
+    text = f"""data x[N], y[N], site[N] in J
+    unused ~ Normal(0, 1)
+    f[1:J] ~ GaussianProcess(1, 1.5, smoothness={smoothness})
+    mu = f[site](x - mean(x))
+    gap = f["a"](9) - f["a"](0.3)
+    y ~ Normal(mu, 0.3)"""
+    x, site = GENERATOR.uniform(0, 6, count), np.where(np.arange(count) % 3, "a", "b")
+    y = np.sin(x) + 0.3 * GENERATOR.normal(size=count)
+    fit = mhdsl.parse(text, {"x": x, "y": y, "site": site}).sample(seed=1, chains=2, draws=500)
+    assert ("z_f" in fit.parameters) == (count < 100)
+    fit.save(tmp_path / "fit.nc")
+    reopened = mhdsl.load_fit(tmp_path / "fit.nc")
+
+    def posterior(inputs, groups):
+        own = matern(inputs, x - x.mean(), smoothness) * np.equal.outer(groups, site)
+        weights = own @ np.linalg.inv(
+            matern(x, x, smoothness) * np.equal.outer(site, site) + 0.09 * np.eye(count)
+        )
+        return weights @ y, matern(inputs, inputs, smoothness) * np.equal.outer(
+            groups, groups
+        ) - weights @ own.T
+
+    new = {"x": np.array([2.5, x[1], 7, 2.6, 1, 1.2]), "site": np.array(list("aaabcc"))}
+    assert_normal(reopened.predict(new, seed=2)["mu"], *posterior(new["x"] - x.mean(), new["site"]))
+    asked = reopened['f["a"]([9, 0.3, 9.5, -4])']
+    assert_normal(asked, *posterior(np.array([9, 0.3, 9.5, -4]), np.array(list("aaaa"))))
+    np.testing.assert_allclose(asked[..., 0] - asked[..., 1], fit["gap"], atol=1e-6)
+
+
+def test_an_input_may_depend_on_parameters():
+    text = """data x[N], y[N]
+    shift ~ Normal(0, 1)
+    f ~ GaussianProcess(1, 1.5, smoothness=5/2)
+    mu = f(x + shift)
+    y ~ Normal(mu, 0.3)"""
+    x, y, new = np.array([0, 1, 2.5]), np.array([1, -0.5, 0.7]), np.array([0.4, 3])
+    fit = mhdsl.parse(text, {"x": x, "y": y}).sample(seed=1, chains=2, draws=500)
+    weights = matern(new, x, "5/2") @ np.linalg.inv(matern(x, x, "5/2") + 0.09 * np.eye(3))
+    expected = weights @ y, matern(new, new, "5/2") - weights @ matern(x, new, "5/2")
+    assert_normal(fit.predict({"x": new}, seed=1)["mu"], *expected)
+    assert_normal(fit["f([0.4, 3] + shift)"], *expected)
+
+
+def test_a_spline_keeps_its_knots_and_is_drawn_in_the_report(tmp_path):
+    text = """data x[N], y[N], arm[N] in J
+    wiggle ~ HalfNormal(2)
+    f[1:J] ~ Spline(wiggle, knots=6)
+    g ~ GaussianProcess(1, 2, basis=12)
+    mu = f[arm](x) + g(x)
+    y ~ Poisson(exp(mu))"""
+    x = GENERATOR.uniform(0, 6, 40)
+    data = {"x": x, "y": GENERATOR.poisson(np.exp(1 + np.sin(x))), "arm": ["<a>", "b"] * 20}
+    fit = mhdsl.parse(text, data).sample(seed=1, chains=2, draws=200)
+    assert fit.summarised == ("wiggle",)
+    predicted = fit.predict({"x": [x[1], x[2], 3], "arm": ["b", "<a>", "new"]}, draws=400, seed=1)
+    np.testing.assert_allclose(predicted["mu"][:, :2], fit["mu"].reshape(400, -1)[:, 1:3], atol=1e-9)
+    assert predicted["mu"][:, 2].std() > 2 * predicted["mu"][:, 0].std()
+    np.testing.assert_allclose(fit['sum(f["b"](x))'], 0, atol=1e-9)
+    with pytest.raises(mhdsl.DataError, match="its basis covers only"):
+        fit.predict({"x": [30], "arm": ["b"]})
+
+    fit.report(tmp_path / "report.html")
+    section = (tmp_path / "report.html").read_text().split('id="functions"')[1].split("</section>")[0]
+    assert section.count("<svg") == 3
+    assert "f[&lt;a&gt;](x)" in section
+
+
+MAP = """data y[N], area[N] in A, left[E] in A, right[E] in A
+scale ~ HalfNormal(1)
+u[1:A] ~ ICAR(left, right, scale)
+effect = u[area]
+y ~ Poisson(exp(1 + effect))"""
+BORDERS = {"left": ["a", "b", "d"], "right": ["b", "c", "e"]}
+
+
+def test_a_field_predicts_areas_without_data_and_new_islands():
+    model = mhdsl.parse(MAP, {"y": [1, 8, 3, 2], "area": list("abdf"), **BORDERS})
+    fit = model.sample(seed=1, chains=2, draws=500)
+    assert fit.summarised == ("scale", "u")
+    effects = fit.predict({"area": ["c", "new"]}, seed=1)["effect"]
+    np.testing.assert_allclose(effects[:, 0], -fit['u["a"] + u["b"]'].ravel(), atol=1e-9)
+    assert_normal(
+        np.c_[effects[:, 1] / fit["scale"].ravel(), GENERATOR.normal(size=1000)], np.zeros(2), np.eye(2)
+    )
+    with pytest.raises(mhdsl.DataError, match="not those of the fit"):
+        fit.predict({"area": ["c"], "left": ["a"], "right": ["f"]})
+
+
+EVERY_PRIOR = """data x[N], y[N], area[N] in A, left[E] in A, right[E] in A
+s ~ Gamma(8, 20)
+reach ~ LogNormal(0.5, 0.3)
+u[1:A] ~ ICAR(left, right, s)
+f ~ GaussianProcess(s, reach)
+g ~ GaussianProcess(0.3, reach, smoothness=3/2)
+h ~ Spline(s, knots=4)
+y ~ Poisson(exp(1 + u[area] + f(x) + g(x) + h(x)))"""
+
+
+@pytest.fixture(scope="module")
+def every_prior():
+    return mhdsl.parse(
+        EVERY_PRIOR, {"x": [0, 1, 1, 2.5, 4], "y": [1, 8, 3, 2, 0], "area": list("abcdf"), **BORDERS}
+    )
+
+
+def test_the_priors_calibrate(every_prior):
+    assert every_prior.calibrate(runs=30, seed=1, draws=100, chains=1, progress=False).ok
+
+
+def test_the_exported_density_and_the_gradient_agree(every_prior):
+    exported = {}
+    exec(every_prior.export(), exported)
+    position = GENERATOR.normal(size=every_prior.dimension) / 3
+    value, gradient = every_prior.log_density_and_gradient(position)
+    assert exported["log_density"](position) == pytest.approx(value)
+    steps = 1e-5 * np.eye(len(position))
+    differences = [
+        every_prior.log_density(position + h) - every_prior.log_density(position - h) for h in steps
+    ]
+    np.testing.assert_allclose(gradient, np.array(differences) / 2e-5, atol=1e-5)
+
+
+def test_the_page_shows_each_prior_with_or_without_data(every_prior):
+    for model in every_prior, mhdsl.parse(EVERY_PRIOR):
+        page = " ".join(str(model.derive()).split())
+        for phrase in "s² exp(-d²/2)", "Markov chain", "Cholesky factor", "penalty", "each connected piece":
+            assert phrase in page
