@@ -22,6 +22,7 @@ from mhdsl.ir.steps import Loop, Loops, Rows, Step
 from mhdsl.numerics.choices import midway
 from mhdsl.numerics.matrices import nonzero
 from mhdsl.passes.differentiate import Reads, Tape, local
+from mhdsl.passes.lower import LONG_LOOP, MOST_CACHED
 from mhdsl.passes.workspace import row_count
 
 Lines = list[str]
@@ -109,7 +110,11 @@ class LoopWriter:
             loops = loops[:-1]
         if step.triangular and len(loops) > 1:
             loops = (*loops[:-1], loops[-1]._replace(high=Symbol(loops[-2].symbol.name) + 1))
-        return _nest(loops, body, backwards and is_recurrence)
+        # The rows of a large matrix that were read last are the ones that a cache still holds.
+        is_large = (
+            isinstance(step.body, Total) and row_count(order) > MOST_CACHED and order[-1].high >= LONG_LOOP
+        )
+        return _nest(loops, body, backwards and (is_recurrence or is_large))
 
     def _scan(self, scan: Scan, backwards: bool) -> Lines:
         recurring = {member.step.array for member in scan.members}

@@ -47,7 +47,7 @@ from mhdsl.passes.workspace import Workspace, row_count
 MOST_UNROLLED, MOST_UNROLLED_RAGGED, MOST_UNROLLED_NODES = 12, 3, 160
 MANY_ROWS, MOST_UNROLLED_NODES_OF_MANY = 256, 400  # a long loop repays more code
 LONG_LOOP = 64  # rows; a shorter one spends much of its time in starting and ending
-MOST_CACHED = 50_000  # rows whose sums stay in a cache from one term to the next
+MOST_CACHED = 50_000  # numbers that surely stay in a cache from one pass to the next
 LARGEST_FUSED = 250  # nodes
 FEWEST_TABULATED, FEWEST_GATHERED = 16, 32  # rows
 BLAS_SIDE = 24  # a matrix product goes to BLAS when every side is this long
