@@ -31,6 +31,7 @@ SEED = local("seed")  # the adjoint of what a step writes
 BISECTIONS = 66
 MOST_KEPT = 20_000  # rows; with more, reading a value back is as slow as a vectorised exp
 SERIAL_PACE, VECTOR_PACE = 1.5, 0.3  # nanoseconds for each unit of the printer's cost
+LATENCY = 12  # nanoseconds that a recurrence waits for a function, with nothing else to do
 
 
 class Store(NamedTuple):
@@ -254,6 +255,8 @@ class LoopWriter:
         work = self.printer.cost - cost + 0.1 * (len(reads) + len(stores))
         rows = row_count(loops) / (2 if step.triangular else 1)
         self.cost += rows * work * (SERIAL_PACE if is_serial else VECTOR_PACE)
+        if recurring and len(loops) == 1:
+            self.cost += rows * LATENCY * sum(min(1, _cost_of(node)) for node in assignments.values())
         if not is_total:
             return body
         index, count = step.body.args[1].name, memory.number(step.body.args[3], step.rows.loops)
