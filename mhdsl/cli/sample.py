@@ -91,7 +91,10 @@ def sample(
                 tell("Interrupted before the first draw.")
         finally:
             if file is not None and checkpoint is not None:
-                _save(fit, file, checkpoint, keep)
+                from mhdsl.simulation.blocks import running
+
+                with running(not quiet, options.get("threads")):
+                    _save(fit, file, checkpoint, keep)
         return Status.INTERRUPTED if fit.run.interrupted else status
 
     return run_once_or_watch(run, watch, path, data)

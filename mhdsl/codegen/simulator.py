@@ -14,8 +14,13 @@ from sympy import Symbol
 from mhdsl.codegen.arrays import CompiledArrays, Given
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.graphs import components
+from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Reduction, parts_of
 from mhdsl.ir.steps import Step
+from mhdsl.model.checked import SampleSite
+from mhdsl.model.distributions import JointPart
+from mhdsl.model.scope import located
+from mhdsl.sampling.target import Floats
 from mhdsl.simulation.ancestral import drawn
 from mhdsl.simulation.blocks import stride_for
 from mhdsl.simulation.distributions import Sampler
@@ -70,7 +75,7 @@ class Simulator:
         sampler = Sampler(evaluator, generator)
         for step, site in forwards.sources.items():
             evaluator.initial[step.array] = np.full((count, *shape(step.array)), np.nan)
-            evaluator.sources[step] = partial(drawn, sampler, site, False)
+            evaluator.sources[step] = partial(_drawn, sampler, site)
         for compiled, interpreted in self._stages:
             evaluator.values.update(compiled(evaluator.values, count))
             for array in interpreted:
@@ -94,3 +99,11 @@ class Simulator:
         """A compiled loop has a known length, which a sum over simulated data may lack."""
         ends = (end for part in parts_of(step.body) if isinstance(part, Reduction) for end in part.args[2:])
         return step in self.forwards.sources or not self.evaluator.is_fixed(sympy.Tuple(*ends))
+
+
+def _drawn(sampler: Sampler, site: SampleSite, evaluator: Evaluator, grid: Grid) -> Floats:
+    """None of the elements is given, so single values need not look for any."""
+    if site.event or isinstance(site.distribution, JointPart):
+        return drawn(sampler, site, False, evaluator, grid)
+    with located(site.span):
+        return sampler.sample(site.distribution, grid)

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     import xarray
 
 LIBRARIES = ("mhdsl", "numpy", "scipy", "sympy", "numba")
-MOST_DOUBLE_PRECISION_VALUES = 10_000_000  # of one response's replicates or log likelihood
 
 
 class _Groups:
@@ -77,8 +76,9 @@ def write_netcdf(fit: Inference, path: Path, keep: Sequence[str] | None) -> None
         if first != path:
             first.touch(0o600)  # the older one may be private
         write_bytes(first, encode(_bare_contents(fit)))
+    whole = encode(contents(fit, keep))
     try:
-        write_bytes(path, encode(contents(fit, keep)))
+        write_bytes(path, whole)
     except Error:
         _remove_spare(first, path)
         raise
@@ -86,7 +86,7 @@ def write_netcdf(fit: Inference, path: Path, keep: Sequence[str] | None) -> None
 
 
 def _remove_spare(first: Path, path: Path) -> None:
-    """After Ctrl-C or a crash it stays, since nothing else then holds the draws."""
+    """If the rest cannot be computed it stays, since nothing else then holds the draws."""
     if first != path:
         with suppress(OSError):
             first.unlink()
@@ -170,7 +170,7 @@ def _add_observations(groups: _Groups, fit: Inference) -> dict[str, bool]:
         is_observation.flat[observations.places] = True
         if not is_observation.all():
             groups.add("is_observation", name, is_observation, quantity.axes)
-        copies = _narrowed(stored_values(quantity, replicates[name])) if name in replicates else None
+        copies = stored_values(quantity, replicates[name]) if name in replicates else None
         values, own_axes = stored_values(quantity, observed), quantity.axes
         if not (observations.are_vectors or is_observation.all()):
             groups.add("constant_data", name, observed, quantity.axes)
@@ -187,23 +187,13 @@ def _add_observations(groups: _Groups, fit: Inference) -> dict[str, bool]:
         with suppress(Error):  # some have no likelihood of their own, which `loo` explains
             if has_room and count * observations.cost <= extras.MOST_VALUES:
                 terms = fit.posterior.log_likelihood(name, fit.run)
-                groups.add("log_likelihood", name, _on(axes, _narrowed(terms)), axes)
+                groups.add("log_likelihood", name, _on(axes, terms), axes)
                 are_vectors[name] = observations.are_vectors
     return are_vectors
 
 
 def _on(axes: Sequence[Axis], draws: NDArray[Any]) -> NDArray[Any]:
     return draws.reshape(*draws.shape[:2], *(axis.length for axis in axes))
-
-
-def _narrowed(draws: NDArray[Any]) -> NDArray[Any]:
-    """In single precision if they are many, and if its rounding is nothing beside their spread."""
-    if draws.size <= MOST_DOUBLE_PRECISION_VALUES:
-        return draws
-    some = draws[0, extras.spread_draws(draws.shape[1], 64)]
-    with np.errstate(all="ignore"):
-        is_lost = np.abs(some.astype(np.float32) - some) > np.maximum(1e-3 * some.std(0), 1e-6 * some.std())
-    return draws if is_lost.any() else draws.astype(np.float32, copy=False)
 
 
 def _add_inputs(groups: _Groups, fit: Inference) -> dict[str, Any]:

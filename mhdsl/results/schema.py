@@ -38,7 +38,8 @@ def stored_names(names: Iterable[str]) -> dict[str, str]:
 
 def stored_values(quantity: Quantity, positions: NDArray[Any]) -> NDArray[Any]:
     """A response's labels, if they are numbers. ArviZ cannot plot text, so that stays as positions."""
-    return positions if quantity.is_text else np.asarray(quantity.labelled(positions), float)
+    is_own = quantity.labels is None or quantity.is_text
+    return positions if is_own else np.asarray(quantity.labelled(positions), float)
 
 
 def label_positions(quantity: Quantity, stored: NDArray[Any]) -> NDArray[Any]:

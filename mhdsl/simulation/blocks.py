@@ -22,6 +22,7 @@ Key = TypeVar("Key")
 BLOCK = 1 << 19  # numbers that are held for one block of draws
 FEWEST_BLOCKS = 16  # so that a draw that is slow but small still shares the cores, and shows progress
 MOST_VALUES = 500_000_000  # over all draws: 4 GB
+MOST_IN_DOUBLE_PRECISION = 10_000_000
 
 
 class Manner(NamedTuple):
@@ -64,9 +65,13 @@ def block_generator(seed: Sequence[int], draws: slice) -> np.random.Generator:
 
 @one_blas_thread()  # the blocks have the cores
 def over_draws(
-    function: Callable[[slice], Mapping[Key, NDArray[Any]]], count: int, stride: int, stage: str
+    function: Callable[[slice], Mapping[Key, NDArray[Any]]],
+    count: int,
+    stride: int,
+    stage: str,
+    may_round: bool = False,
 ) -> dict[Key, NDArray[Any]]:
-    """Join the results for each block of draws."""
+    """Join the results for each block of draws. If it `may_round`, large ones can be in single precision."""
     first, *others = (slice(start, min(start + stride, count)) for start in range(0, max(count, 1), stride))
     joined: dict[Key, NDArray[Any]] = {}
 
@@ -74,7 +79,11 @@ def over_draws(
     def run(draws: slice) -> int:
         for key, values in function(draws).items():
             if key not in joined:
-                joined[key] = np.empty((count, *values.shape[1:]), values.dtype)
+                shape = (count, *values.shape[1:])
+                is_large = may_round and math.prod(shape) > MOST_IN_DOUBLE_PRECISION
+                joined[key] = np.empty(
+                    shape, np.float32 if is_large and _bears_rounding(values) else values.dtype
+                )
             joined[key][draws] = values
         return int(draws.stop)
 
@@ -88,3 +97,9 @@ def over_draws(
         finally:
             pool.shutdown(cancel_futures=True)
     return joined
+
+
+def _bears_rounding(draws: NDArray[Any]) -> bool:
+    """Whether the error of single precision is nothing beside their spread."""
+    error = np.abs(draws.astype(np.float32) - draws)
+    return not np.any(error > np.maximum(1e-3 * draws.std(0), 1e-6 * draws.std()))

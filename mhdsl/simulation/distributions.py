@@ -110,13 +110,14 @@ class Sampler:
         return np.where(np.isfinite(level), root, np.nan)
 
     def _mixture(self, distribution: Mixture, grid: Grid) -> Floats:
-        weights = np.stack([grid.flat(self.at(weight, grid)) for weight in distribution.inputs], axis=-1)
-        chosen = np.where((weights >= 0).all(-1), pick(self.generator, (grid.size,), weights), 0)
-        values = np.full((grid.size, *self.event(distribution)), np.nan)
+        """Every component is drawn at every row, which is quicker than picking out the rows of each."""
+        weights = np.stack([self.at(weight, grid) for weight in distribution.inputs], axis=-1)
+        chosen = np.where((weights >= 0).all(-1), pick(self.generator, grid.shape, weights), 0)
+        values = np.full((*grid.shape, *self.event(distribution)), np.nan)
         for number, component in enumerate(distribution.components, 1):
-            if (rows := np.flatnonzero(chosen == number)).size:
-                values[rows] = self.sample(component, grid.take(rows))
-        return values.reshape(grid.shape + values.shape[1:])
+            is_chosen = (chosen == number).reshape(grid.shape + (1,) * len(distribution.shape))
+            values = np.where(is_chosen, self.sample(component, grid), values)
+        return values
 
     def _family(self, distribution: Named, grid: Grid) -> Floats:
         family, event = distribution.family, self.event(distribution)

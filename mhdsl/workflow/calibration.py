@@ -122,7 +122,9 @@ def _ranks(
             running(progress=False, threads=1),
             suppress(Error),
         ):  # some models have none for single observations
-            columns[LIKELIHOOD] = np.sum([draws.log_likelihood(name).sum(1) for name in observed], axis=0)
+            columns[LIKELIHOOD] = np.sum(
+                [draws.log_likelihood(name).sum(1, float) for name in observed], axis=0
+            )
     return {name: _rank(column[0], column[1:], generator) for name, column in columns.items()}
 
 

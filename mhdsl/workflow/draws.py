@@ -138,7 +138,8 @@ class Draws:
                     found[variable.name] = np.where(is_drawn[variable], found[variable.name], kept)
             return found
 
-        return self._shaped(over_draws(block, self.count, simulator.stride(self.count), "Replicating"))
+        stride = simulator.stride(self.count)
+        return self._shaped(over_draws(block, self.count, stride, "Replicating", may_round=True))
 
     def unconstrained(self, name: str) -> tuple[str, Floats] | None:
         """A parameter's coordinates as `derive` prints them, with their name; None if it is its own."""
@@ -167,7 +168,7 @@ class Draws:
             flat = values.reshape(len(values), math.prod(values.shape[1:]))
             return flat if is_whole else flat[:, terms.places]
 
-        return self._computed(terms.evaluator, [terms.array], stage, chosen)[terms.array]
+        return self._computed(terms.evaluator, [terms.array], stage, chosen, may_round=True)[terms.array]
 
     def _computed(
         self,
@@ -175,6 +176,7 @@ class Draws:
         wanted: list[Symbol],
         stage: str,
         keep: Callable[[Floats], Floats] = np.asarray,
+        may_round: bool = False,
     ) -> dict[Symbol, Floats]:
         require_room(self.count, sum(math.prod(evaluator.shape(symbol)) for symbol in wanted))
         unknowns = [*self.sampled, *self.recovered]
@@ -186,7 +188,7 @@ class Draws:
             return {symbol: keep(given[symbol]) for symbol in wanted}
 
         width = max(arrays.width, self._size(symbol for symbol in wanted if symbol in unknowns))
-        return self._shaped(over_draws(block, self.count, stride_for(self.count, width), stage))
+        return self._shaped(over_draws(block, self.count, stride_for(self.count, width), stage, may_round))
 
     def at(self, draws: slice, needed: Iterable[Symbol] = ()) -> dict[Symbol, Floats]:
         """The parameters at some draws, and the unknowns that were summed out if any of those is needed."""

@@ -129,3 +129,11 @@ def test_replicates_read_the_observed_past():
     assert list(found) == ["y"]
     assert np.all(found["y"][:, 0] == Y[0])
     assert stats.kstest((found["y"][:, 1:] - 2 * Y[:-1]).ravel(), "norm").pvalue > 1e-4
+
+
+@pytest.mark.parametrize(("level", "kind"), [(0.0, np.float32), (1e9, np.float64)])
+def test_many_replicates_are_rounded_only_if_that_loses_nothing(monkeypatch, level, kind):
+    monkeypatch.setattr(blocks, "MOST_IN_DOUBLE_PRECISION", 100)
+    found = at("data y[N]\nm ~ Flat()\ny ~ Normal(m, 1)", {"y": Y}, COUNT, m=level).replicates()["y"]
+    assert found.dtype == kind
+    assert stats.kstest((found - level).ravel(), "norm").pvalue > 1e-4
