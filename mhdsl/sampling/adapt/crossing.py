@@ -38,7 +38,9 @@ def note_labels(plan: Plan, visited: Floats) -> Plan:
     labelled = target.labelled(target.settings, visited.reshape(-1, target.size))
     are_apart = np.zeros(len(visited), bool)
     for values in labelled.values():
-        gaps = np.diff(values, axis=1).reshape(*visited.shape[:2], -1)
+        by_chain = values.reshape(*visited.shape[:2], *values.shape[1:])
+        ranked = np.take_along_axis(by_chain, by_chain.mean(1, keepdims=True).argsort(2), 2)
+        gaps = (ranked[:, :, 1:] - ranked[:, :, :1]).reshape(*visited.shape[:2], -1)
         are_apart |= (np.abs(gaps.mean(1)) > LABEL_GAP * gaps.std(1)).any(1)
     if not are_apart.all():
         return plan
