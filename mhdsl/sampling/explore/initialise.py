@@ -110,9 +110,14 @@ def _uphill(plan: Plan) -> Plan:
     target, block, context = plan.target, plan.blocks[-1], plan.context
     starts = finite_starts(plan, tuning.FEWEST_STARTS if target.log_concave else start_count(plan))
     is_few = len(plan.blocks) == 1 and len(block.coordinates) <= tuning.MOST_FOR_LAPLACE
-    if is_few and (mode := mode_above(plan, block, starts[0])):
-        return _around(replace(plan, landmarks=starts), mode)
     optimiser = Optimiser(target, block.coordinates, context.workers)
+    first = starts[0]
+    if is_few and target.tolerance:
+        # A trajectory can fit in many poor ways, as out of phase, and the height of a start does not tell.
+        ends, log_densities = optimiser.optimise(starts, block.metric, tuning.FEW_ITERATIONS)
+        first = ends[np.nan_to_num(log_densities, nan=-math.inf).argmax()]
+    if is_few and (mode := mode_above(plan, block, first)):
+        return _around(replace(plan, landmarks=starts), mode)
     ends = _pulled_in(plan, starts, optimiser.optimise(starts, block.metric, tuning.FEW_ITERATIONS)[0])
     return _measured(_at_ends(plan, starts, ends))
 

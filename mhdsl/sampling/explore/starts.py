@@ -27,6 +27,8 @@ def start_count(plan: Plan, relative_cost: int = 1) -> int:
     """As many as the run's length and the density's cost allow. A start costs ten steps in Python."""
     cost = relative_cost * (plan.target.step_cost + 10 * tuning.STEP_OVERHEAD)
     count = round(plan.context.effort * tuning.SEARCH_COST / cost)
+    if plan.target.tolerance:  # each start is climbed from
+        count = min(round(tuning.LONG_SEARCH_COST / cost / tuning.FEW_ITERATIONS), tuning.SOLVER_STARTS)
     return min(max(count, tuning.FEWEST_STARTS), tuning.MOST_STARTS)
 
 
