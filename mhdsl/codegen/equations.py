@@ -139,7 +139,7 @@ class _Rates:
 def _on_arrays(kernel: Generated, record_size: int, work_size: int) -> Callable[..., Any]:
     """The kernel at each of a stack of operands. It is compiled when first needed."""
     ranks = [len(axes) for axes in Solution.takes.values()]
-    prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * (len(ranks) + 5), *[ctypes.c_int64] * 7)
+    prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * (len(ranks) + 5), *[ctypes.c_int64] * 8)
 
     @functools.cache
     def library() -> Library:
@@ -150,7 +150,7 @@ def _on_arrays(kernel: Generated, record_size: int, work_size: int) -> Callable[
         leading = np.broadcast_shapes(
             *(x.shape[: x.ndim - rank] for x, rank in zip(operands, ranks, strict=True))
         )
-        (subjects, width), (events,), _, _, (ends,), (data,), _ = shapes
+        (subjects, width), (events,), _, _, (ends,), (data,), (settings,) = shapes
         results, sizes = np.empty((*leading, events)), (events, subjects, 2 * record_size, work_size)
         solve, work = prototype(library().function(kernel.__name__).address), list(map(np.zeros, sizes))
         for at in np.ndindex(leading):
@@ -165,6 +165,7 @@ def _on_arrays(kernel: Generated, record_size: int, work_size: int) -> Callable[
                 events,
                 ends,
                 data,
+                settings,
                 *sizes[2:],
             )
         return results

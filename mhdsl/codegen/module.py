@@ -32,12 +32,11 @@ def generate(program: Program, joint: Joint) -> Module:
     for prior in joint.recentred:
         for array in (ENABLED, prior.precision, prior.centre):
             memory.allocate(array, "settings")
-    # The last setting is the tolerance of any differential equations.
-    settings = np.zeros(memory.used["settings"] + 1)
-    tolerances = dict.fromkeys(_tolerances(program), Place("settings", len(settings) - 1))
-    memory.places |= tolerances
+    settings = np.zeros(memory.used["settings"] + 2)
+    of_solvers = dict.fromkeys(_solver_settings(program), Place("settings", len(settings) - 2))
+    memory.places |= of_solvers
     settings[0] = bool(joint.recentred)
-    if tolerances:
+    if of_solvers:
         settings[-1] = SOLVER_TOLERANCE
 
     density = FunctionWriter(program, memory)
@@ -93,10 +92,11 @@ def _refit(probes: Sequence[Probe], memory: Memory, probed: int) -> Refit:
     return Refit(np.concatenate(coordinates), np.concatenate(precisions), np.concatenate(centres), probed)
 
 
-def _tolerances(program: Program) -> Iterator[Symbol]:
+def _solver_settings(program: Program) -> Iterator[Symbol]:
+    """The arrays that stand for the last two settings, which `sampling.target` describes."""
     for call in (step.body for step in program.steps if isinstance(step.body, Operation)):
         operands = zip(call.takes, call.operands, strict=False)
-        yield from (operand.at() for name, operand in operands if name == "tolerance")
+        yield from (operand.args[0].args[0] for name, operand in operands if name == "settings")
 
 
 def _kernels(writers: Sequence[FunctionWriter], memory: Memory) -> set[Kernel]:

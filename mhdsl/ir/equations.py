@@ -45,9 +45,9 @@ class Solution(Operation):
 
     takes = {  # noqa: RUF012
         "inputs": "ji", "times": "e", "amounts": "e", "targets": "e", "firsts": "f", "data": "d",
-        "tolerance": "",
+        "settings": "s",
     }  # fmt: skip
-    tables = ("targets", "firsts", "data", "tolerance")
+    tables = ("targets", "firsts", "data", "settings")
     counted, gives, work = "tw", "e", ("e", "j", "t", "w")
     inexact = "the solution of a differential equation"
     failure = Trouble(

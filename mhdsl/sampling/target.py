@@ -106,7 +106,10 @@ class Target:
 
     @property
     def tolerance(self) -> float:
-        """Of its differential equations, which is the last setting; 0 if it has none."""
+        """Of its differential equations; 0 if it has none.
+
+        It is the last setting. The one before is the share of its limit on steps that the solver may use.
+        """
         return float(self.settings[-1]) if len(self.settings) else 0.0
 
     @property

@@ -73,6 +73,7 @@ SOUND_MISFIT = 1.5  # the same: it is a good enough metric
 # Starts and modes
 SEARCH_COST = 25_000  # of a step from each start, for each 1,000 draws: a small part of a small model's run
 FEWEST_STARTS, MOST_STARTS = 6, 64  # more than the chains, and no more than a model supplies
+SOLVER_PATIENCE = 8  # times the steps that the chains need, which the audit allows a solver
 SOLVER_STARTS = 20  # for differential equations: if one in four reaches the main mode, 0.3% of runs miss it
 LONG_SEARCH_COST = 4e7  # while new modes keep appearing, a wait of this long is still unnoticed
 MOST_FOR_LAPLACE = 100  # coordinates; with more, warm-up finds a metric sooner than a Hessian does

@@ -222,7 +222,7 @@ class _Writer:
         steps = TAPE_MARGIN * expected_steps(subjects, schedule.count, 1)
         records = 2 + int(min(steps, LARGEST_TAPE / solver.record_size))
         arrays = inputs, schedule.times, schedule.amounts, schedule.targets, schedule.firsts
-        tables = model.constant("known", solver.data), model.constant("tolerance", 0.0)
+        tables = model.constant("known", solver.data), model.constant("settings", [0, 0])
         operands = (_whole(array, evaluator.shapes[array]).operand() for array in (*arrays, *tables))
         event = Loop(new_index("e"), S.One, S(schedule.count))
         body = solver.operation(*operands, records * solver.record_size, solver.work_size, event.symbol)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.numerics.choices import equals, larger, smaller
+from mhdsl.numerics.choices import equals, larger, smaller, where
 from mhdsl.numerics.matrices import fill
 from mhdsl.numerics.solver.layout import (
     IS_IMPLICIT,
@@ -19,27 +19,30 @@ from mhdsl.numerics.solver.steps import CONTROL_SPACE, WEIGHTS, _explicit_step, 
 from mhdsl.numerics.solver.system import IS_FORCED, STATES, Doubles, Table
 from mhdsl.numerics.solver.tableaux import EXPLICIT, EXPLICIT_ERRORS, IMPLICIT_ERRORS
 
+ACCURATE = 1e-9  # the tolerance, unless one is set
 SAFETY, MOST_SHRINKING, MOST_GROWTH = 0.85, 0.2, 8.0
 SHORTEST_STEP = 1e-14  # as a share of the time
 IMPLICIT_COST = 5 + STATES / 2 + STATES * STATES / 100  # of a step, in explicit ones
-# The limit on steps, and what each event adds to it, are these over the fifth root of the tolerance.
-STEP_LIMIT, STEPS_FOR_AN_EVENT = 1000.0, 30.0
+STEP_LIMIT = 1000.0  # for a subject, times the fifth root of the tolerance
+EVENT_SHARE = 0.03  # of that limit, which each event that is reached adds to it
 IMPLICIT_SHARE = 8.0 if IMPLICIT_COST > 70 else 1 + IMPLICIT_COST / 10  # of the limit, for one step
 FIRST_PATIENCE = 8  # steps that favour the other method, before it is tried
 
 STEP, LONGEST_STEP, TOLERANCE = CONTROL_SPACE, CONTROL_SPACE + 1, CONTROL_SPACE + 2
 PACE = CONTROL_SPACE + 3  # the fifth root of the tolerance, to which explicit steps are proportional
 IS_STIFF, DOUBTS, PATIENCE = CONTROL_SPACE + 4, CONTROL_SPACE + 5, CONTROL_SPACE + 6
-STEPS_LEFT = CONTROL_SPACE + 7
-LARGEST_PEAK, PEAKS = CONTROL_SPACE + 8, CONTROL_SPACE + 9  # the largest size of each state so far
+STEPS_LEFT, BONUS = CONTROL_SPACE + 7, CONTROL_SPACE + 8
+LARGEST_PEAK, PEAKS = CONTROL_SPACE + 9, CONTROL_SPACE + 10  # the largest size of each state so far
 WORK_SIZE = PEAKS + STATES
 
 
-def _begin_control(span: float, tolerance: float, work: Doubles) -> None:
+def _begin_control(span: float, settings: Doubles, work: Doubles) -> None:
+    """The settings are a share of the limit on steps, and the tolerance. Either is 0 for its default."""
     fill(work[STEP:], 0.0, WORK_SIZE - STEP)
-    work[TOLERANCE] = tolerance
-    work[PACE] = math.pow(tolerance, 0.2)
-    work[STEPS_LEFT] = STEP_LIMIT / work[PACE]
+    work[TOLERANCE] = where(settings[1], settings[1], ACCURATE)
+    work[PACE] = math.pow(work[TOLERANCE], 0.2)
+    work[STEPS_LEFT] = STEP_LIMIT * where(settings[0], settings[0], 1.0) / work[PACE]
+    work[BONUS] = EVENT_SHARE * work[STEPS_LEFT]
     work[PATIENCE] = FIRST_PATIENCE
     work[LONGEST_STEP] = span
     if IS_FORCED:  # a long step could pass over a smooth pulse
@@ -166,4 +169,4 @@ def _adaptive_step(
             _note_peaks(following, work)
             _choose_method(doubt, work)
             if end >= smaller(stop, reading):
-                work[STEPS_LEFT] += STEPS_FOR_AN_EVENT / work[PACE]
+                work[STEPS_LEFT] += work[BONUS]

@@ -53,7 +53,6 @@ from mhdsl.numerics.solver.system import (
 )
 from mhdsl.numerics.vectors import copy
 
-ACCURATE = 1e-9  # the tolerance if none is set
 MOST_SWITCHES = 20_000
 # A subject's inputs are its start, its initial state and its constants.
 INPUTS = 1 + STATES + CONSTANTS
@@ -90,7 +89,7 @@ def _switch_after(moment: float, work: Doubles, data: Doubles) -> float:
 
 def follow(
     inputs: Doubles, times: Doubles, amounts: Doubles, targets: Doubles, order: Doubles, values: Doubles,
-    first: int, end: int, tape: Doubles, room: int, work: Doubles, data: Doubles, tolerance: float,
+    first: int, end: int, tape: Doubles, room: int, work: Doubles, data: Doubles, settings: Doubles,
 ) -> int:  # fmt: skip
     """One subject. Gives the number of records, which go round and round the tape if it lacks room."""
     fill(values[first:], math.nan, end - first)
@@ -112,7 +111,7 @@ def follow(
     if IS_EXACT:
         _forget_matrix(work)
     else:
-        _begin_control(span, tolerance, work)
+        _begin_control(span, settings, work)
 
     record = tape
     record[TIME] = inputs[0]
@@ -244,19 +243,17 @@ def retrace(
 
 def solve(
     inputs: Doubles, times: Doubles, amounts: Doubles, targets: Doubles, firsts: Doubles, data: Doubles,
-    setting: Doubles, values: Doubles, order: Doubles, counts: Doubles, tape: Doubles, work: Doubles,
-    subjects: int, width: int, events: int, ends: int, data_size: int, tape_size: int, work_size: int,
+    settings: Doubles, values: Doubles, order: Doubles, counts: Doubles, tape: Doubles, work: Doubles,
+    subjects: int, width: int, events: int, ends: int, data_size: int,
+    settings_size: int, tape_size: int, work_size: int,
 ) -> None:  # fmt: skip
     """The kernel of `ir.equations.Solution`. Each subject's records stay on the tape if they fit."""
-    tolerance = setting[0]
-    if tolerance == 0.0:
-        tolerance = ACCURATE
     used = 0
     for j in range(subjects):
         room = int(tape_size / RECORD_SIZE) - used
         count = follow(
             inputs[j * INPUTS :], times, amounts, targets, order, values, int(firsts[j]), int(firsts[j + 1]),
-            tape[used * RECORD_SIZE :], room, work, data, tolerance,
+            tape[used * RECORD_SIZE :], room, work, data, settings,
         )  # fmt: skip
         counts[j] = count
         if 0 < count <= room - 2:
@@ -265,13 +262,11 @@ def solve(
 
 def solve_adjoint(
     inputs: Doubles, times: Doubles, amounts: Doubles, targets: Doubles, firsts: Doubles, data: Doubles,
-    setting: Doubles, values: Doubles, order: Doubles, counts: Doubles, tape: Doubles, work: Doubles,
+    settings: Doubles, values: Doubles, order: Doubles, counts: Doubles, tape: Doubles, work: Doubles,
     inputs_adjoint: Doubles, times_adjoint: Doubles, amounts_adjoint: Doubles, adjoint: Doubles,
-    subjects: int, width: int, events: int, ends: int, data_size: int, tape_size: int, work_size: int,
+    subjects: int, width: int, events: int, ends: int, data_size: int,
+    settings_size: int, tape_size: int, work_size: int,
 ) -> None:  # fmt: skip
-    tolerance = setting[0]
-    if tolerance == 0.0:
-        tolerance = ACCURATE
     used = 0
     for j in range(subjects):
         count = int(counts[j])
@@ -287,7 +282,7 @@ def solve_adjoint(
                 own = borrow(count * RECORD_SIZE)
                 follow(
                     inputs[j * INPUTS :], times, amounts, targets, order, values, first, int(firsts[j + 1]),
-                    own, count, work, data, tolerance,
+                    own, count, work, data, settings,
                 )  # fmt: skip
             retrace(
                 inputs[j * INPUTS :], times, amounts, targets, order, inputs_adjoint[j * INPUTS :],

@@ -140,7 +140,7 @@ class Audit:
 
     def _climb(self) -> None:
         """From twice as many starts each time, while they keep ending in new places."""
-        survey, target = self.survey, self.plan.target
+        survey, target = self.survey, self.survey.target
         coordinates, continuous = survey.coordinates, np.flatnonzero(~survey.is_integer)
         optimiser = Optimiser(target, coordinates[continuous], self.plan.context.workers)
         metric, count = restricted(self.known.metric, continuous), start_count(self.plan)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, replace, replace
 from functools import partial
 
 import numpy as np
@@ -19,7 +19,7 @@ from mhdsl.sampling.fitting import local_scales
 from mhdsl.sampling.kernels.jumps import ModeMixture, log_student
 from mhdsl.sampling.metric import DenseMetric, Metric, ScaledMetric
 from mhdsl.sampling.plan import Plan
-from mhdsl.sampling.target import Floats, Indices
+from mhdsl.sampling.target import Floats, Indices, Target
 
 Source = tuple[Callable[[Floats], Floats], int]  # a log density, and how many points came from it
 
@@ -53,9 +53,21 @@ def log_sum(logs: Floats) -> Floats:
     return total
 
 
+def _impatient(target: Target, positions: Floats) -> Target:
+    """Its solver gives up where it needs far more steps than at these positions. Most wild points do."""
+    settings = target.settings.copy()
+    for share in 2.0 ** np.arange(-10, 0):
+        settings[-2] = share
+        if np.isfinite(evaluate.densities(target, settings, positions)).all():
+            settings[-2] = min(tuning.SOLVER_PATIENCE * share, 1.0)
+            return replace(target, settings=settings)
+    return target
+
+
 class Survey:
     def __init__(self, plan: Plan, coordinates: Indices) -> None:
-        self.target, self.generator, self.coordinates = plan.target, plan.context.generator, coordinates
+        self.target = _impatient(plan.target, plan.positions) if plan.target.tolerance else plan.target
+        self.generator, self.coordinates = plan.context.generator, coordinates
         self.is_integer = coordinates >= plan.target.dimension
         self._position = plan.positions[0]
         self.points, self.log_densities = np.empty((0, len(coordinates))), np.empty(0)
