@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from mhdsl.derivation.layout import Section, listed, say
+from mhdsl.derivation.layout import Section, say
 from mhdsl.derivation.phrases import definition, over_rows
 from mhdsl.derivation.tidy import tidy
+from mhdsl.derivation.worked import Worked
 from mhdsl.passes.joint import Factored, Marginal
 
 
@@ -28,14 +29,19 @@ def marginal_section(part: Marginal) -> Section:
     return section
 
 
-def factored_section(part: Factored) -> Section:
+def factored_section(part: Factored, worked: Worked) -> Section:
     section = _headed(part)
     section.tell("squares", *(say("{}{}", tidy(term.body), over_rows(term.rows)) for term in part.squares))
     section.tell("  where", *map(definition, part.definitions))
-    section.add("", "these add up to -|A x + c|²/2, where x holds the n elements of {}", listed(part.effects))
-    section.tell("factor", "A = Q R, by a sparse QR factorisation, and m is the x with the least |A x + c|")
-    section.tell("", f"R has {part.size:,} rows, each with at most {part.widest:,} entries that are not 0")
-    section.add("integral", "n log(2π)/2 - log |det R| - |A m + c|²/2")
-    section.tell("", "in ℓ, this takes the place of the squares")
-    section.add("recovered", "x = m + R⁻¹ ε, where ε is standard normal")
+    a, c, x, m, q, r, n, noise = (worked.unused(letter).name for letter in "AcxmQRnε")
+    names = ", ".join(effect.name for effect in part.effects)
+    for label, line in (
+        ("", f"these add up to -|{a} {x} + {c}|²/2, where {x} holds the {n} elements of {names}"),
+        ("factor", f"{a} = {q} {r} by sparse QR, and {m} is the {x} with the least |{a} {x} + {c}|"),
+        ("", f"{r} has {part.size:,} rows, each with at most {part.widest:,} entries that are not 0"),
+        ("integral", f"{n} log(2π)/2 - log |det {r}| - |{a} {m} + {c}|²/2"),
+        ("", "in ℓ, this takes the place of the squares"),
+        ("recovered", f"{x} = {m} + {r}⁻¹ {noise}, where {noise} is standard normal"),
+    ):
+        section.tell(label, line)
     return section

@@ -181,7 +181,9 @@ class Derivation(Document):
             if isinstance(part, Marginal):
                 yield marginal_section(part)
             else:
-                yield factored_section(part) if isinstance(part, Factored) else integrated_section(part)
+                yield (
+                    factored_section(part, worked) if isinstance(part, Factored) else integrated_section(part)
+                )
         collapses = self._collapses() if self._collapses else ()
         yield Section("How the data is collapsed", [Line("", sentence) for sentence in collapses])
         yield from (recentred_section(fitted, *map(worked.unused, "ms")) for fitted in self._recentring)

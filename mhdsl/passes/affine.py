@@ -51,6 +51,10 @@ class SquaredForm(NamedTuple):
     weight: Expr
     base: Expr
 
+    @property
+    def body(self) -> Expr:
+        return -self.weight * self.base**2 / 2
+
 
 class AffineForms:
     """Reads expressions as affine in some arrays."""

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import mhdsl
-from mhdsl.ir.sparse import rotations
+from mhdsl.ir.sparse import long_rows, rotations
 from mhdsl.ir.sparse.fronts import Entries, eliminate
 from mhdsl.ir.sparse.operations import drawn
 from mhdsl.machine.kernels import on_pointers
@@ -67,7 +67,9 @@ def test_a_random_matrix_against_dense_algebra(seed):
     columns = np.r_[:size, random.integers(0, size + 1, count)]
     values, sources = random.normal(size=20), random.integers(0, 20, len(rows))
     values[sources[:size]] += 5 * np.sign(values[sources[:size]])
-    elimination = eliminate(Entries(rows, columns, sources, size + 1, size + 30))
+    elimination = eliminate(
+        Entries(rows, columns, sources, size + 1, np.ones(size + 30), np.full(size + 30, -1))
+    )
 
     def dense(values):
         matrix = np.zeros((size + 30, size + 1))
@@ -138,6 +140,20 @@ GAUSSIAN = {
 def test_the_marginal_and_the_draws_follow_from_the_printed_density(name, at_any_cost):
     *lines, effects = GAUSSIAN[name]
     assert_exact(model_of(HYPER, *lines), effects)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a[1:T] ~ ICAR(left, right, tau); m ~ Normal(0, 1); u ~ Normal(m + a, s)",
+        f"{WALK}; factor logpdf(Normal(phi, 0.01), sum(a)); u ~ Normal(a, s)",
+    ],
+)
+def test_long_rows_are_cut_into_links(text, at_any_cost, monkeypatch):
+    monkeypatch.setattr(long_rows, "LONG", 8)
+    model = model_of(HYPER, text)
+    assert_exact(model, integrated(model))
+    assert model.pipeline.sampled.integrated.integrated[0].size >= T + 2
 
 
 @pytest.mark.parametrize(

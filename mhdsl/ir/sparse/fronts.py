@@ -31,11 +31,13 @@ class Entries(NamedTuple):
     columns: Indices  # the last column is the constant
     sources: Indices  # where each one's value is, in an array of values
     size: int  # the number of columns
-    first_definition: int  # from here on, row k defines column k, counting from there
+    weights: NDArray[np.float64]  # of each row's square
+    defines: Indices  # for each row, the column that it defines, or -1
 
 
 class Elimination(NamedTuple):
     table: NDArray[np.float64]
+    size: int  # the number of columns
     space: int  # of the work
     cost: float  # of a factorisation, in nanoseconds
     widest: int
@@ -93,9 +95,22 @@ def eliminate(entries: Entries, most_cost: float = np.inf) -> Elimination | None
     return None if fronts is None else _tabulated(entries, fronts)
 
 
+def order_of_columns(entries: Entries, most_cost: float) -> list[int] | None:
+    """One in which each front comes just after all those below it."""
+    fronts = _fronts(entries, most_cost)
+    if fronts is None:
+        return None
+    order, waiting = list[int](), fronts[-1:]
+    while waiting:
+        front = waiting.pop()
+        order += reversed(front.pivots)
+        waiting += front.children
+    return order[::-1]
+
+
 def _fronts(entries: Entries, most_cost: float) -> list[_Front] | None:
     """Children come before their parents, and the last is the constant's."""
-    constant, count = entries.size - 1, int(entries.rows.max()) + 1
+    constant, count = entries.size - 1, len(entries.weights)
     rows, columns = (at[entries.columns != constant] for at in (entries.rows, entries.columns))
     columns_of, rows_of = _Lists(rows, columns, count), _Lists(columns, rows, constant)
     is_open, cost = [True] * count, 0.0  # a row, or a front, is open until a front takes it
@@ -103,7 +118,8 @@ def _fronts(entries: Entries, most_cost: float) -> list[_Front] | None:
     fronts_of: list[list[_Front]] = [[] for _ in range(constant)]
     # A degree is a guess until its column comes up. Among equals, the latest to be touched goes first.
     degrees: list[int] = rows_of.sizes.tolist()
-    defining = (rows >= entries.first_definition) & (rows - entries.first_definition != columns)
+    is_definition = (entries.defines >= 0).tolist()
+    defining = (entries.defines[rows] >= 0) & (entries.defines[rows] != columns)
     waits: list[int] = np.bincount(columns[defining], minlength=constant).tolist()
     queue = [(degree, 0, column) for column, degree in enumerate(degrees)]
     heapq.heapify(queue)
@@ -123,7 +139,7 @@ def _fronts(entries: Entries, most_cost: float) -> list[_Front] | None:
         front, degrees[column], turn = _Front([column], others, own, children), -1, turn - 1
         for row in own:
             is_open[row] = False
-            if row >= entries.first_definition:
+            if is_definition[row]:
                 for read in columns_of[row]:
                     waits[read] -= 1
         fronts.update(dict.fromkeys(children, False))
@@ -144,14 +160,14 @@ def _fronts(entries: Entries, most_cost: float) -> list[_Front] | None:
 
 
 def _tabulated(entries: Entries, fronts: list[_Front]) -> Elimination:
-    constant, count = entries.size - 1, int(entries.rows.max()) + 1
+    constant, count = entries.size - 1, len(entries.weights)
     ranks = np.argsort([pivot for front in fronts for pivot in front.pivots])
     order = np.argsort(ranks[entries.columns], kind="stable")  # so that a row begins with its first entry
     columns_of, sources_of = (_Lists(entries.rows[order], at[order], count) for at in entries[1:3])
     rank_of, widest = ranks.tolist().__getitem__, max(front.width for front in fronts)
     table, space = [len(fronts), widest, *[0] * len(fronts)], widest + widest**2
     records: dict[_Front, tuple[int, list[int]]] = {}  # where each is, and the columns that it passes on
-    tape = 0
+    tape, weights = 0, entries.weights.tolist()
     for number, front in enumerate(fronts):
         others = [*sorted(front.others, key=rank_of), constant] if constant not in front.pivots else []
         places = {column: place for place, column in enumerate(front.pivots + others)}
@@ -163,8 +179,9 @@ def _tabulated(entries: Entries, fronts: list[_Front]) -> Elimination:
             table += [record, *map(places.__getitem__, passed)]
             arriving += len(passed)
         for row in front.rows:
-            table.append(len(columns := columns_of[row]))
+            table += len(columns := columns_of[row]), weights[row]
             for column, source in zip(columns, sources_of[row], strict=True):
                 table += places[column], source
         space, tape = space + len(places) ** 2, max(tape, rotations.TAPED * arriving * (len(places) + 1))
-    return Elimination(np.array(table, float), space + tape, sum(front.cost for front in fronts), widest)
+    cost = sum(front.cost for front in fronts)
+    return Elimination(np.array(table, float), entries.size, space + tape, cost, widest)

@@ -22,6 +22,7 @@ class SparseIntegral(Operation):
     takes, tables, counted, work = {"values": "v", "table": "t"}, ("table",), "nwc", ("w",)
     kernel, adjoint = staticmethod(rotations.log_integral), staticmethod(rotations.log_integral_adjoint)
     cost = staticmethod(lambda v, t, n, w, cost: cost)
+    adjoint_cost = staticmethod(lambda v, t, n, w, cost: 2.5 * cost)
 
 
 class SparseDraw(Operation):

@@ -20,7 +20,7 @@ from mhdsl.numerics.elementary import log
 COUNT, WIDEST, RECORDS = range(3)
 # A record begins with these. PLACE is of its triangle in the work, whose start is spare for one front.
 # Then come its columns; for each child, its record and where its other columns go; and for each row of [A c],
-# the number of its entries and each one's column and value.
+# the number of its entries, its weight, and each entry's column and value.
 WIDTH, PIVOTS, PLACE, CHILDREN, ROWS, COLUMNS = range(6)
 # The tape has four numbers for each rotation, and before them for the row that is rotated.
 TAPED, FROM_CHILD, FROM_MATRIX = 4, -1.0, -2.0
@@ -86,11 +86,11 @@ def _assemble(values: Doubles, table: Doubles, work: Doubles, front: Doubles, ta
         at += 1 + size - pivots
     for _ in range(int(front[ROWS])):
         end = _note(tape, end, FROM_MATRIX, at, 0.0, 0.0)
-        count, first = int(front[at]), int(front[at + 1])
+        count, first = int(front[at]), int(front[at + 2])
         for j in range(count):
-            row[int(front[at + 1 + 2 * j])] += values[int(front[at + 2 + 2 * j])]
-        end = _rotate_in(triangle, width, row, 1.0, first, tape, end)
-        at += 1 + 2 * count
+            row[int(front[at + 2 + 2 * j])] += values[int(front[at + 3 + 2 * j])]
+        end = _rotate_in(triangle, width, row, front[at + 1], first, tape, end)
+        at += 2 + 2 * count
     return end
 
 
@@ -172,7 +172,7 @@ def _rotate_back(
                 passed[j] = row[int(front[at + 1 + j - pivots])]
         else:
             for j in range(int(front[at])):
-                adjoints[int(front[at + 2 + 2 * j])] += row[int(front[at + 1 + 2 * j])]
+                adjoints[int(front[at + 3 + 2 * j])] += row[int(front[at + 2 + 2 * j])]
         for j in range(width):
             row[j] = 0.0
 
