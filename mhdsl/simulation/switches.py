@@ -6,6 +6,7 @@ into two classes for it, whose weights are running totals.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -14,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sympy import Expr, S, oo
 
+from mhdsl.functions import LogAddExp
 from mhdsl.functions.primitive import Equal, Less, Where
 from mhdsl.ir.array import over
 from mhdsl.ir.evaluator import Evaluator
-from mhdsl.ir.indexed import Element, LogSumExp, Operand, new_index, symbols_of
+from mhdsl.ir.indexed import Element, Operand, new_index, symbols_of
 from mhdsl.ir.steps import Loop, Loops, Rows, Step
 from mhdsl.passes.workspace import Workspace
 
@@ -95,14 +97,21 @@ def without_own(
         define(Step(total, (k,), states, body))
         totals.append(total)
 
-    def weight(zeros: int, place: Callable[[Expr], Expr], j: Expr) -> Expr:
-        """Of a state in which that many observations are impossible, without those."""
-        finite, count = (Element(total, place(j)) for total in totals)
-        return Where(Equal(count, zeros), others(place(j)) + finite, -oo)
+    # Running totals of the states in which no observation is impossible, or one is: from the first state,
+    # and then from the last. They share one recurrence, in which the processor overlaps their arithmetic.
+    weights, running = workspace.temporary([width, 4]), workspace.temporary([width + 1, 4])
+    for column, (state, zeros) in enumerate(itertools.product((k, width + 1 - k), (0, 1)), 1):
+        finite, count = (Element(total, state) for total in totals)
+        define(Step(weights, (k, S(column)), states, Where(Equal(count, zeros), others(state) + finite, -oo)))
+    c = new_index("c")
+    columns = Loop(c, S.One, S(4))
+    define(Step(running, (S.One, c), Rows((columns,)), -oo))
+    body = LogAddExp(Element(running, k, c), Element(weights, k, c))
+    define(Step(running, (k + 1, c), states.within(columns), body))
 
-    def of_class(term: Expr, length: Expr, place: Callable[[Expr], Expr]) -> Expr:
+    def of_class(term: Expr, length: Expr, column: int) -> Expr:
         finite, is_zero = finite_and_zero(term)
-        with_it, without = (over(length, partial(weight, zeros, place), LogSumExp) for zeros in (0, 1))
+        with_it, without = (Element(running, length + 1, column + zeros) for zeros in (0, 1))
         return Where(is_zero, without, with_it - finite)
 
-    return of_class(own[0], last, lambda j: j), of_class(own[1], width - last, lambda j: width + 1 - j)
+    return of_class(own[0], last, 1), of_class(own[1], width - last, 3)
