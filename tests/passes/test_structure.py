@@ -263,6 +263,15 @@ def test_large_covariances(name):
     check(FIELD + COVARIANCES[name][0], SITES, COVARIANCES[name][1])
 
 
+def test_a_factor_of_one_triangle_is_exported():
+    model, exported = mhdsl.parse(FIELD + COVARIANCES["a kernel"][0], SITES), {}
+    exec(model.export(), exported)
+    found, expected = (
+        f([0.1, 0.2, 0.3]) for f in (exported["log_density_and_gradient"], model.log_density_and_gradient)
+    )
+    np.testing.assert_allclose(np.append(*found), np.append(*expected), 1e-10)
+
+
 def test_a_kronecker_product_is_that_of_numpy_and_is_exported_and_shown():
     left, right = np.cov(GENERATOR.normal(size=(8, 30))), np.cov(GENERATOR.normal(size=(6, 30)))
     text = (
