@@ -44,6 +44,9 @@ class Evidence(Tabular):
 
 def evidence(model: BoundModel, fit: Inference) -> Evidence:
     left_out = _restricted_normalisers(model)
+    if any(problem.startswith("Label switching") for problem in fit.problems):
+        message = "the components can trade labels, so the chains may hold only one of several equal modes"
+        raise Error(message, hint="make their locations `ordered`, which leaves the evidence as it is")
     found = log_integral(model, fit)
     return Evidence(found.log + left_out, found.mcse, [] if fit.ok else [FAILED_RUN])
 

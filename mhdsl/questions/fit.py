@@ -60,13 +60,15 @@ class Fit(Inference):
 
     def with_model(self, model: BoundModel) -> Fit:
         """The same draws, under a model that differs only by `=` lines that the density does not read."""
-        from mhdsl.workflow.sameness import on_fitted_data
+        from mhdsl.workflow.sameness import on_fitted_data, require_same_data
 
         if not isinstance(model, BoundModel):
             raise Error(
                 f"`with_model` takes a model, not {type(model).__name__}", hint="`mhdsl.load` reads one"
             )
-        return Fit(self._under(on_fitted_data(model, self)), self.run, self.verdict)
+        fitted = on_fitted_data(model, self)
+        require_same_data(model, fitted, "load the model without its data; `predict` takes new rows")
+        return Fit(self._under(fitted), self.run, self.verdict)
 
     def _found(self, name: str) -> tuple[Examination, Quantity]:
         """What the posterior does not hold is an expression, which the model works out."""

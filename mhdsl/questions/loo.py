@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -137,8 +138,10 @@ def loo(
     if not parts.names:
         raise DataError("every observation is missing")
     result = _smoothed(fit, parts)
-    if grouping is None and result.high_k and (integrated := _without_effects(fit, model, responses, parts)):
-        result = min(result, _smoothed(fit, integrated), key=lambda found: len(found.high_k))
+    if grouping is None and result.high_k:
+        with suppress(Error):  # the first estimate stands, with its problems
+            if integrated := _without_effects(fit, model(), responses, parts):
+                result = min(result, _smoothed(fit, integrated), key=lambda found: len(found.high_k))
     if refit is None:
         refit = grouping is not None and len(result.high_k) <= MOST_REFITTED_GROUPS
     if refit and result.high_k:
@@ -180,24 +183,24 @@ def _rows(fit: Inference, responses: Sequence[Quantity]) -> _Parts:
 
 
 def _without_effects(
-    fit: Inference, model: Callable[[], BoundModel], responses: Sequence[Quantity], rows: _Parts
+    fit: Inference, model: BoundModel, responses: Sequence[Quantity], rows: _Parts
 ) -> _Parts | None:
-    """If each observation has effects of its own, it is a group, and they are integrated out."""
+    """With the effects that follow single observations integrated out: Gaussian ones, or each row's own."""
+    from mhdsl.questions import leverage
+    from mhdsl.questions.groups import groups_of
+
+    if (terms := leverage.log_likelihoods(fit, model, responses)) is not None:
+        return rows._replace(log_likelihoods=[terms], notes=["The Gaussian effects were integrated out."])
     places = {quantity: fit.posterior.observations(quantity.name).places for quantity in responses}
     if max(fit.quantity(name).size for name in fit.parameters) < min(map(len, places.values())):
         return None
-    from mhdsl.questions.groups import groups_of
-
     numbers, count = {}, 0
     for quantity, own in places.items():
         following = np.searchsorted(
             own, np.arange(quantity.size), "right"
         )  # the rest of a vector goes with it
         numbers[quantity.name], count = (count + following - 1).reshape(quantity.shape), count + len(own)
-    try:
-        groups = groups_of(fit, model(), numbers, count, extras.thinned(fit, MOST_FOR_GROUPS))
-    except Error:
-        return None
+    groups = groups_of(fit, model, numbers, count, extras.thinned(fit, MOST_FOR_GROUPS))
     notes = [NEW_EFFECTS.format(listed(groups.integrated))]
     return rows._replace(log_likelihoods=[groups.log_likelihoods], notes=notes) if groups.integrated else None
 

@@ -69,8 +69,7 @@ def sensitivity(
         raise Error(f"the fit has {counted(total, 'draw')}, and power scaling needs at least {FEWEST_DRAWS}")
     log_priors, joint = fit.posterior.log_priors(fit.run), model.joint
     if priors is None:
-        shown = [name for name in fit.parameters if not fit.quantity(name).is_incidental]
-        priors = [name for name in _stated_priors(model.checked) if name in log_priors and name in shown]
+        priors = [name for name in _stated_priors(model.checked) if name in log_priors]
     for name in (name for name in priors if name not in log_priors):
         raise UnknownName.among(name, log_priors, "the list of the fit's priors")
     if not priors:
@@ -134,6 +133,12 @@ def _is_standardised(model: CheckedModel, site: SampleSite) -> bool:
     )
     if not (is_standard and site.variable.shape):
         return False
+    if (
+        whole := site.variable.part_of
+    ):  # a process has such coefficients, whereas a slab has a switch beside it
+        return not any(
+            other.variable.part_of == whole and other.distribution.discrete for other in model.priors
+        )
     bodies = [*(step.body for step in model.definitions), *(s.distribution.dependencies for s in model.sites)]
     for product in (part for body in bodies for part in parts_of(body) if isinstance(part, sympy.Mul)):
         unknown = [factor for factor in product.args if not model.evaluator.is_fixed(factor)]

@@ -17,6 +17,7 @@ from mhdsl.sampling.target import Floats
 
 # `arviz_stats.loo` holds several copies of the whole log likelihood, and takes twice as long.
 OBSERVATIONS_AT_A_TIME = 64
+EVEN_WEIGHT = 2  # if none is this many times their mean, the tail is too small for its shape to matter
 
 
 class Pointwise(NamedTuple):
@@ -71,4 +72,5 @@ def _smoothed(log_likelihood: Floats, efficiency: float) -> tuple[Floats, float]
         log_weights, pareto_k = array_stats.psislw(log_likelihood, r_eff=efficiency)
     except ValueError:  # the largest weights are all equal, as with discrete parameters: no tail to smooth
         return -log_likelihood - log_sum(-log_likelihood), math.nan
-    return log_weights, float(pareto_k)
+    is_even = log_weights.max() + math.log(len(log_weights)) < math.log(EVEN_WEIGHT)
+    return log_weights, math.nan if is_even and pareto_k > 0.5 else float(pareto_k)

@@ -62,7 +62,7 @@ def _page(
         sections |= {
             "Functions": _functions(curves, interval),
             "Predictive checks": _checks(fit),
-            "Draws": _draws(fit, names),
+            "Draws": _draws(fit, names, interval),
             "Pairs": _pairs(fit, names),
         }
     sections |= {
@@ -124,7 +124,7 @@ def _functions(find: Callable[[], Sequence[Curve]], interval: float) -> str:
     return paragraphs([legend]) + "".join(parts) if parts else ""
 
 
-def _draws(fit: Inference, names: Sequence[str]) -> str:
+def _draws(fit: Inference, names: Sequence[str], interval: float) -> str:
     sizes = {name: fit.quantity(name).size for name in names}
     quota = MOST_ELEMENTS  # for each quantity
     while quota > 1 and sum(min(size, quota) for size in sizes.values()) > MOST_ELEMENTS:
@@ -140,7 +140,7 @@ def _draws(fit: Inference, names: Sequence[str]) -> str:
         if size > MOST_UNFOLDED:
             title = f"The {len(shown)} of {size:,} elements with the fewest effective draws"
             rows = _folded(title if len(shown) < size else f"All {counted(size, 'element')}", rows)
-        overview = svg(chains.intervals(fit, name), width=1150, height=190) if size > 1 else ""
+        overview = svg(chains.intervals(fit, name, interval), width=1150, height=190) if size > 1 else ""
         parts.append(f"<h3>{html.escape(fit.quantity(name).name)}</h3>{overview}{rows}")
     return "".join(parts)
 

@@ -36,7 +36,7 @@ from mhdsl.workflow.prediction.recipe import Recipe
 from mhdsl.workflow.prediction.running import simulated
 from mhdsl.workflow.prediction.summaries import Summaries
 from mhdsl.workflow.prediction.typical import typical_columns, with_typical_groups
-from mhdsl.workflow.sameness import on_fitted_data
+from mhdsl.workflow.sameness import on_fitted_data, require_same_data
 
 MOST_EXPRESSION_VALUES = 50_000_000  # over all draws; a larger named expression is left out
 
@@ -101,21 +101,10 @@ def _fitted_model(model: BoundModel, fit: Inference, data: object) -> BoundModel
     if not fit.draws:
         raise Error("the fit has no draws to predict from")
     fitted = on_fitted_data(model, fit)
-    if (
-        data is None
-        and model.dataset is not None
-        and (name := _differing(model.dataset, fitted.require_data()))
-    ):
+    if data is None:
         hint = "load the model without its data, and give `predict` the rows to predict as `data=`"
-        raise DataError(f"this fit is of other data than the model has: `{name}` differs", hint=hint)
+        require_same_data(model, fitted, hint)
     return fitted
-
-
-def _differing(one: Dataset, other: Dataset) -> str | None:
-    for name, values in one.values.items():
-        if not np.array_equal(values, other.values[name], equal_nan=True):
-            return name
-    return next((size for size in one.sizes if one.labels.get(size) != other.labels.get(size)), None)
 
 
 def _posterior(model: BoundModel, fit: Inference, count: int) -> dict[Symbol, Floats]:

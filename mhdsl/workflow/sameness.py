@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from mhdsl.data.dataset import Dataset
-from mhdsl.errors import Error, Source
+from mhdsl.errors import DataError, Error, Source
 from mhdsl.ir.graphs import reachable
 from mhdsl.results.inference import Inference
 from mhdsl.results.posterior import Posterior
@@ -37,6 +37,19 @@ def fitted_data(posterior: Posterior) -> Dataset:
         name for name in gappy for other in posterior.quantities if other.startswith(f"{name}_imputed")
     }
     return replace(dataset, unimputed=frozenset(gappy - imputed))
+
+
+def require_same_data(model: BoundModel, fitted: BoundModel, hint: str) -> None:
+    """A model that has no data passes."""
+    if model.dataset is not None and (name := _differing(model.dataset, fitted.require_data())):
+        raise DataError(f"this fit is of other data than the model has: `{name}` differs", hint=hint)
+
+
+def _differing(one: Dataset, other: Dataset) -> str | None:
+    for name, values in one.values.items():
+        if not np.array_equal(values, other.values[name], equal_nan=True):
+            return name
+    return next((size for size in one.sizes if one.labels.get(size) != other.labels.get(size)), None)
 
 
 def _require_same_density(model: BoundModel, fitted: Sequence[tree.Statement]) -> None:

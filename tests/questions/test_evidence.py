@@ -245,3 +245,10 @@ def test_doubtful_draws_give_no_confident_answer(monkeypatch):
     monkeypatch.setattr(bridge, "LONGEST_WALKS", 0)
     with pytest.raises(mhdsl.Error, match="out of reach"):
         fit.evidence()
+
+
+def test_one_of_several_equal_modes_is_not_taken_for_all():
+    text = "data y[N]\nm[1:2] ~ Normal(0, 6)\ny ~ Mixture([0.5, 0.5], Normal(m[1], 1), Normal(m[2], 1))"
+    fit = mhdsl.parse(text, {"y": [-5, -4, -3] * 3 + [3, 4, 5] * 3}).sample(seed=1, draws=200, progress=False)
+    with pytest.raises(mhdsl.Error, match="`ordered`"):
+        fit.evidence()

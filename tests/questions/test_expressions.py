@@ -100,6 +100,8 @@ def test_a_model_may_differ_by_lines_that_the_density_does_not_read(fit, tmp_pat
     np.testing.assert_allclose(changed["gap"], -fit["gap"])
     np.testing.assert_allclose(changed["first + 0"], 1.2 - fit["a"][..., 0])
     assert "first" in mhdsl.parse(text).predict(fit, draws=5, seed=1)
+    with pytest.raises(mhdsl.DataError, match="`x` differs"):
+        fit.with_model(mhdsl.parse(text, DATA | {"x": range(5)}))
     for old, new in (("mean(x)", "median(x)"), ("Normal(0, 2)", "Normal(0, 3)"), ("gap =", "factor -b^2 +")):
         with pytest.raises(mhdsl.Error, match="another model") as raised:
             fit.with_model(mhdsl.parse(TEXT.replace(old, new)))

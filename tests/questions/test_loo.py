@@ -156,6 +156,25 @@ def test_one_vector_is_left_out_in_parts(statement, df, size):
     np.testing.assert_allclose(fit.loo(by="floor(x / 1.5)").pointwise, expected, atol=0.15)
 
 
+@pytest.mark.parametrize("left", ["y", "log(y)"])
+def test_a_process_is_integrated_out_of_each_row(left):
+    x, sds = np.arange(20) / 3, np.linspace(0.002, 1, 250)
+    y, kernel = np.sin(x) + X[:20] / 8, np.exp(-abs(x[:, None] - x) / 2)
+    text = "data x[N], y[N]\ns ~ HalfNormal(0.2)\nf ~ GaussianProcess(1, 2, smoothness=1/2)\n"
+    fit = fitted(f"{text}{left} ~ Normal(f(x), s)", x=x, y=y if left == "y" else np.exp(y))
+
+    def log_evidence(kept):
+        covariances = (kernel[kept][:, kept] + sd**2 * np.eye(kept.sum()) for sd in sds)
+        logs = [stats.multivariate_normal.logpdf(y[kept], cov=covariance) for covariance in covariances]
+        return special.logsumexp(logs + stats.halfnorm.logpdf(sds, 0, 0.2))
+
+    found, rows = fit.loo(), [0, 7, 19]
+    expected = [log_evidence(x >= 0) - log_evidence(x != x[row]) - (left != "y") * y[row] for row in rows]
+    np.testing.assert_allclose(found.pointwise[rows], expected, atol=0.01)
+    assert not found.problems
+    assert fit.sensitivity().priors == ["s"]
+
+
 def test_rows_that_are_vectors_with_gaps():
     values = np.where(np.isin(np.arange(20), [3, 8, 9]), np.nan, Y[:20] / 2)
     text = "data Y[N, 2]\nm ~ Normal(0, 1)\nY[i, :] ~ MvNormal(m, [[2, 1], [1, 2]]) for i in 1:N"

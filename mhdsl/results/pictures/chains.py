@@ -16,6 +16,7 @@ from mhdsl.results.inference import Inference
 from mhdsl.results.naming import element_name, element_names, subscriptable
 from mhdsl.results.pictures.density import Grid
 from mhdsl.results.pictures.panel import ALARM, CHAIN_COLOURS, INK, Mark, Panel, uprights
+from mhdsl.results.summary import Section
 
 TRACE_POINTS = 200
 RANK_BINS = 20
@@ -68,9 +69,10 @@ def element_panels(element: Element) -> list[Panel]:
     ]
 
 
-def intervals(fit: Inference, name: str) -> Panel:
-    """The median and 90% interval of each element of an array."""
-    quantity, estimates = fit.quantity(name), fit.estimates(name)
+def intervals(fit: Inference, name: str, interval: float) -> Panel:
+    """The median and central interval of each element of an array."""
+    quantity = fit.quantity(name)
+    estimates = Section(quantity, fit.estimates(name)).with_interval(fit[name], interval).estimates
     chosen = extras.spread_draws(quantity.size, MOST_INTERVALS)
     few = quantity.size <= MOST_NAMED_INTERVALS
     names = [title[len(subscriptable(quantity)) + 1 : -1] for title in element_names(quantity)] if few else []
@@ -78,7 +80,13 @@ def intervals(fit: Inference, name: str) -> Panel:
         uprights(chosen + 1, estimates.q5[chosen], estimates.q95[chosen], opacity=0.6, width=2 if few else 1),
         Mark("points", chosen + 1, estimates.q50[chosen], INK, width=5 if few else 2),
     ]
-    return Panel("Medians and 90% intervals", marks, "" if few else "element", quantity.name, x_names=names)
+    return Panel(
+        f"Medians and {100 * interval:g}% intervals",
+        marks,
+        "" if few else "element",
+        quantity.name,
+        x_names=names,
+    )
 
 
 def pair(across: Element, up: Element, diverging: NDArray[np.bool_]) -> Panel:
