@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mhdsl.errors import Error
+from mhdsl.errors import Error, Source
 from mhdsl.results.examination import Examination
 from mhdsl.results.inference import Inference, Names
 from mhdsl.results.naming import UnknownName
 from mhdsl.results.posterior import Quantity
 from mhdsl.results.summary import INTERVAL
+from mhdsl.syntax import parser
+from mhdsl.syntax.walk import has_unknown_functions
 from mhdsl.workflow.bound import BoundModel
 from mhdsl.workflow.derived import Derived, Recomputed
 
@@ -170,7 +172,8 @@ class Fit(Inference):
         write_report(self, path, self._chosen(names), interval, self._curves)
 
     def _curves(self) -> list[Curve]:
-        if not self.posterior.text or not self.model.checked.functions:
+        """The text shows whether there are any, so that most reports need not check the model."""
+        if not has_unknown_functions(parser.parse(Source(self.posterior.text))):
             return []
         from mhdsl.questions.curves import curves
 

@@ -111,7 +111,7 @@ class _Linear:
 def _residual(site: SampleSite) -> Expr | None:
     distribution, value = site.distribution, site.element
     if isinstance(distribution, Changed):
-        distribution, value = distribution.inner, distribution.mapped(value)
+        value, distribution = distribution.mapped(value), distribution.inner
     if site.censored or site.event or not isinstance(distribution, Named):
         return None
     if distribution.name not in ("Normal", "LogNormal"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mhdsl.syntax import tree
 
@@ -24,3 +24,12 @@ def name_of(node: tree.Node) -> str:
     """The name in `x` or `x[i]`. It is empty for anything else."""
     base = node.base if isinstance(node, tree.Index) else node
     return base.name if isinstance(base, tree.Name) else ""
+
+
+def has_unknown_functions(statements: Sequence[tree.Statement]) -> bool:
+    """Whether there is a differential equation, or a name that has a `~` and is called."""
+    drawn = {name_of(statement.left) for statement in statements if isinstance(statement, tree.Sampling)}
+    return any(
+        isinstance(node, tree.Equation) or (isinstance(node, tree.Call) and node.function.name in drawn)
+        for node in nodes_in(tuple(statements))
+    )
