@@ -169,12 +169,12 @@ class Fit(Inference):
         """Write a self-contained HTML page on the named quantities, or on every parameter."""
         from mhdsl.results.report import write_report
 
-        write_report(self, path, self._chosen(names), interval, self._curves)
+        # The text shows whether there are curves, so that most reports need not check the model.
+        statements = parser.parse(Source(self.posterior.text))
+        curves = self._curves if has_unknown_functions(statements) else lambda: []
+        write_report(self, statements, path, self._chosen(names), interval, curves)
 
     def _curves(self) -> list[Curve]:
-        """The text shows whether there are any, so that most reports need not check the model."""
-        if not has_unknown_functions(parser.parse(Source(self.posterior.text))):
-            return []
         from mhdsl.questions.curves import curves
 
         return curves(self.model, self.run, self._under)

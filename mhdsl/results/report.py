@@ -13,7 +13,7 @@ import numpy as np
 import pygments
 from pygments.formatters import HtmlFormatter
 
-from mhdsl.errors import Error, Source, counted
+from mhdsl.errors import Error, counted
 from mhdsl.results import extras
 from mhdsl.results.inference import Inference
 from mhdsl.results.markup import paragraphs
@@ -29,7 +29,7 @@ from mhdsl.results.posterior import Quantity
 from mhdsl.results.summary import LONGEST_TABLE
 from mhdsl.results.writing import check_destination, write_text
 from mhdsl.sampling.target import Floats
-from mhdsl.syntax import parser
+from mhdsl.syntax import tree
 from mhdsl.syntax.lexer import MhdslLexer
 
 SUFFIXES = (".html", ".htm")
@@ -43,6 +43,7 @@ POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 def write_report(
     fit: Inference,
+    statements: Sequence[tree.Statement],
     path: str | PathLike[str],
     names: Sequence[str],
     interval: float,
@@ -50,11 +51,15 @@ def write_report(
 ) -> None:
     path = check_destination(path, SUFFIXES)
     with np.errstate(all="ignore"):
-        write_text(path, _page(fit, names or fit.summarised, interval, curves))
+        write_text(path, _page(fit, statements, names or fit.summarised, interval, curves))
 
 
 def _page(
-    fit: Inference, names: Sequence[str], interval: float, curves: Callable[[], Sequence[Curve]]
+    fit: Inference,
+    statements: Sequence[tree.Statement],
+    names: Sequence[str],
+    interval: float,
+    curves: Callable[[], Sequence[Curve]],
 ) -> str:
     formatter = HtmlFormatter(cssclass="model", style="friendly")
     sections = {"Verdict": _verdict(fit), "Summary": _summary(fit, names, interval)}
@@ -66,7 +71,7 @@ def _page(
             "Pairs": _pairs(fit, names),
         }
     sections |= {
-        "Model": pygments.highlight(fit.posterior.text, MhdslLexer(), formatter) + _graph(fit),
+        "Model": pygments.highlight(fit.posterior.text, MhdslLexer(), formatter) + _graph(fit, statements),
         "Derivation": typeset(fit.derivation),
     }
     anchors = {title: title.lower().replace(" ", "-") for title, body in sections.items() if body}
@@ -92,10 +97,10 @@ def _verdict(fit: Inference) -> str:
     return f"{box}<strong>{fit.conclusion}</strong>{paragraphs(fit.problems)}</div>{facts}"
 
 
-def _graph(fit: Inference) -> str:
-    if not fit.posterior.text:
+def _graph(fit: Inference, statements: Sequence[tree.Statement]) -> str:
+    if not statements:
         return ""
-    picture = Graph(vertices(parser.parse(Source(fit.posterior.text)), fit.sizes))._repr_svg_()
+    picture = Graph(vertices(statements, fit.sizes))._repr_svg_()
     return picture + paragraphs([LEGEND]) if picture else ""
 
 
