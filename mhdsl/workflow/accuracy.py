@@ -19,7 +19,7 @@ from mhdsl.sampling.run import Options, Run
 from mhdsl.sampling.target import Floats, Target
 
 CHECKED_DRAWS = 100
-TIGHTER = 1e-4  # the tolerance of the check, over that of the run
+TIGHTER = 1e-3  # the tolerance of the check, over that of the run
 TIGHTEST_RUN, TIGHTEST_CHECK = 1e-10, 1e-12  # rounding would defeat any less
 BIAS_SHARE = 0.5  # of the Monte Carlo error of independent draws
 INACCURATE = (

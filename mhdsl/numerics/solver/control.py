@@ -32,7 +32,8 @@ STEP, LONGEST_STEP, TOLERANCE = CONTROL_SPACE, CONTROL_SPACE + 1, CONTROL_SPACE 
 PACE = CONTROL_SPACE + 3  # the fifth root of the tolerance, to which explicit steps are proportional
 IS_STIFF, DOUBTS, PATIENCE = CONTROL_SPACE + 4, CONTROL_SPACE + 5, CONTROL_SPACE + 6
 STEPS_LEFT, BONUS = CONTROL_SPACE + 7, CONTROL_SPACE + 8
-LARGEST_PEAK, PEAKS = CONTROL_SPACE + 9, CONTROL_SPACE + 10  # the largest size of each state so far
+EXPLICIT_STEP = CONTROL_SPACE + 9  # the last one
+LARGEST_PEAK, PEAKS = CONTROL_SPACE + 10, CONTROL_SPACE + 11  # the largest size of each state so far
 WORK_SIZE = PEAKS + STATES
 
 
@@ -111,13 +112,20 @@ def _is_held_back(record: Doubles, work: Doubles) -> int:
     return 0
 
 
-def _choose_method(doubt: float, work: Doubles) -> None:
-    """Each change makes the next one wait longer."""
+def _choose_method(doubt: float, h: float, work: Doubles) -> None:
+    """Implicit steps are on trial, and each trial that fails doubles the wait for the next."""
     work[DOUBTS] = larger(work[DOUBTS] + doubt, 0.0)
-    if work[DOUBTS] >= work[PATIENCE]:
-        work[IS_STIFF] = 1.0 - work[IS_STIFF]
+    if work[IS_STIFF] == 0.0:
+        if work[DOUBTS] >= work[PATIENCE]:
+            work[IS_STIFF] = 1.0
+            work[DOUBTS] = 0.0
+            work[EXPLICIT_STEP] = h
+    elif work[DOUBTS] >= FIRST_PATIENCE:
+        work[IS_STIFF] = 0.0
         work[DOUBTS] = 0.0
-        work[PATIENCE] = smaller(1.5 * work[PATIENCE], 10.0 * FIRST_PATIENCE)
+        work[PATIENCE] = 2.0 * work[PATIENCE]
+    elif doubt < 0.0:
+        work[PATIENCE] = FIRST_PATIENCE
 
 
 def _adaptive_step(
@@ -146,7 +154,7 @@ def _adaptive_step(
             bound = implicit_step(record, h, work[TOLERANCE], work, data)
             error = _squared_error(record, h, IMPLICIT_ERRORS, 6, work) + 0.0 * bound
             change = SAFETY * math.pow(error, -1 / 8)
-            if bound < IMPLICIT_COST * work[PACE]:
+            if h < IMPLICIT_COST * work[EXPLICIT_STEP] or bound < IMPLICIT_COST * work[PACE]:
                 doubt = 1.0
         else:
             work[STEPS_LEFT] -= 1.0
@@ -167,6 +175,6 @@ def _adaptive_step(
                 following[STATE + i] = work[POINT + i]
                 following[STAGES + i] = record[STAGES + 6 * STATES + i]
             _note_peaks(following, work)
-            _choose_method(doubt, work)
+            _choose_method(doubt, h, work)
             if end >= smaller(stop, reading):
                 work[STEPS_LEFT] += work[BONUS]
