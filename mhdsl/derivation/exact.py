@@ -45,7 +45,11 @@ Point = dict[Place, Expr]
 Row = Mapping[Symbol, Expr]  # the values of loop indices
 
 
-class TooLarge(ModelError):
+class NotExact(ModelError):
+    """The model cannot be written out exactly."""
+
+
+class TooLarge(NotExact):
     def __init__(self, limit: str) -> None:
         super().__init__(
             f"this model is too large to write out exactly: the limit is {limit}",
@@ -218,7 +222,7 @@ class Exact:
 
     def _operate(self, node: Operation, row: Row) -> Any:
         if node.inexact:
-            raise ModelError(f"{node.inexact} has no exact form", hint="`log_density` gives it as a number")
+            raise NotExact(f"{node.inexact} has no exact form", hint="`log_density` gives it as a number")
         size = [int(self._value(length, row)) for length in node.operands[0].shape]
         if not hasattr(node, "exactly"):  # a sparse factorisation, which is never of a small matrix
             raise TooLarge(f"{LARGEST_MATRIX} rows in a matrix that is factored")

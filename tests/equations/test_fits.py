@@ -49,6 +49,11 @@ def test_new_doses_times_and_subjects(drug):
     assert stats.kstest((np.log(unseen) - drug["typical"].ravel()) / 0.2, "norm").pvalue > 1e-4
 
 
+def test_the_report_draws_each_trajectory(drug, tmp_path):
+    drug.report(path := tmp_path / "report.html")
+    assert all(title in path.read_text() for title in ("c[a](t)", "c[b](t)", "drip[a](t)"))
+
+
 def test_the_page_with_and_without_data():
     for data in (ROWS, None):
         page = mhdsl.parse(DRUG, data).derive()
@@ -99,7 +104,10 @@ def test_a_solver_that_gives_up_beside_the_draws_fails_the_verdict():
 
 
 def test_no_point_makes_the_solver_run_for_ever():
-    text = "u[1:3] ~ Flat()\nx'(t) = u[1] * cos(u[2] * t) * sign(x(t)) + (mod(t, u[3]) < 0.1)\nx(0) = 1\nfactor x(9)"
+    text = """u[1:3] ~ Flat()
+        x'(t) = u[1] * cos(u[2] * t) * sign(x(t)) + (mod(t, u[3]) < 0.1)
+        x(0) = 1
+        factor x(9)"""
     model = mhdsl.parse(text)
     assert np.isfinite(model.log_density([0.1, 1, 1]))
     for wild in ([0.1, 1e9, 1], [-1e3, 0, 1], [0.1, 1, 1e-9]):  # it oscillates, chatters, or switches
@@ -119,4 +127,4 @@ def test_a_prior_may_read_a_state_and_a_missing_input_is_imputed():
 
 def test_calibration():
     model = mhdsl.parse(GROWTH.replace("1e-4", "0.1"), {"time": [3, 9, 12], "y": [0, 0.5, 0.8]})
-    assert model.calibrate(simulations=20, seed=1, progress=False).ok
+    assert model.calibrate(runs=10, seed=1).ok

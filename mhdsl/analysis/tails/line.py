@@ -29,7 +29,7 @@ from mhdsl.analysis.tails.verdict import (
     improper,
     without_a_morph,
 )
-from mhdsl.derivation.exact import Exact, TooLarge
+from mhdsl.derivation.exact import Exact, NotExact
 from mhdsl.derivation.plain import plain_sympy
 from mhdsl.ir.bounded import GaveUp, bounded
 from mhdsl.sampling.target import Floats
@@ -108,7 +108,7 @@ def on_a_line(structure: Structure) -> Tails:
 def _by_sympy(structure: Structure, sign: int) -> End:
     try:
         end = bounded(_limits, structure, sign, calls=MOST_CALLS)
-    except (GaveUp, TooLarge, ArithmeticError, NotImplementedError, RecursionError, TypeError, ValueError):
+    except (GaveUp, NotExact, ArithmeticError, NotImplementedError, RecursionError, TypeError, ValueError):
         end = End(math.nan, math.nan)
     if not end.is_settled:
         raise Unsettled(

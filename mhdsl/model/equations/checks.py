@@ -64,12 +64,9 @@ class Checks:
                         f"this time is not a finite number{where}", hint="correct or remove that row"
                     )
 
-    def require_rates(self, rates: Rates, starts: Floats, events: Sequence[Events]) -> None:
-        """Their indices and their data, at each subject's first and last known times."""
-        low, high = starts.copy(), starts.copy()
-        for each in (each for each in events if np.all(each.targets > 0)):
-            np.fmin.at(low, each.subjects.astype(int) - 1, each.times)
-            np.fmax.at(high, each.subjects.astype(int) - 1, each.times)
+    def require_rates(self, rates: Rates, spans: Floats) -> None:
+        """Their indices and their data, at both ends of each subject's span."""
+        low, high = spans.T
         ends, end = sympy.Dummy(self.parts.time.name, real=True), Loop(new_index("end"), S.One, S(2))
         inwards = INWARDS * (high - low)
         self.evaluator.values[ends] = np.nan_to_num(np.column_stack([low + inwards, high - inwards]))

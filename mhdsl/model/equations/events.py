@@ -99,6 +99,15 @@ class Schedule:
         return array
 
 
+def spans_of(starts: Floats, readings: Sequence[Events]) -> Floats:
+    """Each subject's first and last known times, or NaN."""
+    low, high = starts.copy(), starts.copy()
+    for each in readings:
+        np.fmin.at(low, each.subjects.astype(int) - 1, each.times)
+        np.fmax.at(high, each.subjects.astype(int) - 1, each.times)
+    return np.column_stack([low, high])
+
+
 def listed(model: CheckedModel, grid: Grid, row: Symbol) -> dict[Symbol, Expr]:
     """Each counter of a flat grid, in terms of the row."""
     return {k: Element(model.constant("rows", at, integer=True), row) for k, at in grid.indices.items()}

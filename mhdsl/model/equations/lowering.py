@@ -20,7 +20,7 @@ from mhdsl.ir.steps import Loop, Rows, Step
 from mhdsl.model import hooks
 from mhdsl.model.checked import CheckedModel
 from mhdsl.model.equations.checks import Checks, require_after_start, two_starts
-from mhdsl.model.equations.events import Events, Floats, Schedule, are_jumps, known
+from mhdsl.model.equations.events import Events, Floats, Schedule, are_jumps, known, spans_of
 from mhdsl.model.equations.parts import InitialValue, Part, Parts
 from mhdsl.model.equations.rates import Rates, is_exact
 from mhdsl.model.points import Call
@@ -47,6 +47,8 @@ class Lowering:
         self.places: dict[Symbol, tuple[Reading, tuple[Expr, ...]]] = {}
         self.steps: list[Step] = []
         self.is_exact = False
+        # For pictures: each element of a state, at the first and the last time that it is followed.
+        self.ends: dict[Symbol, Floats] = {}
 
     def value(self, reading: Reading, readings: Readings) -> Expr:
         call, model = readings.call(reading), readings.model
@@ -111,10 +113,14 @@ class _Writer:
         for (_, state), own in readings.items():
             for events in own:
                 require_after_start(state, events, starts)
-        every = [*jumps, *(events for own in readings.values() for events in own)]
-        checks.require_rates(self.rates, starts, every)
+        every = [events for own in readings.values() for events in own]
+        spans = spans_of(starts, every)
+        checks.require_rates(self.rates, spans)
+        lowering.ends = {state: self._ends(state, spans) for state in self.parts.shapes}
 
-        has_unknown_times = np.isnan(np.concatenate([starts, *(events.times for events in every)])).any()
+        has_unknown_times = np.isnan(
+            np.concatenate([starts, *(events.times for events in (*every, *jumps))])
+        ).any()
         system = self.rates.system(lowering.number, lowering.is_exact, bool(has_unknown_times))
         solver, inputs = hooks.write_solver(system), self._inputs(start, system.size(system.constants))
         for is_needed, solution in lowering.solutions.items():
@@ -122,6 +128,13 @@ class _Writer:
                 lowering.uses[key].events: found for key, found in readings.items() if key[0] == is_needed
             }
             self._solve(solution, solver, inputs, uses, jumps)
+
+    def _ends(self, state: Symbol, spans: Floats) -> Floats:
+        shape = tuple(map(self.evaluator.integer, self.parts.shapes[state]))
+        elements = np.argwhere(np.ones(shape)) + 1
+        own = spans[elements[:, 0] - 1 if self.rates.is_split and shape else np.zeros(len(elements), int)]
+        ends = np.concatenate([np.column_stack([elements, times]) for times in own.T])
+        return np.compress(np.isfinite(ends[:, -1]), ends, axis=0)
 
     def _start(self) -> tuple[Expr, Floats]:
         """In terms of the subject; and its value for each, which is NaN if it is unknown."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
 from sympy import Expr, S, Symbol
 
 from mhdsl.errors import ModelError, Span
@@ -66,6 +67,9 @@ class State(UnknownFunction):
         if len(lowering.readings) == len(system.states):
             system.lowered = lowering
             lowering.finish(model)
+            for state in system.states.values():
+                if (ends := lowering.ends.get(state.variable.symbol)) is not None:
+                    state.inputs = np.concatenate([ends, state.inputs[:, :-1].reshape(-1, ends.shape[1])])
             system.lowering = system.new_lowering()  # prediction may resolve the same statements again
 
 
