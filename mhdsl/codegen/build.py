@@ -68,7 +68,8 @@ def build(
     if len(clustered):
         clustered = maker.changed(mild[: len(clustered)], clustered)
         suggested = clustered if suggested is None else np.concatenate((clustered, suggested))
-    return replace(compiled, mode_starts=suggested, label_axes=labels)
+    neighbours = tuple(components.neighbours(coordinates))
+    return replace(compiled, mode_starts=suggested, label_axes=labels, neighbours=neighbours)
 
 
 def _has_bounds(joint: Joint) -> bool:

@@ -14,7 +14,7 @@ from mhdsl.machine.loading import Code, Library
 from mhdsl.results.posterior import Quantity
 from mhdsl.sampling.evaluate import values
 from mhdsl.sampling.native.memory import aligned_copy
-from mhdsl.sampling.target import Floats, Indices, Proposal, Target
+from mhdsl.sampling.target import Floats, Indices, Neighbours, Proposal, Target
 
 DENSITY_FUNCTION = "density"
 NOISE_STREAM = 13  # beside the seed, so that no other random numbers of a run are the same
@@ -67,6 +67,7 @@ class CompiledModel:
     has_hard_constraints: bool = False
     # The parameters of a mixture that is the same under any exchange of labels, with the axis of those.
     label_axes: dict[str, int] = field(default_factory=dict)
+    neighbours: tuple[Neighbours, ...] = ()
 
     @property
     def source(self) -> str:
@@ -117,6 +118,7 @@ class CompiledModel:
             mixed=self.mixed,
             indicators=self.indicators,
             mode_starts=self.mode_starts,
+            neighbours=self.neighbours,
             proposals=tuple(proposals),
             explain=explain,
         )

@@ -1,7 +1,8 @@
 """Mixtures whose components are chosen by a summed-out label, as in `y ~ Normal(m[z], s)`.
 
 They have a local mode for nearly every way of sharing the components among the clusters of the data, so a
-climb from the priors seldom finds the main one. And they may be the same under any exchange of labels.
+climb from the priors seldom finds the main one. They may be the same under any exchange of labels,
+and if `ordered` locations prevent that, each order of overlapping components is a mode of its own.
 """
 
 from __future__ import annotations
@@ -14,9 +15,11 @@ from sympy import Expr, S, Symbol, oo
 from mhdsl.ir.indexed import array_and_indices
 from mhdsl.model.checked import SampleSite
 from mhdsl.model.distributions import Named
+from mhdsl.passes.blocks import Block
 from mhdsl.passes.coordinates import Coordinates
 from mhdsl.passes.joint import Summed
-from mhdsl.sampling.target import Floats, Indices
+from mhdsl.sampling.target import Floats, Indices, Neighbours
+from mhdsl.transforms.structured import ORDERED
 
 CLUSTERINGS = 3  # one by quantiles, and the others at random
 SURPLUS = 3  # seeds for each component, so that no cluster goes without
@@ -147,6 +150,17 @@ def _merged(centres: Floats, clusters: Indices, count: int) -> Floats:
     return centres
 
 
+def _label_axes(coordinates: Coordinates, summed: Summed) -> dict[Block, list[int]]:
+    """The blocks that the label's terms read, each with those of its axes that run over the labels."""
+    joint, found = coordinates.joint, {}
+    read = joint.ancestors([summed.single, summed.pair or summed.single]) if summed.code is None else ()
+    for block in joint.blocks:
+        axes = [axis for axis, length in enumerate(block.site.variable.shape) if length == summed.states]
+        if axes and block.coordinate in read:
+            found[block] = axes
+    return found
+
+
 def exchangeable(
     coordinates: Coordinates, parameters: Parameters, log_density: Callable[[Floats], Floats]
 ) -> dict[str, int]:
@@ -154,27 +168,48 @@ def exchangeable(
 
     `log_density` takes printed positions. A swap and a rotation of the labels generate every exchange.
     """
-    joint, found = coordinates.joint, dict[str, int]()
-    read = {summed: joint.ancestors([summed.single, summed.pair or summed.single]) for summed in joint.summed}
-    for summed in (summed for summed in joint.summed if summed.code is None):
-        names = {
-            b.site.variable.symbol for b in joint.blocks if b.coordinate in read[summed]
-        } & parameters.keys()
-        axes = {
-            name: [k for k, n in enumerate(joint.evaluator.shapes[name]) if n == summed.states]
-            for name in names
-        }
-        if not any(axes.values()):
+    found: dict[str, int] = {}
+    for summed in coordinates.joint.summed:
+        axes = {block.site.variable: own for block, own in _label_axes(coordinates, summed).items()}
+        labels, levels = np.arange(coordinates.joint.evaluator.integer(summed.states)), []
+        if not axes or len(labels) < 2:
             continue
-        labels = np.arange(joint.evaluator.integer(summed.states))
-        levels = []
-        for order in labels, np.roll(labels, 1), np.r_[labels[1::-1], labels[2:]]:
+        for order in labels, np.roll(labels, 1), np.r_[1, 0, labels[2:]]:
             exchanged = dict(parameters)
-            for name, own in axes.items():
+            for variable, own in axes.items():
                 for axis in own:
-                    exchanged[name] = exchanged[name].take(order, axis + 1)
+                    exchanged[variable.symbol] = exchanged[variable.symbol].take(order, axis + 1)
             levels.append(log_density(coordinates.positions(exchanged, TRIALS)))
         is_finite = np.isfinite(levels[0])
         if is_finite.any() and np.allclose(np.array(levels)[:, is_finite], levels[0][is_finite], 1e-8, 1e-8):
-            found |= {name.name: own[0] for name, own in sorted(axes.items(), key=str) if len(own) == 1}
+            found |= {variable.name: own[0] for variable, own in axes.items() if len(own) == 1}
     return found
+
+
+def neighbours(coordinates: Coordinates) -> Iterator[Neighbours]:
+    """In each mixture that has one `ordered` vector along its labels, and other parameters too."""
+    for summed in coordinates.joint.summed:
+        axes = _label_axes(coordinates, summed)
+        ordered = [block for block in axes if block.site.structure is ORDERED and not block.site.rows.loops]
+        if len(ordered) != 1 or len(axes) == 1:
+            continue
+        del axes[ordered[0]]
+        gaps = coordinates.slices[ordered[0]]
+        for k, gap in enumerate(range(gaps.start + 1, gaps.stop)):
+            trades = [_trades(coordinates, block, axis, k) for block, own in axes.items() for axis in own]
+            if len(rows := np.concatenate(trades)):
+                yield Neighbours(gap, rows)
+
+
+def _trades(coordinates: Coordinates, block: Block, axis: int, k: int) -> Indices:
+    """As in `Neighbours`, for labels k and k + 1 from 0. There are none along any structure but a simplex."""
+    shape, structure = coordinates.joint.evaluator.shape(block.site.variable.symbol), block.site.structure
+    numbers = np.full(shape, -1)
+    numbers.flat[coordinates.places[block]] = np.arange(coordinates.size)[coordinates.slices[block]]
+    first, second = (numbers.take(label, axis).ravel() for label in (k, k + 1))
+    later, are_kept = 0, (first >= 0) & (second >= 0)
+    if structure and axis >= len(shape) - structure.rank:
+        later = shape[axis] - k - 1
+        are_kept = (are_kept | ((first >= 0) & (later == 1))) & (structure.name == "simplex")
+    rows: Indices = np.column_stack((first, second, np.full(len(first), later)))[are_kept]
+    return rows

@@ -85,6 +85,7 @@ def morphed(target: Target, morph: Morph) -> MorphedTarget:
         "parts": None,
         "recentring": None,
         "labelled": None,
+        "neighbours": (),
         "mixed": np.arange(target.size) if len(target.mixed) else target.mixed,
         "explain": explain and (lambda gamma: explain(maps.to_original(gamma[None])[0][0])),
     }

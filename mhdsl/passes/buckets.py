@@ -19,10 +19,11 @@ import sympy
 from sympy import Expr, S, Symbol
 
 from mhdsl.functions.logic import Floor, Larger, Smaller, wall
-from mhdsl.functions.primitive import Equal
+from mhdsl.functions.primitive import Equal, Where
 from mhdsl.ir.evaluator import Evaluator, NotSupplied
 from mhdsl.ir.indexed import (
     MEMO_SIZE,
+    Choose,
     Element,
     Largest,
     Reduction,
@@ -122,15 +123,23 @@ def _forms(unknown: Unknown, joint: Joint) -> Iterator[Unknown]:
 
 
 def _switches(unknown: Unknown, joint: Joint) -> bool:
-    """Whether each element goes with a continuous one, as in `z * b`.
+    """Whether its elements switch those of a continuous array, as in `z * b`.
 
     The sum would have a narrow peak for each combination, so jumps of both together do better.
     """
-    arrays = {b.coordinate for b in joint.blocks if not b.integer and b.site.variable.shape == unknown.shape}
+
+    def reads_effects(expression: Expr) -> bool:
+        arrays = (part.args[0] for part in parts_of(expression) if isinstance(part, Element))
+        return any(array in joint.evaluator.varying and not array.is_integer for array in arrays)
+
     for term in joint.terms:
-        own = {read.args[1:] for read in _reads(term.body, unknown.symbol)}
-        if any(read.args[1:] in own for array in arrays for read in _reads(term.body, array)):
-            return True
+        for part in parts_of(term.body) if unknown.symbol in symbols_of(term.body) else ():
+            if isinstance(part, sympy.Mul | Where | Choose):
+                switches = [
+                    each for each in part.args if _reads(each, unknown.symbol) and not each.has(Reduction)
+                ]
+                if switches and any(reads_effects(each) for each in part.args if each not in switches):
+                    return True
     return False
 
 

@@ -45,6 +45,15 @@ class Proposal:
     coordinates: NDArray[np.int64]
 
 
+@dataclass(frozen=True)
+class Neighbours:
+    """Two components of a mixture, next to each other in the order of their locations."""
+
+    gap: int  # the coordinate that is the log of their distance
+    # Rows of two coordinates that they trade, and 0; or in a simplex, how many elements follow the first.
+    trades: Indices
+
+
 def shift_and_spread(
     location: Any, scale: Any, precision: Any, centre: Any, half: Any = 0.5
 ) -> tuple[Any, Any]:
@@ -92,6 +101,7 @@ class Target:
     mode_starts: Floats | None = None  # positions that the model's structure suggests for separate modes
     # If labels can be exchanged: given settings and positions, each parameter as (rows, labels, elements).
     labelled: Callable[[Floats, Floats], dict[str, Floats]] | None = None
+    neighbours: tuple[Neighbours, ...] = ()
     proposals: tuple[Proposal, ...] = ()
     recentring: Recentring | None = None
     # The error to raise when no start has a finite density, given one that has not.

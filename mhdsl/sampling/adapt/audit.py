@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from mhdsl.sampling import tuning
-from mhdsl.sampling.adapt.crossing import may_temper, note_labels, switches_labels
+from mhdsl.sampling import evaluate, tuning
+from mhdsl.sampling.adapt.crossing import allow_overtaking, may_temper, note_labels, switches_labels
 from mhdsl.sampling.chains import Draws
 from mhdsl.sampling.explore.audit import Audit, Proposal
 from mhdsl.sampling.explore.survey import Survey
@@ -34,8 +34,11 @@ def audit(plan: Plan, draws: Draws | None = None) -> Plan:
     plan, visited = refit_switches(plan), plan.positions[:, None]
     if draws is not None and draws.done:
         visited = draws.positions[:, :: -(-draws.done // tuning.FEWEST_TO_FIT)]
-    if target.labelled is not None and switches_labels(plan := note_labels(plan, _spread(plan, visited))):
-        return plan
+    if target.labelled is not None or target.neighbours:
+        spread = _spread(plan, visited)
+        plan = allow_overtaking(note_labels(plan, spread), spread)
+        if switches_labels(plan):
+            return plan
     parts = sorted(target.unproved_parts, key=len, reverse=True)
     for part in parts[: _affordable(plan)]:
         # Among many integers, neither a climb nor a proposal for all at once finds anything.
@@ -136,9 +139,27 @@ def _remedied(plan: Plan, found: Audit) -> Plan:
 
 
 def _pieces(plan: Plan, part: Indices) -> list[Indices]:
-    """Single coordinates. One that is switched has jumps already, unless it has further modes."""
-    switched, pieces = switched_pieces(plan, part)
-    singles = np.setdiff1d(part[part < plan.target.dimension], switched)
+    """Single coordinates, but a category goes with the one whose slope it changes most.
+
+    Those that are switched have jumps already, unless they have further modes.
+    """
+    target, (switched, pieces) = plan.target, switched_pieces(plan, part)
+    continuous, integers = np.split(
+        rest := np.setdiff1d(part, switched), [np.searchsorted(rest, target.dimension)]
+    )
+    starts = np.concatenate((target.starts, plan.positions))
+    categories = integers[np.ptp(starts[:, integers], axis=0) <= tuning.FEW_VALUES]
+
+    def log_slopes(positions: Floats) -> Floats:
+        return np.log(np.abs(evaluate.gradients(target, target.settings, positions)[1][:, continuous]))
+
+    for integer in categories[: _affordable(plan)] if len(continuous) else ():
+        moved = plan.positions.copy()
+        moved[:, integer] += np.where(moved[:, integer] > starts[:, integer].min(), -1, 1)
+        changes = np.nan_to_num(np.abs(log_slopes(moved) - log_slopes(plan.positions)), posinf=0).mean(0)
+        if changes.max() > math.log(tuning.FAR_OFF):
+            pieces.append(np.array([continuous[changes.argmax()], integer]))
+    singles = np.setdiff1d(continuous, [piece[0] for piece in pieces])
     return [*pieces, *singles[:, None]][: _affordable(plan)]
 
 

@@ -12,10 +12,13 @@ from mhdsl.sampling.chains import Draws
 from mhdsl.sampling.kernels.hamiltonian import HMC
 from mhdsl.sampling.kernels.tempering import tempered
 from mhdsl.sampling.kernels.walks import RANDOM_WALK
+from mhdsl.sampling.metric import unit_metric
 from mhdsl.sampling.plan import Block, Plan
 from mhdsl.sampling.target import Floats, Indices
 
 LABEL_GAP = 5.0  # sds of the difference between two components, which a chain will not cross
+CLOSE_GAP = 0.25  # the sd of a log distance: with less, 0 is over four sds away
+OVERLAP = "Some ordered components of a mixture overlap, so they were allowed to pass each other."
 LABELS = (
     "Label switching: the model is the same when its components trade labels, so it has equal modes that the "
     "chains do not cross. The draws of {names} show just one labelling. Declare the locations `ordered`, or "
@@ -50,6 +53,20 @@ def note_labels(plan: Plan, visited: Floats) -> Plan:
         return plan
     best = visited[evaluate.densities(target, target.settings, plan.positions).argmax()]
     return replace(plan, positions=np.resize(best[::-1], plan.positions.shape), is_rearranged=True)
+
+
+def allow_overtaking(plan: Plan, visited: Floats) -> Plan:
+    """For the ordered components of a mixture whose distance varies enough that they may meet."""
+    sds = visited.std((0, 1))
+    close = tuple(pair for pair in plan.target.neighbours if sds[pair.gap] > CLOSE_GAP)
+    if not (close and plan.may_add_moves) or OVERLAP in plan.notes:
+        return plan
+    from mhdsl.sampling.kernels.overtaking import Overtaking
+
+    traded = np.concatenate([pair.trades[:, :2] for pair in close])
+    moved = np.unique(traded[traded >= 0])
+    block = Block(moved, Overtaking(neighbours=close), unit_metric(len(moved)))
+    return replace(plan, blocks=(block, *plan.blocks)).noting(OVERLAP)
 
 
 def have_mixed(draws: Draws) -> bool:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mhdsl.machine.instructions import Doubles
 from mhdsl.sampling import tuning
@@ -45,6 +46,35 @@ class Columns(NamedTuple):
     widths: Floats  # the same; 0 for one that only follows
     neutrals: Floats  # where, if it is on, it acts on the others as it does when its indicator is off
     anchors: Floats  # a typical value when it is on
+
+    @staticmethod
+    def plain(coordinates: Indices) -> Columns:
+        """With no indicators, and 0 for all else."""
+        return Columns(coordinates, np.full(len(coordinates), -1), *np.zeros((6, len(coordinates))))
+
+    def only(self, chosen: Indices | NDArray[np.bool_]) -> Columns:
+        return Columns._make(field[chosen] for field in self)
+
+    def joined(self, other: Columns) -> Columns:
+        return Columns._make(map(np.concatenate, zip(self, other, strict=True)))
+
+    @property
+    def firsts(self) -> Indices:
+        """Of each switch, and then the end."""
+        is_first = (self.indicators < 0) | (np.diff(self.indicators, prepend=-1) != 0)
+        return np.append(np.flatnonzero(is_first), len(is_first))
+
+    @property
+    def gaps(self) -> Floats:
+        """How far from its centre a spike still shapes the density."""
+        return np.where(self.indicators < 0, 2 * tuning.SPIKE_EDGE * self.widths, 0.0)
+
+    def beside(self, points: Floats, gaps: Floats) -> Floats:
+        """Points within a gap of the centre go to its end, on the side that its sign gives."""
+        return np.where(np.abs(points - self.centers) < np.abs(gaps), self.centers + gaps, points)
+
+    def are_cut_off(self, position: Floats) -> NDArray[np.bool_]:
+        return np.asarray((self.indicators >= 0) & (position[self.indicators] != self.ons))
 
 
 @struct
@@ -313,6 +343,10 @@ class Switches(Kernel):
     name: str = "switching jumps"
     entry: Entry = _SWITCH_EACH
     uses_metric: bool = False
+
+    @property
+    def switched(self) -> Columns:
+        return self.columns.only(np.arange(self.firsts[-1]))
 
     def state(self, target: Target, count: int, steps: int, memory: Memory) -> Struct:
         width, switches, roots = len(self.curvature), len(self.firsts) - 1, self.curvature.diagonal() ** 0.5
