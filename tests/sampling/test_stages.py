@@ -1,6 +1,7 @@
 """Warm-up's stages work together, and the probes see what is there."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,13 +9,14 @@ from scipy import stats
 
 import mhdsl
 from mhdsl.sampling.adapt.warmup import Repeat, Window, run_windows
-from mhdsl.sampling.explore.constraints import find_breaks
+from mhdsl.sampling.explore.constraints import find_breaks, is_rough
 from mhdsl.sampling.explore.initialise import initialise
 from mhdsl.sampling.explore.optimise import Optimiser
 from mhdsl.sampling.explore.tails import never_falls
 from mhdsl.sampling.kernels.jumps import ModeMixture
+from mhdsl.sampling.kernels.walks import RANDOM_WALK
 from mhdsl.sampling.metric import ScaledMetric, unit_metric
-from mhdsl.sampling.plan import Context
+from mhdsl.sampling.plan import Block, Context
 from mhdsl.sampling.run import Options
 from mhdsl.sampling.workers import Workers
 
@@ -108,6 +110,14 @@ def test_breaks_are_placed_and_steep_slopes_are_not_breaks(targets):
         )
     steep = mhdsl.parse("x ~ LogDensity(-x^2 - 5 * inv_logit(1000 * x))").target
     assert np.isnan(find_breaks(steep, starts, steps, 20)).all()
+
+
+@pytest.mark.parametrize(("wall", "expected"), [(1.0, True), (100.0, False)])
+def test_a_wall_is_not_near_the_mass_because_a_wild_step_crosses_it(wall, expected):
+    target = mhdsl.parse(f"x ~ Normal(0, 1)\nfactor where(x < {wall}, 0, -inf)").target
+    block = Block(np.arange(1), RANDOM_WALK, ScaledMetric(np.zeros(1), np.full(1, 2 * wall)))
+    target = replace(target, has_hard_constraints=True)
+    assert is_rough(target, block, np.zeros((1, 1)), np.random.default_rng(0)) == expected
 
 
 def test_a_ray_that_never_falls_is_told_from_one_that_falls_late(targets):

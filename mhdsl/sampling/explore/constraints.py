@@ -11,6 +11,7 @@ from mhdsl.sampling.plan import Block
 from mhdsl.sampling.target import Floats, Indices, Target
 
 HALVINGS = 30
+ON_THE_WAY = 0.0, 1 / 64, 1 / 8, 1 / 2  # of a step that ends outside, to see if the density has faded first
 
 
 def find_breaks(target: Target, starts: Floats, steps: Floats, depth: float) -> Floats:
@@ -74,8 +75,12 @@ def _meet_breaks(target: Target, starts: Floats, steps: Floats) -> NDArray[np.bo
     """Near the mass. Further down there is none, and rounding looks like jumps."""
     is_outside = ~np.isfinite(evaluate.densities(target, target.settings, starts + steps))
     inside = np.where(is_outside[:, None], 0.0, steps)
-    breaks = find_breaks(target, starts, inside, tuning.NEGLIGIBLE_DROP + target.size)
-    return np.where(is_outside, target.has_hard_constraints, ~np.isnan(breaks))
+    depth = tuning.NEGLIGIBLE_DROP + target.size
+    are_met = ~np.isnan(find_breaks(target, starts, inside, depth))
+    if target.has_hard_constraints and is_outside.any():
+        here, *on_the_way = follow(target, starts[is_outside], steps[is_outside], ON_THE_WAY).log_densities
+        are_met[is_outside] = ~(np.isfinite(on_the_way) & (on_the_way < here - depth)).any(0)
+    return are_met
 
 
 def is_rough(target: Target, block: Block, positions: Floats, generator: np.random.Generator) -> bool:

@@ -92,7 +92,7 @@ def _ascend(state: Optimisation, metric: Metric, chain: Chain) -> None:
     for _ in range(state.iterations):
         copy(direction, gradient, count)
         _precondition(state, direction, steps, scale, count)
-        slope = dot(direction, gradient, count)
+        slope, evaluations = dot(direction, gradient, count), chain.evaluations
         length = _search_line(state, metric, chain, direction, slope) if slope > 1e-14 else 0.0
         if not length:
             return
@@ -108,7 +108,8 @@ def _ascend(state: Optimisation, metric: Metric, chain: Chain) -> None:
             steps += 1
         else:
             steps = 0
-        calm = calm + 1 if state.best.log_density - current.log_density < state.tolerance else 0
+        is_stuck = chain.evaluations - evaluations == LINE_TRIALS  # at a wall, or lost in rounding
+        calm = calm + 1 if is_stuck or state.best.log_density - current.log_density < state.tolerance else 0
         copy_point(chain, current, state.best)
         if calm == 2:
             return
