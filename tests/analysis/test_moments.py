@@ -50,6 +50,12 @@ def test_missing_moments(text, y, expected):
     assert missing_moments(mhdsl.parse(text, data=y and {"y": y}).checked) == expected
 
 
+@pytest.mark.parametrize(("scale", "expected"), [("t / sqrt(1 + t^2)", {"t": 1}), ("t", {})])
+def test_a_scale_that_many_coefficients_read_keeps_its_tail_if_they_level_off(scale, expected):
+    text = f"data y[N]\nt ~ HalfCauchy(1)\nb[1:600] ~ Normal(0, {scale})\ny ~ Normal(sum(b), 1)"
+    assert missing_moments(mhdsl.parse(text, data={"y": [1, 2]}).checked) == expected
+
+
 def test_the_summary_gives_quantiles_in_place_of_a_mean():
     summary = mhdsl.parse("x ~ Cauchy(3, 1)").sample(seed=1, progress=False).summary()
     assert math.isnan(summary["x"]["mean"])

@@ -188,6 +188,9 @@ class _Search:
         ):
             return math.inf
         sizes = [joint.evaluator.grid(block.rows).size for block in joint.blocks]
+        observed = sum(
+            joint.evaluator.grid(site.term_rows).size for site in joint.model.sites if site.observed
+        )
         orders = np.full(joint.evaluator.grid(rows).size, math.inf)
         for parameter in sorted(parameters, key=str):
             own = [block.site.variable.symbol == parameter for block in joint.blocks]
@@ -197,7 +200,7 @@ class _Search:
             moved = [joint.evaluator.grid(t.rows).size for t in joint.terms if not structure.is_fixed(t.body)]
             if not can_follow(structure):
                 continue
-            for allowance, directions in self._directions(np.repeat(own, sizes)):
+            for allowance, directions in self._directions(np.repeat(own, sizes), observed < sum(sizes)):
                 if len(directions) * (sum(moved) + len(orders)) > allowance:
                     break
                 found = self._orders_along(structure, directions, expression, rows)
@@ -206,14 +209,20 @@ class _Search:
                     break
         return float(orders.max()) if orders.size else math.inf
 
-    def _directions(self, own: Floats) -> Iterator[tuple[int, Floats]]:
-        """The first axis and one direction at random; then, if those show anything, every axis."""
+    def _directions(self, own: Floats, has_few_data: bool) -> Iterator[tuple[int, Floats]]:
+        """The first axis and one direction at random; then, if those show anything, every axis.
+
+        With fewer observations than unknowns, even a scalar that many terms read may keep its prior's tail.
+        """
         places = np.flatnonzero(own)
 
         def axes(count: int) -> Floats:
             return np.equal.outer(places[:count], np.arange(len(own))) * 1.0
 
         first = np.vstack((axes(1), own * self._generator.standard_normal(len(own))))
+        if has_few_data and len(places) == 1:
+            yield MOST_ROWS_IF_LIKELY, np.vstack((axes(1), -axes(1)))
+            return
         yield MOST_ROWS, np.vstack((first, -first))
         if 1 < len(places) ** 2 <= MOST_ROWS_IF_LIKELY:
             yield MOST_ROWS_IF_LIKELY, np.vstack((axes(len(places)), -axes(len(places))))
