@@ -62,8 +62,6 @@ def sample(
     **given: Any,
 ) -> Status:
     """Sample the posterior, and print a summary and a verdict."""
-    from mhdsl.questions.fit import SUFFIXES
-
     options = {name: value for name, value in given.items() if value is not None}
     if initial:
         options["initial"] = {name: arguments.numbers(value, "--init") for name, value in initial.items()}
@@ -71,7 +69,11 @@ def sample(
         options["scale"] = arguments.numbers(arguments.nested(options["scale"]), "--scale")
     if resume and out is None:
         raise click.UsageError("--resume needs --out, beside which the checkpoint is kept")
-    file = None if out is None else arguments.destination(out, SUFFIXES, [path, *data])
+    file = None
+    if out is not None:
+        from mhdsl.questions.fit import SUFFIXES
+
+        file = arguments.destination(out, SUFFIXES, [path, *data])
     checkpoint = None if file is None else file.with_name(file.name + ".checkpoint")
     options |= {"checkpoint": checkpoint, "resume": resume}
 
@@ -101,6 +103,7 @@ def sample(
 
 
 def _fit(model: Model, keep: Sequence[str], quiet: bool, inputs: Inputs, options: dict[str, Any]) -> Fit:
+    model.begin_compiling()  # while the sampler is imported
     from mhdsl.questions.fit import Fit
     from mhdsl.results.naming import drawn_quantity
     from mhdsl.results.progress import progress_bar
