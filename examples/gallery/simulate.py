@@ -132,7 +132,8 @@ def disease_map(rng, times=1):
     """Districts on a grid of 6 by 6."""
     cells = np.arange(36 * times).reshape(-1, 6)
     left, right = np.append(cells[:, :-1], cells[:-1]), np.append(cells[:, 1:], cells[1:])
-    field = np.linalg.pinv(np.eye(cells.size)[left] - np.eye(cells.size)[right]) @ rng.normal(size=len(left))
+    root = np.linalg.pinv(np.eye(cells.size)[left] - np.eye(cells.size)[right])
+    field, sd = root @ rng.normal(size=len(left)), np.exp(np.log((root**2).sum(1)).mean() / 2)
     expected = rng.integers(10, 60, cells.size)
     cases = rng.poisson(expected * np.exp(0.2 + 0.5 * field))
     lists = {
@@ -142,7 +143,7 @@ def disease_map(rng, times=1):
         "left": left + 1,
         "right": right + 1,
     }
-    return lists, {"level": 0.2, "scale": 0.5}
+    return lists, {"level": 0.2, "scale": round(0.5 * sd, 2)}
 
 
 def raters(rng, times=1):

@@ -16,3 +16,4 @@ class Requirement:
     message: str
     loops: tuple[Loop, ...] = ()  # over the elements of a vector or matrix
     self_enforcing: bool = False  # the density is NaN without it, so it needs no guard
+    hint: str | None = None  # in place of the distribution's usage

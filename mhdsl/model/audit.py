@@ -26,7 +26,7 @@ def audit(model: CheckedModel, predicting: bool) -> None:
     for step in model.definitions:
         with if_known(step.span):
             reads.check(step.body, step.rows, gaps_allowed=True)
-            if step.array not in model.evaluator.varying:
+            if step.array not in model.evaluator.varying and not model.is_helper(step.array):
                 reads.check_defined(step)
     for site in model.sites:
         with if_known(site.span):

@@ -125,7 +125,7 @@ class Blame:
                     message += f", but it is {self.value(value, row)}{self.where(value, row)}"
                 if self.kind(condition) is DataError:
                     raise DataError(message, hint="correct or remove that row")
-                raise ModelError(message, hint=_usage(distribution))
+                raise ModelError(message, hint=requirement.hint or _usage(distribution))
 
 
 def _usage(distribution: Distribution) -> str:

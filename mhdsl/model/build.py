@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 import numpy as np
@@ -37,13 +37,20 @@ def check_model(
     fitted: CheckedModel | None = None,
 ) -> CheckedModel:
     """When `predicting`, missing responses stay observations. Functions keep their `fitted` points."""
-    model = resolved(elaborate(source, statements, dataset, predicting, {}), fitted)
+    model = elaborate(source, statements, dataset, predicting, {})
+    responses = {site.variable.symbol for site in model.likelihoods}
+    model = resolved(model, fitted, responses if predicting and dataset is not None else set())
     audit(model.without_responses() if predicting else model, predicting)
     return model if predicting else with_implied_bounds(model)
 
 
-def resolved(model: CheckedModel, fitted: CheckedModel | None = None) -> CheckedModel:
-    """With ordinary arrays in place of the names that stand for functions. `fitted` gives their knots."""
+def resolved(
+    model: CheckedModel, fitted: CheckedModel | None = None, simulated: Set[Symbol] = frozenset()
+) -> CheckedModel:
+    """With ordinary arrays in place of the names that stand for functions.
+
+    `fitted` gives their knots and first points. The `simulated` responses are about to be drawn afresh.
+    """
     for name, borders in model.borders.items() if fitted else ():
         if fitted and not np.array_equal(borders, fitted.borders[name]):
             hint = "fit the model to the whole map; an area needs no rows of data to be on it"
@@ -54,7 +61,7 @@ def resolved(model: CheckedModel, fitted: CheckedModel | None = None) -> Checked
         return model
     from mhdsl.model.readings import resolve
 
-    return resolve(model, fitted)
+    return resolve(model, fitted, simulated)
 
 
 def elaborate(

@@ -15,7 +15,7 @@ from mhdsl.functions.record import CALLS, shorthand
 from mhdsl.ir import array as arrays
 from mhdsl.ir.array import Array, Diagonal, over
 from mhdsl.ir.indexed import Largest, LogSumExp, Prod, Reduction, Smallest, Total, new_index
-from mhdsl.model.distribution_calls import distributions_of, is_distribution
+from mhdsl.model.distribution_calls import PROCESSES, distributions_of, is_distribution
 from mhdsl.model.distributions import Distribution
 from mhdsl.model.expressions import Elaborator, checked, truth
 from mhdsl.model.hints import function_hint
@@ -172,6 +172,8 @@ def _unknown(elaborator: Elaborator, node: tree.Call) -> ModelError:
     name, span = node.function.name, node.function.span
     if is_distribution(name):
         hint = f"draw from it with `x ~ {name}(...)`, or take `logpdf({name}(...), x)`"
+        if name in PROCESSES:
+            hint = f"give it a name, as in `f ~ {name}(...)`, and use that"
         return ModelError(f"`{name}` is a distribution, not a value", span, hint)
     if name in elaborator.scope.names:
         hint = f"index with `{name}[...]`, or multiply with `*`"

@@ -148,6 +148,8 @@ FUNCTIONS: Translations = {
 # Names that no single spelling translates.
 DISTRIBUTION_ADVICE = {
     **dict.fromkeys(("n", "gaussian"), "write `Normal(mean, sd)`, or `Normal(mean, variance=v)`"),
+    **dict.fromkeys(("gp", "hsgp"), "write `f ~ GaussianProcess(amplitude, reach)`, and read it as `f(x)`"),
+    **dict.fromkeys(("car", "besag", "bym2"), "write `u[1:N] ~ ICAR(left, right, scale)`"),
     "lkjcorrcholesky": "write `R[1:K, 1:K] ~ LKJ(eta)`, and use `cholesky(R)`",
     "lkjcholeskycov": "write `R[1:K, 1:K] ~ LKJ(eta)`, and use `diag(sds) @ cholesky(R)`",
     "gaussianrandomwalk": "give `x[1]` a prior, and write `x[t] ~ Normal(x[t - 1] + mu, sigma) for t in 2:T`",

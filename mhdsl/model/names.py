@@ -90,6 +90,11 @@ class Names:
             elif isinstance(statement, tree.Define):
                 self._add_definition(statement)
             elif isinstance(statement, tree.Sampling) and process_in(statement) not in (None, "ICAR"):
+                if isinstance(statement.left, tree.Call):
+                    hint = (
+                        f"write `{statement.left.function.name} ~ ...`, and give its inputs where it is used"
+                    )
+                    raise ModelError("this prior is for a whole function", statement.left.span, hint)
                 self.unknown_functions.add(name_of(statement.left))
         self._close_functions()
         sites = [statement for statement in statements if isinstance(statement, tree.Sampling)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -118,7 +118,11 @@ class Readings:
     parameters is NaN there, and each row that reads one is a point of its own.
     """
 
-    def __init__(self, model: CheckedModel, function: Variable, visits: Sequence[Visit]) -> None:
+    def __init__(
+        self, model: CheckedModel, function: Variable, visits: Sequence[Visit], simulated: Set[Symbol]
+    ) -> None:
+        """The `simulated` responses are about to be drawn afresh."""
+        self._simulated = simulated
         self.model, self.function, self._evaluator = model, function, model.evaluator
         alike: dict[Expr, list[Visit]] = {}
         for visit in visits:
@@ -148,6 +152,9 @@ class Readings:
     def points(self, call: Call) -> Integers:
         """Its rows of the table."""
         return self._points[call]
+
+    def is_simulated(self, reading: Reading) -> bool:
+        return not self._simulated.isdisjoint(self._evaluator.ancestors(Tuple(*reading.inputs)))
 
     def is_sampled(self, reading: Reading) -> bool:
         return self.call(reading) in self._sampled

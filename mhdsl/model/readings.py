@@ -7,7 +7,7 @@ points at which each function is read, and the function puts ordinary arrays in 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 
 import numpy as np
@@ -81,12 +81,12 @@ def functions_of(model: CheckedModel) -> dict[str, UnknownFunction]:
     return {name: found for name, found in model.functions.items() if isinstance(found, UnknownFunction)}
 
 
-def resolve(model: CheckedModel, fitted: CheckedModel | None) -> CheckedModel:
+def resolve(model: CheckedModel, fitted: CheckedModel | None, simulated: Set[Symbol]) -> CheckedModel:
     """The model with no readings. Each function then adds the arrays and statements that it stands for."""
     _check_readings(model)
-    functions, calls = functions_of(model), _calls(model)
+    functions, calls = functions_of(model), _calls(model, simulated)
     model = replace(model, evaluator=model.evaluator.branch(), variables=dict(model.variables))
-    readings = {name: Readings(model, functions[name].variable, calls[name]) for name in functions}
+    readings = {name: Readings(model, functions[name].variable, calls[name], simulated) for name in functions}
     kept = functions_of(fitted) if fitted else {}
     functions = {name: f.suited(readings[name], kept.get(name)) for name, f in functions.items()}
     model.functions = dict(functions)
@@ -135,7 +135,7 @@ def _check_readings(model: CheckedModel) -> None:
         raise ModelError("a function cannot be read here", span, "name its value with `=`, and use the name")
 
 
-def _calls(model: CheckedModel) -> dict[str, list[Visit]]:
+def _calls(model: CheckedModel, simulated: Set[Symbol]) -> dict[str, list[Visit]]:
     """Each reading of each function, with the rows that make it."""
     found: dict[str, list[Visit]] = {name: [] for name in model.functions}
     evaluator, checker, blame = model.evaluator, ReadChecker(model), Blame(model, model.evaluator)
@@ -149,7 +149,9 @@ def _calls(model: CheckedModel) -> dict[str, list[Visit]]:
             parts = visits(term.body, evaluator.grid(term.rows), evaluator, evaluator.varying)
             for visit in (v for part in parts for v in (checker.followed(part) if is_needed else [part])):
                 if isinstance(visit.node, Reading):
-                    if is_needed:
+                    if is_needed and simulated.isdisjoint(
+                        evaluator.ancestors(sympy.Tuple(*visit.node.inputs))
+                    ):
                         _require_inputs(blame, visit)
                     found[visit.node.function.name].append(Visit(visit.node, term.span, visit, is_needed))
     return found

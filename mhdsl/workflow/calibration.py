@@ -92,6 +92,8 @@ def _run(source: Source, inputs: Dataset, seed: int, options: dict[str, Any]) ->
     recipe = plugins.loaded_on_failure(lambda: check_model(source, statements, inputs, predicting=True))
     evaluator = simulate(recipe, recipe.sites, 1, generator, {})
     truth = {site.variable.name: evaluator.array(site.variable.symbol) for site in recipe.sites}
+    wholes = filter(None, (recipe.variables.get(str(site.variable.part_of)) for site in recipe.priors))
+    truth |= {whole.name: evaluator.array(whole.symbol) for whole in wholes}
     data = {site.variable.name: truth[site.variable.name][0, ...] for site in recipe.likelihoods}
     try:
         if not all(np.isfinite(values).all() for values in truth.values()):
@@ -111,7 +113,8 @@ def _ranks(
     total = fit.chains * fit.draws
     count = min(KEPT, total)
     kept = np.divmod(np.arange(count) * total // count, fit.draws)
-    arrays = {name: np.concatenate([truth[name], fit[name][kept]]) for name in fit.parameters}
+    names = [name for name in fit if name in fit.parameters or fit.quantity(name).part_of]
+    arrays = {name: np.concatenate([truth[name], fit[name][kept]]) for name in names}
     columns: dict[str, Floats] = {}
     for name, values in arrays.items():
         columns.update(zip(element_names(fit.quantity(name)), values.reshape(count + 1, -1).T, strict=True))

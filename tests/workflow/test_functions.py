@@ -155,3 +155,22 @@ def test_the_page_shows_each_prior_with_or_without_data(every_prior):
         page = " ".join(str(model.derive()).split())
         for phrase in "s² exp(-d²/2)", "Markov chain", "Cholesky factor", "penalty", "each connected piece":
             assert phrase in page
+
+
+def test_a_typical_group_has_no_function_of_its_own():
+    text = """data x[N], y[N], g[N] in J
+    f[1:J] ~ GaussianProcess(1, 1)
+    own = f[g](x)
+    y ~ Normal(own, 1)"""
+    fit = mhdsl.parse(text, {"x": [0, 1, 2], "y": [3, 2, 4], "g": list("aab")}).sample(seed=1, draws=50)
+    assert not fit.predict({"x": [0, 0.5]}, typical="g")["own"].any()
+
+
+def test_a_spline_of_the_last_response_forecasts_and_an_exact_process_refuses():
+    text = "data y[T]\nf ~ {}\ny[t] ~ Normal(f(y[t - 1]), 1e-6) for t in 2:T\nonce = f(y[4])\ntwice = f(once)"
+    data = {"y": [0.5, -1, 2, 0.1, 0.7, -0.4]}
+    drawn = mhdsl.parse(text.format("Spline(1, knots=4)"), data).predict(draws=20, seed=1)
+    np.testing.assert_allclose(drawn["y"][:, 4], drawn["once"], atol=1e-4)
+    np.testing.assert_allclose(drawn["y"][:, 5], drawn["twice"], atol=1e-3)
+    with pytest.raises(mhdsl.ModelError, match="is a response"):
+        mhdsl.parse(text.format("GaussianProcess(1, 1)").rpartition("\n")[0], data).predict()

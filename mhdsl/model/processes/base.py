@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from numpy.typing import ArrayLike
 from sympy import Expr, S, Symbol
@@ -13,6 +13,7 @@ from mhdsl.distributions import REGISTRY
 from mhdsl.distributions.base import POSITIVE
 from mhdsl.errors import ModelError, Span, counted
 from mhdsl.ir.array import Array
+from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import new_index
 from mhdsl.ir.requirement import Requirement
 from mhdsl.ir.steps import Loop, Rows, Step
@@ -32,7 +33,8 @@ class Coefficients(Named):
     positive: tuple[tuple[str, Expr], ...] = ()  # each argument, with what a message calls it
 
     def requirements(self) -> list[Requirement]:
-        return [found for what, value in self.positive for found in requirements_of(value, POSITIVE, what)]
+        found = (need for what, value in self.positive for need in requirements_of(value, POSITIVE, what))
+        return [replace(need, hint="check the arguments and their order") for need in found]
 
 
 def over(letters: str, shape: Sequence[Expr]) -> Rows:
@@ -95,6 +97,7 @@ class Process(UnknownFunction):
     """A function with a Gaussian prior: one, or one for each group."""
 
     arrays: Arrays
+    reads_anywhere = False  # whether it can be read at inputs that are not known beforehand
 
     def __init__(self, variable: Variable, span: Span, width: int) -> None:
         super().__init__(variable)
@@ -104,7 +107,11 @@ class Process(UnknownFunction):
         name = self.variable.name
         if len(node.arguments) != self.width:
             message = f"`{name}` is read with {counted(self.width, 'input')} elsewhere"
-            raise ModelError(f"{message}, but here with {len(node.arguments)}", node.span)
+            raise ModelError(
+                f"{message}, but here with {len(node.arguments)}",
+                node.span,
+                "give each set of inputs its own function",
+            )
         if self.variable.shape and not node.indices and elaborator.value(node.arguments[0], local).shape:
             hint = f"say which, as in `{name}[group]({', '.join(x.span.text for x in node.arguments)})`"
             raise ModelError(f"`{name}` is a function for each group", node.span, hint)
@@ -112,6 +119,17 @@ class Process(UnknownFunction):
 
     def prepare(self, model: CheckedModel, readings: Readings, fitted: UnknownFunction | None) -> None:
         self.arrays = Arrays(model, self.variable.name, self.span)
+        for call in () if self.reads_anywhere else readings.calls.values():
+            if readings.is_simulated(call.reading):
+                message = f"an input of `{self.variable.name}` is a response, so it cannot be simulated"
+                raise ModelError(message, call.span, "a Spline can be")
+
+    def whole_number(self, setting: Expr, what: str, fewest: int, most: int) -> int:
+        value = float(self.arrays.model.evaluator.at(setting, Grid()))
+        if not (value.is_integer() and fewest <= value <= most):
+            message = f"{what} must be a whole number from {fewest} to {most:,}, but it is {value:g}"
+            raise ModelError(message, self.span, "20 is usual")
+        return int(value)
 
     def lower(
         self, model: CheckedModel, readings: Readings, steps: Sequence[Step], fitted: UnknownFunction | None

@@ -30,7 +30,7 @@ class Expansion(Process):
 
     def value(self, reading: Reading, readings: Readings) -> Expr:
         k = new_index("k")
-        if all(map(readings.model.evaluator.is_fixed, reading.inputs)):
+        if all(map(readings.model.evaluator.is_fixed, reading.inputs)) and not readings.is_simulated(reading):
             basis = Element(self.basis, readings.place(reading), k)
         else:
             basis = self.basis_at(reading.inputs, k)

@@ -60,7 +60,7 @@ class Factored:
 
 
 class Dense(Exact):
-    inputs: Symbol  # of all the points
+    all_inputs: Symbol  # of all the points
     factored: Factored  # the first points
 
     def identified(self, table: Floats, kernel: Kernel) -> Floats:
@@ -115,7 +115,7 @@ class Dense(Exact):
         self.coefficients = arrays.parameter("z", self.count)
         self.group = self.group_of("g", self.count, None if points is None else points[:, 0])
         (p,), kernel = rows.indices, self.kernel(*self.group(*rows.indices))
-        self.inputs = self._first_inputs = self._inputs(readings)
+        self.all_inputs = self._first_inputs = self._inputs(readings)
         if self.fitted is None:
             first = None if points is None else points[: self.batches[0]]
             if first is not None and np.isfinite(first).all():
@@ -135,7 +135,7 @@ class Dense(Exact):
             )
         if self.has_others:
             arrays.normal(self.coefficients, rows, kernel.amplitude, kernel.positive)
-            self._write(self.values, self.count, points, self.inputs)
+            self._write(self.values, self.count, points, self.all_inputs)
 
     def correlation(self, p: Expr, q: Expr) -> Expr:
         """Of two of the first points."""
@@ -157,11 +157,11 @@ class Dense(Exact):
         arrays, inputs, rows = self.arrays, self.arrays.new("X", *shape, varies=True), over("pd", shape)
         if (
             isinstance(self.fitted, Dense)
-            and self.fitted.inputs in self.fitted.arrays.model.evaluator.varying
+            and self.fitted.all_inputs in self.fitted.arrays.model.evaluator.varying
         ):
             fitted = over("pd", (S(self.fitted.batches[-1]), shape[1]))
             copy = arrays.new("fitted", *(loop.high for loop in fitted.loops), varies=True)
-            self.copies[self.fitted.inputs] = copy
+            self.copies[self.fitted.all_inputs] = copy
             arrays.define(inputs, fitted, Element(copy, *fitted.indices))
             rows = Rows((Loop(rows.indices[0], fitted.loops[0].high + 1, self.count), rows.loops[1]))
         arrays.define(

@@ -34,12 +34,8 @@ class Waves(GaussianProcess, Expansion):
         super().__init__(variable, span, width, smoothness)
         self.each = each  # how many waves there are along each input
 
-    def waves_along_each(self, model: CheckedModel) -> int:
-        each = model.evaluator.integer(self.each)
-        if each < 1 or each**self.width > MOST_WAVES:
-            message = f"the basis must have from 1 to {MOST_WAVES:,} functions"
-            raise ModelError(message, hint="with D inputs, `basis=m` gives m^D" if self.width > 1 else None)
-        return each
+    def waves_along_each(self) -> int:
+        return self.whole_number(self.each, "the basis", 1, int(MOST_WAVES ** (1 / self.width) + 1e-9))
 
     def write(self, readings: Readings) -> None:
         groups, waves = self.groups(), over("k", [self.count])
@@ -66,7 +62,7 @@ class BoxWaves(Waves):
             raise ModelError(message, hint="leave out `basis=`")
         arrays, orders, inputs = self.arrays, None, S(self.width)
         with suppress(NotSupplied):
-            each = self.waves_along_each(model)
+            each = self.waves_along_each()
             orders = np.indices([each] * self.width).reshape(self.width, -1).T + 1
             self.box = fitted.box if isinstance(fitted, BoxWaves) else self._box(model, readings, each)
             self._require_inside(readings)
@@ -84,7 +80,10 @@ class BoxWaves(Waves):
         if self.boundary is not None:
             times = float(model.evaluator.at(self.boundary, Grid()))
         if not 1 < times < np.inf:
-            raise ModelError(f"the boundary of GaussianProcess must be above 1, but it is {times:g}")
+            raise ModelError(
+                f"the boundary of GaussianProcess must be above 1, but it is {times:g}",
+                hint="2 covers twice the range of the inputs",
+            )
         if not len(inputs) or not np.all((ranges := np.ptp(inputs, axis=0)) > 0):
             message = f"an input of `{self.variable.name}` has no range to spread the basis over"
             raise DataError(message, hint="leave out `basis=`")
@@ -122,11 +121,12 @@ class PeriodicWaves(Waves):
     """A constant, and then a sine and a cosine for each harmonic."""
 
     period: Expr
+    reads_anywhere = True
 
     def prepare(self, model: CheckedModel, readings: Readings, fitted: UnknownFunction | None) -> None:
         super().prepare(model, readings, fitted)
         with suppress(NotSupplied):
-            self.arrays.fill(self.count, self.waves_along_each(model) // 2 * 2 + 1)
+            self.arrays.fill(self.count, self.waves_along_each() // 2 * 2 + 1)
         self.period = self.arrays.new("period", positive=True)
 
     def write(self, readings: Readings) -> None:

@@ -55,7 +55,14 @@ def add_field(model: CheckedModel, scale: Step, left: Array, right: Array) -> No
     if graph:
         field.fill(graph)
     (event,), k = over("i", [field.linked]).loops, new_index("k")
-    family = Family("ICAR", (), field.log_density, simulate=graph.simulate if graph else None, rank=1)
+    family = Family(
+        "ICAR",
+        (),
+        field.log_density,
+        simulate=graph.simulate if graph else None,
+        mean=lambda: Array((field.linked,), lambda _: S.Zero),
+        rank=1,
+    )
     prior = Coefficients(family, (), (), (field.linked,), positive=tuple(positive.items()))
     rows = Rows(tuple(outer))
     model.sites.append(SampleSite(own.span, z, (*at, event.symbol), rows, (event,), prior, False, REAL_LINE))

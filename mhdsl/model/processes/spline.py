@@ -95,6 +95,8 @@ def cyclic_basis(count: int, period: float, inputs: Floats) -> Cubics:
 
 
 class Spline(Expansion):
+    reads_anywhere = True
+
     def __init__(self, variable: Variable, span: Span, knots: Array, period: Expr) -> None:
         """`knots` is their number, or their places."""
         super().__init__(variable, span, 1)
@@ -117,13 +119,16 @@ class Spline(Expansion):
         name, inputs = self.variable.name, readings.fitted_inputs()[:, 0]
         period = float(model.evaluator.at(self.period, Grid()))
         if not period > 0:
-            raise ModelError(f"the period of Spline must be positive, but it is {period:g}")
+            raise ModelError(
+                f"the period of Spline must be positive, but it is {period:g}", hint="or leave it out"
+            )
         knots = model.evaluator.operand(self._knots.operand(), Grid()) if self._knots.shape else None
-        count = model.evaluator.integer(self._knots.at()) if knots is None else len(knots)
-        if not FEWEST_KNOTS <= count <= MOST_KNOTS:
-            raise ModelError(f"a Spline has from {FEWEST_KNOTS} to {MOST_KNOTS:,} knots, not {count:,}")
+        count = self._knots.at() if knots is None else S(len(knots))
+        count = self.whole_number(count, "the number of knots", FEWEST_KNOTS, MOST_KNOTS)
         if knots is not None and not (np.all(np.diff(knots) > 0) and np.isfinite(knots).all()):
-            raise ModelError("the knots of Spline must be finite, and in increasing order")
+            raise ModelError(
+                "the knots of Spline must be finite, and in increasing order", hint="or give their number"
+            )
         if readings.has_unknown_inputs and not len(inputs):
             if knots is None and period == np.inf:
                 message = f"the inputs of `{name}` depend on parameters, so they cannot place its knots"

@@ -17,7 +17,7 @@ from mhdsl.model.checked import Variable
 from mhdsl.model.distribution_calls import process_arguments
 from mhdsl.model.expressions import Elaborator
 from mhdsl.model.left_sides import cover_reference
-from mhdsl.model.names import Names, Reference, name_of, nodes_in
+from mhdsl.model.names import USE_FACTOR, Names, Reference, name_of, nodes_in
 from mhdsl.model.processes.base import Process
 from mhdsl.model.processes.dense import Dense
 from mhdsl.model.processes.hilbert import BoxWaves, PeriodicWaves
@@ -58,6 +58,12 @@ class ProcessReader:
         if statement.left is not target or self.name in self.scope.recorded:
             hint = f"write `f ~ {self.prior}(...)`, and use `f` in the distribution of the data"
             raise ModelError(f"the left side of {self.prior} must be a new name", statement.left.span, hint)
+        if self.name in names.functions:
+            raise ModelError(f"`{self.name}` is also defined with `def`", target.span, "rename one")
+        if self.name in names.needs(self.name):
+            raise ModelError(
+                f"`{self.name}` depends on itself", statement.right.span, "a cycle cannot be sampled"
+            )
         for other in names.givers[self.name]:
             if other is not statement:
                 message = f"`{self.name}` is already given, whole, on line {statement.span.line}"
@@ -65,7 +71,7 @@ class ProcessReader:
         for clause in filter(
             None, (*statement.constraints, *statement.censoring, statement.via, statement.weight)
         ):
-            hint = "transform its values instead, as in `exp(f(x))`"
+            hint = "to bound its values, transform them, as `exp` does"
             raise ModelError(f"{self.prior} takes nothing after it but `for`", clause.span, hint)
 
     def add(self, statements: Sequence[tree.Statement]) -> None:
@@ -81,10 +87,14 @@ class ProcessReader:
             if isinstance(n, tree.Call) and n.function.name == self.name
         ]
         if not calls or not calls[0].arguments:
-            hint = f"it is a function: call it at some inputs, as in `{self.name}(x)`"
+            hint = f"call it at some inputs, as in `{self.name}(x)`"
             raise ModelError(
-                f"`{self.name}` is never read", calls[0].span if calls else self.statement.left.span, hint
+                f"`{self.name}` is a function, but it is never called",
+                calls[0].span if calls else self.statement.left.span,
+                hint,
             )
+        for site in (s for s in statements if isinstance(s, tree.Sampling) and s.left in calls):
+            raise ModelError(f"the values of `{self.name}` have a prior already", site.left.span, USE_FACTOR)
         function, arguments = (self._spline if self.prior == "Spline" else self._process)(calls[0])
         self.scope.model.functions[self.name] = function
         step = Step(self.variable.symbol, self.covered.indices, self.covered.rows, Unresolved(*arguments))
@@ -145,7 +155,9 @@ class ProcessReader:
         )
         function: Process
         if boundary is not None and (basis is None or is_periodic):
-            raise ModelError("only `basis=` without a period has a boundary", self.given["boundary"].span)
+            raise ModelError(
+                "only `basis=` without a period has a boundary", self.given["boundary"].span, "leave it out"
+            )
         if basis is None:
             function = Dense(*parts)
             if width == 1 and not is_periodic and parts[-1] != oo:
@@ -169,7 +181,11 @@ class ProcessReader:
         for smoothness in SMOOTHNESSES:
             if float(smoothness) == value:
                 return smoothness
-        raise ModelError("the smoothness must be 1/2, 3/2, 5/2 or inf", self.given["smoothness"].span)
+        raise ModelError(
+            "the smoothness must be 1/2, 3/2, 5/2 or inf",
+            self.given["smoothness"].span,
+            "the higher, the smoother",
+        )
 
     def _field(self) -> None:
         covered, left = self.covered, self.statement.left
@@ -178,11 +194,13 @@ class ProcessReader:
             raise ModelError("ICAR is for a whole vector", left.span, hint)
         ends = []
         for side in ("left", "right"):
-            node = tree.Index(self.given[side].span, tree.Name(left.span, self.name), (self.given[side],))
+            node = tree.Index(self.given[side].span, getattr(left, "base", left), (self.given[side],))
             shape, at = subscripts(self.elaborator, node, covered.shape[-1:], {})
             if len(shape) != 1:
                 raise ModelError(
-                    f"the {side} of ICAR must be a vector, with an area for each border", node.span
+                    f"the {side} of ICAR must be a vector, with an area for each border",
+                    node.span,
+                    "list the borders in two columns",
                 )
             ends.append((Array(shape, lambda e, at=at: at(e)[0]), node.span))
             self.scope.require_fixed(

@@ -48,7 +48,7 @@ class Recipe:
         """
         self.summaries, self.layout, self.is_stacked = summaries, summaries.layout, is_stacked
         self.model = model = with_jitter(summaries.layout, summaries.model)
-        effects = {variable.name for variable in effects_along(self.layout, typical)}
+        effects = {variable.name for variable in effects_along(self.layout, model, typical)}
         self.centred = [site for site in model.priors if site.variable.name in effects]
         posterior = (summaries.posterior or {}).items()
         self.given = self._carried_over({s: values for s, values in posterior if s.name not in effects})
@@ -106,7 +106,7 @@ class Recipe:
             )
         for variable in self.layout.joint if self.inputs and not self.is_stacked else ():
             yield f"At the fitted rows, `{variable.name}` is replicated afresh, not conditioned on itself."
-        if centred := list(dict.fromkeys(site.variable.name for site in self.centred)):
+        if centred := list(dict.fromkeys(self.model.known_as(site.variable.name) for site in self.centred)):
             yield f"For a typical group, the centre of the prior stands in for {listed(centred)}."
         if any(site.censored for site in self.responses):
             yield "These are the values before any censoring."

@@ -42,10 +42,18 @@ class Summaries:
         self.model = rewritten(layout.model, self._rewrite)
         self.unknown: dict[Symbol, Symbol] = {}  # the copies of fitted arrays that differ from draw to draw
         self._fill_copies()
-        self.model = resolved(self.model, None if layout.fitted is layout.model else layout.fitted)
+        self.model = resolved(
+            self.model, None if layout.fitted is layout.model else layout.fitted, self._simulated()
+        )
         for function in self.model.functions.values():
             self.unknown |= function.copies
         self.terms = layout.density_terms(self.model)
+
+    def _simulated(self) -> set[Symbol]:
+        """The responses that are not known where the model reads them. Only functions need to be told."""
+        responses = {site.variable.symbol for site in self.model.likelihoods if self.model.functions}
+        data = self.layout.model.evaluator
+        return {s for s in responses if self.posterior is None or np.isnan(data.array(s)).any()}
 
     def notes(self) -> list[str]:
         """Each kept value is named by the innermost phrase of the model that holds it."""

@@ -35,10 +35,11 @@ def typical_columns(model: CheckedModel, typical: str | Sequence[str]) -> dict[s
     return {variable.name: str(variable.labelled) for variable in chosen}
 
 
-def effects_along(layout: Layout, sizes: Collection[str]) -> list[Variable]:
-    """The parameters that have an element for each group."""
-    priors = dict.fromkeys(site.variable for site in layout.model.priors if site.variable.role != "data")
-    along = {variable: layout.sizes(*variable.shape).intersection(sizes) for variable in priors}
+def effects_along(layout: Layout, model: CheckedModel, sizes: Collection[str]) -> list[Variable]:
+    """The parameters that have an element for each group, and the coefficients of a function for each."""
+    priors = dict.fromkeys(site.variable for site in model.priors if site.variable.role != "data")
+    shapes = {variable: layout.model.variables[model.known_as(variable.name)].shape for variable in priors}
+    along = {variable: layout.sizes(*shapes[variable]).intersection(sizes) for variable in priors}
     for size in sorted(set(sizes).difference(*along.values())):
         raise Error(f"no parameter has an element for each of `{size}`, so no group of it is typical")
     return [variable for variable in priors if along[variable]]
