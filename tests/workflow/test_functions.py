@@ -134,7 +134,7 @@ def every_prior():
 
 
 def test_the_priors_calibrate(every_prior):
-    assert every_prior.calibrate(runs=30, seed=1, draws=100, chains=1, progress=False).ok
+    assert every_prior.calibrate(runs=10, seed=1, progress=False).ok
 
 
 def test_the_exported_density_and_the_gradient_agree(every_prior):

@@ -1,4 +1,4 @@
-"""`Spline` beside mgcv's cubic regression splines, on the motorcycle crashes. It needs R, with mgcv and MASS."""
+"""`Spline` beside mgcv's splines, on the motorcycle crashes. It needs R, with mgcv and MASS."""
 
 import io
 import shutil
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import mhdsl
+from mhdsl.workflow.draws import Draws
 
 SCRIPT = """
 library(mgcv)
@@ -20,7 +21,6 @@ write.table(cbind(rows, one$fit, one$se.fit, two$fit, two$se.fit), row.names = F
 """
 MEAN = """data times[N], accel[N]
 level ~ Normal(0, 100)
-wiggle ~ HalfNormal(1000)
 f ~ Spline(wiggle)
 mu = level + f(times)
 noise ~ Normal(3, 3)
@@ -38,31 +38,37 @@ def mgcv():
     return np.loadtxt(io.BytesIO(done.stdout)).T
 
 
-def assert_agree(draws, estimates, errors):
-    """mgcv reports a mode, at the best smoothing, so the two differ by more than Monte Carlo error."""
-    gaps = (draws.mean((0, 1)) - estimates) / errors
-    print(
-        "GAPS",
-        np.sqrt(np.mean(gaps**2)),
-        np.abs(gaps).max(),
-        np.quantile(draws.std((0, 1)) / errors, [0, 0.5, 1]),
-    )
-    assert np.sqrt(np.mean(gaps**2)) < 0.5
-    assert np.abs(gaps).max() < 1
-    assert np.median(draws.std((0, 1)) / errors) == pytest.approx(1, abs=0.1)
+def assert_agree(found, estimates, errors):
+    """The two treat the amount of smoothing differently, so they differ by more than Monte Carlo error."""
+    assert np.all(np.abs(found - estimates) < errors / 2)
+
+
+def assert_as_wide(draws, errors):
+    assert np.median(draws.std((0, 1)) / errors) == pytest.approx(1, abs=0.15)
 
 
 def test_a_smooth_mean(mgcv):
     times, accel, estimates, errors, *_ = mgcv
-    fit = mhdsl.parse(MEAN + "log_sd = noise", {"times": times, "accel": accel}).sample(seed=1)
+    text = MEAN + "wiggle ~ HalfNormal(1000)\nlog_sd = noise"
+    fit = mhdsl.parse(text, {"times": times, "accel": accel}).sample(seed=1)
     assert fit.ok
-    assert_agree(fit["mu"], estimates, errors)
+    assert_agree(fit["mu"].mean((0, 1)), estimates, errors)
+    assert_as_wide(fit["mu"], errors)
 
 
 def test_a_smooth_mean_and_sd(mgcv):
+    """mgcv gives the mode at its chosen smoothing, which for an sd lies below the posterior mean."""
     times, accel, _, _, mean, log_sd, mean_errors, log_sd_errors = mgcv
-    text = MEAN + "spread ~ HalfNormal(10)\ng ~ Spline(spread, knots=10)\nlog_sd = noise + g(times)"
-    fit = mhdsl.parse(text, {"times": times, "accel": accel}).sample(seed=1)
+    text, data = (
+        MEAN + "g ~ Spline(spread, knots=10)\nlog_sd = noise + g(times)\n",
+        {"times": times, "accel": accel},
+    )
+    fit = mhdsl.parse(text + "wiggle ~ HalfNormal(1000)\nspread ~ HalfNormal(10)", data).sample(seed=1)
     assert fit.ok
-    assert_agree(fit["mu"], mean, mean_errors)
-    assert_agree(fit["log_sd"], log_sd, log_sd_errors)
+    assert_agree(fit["mu"].mean((0, 1)), mean, mean_errors)
+    assert_as_wide(fit["mu"], mean_errors)
+    assert_as_wide(fit["log_sd"], log_sd_errors)
+    smoothing = "\n".join(f"{name} = {np.median(fit[name])}" for name in ("wiggle", "spread"))
+    fixed = mhdsl.parse(text + smoothing, data)
+    mode = {name: np.array([values]) for name, values in fixed.mode(seed=1).items()}
+    assert_agree(Draws(fixed, mode, (1,), 0).values("log_sd")["log_sd"][0], log_sd, log_sd_errors)

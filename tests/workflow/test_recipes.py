@@ -52,6 +52,14 @@ def page(tmp_path, monkeypatch, restored_registries):
     return run
 
 
+def test_the_functions_page(page):
+    found = page("functions.md")
+    assert found["fit"].ok
+    assert np.abs(found["curve"]["y"].mean(0) - np.sin(np.linspace(2, 8, 50))).max() < 0.4
+    for text in re.findall(r"```mh\n(.*?)```", (ROOT / "docs" / "functions.md").read_text("utf-8"), re.S):
+        assert "log density" in str(found["mhdsl"].parse(text).derive())
+
+
 def test_the_workflow_page(page):
     assert page("workflow.md")["calibration"].ok
 
