@@ -95,7 +95,9 @@ def microseconds(target, positions):
 
 
 def subjects():
-    print("| Subjects | Reading and compiling, s | A gradient, µs | For each subject, µs |\n|---|---|---|---|")
+    print(
+        "| Subjects | Reading and compiling, s | A gradient, µs | For each subject, µs |\n|---|---|---|---|"
+    )
     mhdsl.parse(POPULATION, population(2, np.random.default_rng(0))).log_density(np.zeros(14))  # the kernels
     for count in (10, 100, 1000):
         generator = np.random.default_rng(1)

@@ -118,6 +118,7 @@ FUNCTIONS: Translations = {
         "rep_vector(x, n)": "[x for k in 1:n]", "identity_matrix(n)": "diag([1 for k in 1:n])",
         "cholesky_decompose(S)": "cholesky(S)", "quad_form_diag(S, a)": "diag(a) @ S @ diag(a)",
         "diag_pre_multiply(a, L)": "diag(a) @ L", "log_determinant(A)": "logdet(A)",
+        "matrix_exp(A)": "expm(A)",
     },
     "BUGS": {
         "ilogit(x)": "inv_logit(x)", "phi(x)": "Phi(x)", "step(x)": "x >= 0", "equals(x, y)": "x == y",

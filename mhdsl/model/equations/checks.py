@@ -23,7 +23,7 @@ from mhdsl.model.equations.rates import Rates
 from mhdsl.model.reads import ReadChecker
 from mhdsl.model.scope import located
 
-INWARDS = 1e-9  # of the span; no rate is needed at the last instant
+INWARDS = 1e-13  # of the size of the times; no rate is needed at the last instant
 
 
 class Checks:
@@ -68,7 +68,7 @@ class Checks:
         """Their indices and their data, at both ends of each subject's span."""
         low, high = spans.T
         ends, end = sympy.Dummy(self.parts.time.name, real=True), Loop(new_index("end"), S.One, S(2))
-        inwards = INWARDS * (high - low)
+        inwards = np.fmin(INWARDS * (np.abs(low) + np.abs(high)), (high - low) / 2)
         self.evaluator.values[ends] = np.nan_to_num(np.column_stack([low + inwards, high - inwards]))
         for rate in self.parts.rates:
             subject = rates.place(rate.state, rate.indices)[0]
