@@ -35,11 +35,10 @@ class Predictor(NamedTuple):
 def predictors(joint: Joint, blocks: Sequence[Block]) -> dict[Block, Predictor]:
     """One block for each likelihood, the first that suits: if two made way, they would overshoot."""
     inliner, found = Inliner(joint), dict[Block, Predictor]()
-    means = joint.ancestors(site.distribution.dependencies for site in joint.model.priors)
     unfit = {*joint.noise, *(block.coordinate for block in joint.blocks if block.integer)}
     for site in joint.model.likelihoods:
         arguments = inliner(site.distribution.dependencies)
-        for block in (block for block in blocks if block.coordinate not in means | unfit):
+        for block in (block for block in blocks if block.coordinate not in unfit):
             if predictor := _predictor(joint, block, site, arguments, unfit | {block.coordinate}):
                 found[block] = predictor
                 unfit.add(block.coordinate)  # so that no two offsets read each other

@@ -115,13 +115,14 @@ def recentre(joint: Joint) -> Joint:
 
 
 def _predictors(joint: Joint) -> dict[Block, Predictor]:
-    """Of large arrays with a Normal prior, the largest first."""
+    """Of large arrays that have a Normal prior and are in no prior themselves, the largest first."""
     if joint.model.dataset is None:
         return {}
     plain = (b for b in joint.blocks if b.coordinate == b.site.variable.symbol and not b.site.via)
     sizes = {b: joint.evaluator.grid(b.rows).size for b in plain if b.site.distribution.name == "Normal"}
     large = [block for block, size in sizes.items() if size >= FEWEST_MAKING_WAY]
-    if not large:
+    read = joint.ancestors(site.distribution.dependencies for site in joint.model.priors) if large else set()
+    if not (large := [block for block in large if block.coordinate not in read]):
         return {}
     from mhdsl.passes.predictors import predictors
 

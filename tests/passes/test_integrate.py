@@ -67,32 +67,9 @@ GAUSSIAN = {
 
 
 @pytest.mark.parametrize("name", GAUSSIAN)
-def test_the_marginal_and_the_draws_follow_from_the_printed_density(name):
-    """That is quadratic in the effects, so its gradients give their precision and the integral exactly."""
+def test_the_marginal_and_the_draws_follow_from_the_printed_density(name, assert_exact):
     text, effects = GAUSSIAN[name]
-    model = model_of(HYPER, text)
-    assert integrated(model) == list(effects)
-    names = model.pipeline.outline.coordinate_names()
-    hidden = np.array([name[0] in effects and "[" in name for name in names])
-    target, settings = model.sampled_target, np.zeros_like(model.sampled_target.settings)
-    position, unit = np.where(hidden, 0, np.random.default_rng(1).normal(size=len(names))), np.eye(len(names))
-
-    pull = model.log_density_and_gradient(position)[1]
-    precision = np.array([pull - model.log_density_and_gradient(position + e)[1] for e in unit[hidden]])
-    covariance = np.linalg.inv(precision[:, hidden])
-    position[hidden] = covariance @ pull[hidden]
-    expected = model.log_density(position) + np.linalg.slogdet(2 * np.pi * covariance)[1] / 2
-    value, gradient = density_and_gradient(target, settings, position[~hidden])
-    assert value == pytest.approx(expected, rel=1e-9)
-    steps = 1e-6 * np.eye(target.size)
-    ahead, behind = ([density(target, settings, position[~hidden] + e) for e in s] for s in (steps, -steps))
-    assert gradient == pytest.approx(np.subtract(ahead, behind) / 2e-6, rel=1e-5, abs=1e-5)
-
-    noise = np.eye(model.sampled.noise + 1, model.sampled.noise, -1)
-    shown = model.sampled.shown(target, settings, np.c_[[position[~hidden]] * len(noise), noise])
-    mean, *moved = np.hstack([shown[e] for e in dict.fromkeys(n[0] for n in np.array(names)[hidden])])
-    assert mean == pytest.approx(position[hidden], abs=1e-9)
-    assert (moved - mean).T @ (moved - mean) == pytest.approx(covariance, abs=1e-9)
+    assert_exact(model_of(HYPER, text), effects)
 
 
 @pytest.mark.parametrize(

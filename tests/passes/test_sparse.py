@@ -137,7 +137,7 @@ GAUSSIAN = {
 
 
 @pytest.mark.parametrize("name", GAUSSIAN)
-def test_the_marginal_and_the_draws_follow_from_the_printed_density(name, at_any_cost):
+def test_the_marginal_and_the_draws_follow_from_the_printed_density(name, at_any_cost, assert_exact):
     *lines, effects = GAUSSIAN[name]
     assert_exact(model_of(HYPER, *lines), effects)
 
@@ -149,7 +149,7 @@ def test_the_marginal_and_the_draws_follow_from_the_printed_density(name, at_any
         f"{WALK}; factor logpdf(Normal(phi, 0.01), sum(a)); u ~ Normal(a, s)",
     ],
 )
-def test_long_rows_are_cut_into_links(text, at_any_cost, monkeypatch):
+def test_long_rows_are_cut_into_links(text, at_any_cost, assert_exact, monkeypatch):
     monkeypatch.setattr(long_rows, "LONG", 8)
     model = model_of(HYPER, text)
     assert_exact(model, integrated(model))
@@ -164,7 +164,7 @@ def test_long_rows_are_cut_into_links(text, at_any_cost, monkeypatch):
         "(1 + tau) * x * b[h] + a[g] - a[1]",
     ],
 )
-def test_the_largest_of_crossed_effects_goes_alone(mean, monkeypatch):
+def test_the_largest_of_crossed_effects_goes_alone(mean, assert_exact, monkeypatch):
     monkeypatch.setattr(integrate, "FEWEST_CROSSED", T)
     model = model_of(
         HYPER, "a[1:J] ~ Normal(phi, tau); b[1:T] ~ Normal(1, 2 + phi)", f"y ~ Normal({mean}, s)"
@@ -185,33 +185,6 @@ def test_crossed_effects_may_have_a_large_common_level(monkeypatch):
         position = np.r_[level, 0.3, level + np.arange(J)]
         values.append(density(target, np.zeros_like(target.settings), position))
     assert values[1] == pytest.approx(values[0], abs=1e-5)
-
-
-def assert_exact(model, effects):
-    """The printed density is quadratic in the effects, so its gradients give their precision exactly."""
-    assert integrated(model) == list(effects)
-    names = np.array(model.pipeline.outline.coordinate_names())
-    hidden = np.array([name.partition("[")[0] in list(effects) for name in names])
-    target, settings = model.sampled_target, np.zeros_like(model.sampled_target.settings)
-    position, unit = np.where(hidden, 0, np.random.default_rng(1).normal(size=len(names))), np.eye(len(names))
-
-    pull = model.log_density_and_gradient(position)[1]
-    precision = np.array([pull - model.log_density_and_gradient(position + e)[1] for e in unit[hidden]])
-    covariance = np.linalg.inv(precision[:, hidden])
-    position[hidden] = covariance @ pull[hidden]
-    expected = model.log_density(position) + np.linalg.slogdet(2 * np.pi * covariance)[1] / 2
-    value, gradient = density_and_gradient(target, settings, position[~hidden])
-    assert value == pytest.approx(expected, rel=1e-9)
-    steps = 1e-6 * np.eye(target.size)
-    ahead, behind = ([density(target, settings, position[~hidden] + e) for e in s] for s in (steps, -steps))
-    assert gradient == pytest.approx(np.subtract(ahead, behind) / 2e-6, rel=1e-5, abs=1e-5)
-
-    noise = np.eye(model.sampled.noise + 1, model.sampled.noise, -1)
-    shown = model.sampled.shown(target, settings, np.c_[[position[~hidden]] * len(noise), noise])
-    arrays = dict.fromkeys(name.partition("[")[0] for name in names[hidden])
-    mean, *moved = np.hstack([shown[array] for array in arrays])[:, -hidden.sum() :]
-    assert mean == pytest.approx(position[hidden], abs=1e-9)
-    assert (moved - mean).T @ (moved - mean) == pytest.approx(covariance, abs=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -258,6 +231,22 @@ def kalman(y, transition, variances, noise):
         mean, covariance = mean + gain * (error / variance), covariance - np.outer(gain, gain) / variance
         mean, covariance = transition @ mean, transition @ covariance @ transition.T + np.diag(variances)
     return total
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_generated_state_space_models_agree_with_a_kalman_filter(seed):
+    random = np.random.default_rng(seed)
+    size, y, sds = random.integers(2, 5), random.normal(size=30), random.lognormal(0, 2, 5)
+    transition = random.normal(0, 0.6, (size, size)) * (random.random((size, size)) < 0.7)
+    mean = random.choice(["(F @ x[t - 1, :])[k]", "sum(F[k, j] * x[t - 1, j] for j in 1:K)"])
+    moves = [
+        f"x[t, k] ~ Normal({mean}, exp(v[k])) for t in 2:T, k in 1:K",
+        "x[t, 1:K] ~ MvNormal(F @ x[t - 1, :], diag(exp(2 * v[1:K]))) for t in 2:T",
+    ]
+    text = f"data y[T], F[K, K]\nv[1:5] ~ Flat()\nx[1, 1:K] ~ Normal(0, 2)\n{moves[seed % 2]}\n"
+    model = mhdsl.parse(f"{text}y ~ Normal(x[:, 1] + x[:, 2], exp(v[5]))", {"y": y, "F": transition})
+    target, expected = model.sampled_target, kalman(y, transition, sds[:size] ** 2, sds[4] ** 2)
+    assert density(target, target.settings, np.log(sds)) == pytest.approx(float(expected), rel=1e-9)
 
 
 TREND = "data y[T]\nv[1:4] ~ Flat()\ny ~ Normal(level + cycle, exp(v[4]))\n"
