@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import heapq
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,14 +66,29 @@ class _Front:
     def cost(self) -> float:
         """The rows of one child fall into place, and the others are rotated against those before them."""
         width, copied = self.width, max((child.passed for child in self.children), default=0)
-        depth = min(width, (copied + self.arriving) / 2)
-        turns = (self.arriving - copied) * depth
-        elements = turns * (width - depth / 2) + copied * width
-        return FRONT_COST + ROTATION_COST * (turns + copied) + ELEMENT_COST * elements
+        return float(_cost(width, self.arriving, copied, min(width, (copied + self.arriving) / 2)))
 
     def takes(self, parent: _Front) -> bool:
         added = len(parent.others) + 1 - len(self.others)
         return not added or (added <= FEW_COLUMNS and len(self.pivots) < FEW_PIVOTS)
+
+
+def _cost(width: Any, arriving: Any, copied: int, depth: Any) -> Any:
+    """Of a front, or of arrays of them. `depth` is the rotations for each row that is not merely copied."""
+    turns = (arriving - copied) * depth
+    elements = turns * (width - depth / 2) + copied * width
+    return FRONT_COST + ROTATION_COST * (turns + copied) + ELEMENT_COST * elements
+
+
+def _cost_of_first_fronts(rows: Indices, columns: Indices, size: int) -> float:
+    """If each row goes to its rarest column, and nothing is passed on. It is quick, and seldom too high."""
+    rarity = np.bincount(columns, minlength=size) * size + np.arange(size)
+    firsts = np.full(rows.max(initial=0) + 1, rarity.max() + 1)
+    np.minimum.at(firsts, rows, rarity[columns])
+    arriving = np.bincount(firsts[firsts <= rarity.max()] % size, minlength=size)
+    pairs = np.sort(firsts[rows] % size * size + columns)
+    width = np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // size, minlength=size)
+    return float(_cost(width, arriving, 0, np.minimum(width, arriving / 2))[arriving > 0].sum())
 
 
 class _Lists:
@@ -112,6 +127,8 @@ def _fronts(entries: Entries, most_cost: float) -> list[_Front] | None:
     """Children come before their parents, and the last is the constant's."""
     constant, count = entries.size - 1, len(entries.weights)
     rows, columns = (at[entries.columns != constant] for at in (entries.rows, entries.columns))
+    if _cost_of_first_fronts(rows, columns, entries.size) > 2 * most_cost:
+        return None
     columns_of, rows_of = _Lists(rows, columns, count), _Lists(columns, rows, constant)
     is_open, cost = [True] * count, 0.0  # a row, or a front, is open until a front takes it
     fronts: dict[_Front, bool] = {}

@@ -32,8 +32,11 @@ def _is_worth_finding(plan: Plan, size: int) -> bool:
 
 
 def with_curvature(plan: Plan, block: Block, fitted: Metric, positions: Floats, gradients: Floats) -> Metric:
-    """Or the fitted metric, if that makes these draws more nearly a standard normal."""
-    if not _is_worth_finding(plan, len(block.coordinates)):
+    """Or the fitted metric, if that makes these draws more nearly a standard normal.
+
+    The short windows at the start of warm-up have too few draws to measure so many directions.
+    """
+    if len(positions) < 2 * PRODUCTS or not _is_worth_finding(plan, len(block.coordinates)):
         return fitted
     offsets, gradients = positions - fitted.center, gradients - gradients.mean(0)
     scale = np.sqrt(offsets.std(0) / gradients.std(0))
