@@ -84,12 +84,13 @@ def swapped_coordinates(examined: Examination, chains_disagree: bool) -> tuple[i
     run = examined.run
     if not examined.posterior.has_mixture():
         return None
+    candidates = np.arange(run.positions.shape[2]) if run.mixed is None else run.mixed
     groups = [] if run.modes is None else [(run.modes, MODE_SWAP_TOLERANCE)]
     if chains_disagree:
         groups.append((np.median(run.positions, axis=1), SWAP_TOLERANCE))
     for centres, tolerance in groups:
         for first, second in itertools.combinations(centres[:MOST_MODES], 2):
-            moved = np.argsort(-np.abs(first - second))[:MOST_SWAP_CANDIDATES]
+            moved = candidates[np.argsort(-np.abs(first - second)[candidates])[:MOST_SWAP_CANDIDATES]]
             moved = moved[_has_dip(run.positions[..., moved], first[moved], second[moved])]
             if not len(moved):
                 continue

@@ -222,6 +222,11 @@ def _structural_cure(examined: Examination, mixing: Mixing, index: int) -> str:
             "The chains sit in separate modes with opposite signs, which the data cannot tell apart. "
             "Declare one element `positive`."
         )
+    if any(note.startswith("Some ordered components") for note in examined.run.notes):
+        return (
+            "The mixture's components overlap, so the data can be shared among them in many ways, which the "
+            "chains move between only slowly. Use fewer components, or priors that keep them apart."
+        )
     if mixing.r_hat[index] > FAR_APART_R_HAT:
         return (
             "The posterior may have separate modes (try the `tempering` kernel), or be improper or "

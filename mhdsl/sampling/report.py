@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 from mhdsl.sampling import tuning
 from mhdsl.sampling.chains import Draws
 from mhdsl.sampling.explore.survey import log_sum
+from mhdsl.sampling.kernels.switches import Switches
 from mhdsl.sampling.morph import MorphedTarget
 from mhdsl.sampling.plan import Plan
 from mhdsl.sampling.run import Run
 from mhdsl.sampling.target import Floats
 
 RUNAWAY = 1e100
+FEWEST_VISITS = 20  # chance does not keep the chains from a place that should have so many draws
 MOST_SHOWN = 4  # coordinates of a morph's centre
 COMMON_STATISTICS = ("lp", "acceptance_rate", "diverging", "n_steps", "n_invalid", "step_size")
 TYPES = {"diverging": np.bool_, "n_steps": np.int64, "n_invalid": np.int64, "tree_depth": np.int64}
@@ -43,6 +45,8 @@ def describe_run(plan: Plan, draws: Draws, seed: int, seconds: dict[str, float])
     notes = tuple(_notes(plan, sum(map(len, real)), draws.thin, statistics["n_invalid"]))
     problems = (*plan.problems, *_runaway(plan, positions))
     run = Run(positions, target.settings, statistics, plan.name, seed, plan.warmup, notes, problems, modes)
+    switched = [block.coordinates for block in plan.blocks if isinstance(block.kernel, Switches)]
+    run = replace(run, mixed=np.setdiff1d(target.mixed, switched[0]) if switched else target.mixed)
     return replace(run, missed=tuple(_missed(plan, draws)), failure=failure, seconds=seconds, morph=morph)
 
 
@@ -80,7 +84,7 @@ def _placing(target: MorphedTarget) -> str:
 
 def _missed(plan: Plan, draws: Draws) -> Iterator[tuple[int, float]]:
     """Where the draws hold under a tenth of what the audit found, by the coordinate that differs most."""
-    positions = draws.positions[:, : draws.done : 1 + draws.done // 500]
+    positions = draws.positions[:, : draws.done : -(-draws.done // tuning.FIRST_BATCH) or 1]
     for finding in plan.findings if draws.done >= tuning.DRAWS_IF_IMPROPER else ():
         rows, mixture = (
             positions[..., finding.coordinates].reshape(-1, len(finding.coordinates)),
@@ -88,7 +92,9 @@ def _missed(plan: Plan, draws: Draws) -> Iterator[tuple[int, float]]:
         )
         claims = mixture.log_claims(rows)
         is_missed = np.exp(claims - log_sum(claims)).mean(1) < finding.shares / 10
-        if (share := float(finding.shares[is_missed].sum())) > tuning.REAL_SHARE:
+        if (share := float(finding.shares[is_missed].sum())) > min(
+            tuning.REAL_SHARE, FEWEST_VISITS / len(rows)
+        ):
             metric = mixture.metrics[np.where(is_missed, finding.shares, 0).argmax()]
             distances = (metric.center - rows.mean(0)) ** 2 + metric.variances
             differences = np.abs(np.log(distances / rows.var(0)))

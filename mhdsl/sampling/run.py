@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mhdsl.sampling.morph import Morph, Morpher
-from mhdsl.sampling.target import Floats
+from mhdsl.sampling.target import Floats, Indices
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Run:
     problems: tuple[tuple[int | None, str], ...] = ()
     modes: Floats | None = None  # separate modes of real mass, one a row, if several were found
     missed: tuple[tuple[int, float], ...] = ()  # mass that the draws lack: a coordinate, and its share
+    mixed: Indices | None = None  # the coordinates that could be those of a mixture's components, if known
     failure: Floats | None = None  # a position near the mass at which warm-up saw the arithmetic fail
     interrupted: bool = False
     seconds: dict[str, float] = field(default_factory=dict)

@@ -187,3 +187,11 @@ def test_one_long_chain_passes_with_a_note(fit_of, noise):
     fit = fit_of({"x": noise(chains=1, draws=5000)})
     assert fit.ok
     assert "one chain" in fit.notes[-1]
+
+
+def test_only_a_mixtures_own_coordinates_can_switch_labels(fit_of, noise):
+    modes = np.array([[-3.0, 3], [3, -3]])
+    x = 0.1 * noise(2) + modes[(noise() > 0).astype(int)]
+    assert fit_of(
+        {"x": x, "w": noise()}, run={"modes": np.c_[modes, [0, 0]], "mixed": np.array([2])}, mixture=True
+    ).ok
