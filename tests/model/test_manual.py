@@ -16,18 +16,20 @@ from mhdsl.syntax import parser
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = {name: (DOCS / f"{name}.md").read_text(encoding="utf-8") for name in ("language", "coming-from")}
 MODELS = [text for page in PAGES.values() for text in re.findall(r"```mh\n(.*?)```", page, re.S)]
-DATA = dict.fromkeys(("y", "x", "w", "sigma", "time", "age", "r", "n"), (1, 2, 3)) | {
+DATA = dict.fromkeys(("y", "x", "w", "sigma", "time", "age", "r", "n", "z"), (1, 2, 3)) | {
     "K": 2,
     "X": [[1, 2], [0, 1], [3, 1]],
     "event": [1, 0, 1],
     "seen": [[0, 2], [0, 0], [1, 0]],
 }
-DATA |= dict.fromkeys(("county", "group", "arm"), ("low", "high", "placebo"))
+DATA |= dict.fromkeys(("county", "group", "arm", "g", "h"), ("low", "high", "placebo"))
+DATA |= {"left": ("low", "low"), "right": ("high", "placebo")}
 
 
 @pytest.mark.parametrize("text", MODELS, ids=range(len(MODELS)))
 def test_model_is_valid_with_and_without_data(text):
-    declared = re.findall(r"\w+", " ".join(re.findall(r"^data .*", text, re.M)))
+    # A size that the data gives would turn labels into positions.
+    declared = re.findall(r"(?<!in )\b\w+", " ".join(re.findall(r"^data [^#\n]*", text, re.M)))
     assert "ready to sample" in mhdsl.parse(text, {n: DATA[n] for n in declared if n in DATA}).check()
     assert "log density" in str(mhdsl.parse(text).derive())
 
