@@ -133,7 +133,8 @@ def _for_each(work: Callable[[int], None], starts: range) -> None:
 def _estimate_block(block: Floats, diagnose: bool) -> Floats:
     """The fields of `Estimates`, one a row, for (scalars, chains, draws)."""
     pooled = block.reshape(len(block), -1)
-    ascending = np.sort(pooled)
+    is_ranked = diagnose and block.shape[2] % 2 == 0  # splitting the chains then leaves no draw out
+    ascending, order = _sorted(pooled) if is_ranked else (np.sort(pooled), None)
     low, median, high = (_quantile(ascending, level) for level in (0.05, 0.5, 0.95))
     mean = pooled.mean(1)
     deviations = block - mean[:, None, None]
@@ -143,21 +144,18 @@ def _estimate_block(block: Floats, diagnose: bool) -> Floats:
     if not diagnose:
         return np.array([mean, sd, low, median, high])
     halves = _split(block)
-    ranked = halves.reshape(len(block), -1)
-    scores, folded_scores = _scores(ranked, np.sort(ranked) if block.shape[2] % 2 else ascending)
-    tails = (_effective_size((halves <= edge[:, None, None]).astype(float)) for edge in (low, high))
-    deviations = _split(deviations)
-    squares = np.square(deviations / sd[:, None, None]) - 1
-    diagnostics = np.array(
-        [
-            sd / np.sqrt(_effective_size(deviations)),
-            _effective_size(scores.reshape(halves.shape)),
-            np.minimum(*tails),
-            np.fmax(_r_hat(scores.reshape(halves.shape)), _r_hat(folded_scores.reshape(halves.shape))),
-            _effective_size(squares),
-            _r_hat(squares),
-        ]
-    )
+    ranked = _sorted(halves.reshape(len(block), -1)) if order is None else (ascending, order)
+    # Whose ESS is wanted: the deviations, the scores, the indicators of both tails, and the squares.
+    series = np.empty((5, *halves.shape))
+    scores, squares = series[1], series[4]
+    series[0] = _split(deviations)
+    scores[:], folded_scores = (each.reshape(halves.shape) for each in _scores(*ranked))
+    np.less_equal(halves, np.array([low, high])[..., None, None], out=series[2:4])
+    np.square(series[0] / sd[:, None, None], out=squares)
+    squares -= 1
+    r_hat, r_hat_sd = np.fmax(_r_hat(scores), _r_hat(folded_scores)), _r_hat(squares)
+    of_mean, bulk, lower, upper, of_sd = _effective_size(series.reshape(-1, *halves.shape[1:])).reshape(5, -1)
+    diagnostics = np.array([sd / np.sqrt(of_mean), bulk, np.minimum(lower, upper), r_hat, of_sd, r_hat_sd])
     diagnostics[:, constant | np.isnan(ascending[:, -1])] = np.nan
     return np.vstack([mean, sd, low, median, high, diagnostics])
 
@@ -201,16 +199,32 @@ def _normal_scores(ascending: Floats, order: NDArray[np.intp]) -> Floats:
     return scores
 
 
-def _scores(values: Floats, ascending: Floats) -> tuple[Floats, Floats]:
-    """The normal scores of each row's values, and of their distances from its median."""
-    scalars, count = values.shape
-    row_starts = count * np.arange(scalars)[:, None]
-    order = np.argsort(values)
+def _sorted(rows: Floats) -> tuple[Floats, NDArray[np.intp]]:
+    """Each row in ascending order, and the flat places that its values came from.
+
+    Sorting is several times quicker than `argsort`, so each value carries its place in its last bits.
+    """
+    scalars, count = rows.shape
+    mask, row_starts = (1 << count.bit_length()) - 1, count * np.arange(scalars)[:, None]
+    keys = rows.view(np.int64) & ~mask
+    keys |= np.arange(count)
+    keys.view(float).sort()
+    order = keys & mask
     order += row_starts
+    ascending = rows.take(order, mode="clip")
+    if not (np.isfinite(rows.sum()) and (ascending[:, 1:] >= ascending[:, :-1]).all()):  # those bits mattered
+        order = np.argsort(rows) + row_starts
+        ascending = rows.take(order)
+    return ascending, order
+
+
+def _scores(ascending: Floats, order: NDArray[np.intp]) -> tuple[Floats, Floats]:
+    """From `_sorted`: the normal scores of each row's values, and of their distances from its median."""
+    scalars, count = ascending.shape
     median = (ascending[:, count // 2 - 1] + ascending[:, count // 2]) / 2
     distances = np.abs(ascending - median[:, None])
     by_distance = np.argsort(distances, kind="stable")  # merges the two sorted runs
-    by_distance += row_starts
+    by_distance += count * np.arange(scalars)[:, None]
     folded = _normal_scores(distances.take(by_distance), order.take(by_distance))
     return _normal_scores(ascending, order), folded
 
@@ -225,11 +239,11 @@ def _r_hat(scores: Floats) -> Floats:
 
 
 def _effective_size(series: Floats) -> Floats:
-    """For (scalars, chains, draws). Lags are added only for the scalars that need more."""
+    """For (scalars, chains, draws), which it overwrites. Lags are added only where they are needed."""
     scalars, chains, length = series.shape
     total = chains * length
     means = series.mean(2)
-    centred = series - means[..., None]
+    centred = np.subtract(series, means[..., None], out=series)
     between = means.var(1, ddof=1)
     times = np.ones(scalars)
     pending = np.arange(scalars)

@@ -24,6 +24,7 @@ CHANCE_SHARE, CHANCE_R_HAT = 0.05, 1.03
 FAR_APART_R_HAT = 1.2
 SETTLED_SHARE = 0.95  # an integer that every chain holds at one value this often needs no ESS
 LARGEST_SHORTFALL = 1000.0
+SLOW_TO_CHECK = 1 << 20  # numbers
 
 
 class Verdict(NamedTuple):
@@ -65,8 +66,12 @@ def shortfall(posterior: Posterior, run: Run) -> float:
         return 0.0
     if draws < FEWEST_DRAWS:
         return max(SMALLEST_ESS / chains, FEWEST_DRAWS) / max(draws, 1)
-    examined = Examination(posterior, run)
-    return max((_mixing(examined, quantity).shortfall for quantity in examined.parameters), default=0.0)
+    examined, needed = Examination(posterior, run), 0.0
+    for quantity in sorted(examined.parameters, key=lambda quantity: quantity.size):
+        if needed > 1 and chains * draws * quantity.size > SLOW_TO_CHECK:
+            break  # the run goes on in any case
+        needed = max(needed, _mixing(examined, quantity).shortfall)
+    return needed
 
 
 def judge(examined: Examination) -> Verdict:

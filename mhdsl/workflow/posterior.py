@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from mhdsl.results.inference import LARGEST_KEPT_EXPRESSION
 from mhdsl.results.posterior import Page, Quantity
 from mhdsl.sampling.run import Run
 from mhdsl.sampling.target import Floats, Target
+from mhdsl.sampling.workers import available_threads
 from mhdsl.workflow.bound import BoundModel
 from mhdsl.workflow.derived import Derived, typed
 
@@ -22,19 +24,20 @@ if TYPE_CHECKING:
 class ModelPosterior(Derived):
     """Parameters come from the compiled code. Everything else runs the model's symbolic stages."""
 
-    def __init__(self, model: BoundModel, is_printed: bool) -> None:
+    def __init__(self, model: BoundModel, is_printed: bool, threads: int | None = 1) -> None:
         """In the printed coordinates, no effects are integrated out."""
-        self.model, self.is_printed = model, is_printed
+        self.model, self.is_printed, self.threads = model, is_printed, threads
         self.compiled = model.program if is_printed else model.sampled
         self._latest: tuple[Run, dict[str, Floats]] | None = None
         self._together: tuple[Run, dict[str, Floats]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ModelPosterior, (self.model, self.is_printed)
+        return ModelPosterior, (self.model, self.is_printed, self.threads)
 
     @property
     def target(self) -> Target:
-        return self.model.target if self.is_printed else self.model.sampled_target
+        target = self.model.target if self.is_printed else self.model.sampled_target
+        return replace(target, threads=self.threads or available_threads())
 
     @property
     def pipeline(self) -> Pipeline:

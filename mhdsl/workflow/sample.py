@@ -16,6 +16,7 @@ from mhdsl.results.progress import progress_bar
 from mhdsl.results.verdict import shortfall
 from mhdsl.sampling import runner
 from mhdsl.sampling.explore.failures import failure_near_mass
+from mhdsl.sampling.limits import require_count
 from mhdsl.sampling.morph import Morph
 from mhdsl.sampling.run import Options, Progress
 from mhdsl.sampling.target import Floats, Target
@@ -37,9 +38,12 @@ def sample(
         raise Error(f"`sample` has no option `{option}`", hint=did_you_mean(option, known))
     chosen = Options(morph_advice=model.morph_advice, morpher=morphed, **options)
     plugins.require_kernel(chosen.kernel)
+    if chosen.threads is not None:
+        require_count("threads", chosen.threads, 1)
     model.require_samplable()
     # These options speak of the printed coordinates.
-    posterior = ModelPosterior(model, is_printed=isinstance(chosen.morph, Morph) or chosen.scale is not None)
+    is_printed = isinstance(chosen.morph, Morph) or chosen.scale is not None
+    posterior = ModelPosterior(model, is_printed, chosen.threads)
     target = posterior.target
     if posterior.is_printed:
         settings = np.append(np.zeros(len(target.settings) - 1), target.tolerance)

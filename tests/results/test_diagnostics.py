@@ -82,3 +82,10 @@ def test_autocorrelation_agrees_with_arviz():
     draws = varied_series(3, 101)
     expected = array_stats.autocorr(draws, axis=1)[:, :21]
     np.testing.assert_allclose(autocorrelation(draws, 20), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("length", [200, 201])
+def test_ranks_are_exact_where_draws_differ_only_in_their_last_bits(length):
+    steps = np.random.default_rng(0).integers(-300, 300, (4, length, 3)).astype(float)
+    plain, cramped = estimate(steps), estimate(1.5 + steps * np.finfo(float).eps)
+    np.testing.assert_allclose(cramped.ess_bulk, plain.ess_bulk)
