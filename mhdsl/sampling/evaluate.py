@@ -5,12 +5,13 @@ from __future__ import annotations
 import ctypes
 import functools
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mhdsl.machine.threads import one_blas_thread
 from mhdsl.sampling.native.driver import EVALUATE_ROWS, Batch
 from mhdsl.sampling.native.layout import pointer
 from mhdsl.sampling.native.memory import PADDING
@@ -54,7 +55,8 @@ def at_rows(
     positions, settings = _checked(target, positions, 2), np.ascontiguousarray(settings, np.float64)
     returned, results = np.zeros(len(positions)), np.empty((len(positions), width))
     seconds = 1e-9 * target.cost  # for a row; the clock corrects it
-    threads = min(target.threads, len(positions)) if seconds * len(positions) > WORTH_A_THREAD else 1
+    is_long = seconds * len(positions) > WORTH_A_THREAD
+    threads = min(target.threads, len(positions)) if is_long else 1
     memory, batches = np.zeros((threads, target.size + max(target.scratch_size, width) + PADDING)), []
     ends = [len(positions) * k // threads for k in range(threads + 1)]
     for k in range(threads):
@@ -65,7 +67,7 @@ def at_rows(
         batches.append(Batch(*inputs, pointer(returned), gradient, source, width, pointer(results)))
     EVALUATE_ROWS.address  # noqa: B018  (compiling must not be timed)
     rows = 1
-    with closing(Workers(threads)) as workers:
+    with closing(Workers(threads)) as workers, one_blas_thread() if is_long else nullcontext():
         while batches[-1].row < len(positions):  # in spells, between which Python can hear Ctrl-C
             for batch, end in zip(batches, ends[1:], strict=True):
                 batch.rows = min(batch.row + rows, end)

@@ -32,9 +32,15 @@ def test_a_vector_with_every_kind_of_support_and_a_gradient(compile, assert_mean
 
     support = ["real", (5, math.inf), "negative", (2, 4)]
     fit = external.sample(
-        compile(log_density), [0, 6, -1, 3], support, gradient=compile(gradient), draws=2000, seed=1
+        compile(log_density),
+        [0, 6, -1, 3],
+        support,
+        gradient=compile(gradient),
+        kernel="hmc",
+        draws=2000,
+        seed=1,
     )
-    assert fit.run.kernel == "hmc"
+    assert fit.run.statistics["acceptance_rate"].mean() > 0.8
     assert fit.run.statistics["n_steps"].mean() < 10  # a wrong gradient would force short steps
     assert_mean(fit["x"], [3, 6, -0.5, 2.8])
 

@@ -99,10 +99,8 @@ def _may_replace(plan: Plan) -> bool:
     """Whether one kernel moves all of the target, in one mode, and the user has left it to warm-up."""
     options, (block, *others) = plan.context.options, plan.blocks
     is_free = options.kernel == "auto" and options.shape in ("auto", "full") and options.scale is None
-    is_plain = block.kernel.uses_metric and not (
-        others or plan.replicas or block.mixture or block.has_heavy_tails
-    )
-    is_settled = plan.apart is None and not (plan.findings or plan.is_hopeless)
+    is_plain = block.kernel.uses_metric and not (others or block.mixture or block.has_heavy_tails)
+    is_settled = plan.apart is None and not (plan.replicas or plan.findings or plan.is_hopeless)
     return is_free and options.adaptation == "two-stage" and is_plain and is_settled
 
 

@@ -63,6 +63,7 @@ class IndependenceState(Struct):
     image: Doubles  # a position
     tries: int
     walks: int
+    longest: float  # of a walk's steps, in widths of a component
     log_tail: float  # of the weight above which every walk is taken
 
 
@@ -130,7 +131,7 @@ def _walk(state: IndependenceState, metric: Metric, chain: Chain) -> None:
         return
     shape = metric_at(components.metrics[draw_component(components, chain)])
     fill_normal(chain.random, components.whitened, metric.count)
-    position, length = begin_candidate(chain), 1.0 / uniform(chain.random)
+    position, length = begin_candidate(chain), 1.0 / (uniform(chain.random) + 1.0 / state.longest)
     if uniform(chain.random) < 0.5:
         displace(chain, shape, position, length / math.sqrt(metric.count), components.whitened)
     else:  # in one coordinate alone
@@ -175,5 +176,5 @@ class Independence(Kernel):
         skews = memory.shared(np.column_stack((center, scale, np.cosh(amount), np.sinh(amount))))
         log_peak = log_student(unit_metric(count), np.zeros((1, count)))[0]  # which `log_claim` leaves out
         log_tail = self.log_mass + log_peak + math.log(tuning.TAIL_WEIGHT)
-        walks = 1 if self.log_mass == -math.inf else tuning.TAIL_WALKS
-        return IndependenceState(components, skews, memory.zeros(target.size), self.tries, walks, log_tail)
+        walks = (1, math.inf) if self.log_mass == -math.inf else (tuning.TAIL_WALKS, tuning.REACH)
+        return IndependenceState(components, skews, memory.zeros(target.size), self.tries, *walks, log_tail)
