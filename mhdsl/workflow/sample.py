@@ -25,7 +25,7 @@ from mhdsl.workflow.bound import BoundModel
 from mhdsl.workflow.posterior import ModelPosterior
 
 MISSED = (
-    "The chains miss about {share:.0%} of the posterior, which the audit found at other values of `{name}`. "
+    "The chains miss about {share:.1%} of the posterior, which the audit found at other values of `{name}`. "
     "Leave `scale` and `kernel` at their defaults, try `tempering`, or give it a more informative prior."
 )
 

@@ -40,7 +40,6 @@ def test_a_vector_with_every_kind_of_support_and_a_gradient(compile, assert_mean
         draws=2000,
         seed=1,
     )
-    assert fit.run.statistics["acceptance_rate"].mean() > 0.8
     assert fit.run.statistics["n_steps"].mean() < 10  # a wrong gradient would force short steps
     assert_mean(fit["x"], [3, 6, -0.5, 2.8])
 

@@ -32,7 +32,8 @@ def choose_kernels(plan: Plan, draws: Draws, longest: float = tuning.LONGEST_FOR
             return replace(block, kernel=replace(HMC, length=1.0, jitter=0.95) if is_asked else NUTS)
         slowest = spread(plan, block, draws)
         suits_hmc = is_asked or (slowest < longest and not block.has_heavy_tails)
-        if plan.draw_cost > tuning.COSTLY_DRAW:  # the slowest coordinate need turn only a quarter
+        if plan.context.options.draws is None and plan.draw_cost > tuning.COSTLY_DRAW:
+            # The checks pass soonest if the slowest coordinate turns only a quarter: squares then mix best.
             slowest = max(slowest * math.pi / 2 / tuning.TURN, 1.0)
         return replace(block, kernel=hmc_for(slowest) if suits_hmc else NUTS)
 
