@@ -82,6 +82,13 @@ def test_the_data_page(page):
     assert dataset.values["uranium"].tolist() == [0.1, 0.7]
 
 
+def test_the_page_on_sampling(page):
+    fit = page("samplers.md")["fit"]
+    assert fit.ok
+    assert_mean((fit["x"] < 15).astype(float), 0.2)
+    assert fit.notes[0] in (ROOT / "docs" / "samplers.md").read_text("utf-8")
+
+
 def test_the_results_page(page):
     found = page("results.md")
     pyplot.close(found["figure"])
