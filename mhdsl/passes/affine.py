@@ -224,9 +224,7 @@ def _gaussian_in(joint: Joint, effects: list[Symbol]) -> Gaussian:
     others = [block for block in joint.blocks if block.coordinate not in effects]
     sampled, transforms = {block.site for block in others}, {s.array for block in others for s in block.steps}
     needed = joint.ancestors([*transforms, *(term.body for term in joint.terms)])
-    defined = (
-        a for a in needed if a in joint.evaluator.steps and not joint.ancestors([a]).isdisjoint(effects)
-    )
+    defined = (a for a in needed & joint.evaluator.steps.keys() if joint.ancestors([a]) & {*effects})
     forms = AffineForms(joint.evaluator.branch(), {*effects, *defined})
     squares, rests = [], {}
     for term in joint.terms:

@@ -102,6 +102,7 @@ class _Flattener:
         self.starts: dict[Block, int] = {}
         self.loads: list[Step] = []  # from the position
         self.copies: list[Step] = []  # of what the caller reads afterwards
+        self._reads: dict[tuple[Expr, Loops], Expr] = {}
         for block in blocks:
             self._place(block)
 
@@ -137,7 +138,11 @@ class _Flattener:
         return array
 
     def _copied(self, body: Expr, loops: Loops) -> Expr:
-        return Element(self._copy(body, loops), *Rows(loops).indices)
+        """A read of one copy, along those of the loops that the body depends on."""
+        used = tuple(loop for loop in loops if loop.symbol in symbols_of(body))
+        if (body, used) not in self._reads:
+            self._reads[body, used] = Element(self._copy(body, used), *Rows(used).indices)
+        return self._reads[body, used]
 
     def output(self, array: Symbol, places: NDArray[np.intp] | None) -> Symbol:
         """An array of its own, unless steps write the whole of it already."""
@@ -157,8 +162,7 @@ class _Flattener:
         if step is None:
             return None
         loops = step.rows.loops
-        spans = ([loop for loop in loops if loop.symbol in symbols_of(body)] for body in step.body)
-        location, scale, slope, offset = map(self._copied, step.body, map(tuple, spans))
+        location, scale, slope, offset = (self._copied(body, loops) for body in step.body)
         value, precision, centre = (
             Element(array, *step.indices) for array in (probed, prior.precision, prior.centre)
         )

@@ -26,6 +26,8 @@ def integrate_together(joint: Joint, first: Collection[Symbol] = ()) -> Joint:
     size = _size(joint, *effects)
     if size * TIED_GRADIENTS < LEAST_WORK or size * _gradients(joint, effects) < LEAST_WORK:
         return joint
+    if not _has_square_of_data(joint):
+        return joint
     from mhdsl.passes.affine import gaussian_part
 
     # Coefficients that every row reads widen every front, so the last try leaves them to be sampled.
@@ -57,6 +59,12 @@ def candidates(joint: Joint) -> list[Symbol]:
     taken = joint.ancestors(proposals) | {b.site.variable.symbol for b in joint.blocks if not is_plain(b)}
     arrays = dict.fromkeys(block.site.variable.symbol for block in joint.blocks)
     return [array for array in arrays if array not in taken]
+
+
+def _has_square_of_data(joint: Joint) -> bool:
+    """Somewhere other than in a prior."""
+    terms = (t for t in joint.terms if t.kind == "integral" or t.site is None or t.site.observed)
+    return any(part.is_Pow and part.exp == 2 for term in terms for part in parts_of(term.body))
 
 
 def _size(joint: Joint, *effects: Symbol) -> int:

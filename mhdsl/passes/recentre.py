@@ -81,16 +81,16 @@ def recentre(joint: Joint) -> Joint:
         own = arrays.get(printed) or _new_arrays(site.variable.name, taken)
         moved, precision, centre, z, scales = own
         form = _form(block, z, joint)
-        seen = predictors[block][:2] if block in predictors else ()
-        seen = site.effect[:2] if site.effect else seen
-        if form is None or not _has_funnel(form, z, joint, *seen[:1]):
+        slope, offset = predictors[block][:2] if block in predictors else (S.One, S.Zero)
+        slope, offset = site.effect[:2] if site.effect else (slope, offset)
+        if form is None or not _has_funnel(form, z, joint, slope):
             blocks.append(block)
             continue
         arrays[printed] = own
         blocks.append(replace(block, coordinate=moved))
         kept = z if form.keeps_z else None
         priors.append(
-            Recentred(blocks[-1], printed, form.location, form.scale, precision, centre, kept, *seen)
+            Recentred(blocks[-1], printed, form.location, form.scale, precision, centre, kept, slope, offset)
         )
         new_steps, density = _rewritten(
             priors[-1], form, scales if _differs_by_row(form, block, joint) else None
@@ -143,7 +143,7 @@ def _differs_by_row(form: _Form, block: Block, joint: Joint) -> bool:
     return not form.keeps_z and not all(map(joint.evaluator.is_fixed, own))
 
 
-def _has_funnel(form: _Form, z: Symbol, joint: Joint, slope: Expr = S.One) -> bool:
+def _has_funnel(form: _Form, z: Symbol, joint: Joint, slope: Expr) -> bool:
     """Whether the location, the scale or the slope varies, and smoothly."""
     inputs = [form.location.xreplace({z: sympy.Dummy()}), form.scale, slope]
     integers = {block.coordinate for block in joint.blocks if block.integer}

@@ -87,7 +87,9 @@ class Target:
     scratch_size: int  # enough for the density and for every proposal
     starts: Floats  # dispersed positions, one a row, from the priors where they are proper
     integers: int = 0  # whole-number coordinates after the continuous ones; their gradient is 0
-    noise: int = 0  # standard normals that the mode VALUES reads after a position, to draw more parameters
+    noise: int = (
+        0  # values that are drawn afterwards for each draw, and kept: effects that were integrated out
+    )
     cost: float = 100.0  # of one gradient, very roughly in nanoseconds, counted from the code
     value_share: float = 0.5  # of that cost, for the density alone
     threads: int = 1  # that may share a batch of evaluations
