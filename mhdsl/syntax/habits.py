@@ -92,6 +92,16 @@ HABITS = (
         "there is no `|` in a call",
         "write `logpdf(Normal(mu, s), y)`; for `_lcdf` and `_lccdf`, `logcdf` and `logccdf`",
     ),
+    Habit(
+        r"~(?:.*\+)?\s*\([^()|]*(\|\|?)[\w\s:/]+\)\s*(?:\+|$)",
+        "a model is not a formula: group effects are a vector with a prior",
+        "for `(1 | g)`, write `data g[N] in J` and `u[1:J] ~ Normal(0, tau)`, and add `u[g]` to the mean",
+    ),
+    Habit(
+        r"^\w+\s*(\|)\s*\w+\(.*~",
+        "a model is not a formula: trials, weights, censoring and bounds go on the right of `~`",
+        "write `y ~ Binomial(n, p)`, or end with `weighted (w)`, `right_censored if c == 1` or `in (0, 10)`",
+    ),
     Habit(r"(\|\|?)", "there is no `|`", "write `a or b` for either condition, and `abs(x)` for a magnitude"),
     Habit(r"(!)(?!=)", "there is no `!`", "write `not x`, or `lgamma(n + 1)` for a log factorial"),
     Habit(r"(\?|\belse\b)", "a choice of values is written with `where`", "write `where(condition, a, b)`"),
