@@ -20,6 +20,7 @@ from mhdsl.sampling.target import DENSITY, GRADIENT, VALUES, Floats, Target
 from mhdsl.sampling.workers import WORTH_A_THREAD, Workers
 
 SPELL = 0.05  # seconds
+FEW_ROWS = 512  # of a cheap density: they need no pause, even if its cost is much underrated
 PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 5, ctypes.c_int64)
 _function = functools.lru_cache(maxsize=64)(PROTOTYPE)
 
@@ -54,29 +55,39 @@ def at_rows(
     """What each call returns, and the start of its gradient (or for VALUES, of its scratch)."""
     positions, settings = _checked(target, positions, 2), np.ascontiguousarray(settings, np.float64)
     returned, results = np.zeros(len(positions)), np.empty((len(positions), width))
-    seconds = 1e-9 * target.cost  # for a row; the clock corrects it
+    seconds = 1e-9 * target.cost  # for a row
     is_long = seconds * len(positions) > WORTH_A_THREAD
     threads = min(target.threads, len(positions)) if is_long else 1
     memory, batches = np.zeros((threads, target.size + max(target.scratch_size, width) + PADDING)), []
-    ends = [len(positions) * k // threads for k in range(threads + 1)]
     for k in range(threads):
         gradient = pointer(memory) + k * memory.strides[0]
         scratch = gradient + memory.itemsize * target.size
         source = scratch if mode == VALUES else gradient
-        inputs = describe(target, pointer(settings), scratch), mode, ends[k], 0, pointer(positions)
+        rows = len(positions) * k // threads, len(positions) * (k + 1) // threads
+        inputs = describe(target, pointer(settings), scratch), mode, *rows, pointer(positions)
         batches.append(Batch(*inputs, pointer(returned), gradient, source, width, pointer(results)))
+    if is_long or len(positions) > FEW_ROWS:
+        with one_blas_thread() if is_long else nullcontext():
+            _in_spells(target, batches, seconds)
+    else:
+        EVALUATE_ROWS(batches[0])
+        target.raise_pending()
+    return returned, results
+
+
+def _in_spells(target: Target, batches: list[Batch], seconds: float) -> None:
+    """Each batch on a thread, with pauses in which Python can hear Ctrl-C. A row takes about this long."""
     EVALUATE_ROWS.address  # noqa: B018  (compiling must not be timed)
-    rows = 1
-    with closing(Workers(threads)) as workers, one_blas_thread() if is_long else nullcontext():
-        while batches[-1].row < len(positions):  # in spells, between which Python can hear Ctrl-C
-            for batch, end in zip(batches, ends[1:], strict=True):
+    rows, ends = 1, [batch.rows for batch in batches]
+    with closing(Workers(len(batches))) as workers:
+        while any(batch.row < end for batch, end in zip(batches, ends, strict=True)):
+            for batch, end in zip(batches, ends, strict=True):
                 batch.rows = min(batch.row + rows, end)
-            began = time.perf_counter()
-            workers.each(EVALUATE_ROWS, batches, seconds * rows * threads if threads > 1 else 0.0)
+            began, rows = time.perf_counter(), batches[-1].rows - batches[-1].row  # the last is the longest
+            workers.each(EVALUATE_ROWS, batches, seconds * rows * (len(batches) - 1))
             target.raise_pending()
             seconds = (time.perf_counter() - began + 1e-7) / rows
-            rows = min(1 + int(SPELL / seconds), ends[1] + 1)
-    return returned, results
+            rows = 1 + int(SPELL / seconds)
 
 
 def seconds_per_step(target: Target) -> float:

@@ -13,8 +13,9 @@ import numpy as np
 
 from mhdsl.sampling.evaluate import densities, density
 from mhdsl.sampling.target import Floats, Target
+from mhdsl.sampling.tuning import MOST_NUMBERS
 
-PROBES, PROBES_AT_A_TIME = 256, 16
+PROBES = 256
 LONGEST_STEP = 2.0  # differences between two draws; this spreads the probes three times as wide as the draws
 MOST_FOLLOWED = 6  # failures that are followed to their edge
 MOST_NARROWINGS, BISECTIONS = 64, 16
@@ -60,8 +61,9 @@ class _Search:
         """Draws, each with a failing position that is some way from it. The shortest steps come first."""
         chosen = np.random.default_rng([seed, 2]).integers(len(self.draws), size=(PROBES, 3))
         lengths = np.linspace(0, LONGEST_STEP, PROBES + 1)[1:, None]
-        for start in range(0, PROBES, PROBES_AT_A_TIME):
-            batch = slice(start, start + PROBES_AT_A_TIME)
+        at_a_time = 1 + MOST_NUMBERS // (3 * self.target.size)
+        for start in range(0, PROBES, at_a_time):
+            batch = slice(start, start + at_a_time)
             origins, first, second = self.draws[chosen[batch].T]
             probes = self._rounded(origins + lengths[batch] * (first - second))
             failed = np.isnan(densities(self.target, self.settings, probes)) & np.isfinite(probes).all(1)
