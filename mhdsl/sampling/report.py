@@ -16,7 +16,7 @@ from mhdsl.sampling.kernels.switches import Switches
 from mhdsl.sampling.morph import MorphedTarget
 from mhdsl.sampling.plan import Plan
 from mhdsl.sampling.run import Run
-from mhdsl.sampling.target import Floats
+from mhdsl.sampling.target import Floats, Indices
 
 RUNAWAY = 1e100
 FEWEST_VISITS = 20  # chance does not keep the chains from a place that should have so many draws
@@ -45,9 +45,18 @@ def describe_run(plan: Plan, draws: Draws, seed: int, seconds: dict[str, float])
     notes = tuple(_notes(plan, sum(map(len, real)), draws.thin, statistics["n_invalid"]))
     problems = (*plan.problems, *_runaway(plan, positions))
     run = Run(positions, target.settings, statistics, plan.name, seed, plan.warmup, notes, problems, modes)
-    switched = [block.coordinates for block in plan.blocks if isinstance(block.kernel, Switches)]
-    run = replace(run, mixed=np.setdiff1d(target.mixed, switched[0]) if switched else target.mixed)
+    run = replace(run, mixed=_of_components(plan))
     return replace(run, missed=tuple(_missed(plan, draws)), failure=failure, seconds=seconds, morph=morph)
+
+
+def _of_components(plan: Plan) -> Indices:
+    """Not those of a part with switches, where rivals trade places too."""
+    mixed = plan.target.mixed
+    for block in (block for block in plan.blocks if isinstance(block.kernel, Switches)):
+        for part in plan.target.unproved_parts:
+            if np.isin(part, block.coordinates).any():
+                mixed = np.setdiff1d(mixed, part)
+    return mixed
 
 
 def _statistic(draws: Draws, name: str) -> NDArray[Any]:
