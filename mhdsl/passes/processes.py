@@ -2,14 +2,16 @@
 
 A row is a square -w (d + Σ k f)² / 2, where each f is a process at one point. Rows that read the same points
 in the same way are merged into a cell, with their mean d and a variance s = 1 / Σ w. The d of the cells are
-then multivariate normal, with the covariance k K kᵀ + diag(s). Cells that share no function are in separate
-blocks.
+then multivariate normal, with the covariance C = k K kᵀ + diag(s). Cells that share no function are in
+separate blocks.
 
 A draw from the prior becomes one from the posterior when it is moved by its regression on the residuals.
 """
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -101,11 +103,9 @@ class _Integral:
     def reduced(self) -> Joint:
         cells, blocks = self._cells()
         count, side = blocks.shape
-        batches = (
-            np.prod(self.evaluator.shape(p.factored.array)) * self.evaluator.integer(p.factored.side)
-            for p in self.processes
-        )
-        if side > MOST_POINTS or count * side**3 > GRADIENTS * sum(batches):
+        factors = (self.evaluator.shape(process.factored.array) for process in self.processes)
+        cost_if_sampled = GRADIENTS * sum(math.prod(shape) * shape[-1] for shape in factors)
+        if side > MOST_POINTS or count * side**3 > cost_if_sampled:
             raise Unsuited
         self.cells = over("ja", (S(count), S(side)))
         self.first_rows = np.unique(cells, return_index=True)[1][blocks]
@@ -177,13 +177,9 @@ class _Integral:
 
     def _merged(self, cells: Integers, blocks: Integers) -> tuple[Expr, Expr, list[Term]]:
         """The d and s of a cell, and the scatter of the rows about their cells' means."""
-        weight, offset = self.square.weight, self.offset
+        weight, offset, cell = self.square.weight, self.offset, self.cells.indices[1]
         if cells.max() + 1 == len(cells):
-            return (
-                self._if_present(self._in_cell(offset), 0),
-                self._if_present(1 / self._in_cell(weight), 1),
-                [],
-            )
+            return self._in_cell(offset, cell, 0), self._in_cell(1 / weight, cell, 1), []
         rows, where = over("r", [S(len(cells))]), np.argwhere(blocks >= 0)
         where = where[np.argsort(blocks[blocks >= 0])][cells] + 1
         at = tuple(
@@ -198,49 +194,37 @@ class _Integral:
         total = self._sum("weight", shape, at, rows, weight)
         mean = self._sum("mean", shape, at, rows, weight * offset / Element(total, *at))
         scatter = replace(self.term, rows=rows, body=-weight * (offset - Element(mean, *at)) ** 2 / 2)
-        variance = self._if_present(1 / Element(total, *self.cells.indices), 1)
+        variance = self._in_cell(1 / Element(total, *self.cells.indices), cell, 1)
         return Element(mean, *self.cells.indices), variance, [scatter]
 
-    def _in_cell(self, expression: Expr, cell: Expr | None = None) -> Expr:
-        """At the first row of a cell of the block."""
-        j, a = self.cells.indices
-        return expression.xreplace(
-            {i: Element(own, j, a if cell is None else cell) for i, own in self.columns.items()}
-        )
-
-    def _if_present(self, value: Expr, otherwise: int, cell: Expr | None = None) -> Expr:
-        j, a = self.cells.indices
-        return (
-            value
-            if self.present is None
-            else Where(Element(self.present, j, a if cell is None else cell), value, otherwise)
-        )
+    def _in_cell(self, expression: Expr, cell: Expr, padding: int) -> Expr:
+        """At the first row of a cell of the block. `padding` fills the block out."""
+        at = self.cells.indices[0], cell
+        value = expression.xreplace({index: Element(own, *at) for index, own in self.columns.items()})
+        return value if self.present is None else Where(Element(self.present, *at), value, padding)
 
     def _read_by(self, read: Read, cell: Expr) -> tuple[Expr, Expr]:
         """The slope and the place."""
         places = self._table(f"p_{read.process.variable.name}", self._places(read)[self.first_rows] + 1)
-        return self._if_present(self._in_cell(read.slope, cell), 0, cell), Element(
-            places, self.cells.indices[0], cell
-        )
+        return self._in_cell(read.slope, cell, 0), Element(places, self.cells.indices[0], cell)
 
     def _covariance(self, a: Expr, b: Expr) -> Expr:
+        """If each cell has a point of its own, all that is added to the kernel is on the diagonal."""
         total, diagonal = S.Zero, self.variance.at(a)
-        for one in self.reads:
-            for other in (other for other in self.reads if other.process is one.process):
-                (slope, p), (other_slope, q), process = (
-                    self._read_by(one, a),
-                    self._read_by(other, b),
-                    one.process,
-                )
-                scale = slope * other_slope * process.kernel(*process.factored.group(p)).amplitude ** 2
-                if self.are_distinct:
-                    diagonal += ROUNDING * scale.xreplace({b: a})
-                    total += scale * process.correlation(p, q)
-                else:
-                    total += scale * (process.correlation(p, q) + ROUNDING * Equal(p, q))
+        for one, other in itertools.product(self.reads, repeat=2):
+            if (process := one.process) is not other.process:
+                continue
+            (slope, p), (other_slope, q) = self._read_by(one, a), self._read_by(other, b)
+            scale = slope * other_slope * process.kernel(*process.group(p)).amplitude ** 2
+            if self.are_distinct:
+                diagonal += ROUNDING * scale.xreplace({b: a})
+                total += scale * process.correlation(p, q)
+            else:
+                total += scale * (process.correlation(p, q) + ROUNDING * Equal(p, q))
         return total + diagonal * Equal(a, b)
 
     def _draw(self, gap: Expr) -> None:
+        """z = z₀ - amplitude² Lᵀ kᵀ α, where z₀ is from the prior and α = C⁻¹ (d + k L z₀ + noise)."""
         (j, a), (side,), b = self.cells.indices, self.variance.shape, new_index("b")
         priors, values = {}, {}
         for process in self.processes:

@@ -29,7 +29,6 @@ def assert_normal(draws, mean, covariance):
 @pytest.mark.parametrize(("smoothness", "count"), [("inf", 12), ("inf", 160), ("5/2", 160)])
 def test_new_inputs_and_groups_are_conditioned_on_a_reopened_fit(smoothness, count, tmp_path):
     text = f"""data x[N], y[N], site[N] in J
-    unused ~ Normal(0, 1)
     f[1:J] ~ GaussianProcess(1, 1.5, smoothness={smoothness})
     mu = f[site](x - mean(x))
     gap = f["a"](9) - f["a"](0.3)
