@@ -5,8 +5,12 @@ import pytest
 
 import mhdsl
 
-GENERATOR = np.random.default_rng(3)
 Z_LIMIT = 5
+
+
+@pytest.fixture
+def generator():
+    return np.random.default_rng(3)
 
 
 def matern(first, second, smoothness):
@@ -27,14 +31,14 @@ def assert_normal(draws, mean, covariance):
 
 
 @pytest.mark.parametrize(("smoothness", "count"), [("inf", 12), ("inf", 160), ("5/2", 160)])
-def test_new_inputs_and_groups_are_conditioned_on_a_reopened_fit(smoothness, count, tmp_path):
+def test_new_inputs_and_groups_are_conditioned_on_a_reopened_fit(smoothness, count, tmp_path, generator):
     text = f"""data x[N], y[N], site[N] in J
     f[1:J] ~ GaussianProcess(1, 1.5, smoothness={smoothness})
     mu = f[site](x - mean(x))
     gap = f["a"](9) - f["a"](0.3)
     y ~ Normal(mu, 0.3)"""
-    x, site = GENERATOR.uniform(0, 6, count), np.where(np.arange(count) % 3, "a", "b")
-    y = np.sin(x) + 0.3 * GENERATOR.normal(size=count)
+    x, site = generator.uniform(0, 6, count), np.where(np.arange(count) % 3, "a", "b")
+    y = np.sin(x) + 0.3 * generator.normal(size=count)
     fit = mhdsl.parse(text, {"x": x, "y": y, "site": site}).sample(seed=1, chains=2, draws=500)
     assert ("z_f" in fit.parameters) == (count < 100)
     fit.save(tmp_path / "fit.nc")
@@ -70,20 +74,22 @@ def test_an_input_may_depend_on_parameters():
     assert_normal(fit["f([0.4, 3] + shift)"], *expected)
 
 
-def test_a_spline_keeps_its_knots_and_is_drawn_in_the_report(tmp_path):
+def test_a_spline_keeps_its_knots_and_is_drawn_in_the_report(tmp_path, generator):
     text = """data x[N], y[N], arm[N] in J
     wiggle ~ HalfNormal(2)
     f[1:J] ~ Spline(wiggle, knots=6)
     g ~ GaussianProcess(1, 2, basis=12)
     mu = f[arm](x) + g(x)
+    standard = f[arm](x) / wiggle
     y ~ Poisson(exp(mu))"""
-    x = GENERATOR.uniform(0, 6, 40)
-    data = {"x": x, "y": GENERATOR.poisson(np.exp(1 + np.sin(x))), "arm": ["<a>", "b"] * 20}
+    x = generator.uniform(0, 6, 40)
+    data = {"x": x, "y": generator.poisson(np.exp(1 + np.sin(x))), "arm": ["<a>", "b"] * 20}
     fit = mhdsl.parse(text, data).sample(seed=1, chains=2, draws=200)
     assert fit.summarised == ("wiggle",)
-    predicted = fit.predict({"x": [x[1], x[2], 3], "arm": ["b", "<a>", "new"]}, draws=400, seed=1)
-    np.testing.assert_allclose(predicted["mu"][:, :2], fit["mu"].reshape(400, -1)[:, 1:3], atol=1e-9)
-    assert predicted["mu"][:, 2].std() > 2 * predicted["mu"][:, 0].std()
+    predicted = fit.predict({"x": [x[1], x[2]], "arm": ["b", "<a>"]}, draws=400, seed=1)
+    np.testing.assert_allclose(predicted["mu"], fit["mu"].reshape(400, -1)[:, 1:3], atol=1e-9)
+    squares = (fit.predict({"x": x, "arm": ["new"] * 40}, seed=1)["standard"] ** 2).mean(1)
+    assert abs(squares.mean() - 1) < Z_LIMIT * squares.std() / np.sqrt(len(squares))
     np.testing.assert_allclose(fit['sum(f["b"](x))'], 0, atol=1e-9)
     with pytest.raises(mhdsl.DataError, match="its basis covers only"):
         fit.predict({"x": [30], "arm": ["b"]})
@@ -102,14 +108,14 @@ y ~ Poisson(exp(1 + effect))"""
 BORDERS = {"left": ["a", "b", "d"], "right": ["b", "c", "e"]}
 
 
-def test_a_field_predicts_areas_without_data_and_new_islands():
+def test_a_field_predicts_areas_without_data_and_new_islands(generator):
     model = mhdsl.parse(MAP, {"y": [1, 8, 3, 2], "area": list("abdf"), **BORDERS})
     fit = model.sample(seed=1, chains=2, draws=500)
     assert fit.summarised == ("scale", "u")
     effects = fit.predict({"area": ["c", "new"]}, seed=1)["effect"]
     np.testing.assert_allclose(effects[:, 0], -fit['u["a"] + u["b"]'].ravel(), atol=1e-9)
     assert_normal(
-        np.c_[effects[:, 1] / fit["scale"].ravel(), GENERATOR.normal(size=1000)], np.zeros(2), np.eye(2)
+        np.c_[effects[:, 1] / fit["scale"].ravel(), generator.normal(size=1000)], np.zeros(2), np.eye(2)
     )
     with pytest.raises(mhdsl.DataError, match="not those of the fit"):
         fit.predict({"area": ["c"], "left": ["a"], "right": ["f"]})
@@ -136,10 +142,10 @@ def test_the_priors_calibrate(every_prior):
     assert every_prior.calibrate(runs=10, seed=1, progress=False).ok
 
 
-def test_the_exported_density_and_the_gradient_agree(every_prior):
+def test_the_exported_density_and_the_gradient_agree(every_prior, generator):
     exported = {}
     exec(every_prior.export(), exported)
-    position = GENERATOR.normal(size=every_prior.dimension) / 3
+    position = generator.normal(size=every_prior.dimension) / 3
     value, gradient = every_prior.log_density_and_gradient(position)
     assert exported["log_density"](position) == pytest.approx(value)
     steps = 1e-5 * np.eye(len(position))
