@@ -36,6 +36,8 @@ from mhdsl.passes.workspace import Workspace
 MOST_INLINED_STATES, LONGEST_INLINED = 5, 200
 # In nanoseconds, for a step and its adjoint. Each has six stages, which wait for one another.
 STEP_COST, STATE_COST, RATE_COPIES = 100, 12, 9
+EXACT_FILES = ("layout", "exact", "events")
+ADAPTIVE_FILES = ("layout", "tableaux", "steps", "control", "events")
 _WORDS = re.compile(r'""".*?"""|#[^\n]*|(?<![\w.])\w+', re.DOTALL)
 
 
@@ -53,12 +55,12 @@ def write_solver(system: System) -> Solver:
         "HAS_SWITCHES": system.next_switch != oo,
         "HAS_UNKNOWN_TIMES": system.has_unknown_times,
     }
-    names = ["layout", *(["exact"] if system.is_linear else ["tableaux", "steps", "control"]), "events"]
-    files = [_file(name) for name in names]
+    files = list(map(_file, EXACT_FILES if system.is_linear else ADAPTIVE_FILES))
     constants = "\n".join(f"{name} = {value}" for name, value in given.items())
     text = "\n\n\n".join(["\n".join(rates.lines).strip(), constants, *(body for body, _ in files)])
     statements = ast.parse(text).body
     sizes = constants_in(statements)
+    # Each system's names get its number. Without an underscore first, a function is not inlined.
     renamed = {name: name + suffix for name in (*sizes, *(s.name for s in statements if hasattr(s, "name")))}
     if states > MOST_INLINED_STATES or len(rates.lines) > LONGEST_INLINED:
         renamed = {name: new.removeprefix("_") for name, new in renamed.items()}
@@ -84,9 +86,7 @@ def _file(name: str) -> tuple[str, set[Kernel]]:
     """Its text after its imports, and the kernels that it calls."""
     text = resources.files(solver).joinpath(f"{name}.py").read_text(encoding="utf-8")
     imports = [node for node in ast.parse(text).body if isinstance(node, ast.ImportFrom)]
-    own = {
-        f"{solver.__name__}.{name}" for name in ("system", "layout", "exact", "tableaux", "steps", "control")
-    }
+    own = {f"{solver.__name__}.{name}" for name in ("system", *EXACT_FILES, *ADAPTIVE_FILES)}
     outside: list[ast.stmt] = [node for node in imports if node.module not in {*own, "__future__"}]
     lines = text.splitlines()[imports[-1].end_lineno if imports else 0 :]
     return "\n".join(lines).strip(), set(imported_kernels(ast.Module(outside, [])).values())
@@ -97,28 +97,22 @@ class _Rates:
 
     def __init__(self, system: System) -> None:
         self.system, self.workspace = system, Workspace(system.evaluator)
-        self.memory, self.seeds = (
-            Memory(self.workspace),
-            self.workspace.temporary([system.size(system.states)]),
-        )
+        self.memory = Memory(self.workspace)
+        self.seeds = self.workspace.temporary([system.size(system.states)])
         for offset, array in enumerate((system.time, system.moment, self.seeds)):
             self.memory.places[array] = Place("settings", offset)
         self.lines: Lines = []
         self.kernels: set[Kernel] = {clamp}
         self.places: list[int] = []
         self.cost = self._write("_system", system.rates)
-        switch = Step(
-            self.workspace.temporary([1]), (S.One,), Rows(), system.next_switch, system.rates[0].span
-        )
-        self._write("next_switch", (switch,))
+        time = self.workspace.temporary([1])
+        self._write("next_switch", (Step(time, (S.One,), Rows(), system.next_switch, system.rates[0].span),))
 
     def _write(self, name: str, steps: tuple[Step, ...]) -> float:
         """Gives its cost."""
         workspace, system, result = self.workspace, self.system, steps[0].array
-        arrays, loops = (
-            (*system.states, *system.constants),
-            workspace.loops(*workspace.evaluator.shape(result)),
-        )
+        arrays = (*system.states, *system.constants)
+        loops = workspace.loops(*workspace.evaluator.shape(result))
         inputs = {array: system.size(arrays[:k]) for k, array in enumerate(arrays)}
         weighted = Element(self.seeds, loops[0].symbol) * Element(result, loops[0].symbol)
         term = Step(TOTAL, (), Rows(loops), weighted, steps[0].span, accumulates=True)
@@ -138,36 +132,23 @@ class _Rates:
 
 def _on_arrays(kernel: Generated, record_size: int, work_size: int) -> Callable[..., Any]:
     """The kernel at each of a stack of operands. It is compiled when first needed."""
-    ranks = [len(axes) for axes in Solution.takes.values()]
-    prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * (len(ranks) + 5), *[ctypes.c_int64] * 8)
 
     @functools.cache
     def library() -> Library:
         return Library(cached_module(module_source([], {kernel}), (kernel.__name__,)))
 
     def on_arrays(*operands: Any) -> Any:
-        shapes = [x.shape[x.ndim - rank :] for x, rank in zip(operands, ranks, strict=True)]
-        leading = np.broadcast_shapes(
-            *(x.shape[: x.ndim - rank] for x, rank in zip(operands, ranks, strict=True))
-        )
-        (subjects, width), (events,), _, _, (ends,), (data,), (settings,) = shapes
-        results, sizes = np.empty((*leading, events)), (events, subjects, 2 * record_size, work_size)
-        solve, work = prototype(library().function(kernel.__name__).address), list(map(np.zeros, sizes))
+        pairs = list(zip(operands, Solution.takes.values(), strict=True))
+        leading = np.broadcast_shapes(*(x.shape[: x.ndim - len(axes)] for x, axes in pairs))
+        stacks = [np.broadcast_to(x, leading + x.shape[-len(axes) :]) for x, axes in pairs]
+        lengths = {k: n for x, axes in pairs for k, n in zip(axes, x.shape[-len(axes) :], strict=True)}
+        lengths |= zip(Solution.counted, (2 * record_size, work_size), strict=True)
+        results, work = np.empty((*leading, lengths["e"])), [np.zeros(lengths[k]) for k in Solution.work]
+        kinds = [ctypes.c_void_p] * (len(stacks) + 1 + len(work)) + [ctypes.c_int64] * len(lengths)
+        solve = ctypes.CFUNCTYPE(None, *kinds)(library().function(kernel.__name__).address)
         for at in np.ndindex(leading):
-            own = [
-                np.array(np.broadcast_to(x, leading + n)[at], float, order="C")
-                for x, n in zip(operands, shapes, strict=True)
-            ]
-            solve(
-                *(x.ctypes.data for x in (*own, results[at], *work)),
-                subjects,
-                width,
-                events,
-                ends,
-                data,
-                settings,
-                *sizes[2:],
-            )
+            arrays = [*(np.array(stack[at], float, order="C") for stack in stacks), results[at], *work]
+            solve(*(array.ctypes.data for array in arrays), *lengths.values())
         return results
 
     return on_arrays

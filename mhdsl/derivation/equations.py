@@ -78,8 +78,7 @@ class _System:
         self.parts = parts = self.lowering.parts
         self.is_split = by_subject(model.evaluator, parts)
         self.statements = [*parts.rates, *parts.initials, *parts.jumps]
-        read = symbols_of(sympy.Tuple(*(x for part in self.statements for x in (part.time, part.value))))
-        unknown = (read & model.evaluator.varying) - {parts.time}
+        unknown = parts.symbols & model.evaluator.varying
         self.parameters = sorted((x for x in unknown if not x.is_integer), key=lambda x: x.name)
         self.any = Symbol(next(name for name in ("θ", "φ", "θ_0") if name not in model.variables), real=True)
 

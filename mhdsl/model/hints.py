@@ -159,6 +159,18 @@ DISTRIBUTION_ADVICE = {
     "censored": "write `y ~ Normal(m, s) right_censored if CONDITION`, or `left_censored`",
 }
 FUNCTION_ADVICE = {
+    **dict.fromkeys(
+        (
+            "ode_rk45",
+            "ode_bdf",
+            "ode_adams",
+            "integrate_ode_rk45",
+            "integrate_ode_bdf",
+            "odeint",
+            "solve_ivp",
+        ),
+        "write the rate `x'(t) = ...` and the start `x(0) = ...`, and read `x(time)`",
+    ),
     **dict.fromkeys(("length", "len", "size", "rows", "num_elements"), "write `N`, the size in `data y[N]`"),
     "ln": "write `log(x)`",
     "logistic": "write `inv_logit(x)`",

@@ -201,9 +201,9 @@ class Readings:
             values[(*at.T, np.zeros(len(at), np.intp))] = self._numbers[self._points[call]]
             self.model.evaluator.values[self._places[call]] = values[..., 0]
 
-    def unknown_inputs(self, array: Symbol) -> Iterator[Step]:
-        """Steps that give `array[place, d]`, wherever input d depends on parameters."""
-        for call in (call for call in self.calls.values() if not all(call.is_fixed)):
+    def unknown_inputs(self, array: Symbol, calls: Sequence[Call] = ()) -> Iterator[Step]:
+        """Steps that give `array[place, d]`, wherever input d of these calls, or of any, is unknown."""
+        for call in (call for call in calls or self.calls.values() if not all(call.is_fixed)):
             rows = np.column_stack([self._numbers[self._points[call]], call.keys[call.is_present]])
             keys, row = self.model.constant(f"rows_{self.function.name}", rows, integer=True), new_index("r")
             counters = enumerate(_counters(call.reading, self._evaluator), 2)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import integrate, stats
 
 import mhdsl
 from mhdsl.codegen import module
@@ -123,6 +123,36 @@ def test_a_prior_may_read_a_state_and_a_missing_input_is_imputed():
     fit = mhdsl.parse(text, {"dose": [1, None]}).sample(seed=1, progress=False)
     residuals = (fit["z"] - 1 / (1 + np.exp(-fit["dose"][..., 1]))) / 0.1
     assert fit.ok and abs(residuals.mean()) < 0.25 and abs(residuals.std() - 1) < 0.2
+
+
+def test_a_time_that_comes_from_a_reading_and_a_system_that_the_density_does_not_read():
+    text = "k ~ Uniform(1, 2)\nx'(t) = -k * x(t)\nx(0) = 1\nagain = x(x(1))"
+    new = mhdsl.parse(text).predict(draws=20, seed=1)
+    np.testing.assert_allclose(new["again"], np.exp(-new["k"] * np.exp(-new["k"])), 1e-12)
+
+
+def test_the_first_search_finds_the_mode_that_is_in_phase():
+    """About half of the climbs end at a mode where the cycles are taken for noise."""
+    text = """data year[N], prey[N], predators[N]
+        u[1:4] ~ Normal([1, 0.05, 1, 0.05], [0.5, 0.05, 0.5, 0.05]) positive
+        first[1:2] ~ LogNormal(log(10), 1)
+        sigma ~ LogNormal(-1, 1)
+        x'(t) = (u[1] - u[2] * y(t)) * x(t)
+        y'(t) = (u[4] * x(t) - u[3]) * y(t)
+        x(0) = first[1]
+        y(0) = first[2]
+        prey ~ LogNormal(log(x(year)), sigma)
+        predators ~ LogNormal(log(y(year)), sigma)"""
+
+    def rates(_, z):
+        return (0.55 - 0.028 * z[1]) * z[0], (0.024 * z[0] - 0.8) * z[1]
+
+    years = np.arange(21.0)
+    exact = integrate.solve_ivp(rates, (0, 20), [34, 6], t_eval=years, rtol=1e-8).y
+    prey, predators = exact * np.random.default_rng(0).lognormal(0, 0.25, exact.shape)
+    model = mhdsl.parse(text, {"year": years, "prey": prey, "predators": predators})
+    for seed in range(8):
+        assert model.sample(draws=20, warmup=0, seed=seed, progress=False)["sigma"].max() < 0.5
 
 
 def test_calibration():

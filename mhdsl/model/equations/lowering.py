@@ -30,6 +30,16 @@ TAPE_MARGIN = 10  # times the expected steps. A subject that needs more is solve
 LARGEST_TAPE = 1 << 22  # doubles
 
 
+Purpose = str | Call
+
+
+def _purpose(call: Call) -> Purpose:
+    """A derived reading at an unknown time is solved alone, since that time may come from other readings."""
+    if call.in_density.any():
+        return "density"
+    return "derived" if all(call.is_fixed) else call
+
+
 class Use(NamedTuple):
     """The calls of one state that one solution serves."""
 
@@ -41,8 +51,8 @@ class Lowering:
     def __init__(self, parts: Parts, number: int) -> None:
         self.parts, self.number = parts, number
         self.readings: dict[Symbol, Readings] = {}
-        self.solutions: dict[bool, Symbol] = {}  # by whether the density reads them
-        self.uses: dict[tuple[bool, Symbol], Use] = {}
+        self.solutions: dict[Purpose, Symbol] = {}
+        self.uses: dict[tuple[Purpose, Symbol], Use] = {}  # by the solution and the state
         # For the page: a reading and the indices of its place, by the table of places; and what was added.
         self.places: dict[Symbol, tuple[Reading, tuple[Expr, ...]]] = {}
         self.steps: list[Step] = []
@@ -52,25 +62,23 @@ class Lowering:
 
     def value(self, reading: Reading, readings: Readings) -> Expr:
         call, model = readings.call(reading), readings.model
-        is_needed = bool(call.in_density.any())
-        if is_needed not in self.solutions:
-            self.solutions[is_needed] = model.helper("solution", S.One, varies=True)
-        if (key := (is_needed, reading.function)) not in self.uses:
+        purpose = _purpose(call)
+        if purpose not in self.solutions:
+            self.solutions[purpose] = model.helper("solution", S.One, varies=True)
+        if (key := (purpose, reading.function)) not in self.uses:
             self.uses[key] = Use(model.helper("event", S.One, integer=True), [])
-        self.uses[key].calls.append(call)
+        if call not in self.uses[key].calls:
+            self.uses[key].calls.append(call)
         table, indices = array_and_indices(place := readings.place(reading))
         self.places[table] = reading, indices
-        return Element(self.solutions[is_needed], Element(self.uses[key].events, place))
+        return Element(self.solutions[purpose], Element(self.uses[key].events, place))
 
     def finish(self, model: CheckedModel) -> None:
         """Every state's parts and readings are in."""
         parts, span, before = self.parts, self.parts.rates[0].span, len(model.definitions)
         self.is_exact = is_exact(model.evaluator, parts)
         if model.dataset is None:
-            every = (
-                x for part in (*parts.rates, *parts.initials, *parts.jumps) for x in (part.time, part.value)
-            )
-            read = symbols_of(sympy.Tuple(*every)) & (model.evaluator.shapes.keys() - {parts.time})
+            read = parts.symbols & model.evaluator.shapes.keys()
             body = Unresolved(*sorted(read, key=Symbol.sort_key))
             for solution in self.solutions.values():
                 model.define(Step(solution, (S.One,), Rows(), body, span))
@@ -84,9 +92,7 @@ class _Writer:
         self.model, self.evaluator, self.lowering = model, model.evaluator, lowering
         written, self.span = lowering.parts, lowering.parts.rates[0].span
         self.initials = {x: model.helper(f"{x.name}_0", *n, varies=True) for x, n in written.shapes.items()}
-        groups = (
-            list(map(self._with_initials, own)) for own in (written.rates, written.initials, written.jumps)
-        )
+        groups = (list(map(self._with_initials, group)) for group in written.groups)
         self.parts = Parts(written.time, written.shapes, *groups)
         self.checks = Checks(model, self.parts)
         self.rates = Rates(model, self.parts)
@@ -118,15 +124,11 @@ class _Writer:
         checks.require_rates(self.rates, spans)
         lowering.ends = {state: self._ends(state, spans) for state in self.parts.shapes}
 
-        has_unknown_times = np.isnan(
-            np.concatenate([starts, *(events.times for events in (*every, *jumps))])
-        ).any()
-        system = self.rates.system(lowering.number, lowering.is_exact, bool(has_unknown_times))
+        times = np.concatenate([starts, *(events.times for events in (*every, *jumps))])
+        system = self.rates.system(lowering.number, lowering.is_exact, bool(np.isnan(times).any()))
         solver, inputs = hooks.write_solver(system), self._inputs(start, system.size(system.constants))
-        for is_needed, solution in lowering.solutions.items():
-            uses = {
-                lowering.uses[key].events: found for key, found in readings.items() if key[0] == is_needed
-            }
+        for purpose, solution in lowering.solutions.items():
+            uses = {use.events: readings[key] for key, use in lowering.uses.items() if key[0] == purpose}
             self._solve(solution, solver, inputs, uses, jumps)
 
     def _ends(self, state: Symbol, spans: Floats) -> Floats:
@@ -179,26 +181,25 @@ class _Writer:
         assert readings.table is not None
         indices, point = [new_index("i") for _ in self.parts.shapes[state]], new_index("p")
         subject, place = self.rates.place(state, indices)
-        unknown, is_new = self._unknown_times(readings), np.ones(len(readings.table), bool)
-        for call in dict.fromkeys(use.calls):
+        subject = S.One if subject is None else subject  # every subject has the same copy
+        unknown, is_new = self._unknown_times(readings, use), np.ones(len(readings.table), bool)
+        for call in use.calls:
             points = np.unique(readings.points(call))
             points = points[is_new[points]]
             is_new[points] = False
             *columns, times, ranks = readings.table[points].T
             grid = Grid({point: points + 1.0, **dict(zip(indices, columns, strict=True))}, points.shape)
-            subjects, places = (
-                known(x, grid, self.evaluator) for x in (S.One if subject is None else subject, place)
-            )
+            subjects, places = known(subject, grid, self.evaluator), known(place, grid, self.evaluator)
             grid, time = Grid({point: points + 1.0}, points.shape), Element(unknown, point, 1)
             found.append(Events(subjects, 1 + places, times, ranks, grid, time, S.Zero, call.span))
         return found
 
-    def _unknown_times(self, readings: Readings) -> Symbol:
+    def _unknown_times(self, readings: Readings, use: Use) -> Symbol:
         array = sympy.Dummy("times", real=True)
         if readings.has_unknown_inputs:
             self.evaluator.shapes[array] = (S(len(readings.in_density)), S.One)
             self.evaluator.varying.add(array)
-            for step in readings.unknown_inputs(array):
+            for step in readings.unknown_inputs(array, use.calls):
                 self.model.define(step)
         return array
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sympy import Expr, Symbol
+from sympy import Expr, Symbol, Tuple
 
 from mhdsl.errors import Span
 from mhdsl.ir.equations import Time
-from mhdsl.ir.indexed import Element, Node
+from mhdsl.ir.indexed import Element, Node, symbols_of
 from mhdsl.ir.steps import Rows
 
 # Events at one instant happen in the order of their ranks. Those of a table are ranked by their rows.
@@ -44,3 +44,13 @@ class Parts:
     rates: list[Part] = field(default_factory=list)
     initials: list[Part] = field(default_factory=list)
     jumps: list[Part] = field(default_factory=list)
+
+    @property
+    def groups(self) -> tuple[list[Part], ...]:
+        return self.rates, self.initials, self.jumps
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        """All that the statements read, but for the time."""
+        read = (value for group in self.groups for part in group for value in (part.time, part.value))
+        return symbols_of(Tuple(*read)) - {self.time}

@@ -24,7 +24,7 @@ from mhdsl.model.readings import Reading, Readings, UnknownFunction, Unresolved
 from mhdsl.model.scope import Locals, located
 from mhdsl.syntax import tree
 
-KINDS = (tree.Rate, tree.Initial, tree.Jump)
+KINDS = (tree.Rate, tree.Initial, tree.Jump)  # in the order of `Parts.groups`
 ShapeOf = Callable[[list[tuple[tree.Equation, Reference]]], Shape]  # that some left sides cover
 
 
@@ -63,7 +63,7 @@ class State(UnknownFunction):
             kind, time, rank, value = step.body.args
             assert step.span is not None
             part = Part(step.array, step.indices, step.rows, time, rank, value, step.span)
-            (lowering.parts.rates, lowering.parts.initials, lowering.parts.jumps)[kind].append(part)
+            lowering.parts.groups[kind].append(part)
         if len(lowering.readings) == len(system.states):
             system.lowered = lowering
             lowering.finish(model)
