@@ -21,6 +21,7 @@ from mhdsl.sampling.target import Floats, Target
 CHECKED_DRAWS = 100
 TIGHTER = 1e-3  # the tolerance of the check, over that of the run
 TIGHTEST_RUN, TIGHTEST_CHECK = 1e-10, 1e-12  # rounding would defeat any less
+REACH = 0.5  # of the way from one draw to another, by which a point lies beyond the first
 BIAS_SHARE = 0.5  # of the Monte Carlo error of independent draws
 INACCURATE = (
     "The differential equations cannot be solved accurately enough: at a tolerance of {tolerance:.0e} "
@@ -54,8 +55,16 @@ def solver_error(target: Target, run: Run) -> float:
     draws = run.positions.reshape(-1, run.positions.shape[-1])
     chosen = draws[:: math.ceil(len(draws) / CHECKED_DRAWS), : target.size]
     tighter = _with_tolerance(run.settings, max(TIGHTER * run.settings[-1], TIGHTEST_CHECK))
-    log_weights = densities(target, tighter, chosen) - densities(target, run.settings, chosen)
-    return float(np.sqrt(np.mean(log_weights**2))) if np.isfinite(log_weights).all() else math.inf
+    # No draw would show a region that the error has emptied, so points beyond the draws are solved too.
+    beyond = chosen + REACH * (chosen - np.roll(chosen, len(chosen) // 2, axis=0))
+    beyond[:, target.dimension :] = chosen[:, target.dimension :]
+    points = np.concatenate([chosen, beyond])
+    tight, loose = (densities(target, own, points).reshape(2, -1) for own in (tighter, run.settings))
+    with np.errstate(invalid="ignore"):
+        log_weights, gains = tight - loose
+    if not np.isfinite(log_weights).all() or np.any((tight[1] > tight[0].min()) & (gains > 1)):
+        return math.inf
+    return float(np.sqrt(np.mean(log_weights**2)))
 
 
 def _with_tolerance(settings: Floats, tolerance: float) -> Floats:

@@ -98,7 +98,7 @@ def test_a_tolerance_that_would_bias_the_draws_is_tightened(monkeypatch):
 
 def test_a_solver_that_gives_up_beside_the_draws_fails_the_verdict():
     fit = mhdsl.parse("a ~ Normal(0.4, 0.2)\nx'(t) = a * x(t)^2\nx(0) = 1\nfactor -1 / x(2)").sample(
-        seed=1, progress=False
+        kernel="rwm", seed=1, progress=False
     )
     assert not fit.ok and "differential equations explode" in " ".join(fit.problems)
 

@@ -7,6 +7,7 @@ import pytest
 from scipy import integrate, linalg
 
 import mhdsl
+from mhdsl.sampling import evaluate
 
 
 def solved(rates, initial, times, start=0.0, jumps=(), switches=(), method="DOP853"):
@@ -300,3 +301,9 @@ def test_a_hill_function_at_the_end_of_an_empty_chain():
         return solved(rates, [0], TIMES)
 
     agrees(text, {"time": TIMES}, oracle, [2, 1.5])
+
+
+def test_a_state_that_runs_out_abruptly_stays_above_zero():
+    model = mhdsl.parse("u ~ Flat()\nx'(t) = -x(t) / (exp(u) + x(t))\nx(0) = 1\nfactor x(3)")
+    left = evaluate.densities(model.target, model.target.settings, np.arange(-15.0, -3)[:, None])
+    np.testing.assert_allclose(left, 0, atol=1e-7)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.numerics.choices import equals, larger, smaller, where
+from mhdsl.numerics.choices import equals, larger, less, smaller, where
 from mhdsl.numerics.matrices import fill
 from mhdsl.numerics.solver.layout import (
     IS_IMPLICIT,
@@ -13,6 +13,7 @@ from mhdsl.numerics.solver.layout import (
     STAGES,
     STATE,
     TIME,
+    _rates,
     rates_of,
 )
 from mhdsl.numerics.solver.steps import CONTROL_SPACE, WEIGHTS, _explicit_step, implicit_step
@@ -94,6 +95,24 @@ def _squared_error(record: Doubles, h: float, errors: Table, count: int, work: D
     return total
 
 
+def overshoot(record: Doubles, following: Doubles, time: float, work: Doubles, data: Doubles) -> float:
+    """The squared error of the states that have crossed 0, if their rates there would not carry them across.
+
+    No other estimate sees that in x' = -x / (K + x) with a tiny K, whose rate is -1 on both sides.
+    """
+    for i in range(STATES):
+        work[POINT + i] = where(
+            less(record[STATE + i] * following[STATE + i], 0.0), 0.0, following[STATE + i]
+        )
+    _rates(time, work, data)
+    total = 0.0
+    for i in range(STATES):
+        beyond = (following[STATE + i] - work[POINT + i]) * work[WEIGHTS + i]
+        if work[RATES + i] * beyond <= 0.0:
+            total += beyond * beyond
+    return total
+
+
 def _is_held_back(record: Doubles, work: Doubles) -> int:
     """Whether a fast decay limits an explicit step. Its last two stages, at one time, estimate h λ."""
     rates = 0.0
@@ -163,6 +182,14 @@ def _adaptive_step(
             change = SAFETY * math.pow(error, -1 / 10)
             if _is_held_back(record, work) > 0 and reading - time > IMPLICIT_COST * h:
                 doubt = 1.0
+        crossings = 0.0
+        for i in range(STATES):
+            following[STATE + i] = work[POINT + i]
+            following[STAGES + i] = record[STAGES + 6 * STATES + i]
+            crossings += less(record[STATE + i] * following[STATE + i], 0.0)
+        if crossings > 0.0 and error <= 1.0:
+            error += overshoot(record, following, end, work, data)
+            change = where(less(1.0, error), 0.5, change)
         if not change > MOST_SHRINKING:
             change = MOST_SHRINKING
         step = smaller(h * smaller(change, growth), work[LONGEST_STEP])
@@ -171,9 +198,6 @@ def _adaptive_step(
         growth = 1.0
         if error <= 1.0:
             following[TIME] = end
-            for i in range(STATES):
-                following[STATE + i] = work[POINT + i]
-                following[STAGES + i] = record[STAGES + 6 * STATES + i]
             _note_peaks(following, work)
             _choose_method(doubt, h, work)
             if end >= smaller(stop, reading):
