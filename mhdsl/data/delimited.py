@@ -11,6 +11,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -137,7 +138,7 @@ class _Dialect:
             return "skip"
 
         labels = [at for at, header in enumerate(self.headers) if header.casefold() in self.wanted.labels]
-        positions = layout.columns_to_read(self.headers, self.wanted)
+        positions = sorted({*layout.columns_to_read(self.headers, self.wanted), *as_text})
         names = [str(position) for position in range(len(self.headers))]
         table = arrow_csv.read_csv(
             pa.BufferReader(content),
@@ -220,6 +221,13 @@ class _Text:
     def row(self, index: int) -> Row:
         text = self.content[self.starts[index] : self.starts[index + 1]].decode()
         return Row(int(self.lines[index]), next(_split([text], self.dialect.separator)).cells)
+
+    def as_written(self, position: int) -> Cells:
+        return self._texts[position]
+
+    @cached_property
+    def _texts(self) -> dict[int, Cells]:
+        return self.dialect.read(self.content, len(self.content) + 1, range(len(self.dialect.headers)))[0]
 
     def without(self, rows: Sequence[int]) -> _Text:
         """The others are read again, as a column of numbers and a footnote is then a column of numbers."""

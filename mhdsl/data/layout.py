@@ -48,6 +48,9 @@ class Body(Protocol):
 
     def row(self, index: int) -> Row: ...
 
+    def as_written(self, position: int) -> Cells:
+        """Any column, with its text left as text."""
+
     def without(self, rows: Sequence[int]) -> Body:
         """The other rows, none of them uneven."""
 
@@ -111,11 +114,12 @@ def build_table(
     if wanted.headers & {header.casefold() for header in headers}:
         body = _observations(origin, headers, body, wanted, formulas, notes)
     origin = replace(origin, lines=body.lines)
-    columns = [
-        Column(header, origin, partial(body.columns.__getitem__, position))
-        for position, header in enumerate(headers)
-        if header
-    ]
+
+    def cells(position: int) -> Cells:
+        is_wanted = headers[position].casefold() in wanted.headers
+        return body.columns[position] if is_wanted else body.as_written(position)
+
+    columns = [Column(header, origin, partial(cells, at)) for at, header in enumerate(headers) if header]
     return Supply(origin, columns, notes)
 
 

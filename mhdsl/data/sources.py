@@ -23,6 +23,8 @@ def open_all(data: object, wanted: Wanted) -> list[Supply]:
 
 
 def _open(data: object, wanted: Wanted) -> list[Supply]:
+    if isinstance(data, Supply):  # opened already, since a pipe can be read only once
+        return [data]
     if isinstance(data, Mapping):
         return [objects.from_pairs(data.items(), Origin())]
     if objects.is_frame(data):

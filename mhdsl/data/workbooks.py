@@ -130,7 +130,10 @@ class _Rows:
     def __init__(self, rows: list[Row], positions: list[int]) -> None:
         self.rows, self.lines = rows, np.array([row.line for row in rows], dtype=np.intp)
         self.uneven: list[int] = []
-        self.columns = {at: Cells(*encode(row.cells[at] for row in rows)) for at in positions}
+        self.columns = {at: self.as_written(at) for at in positions}
+
+    def as_written(self, position: int) -> Cells:
+        return Cells(*encode(row.cells[position] for row in self.rows))
 
     def row(self, index: int) -> Row:
         row = self.rows[index]  # a sheet cannot tell an empty cell from an empty row

@@ -32,6 +32,7 @@ class Column(NamedTuple):
     name: str
     axes: tuple[Axis, ...]
     values: NDArray[Any]
+    written: NDArray[Any] | None = None  # if the model does not read it, as its file has it
 
 
 class Part(NamedTuple):
@@ -40,6 +41,7 @@ class Part(NamedTuple):
     quantity: Quantity
     places: Columns  # its positions or labels along each axis
     data: Columns
+    written: Columns  # the columns of `data` that the model does not read, as their file has them
     estimates: Columns
 
     @classmethod
@@ -47,20 +49,22 @@ class Part(NamedTuple):
         quantity, taken = section.quantity, {QUANTITY, *ESTIMATES}
         at = np.indices(quantity.shape).reshape(len(quantity.axes), quantity.size)
 
-        def named(columns: Iterator[tuple[str, NDArray[Any]]]) -> Columns:
-            found = {}
-            for name, values in columns:
-                found[own := unused_name(name, taken)] = values
-                taken.add(own)
-            return found
+        def unused(name: str) -> str:
+            taken.add(own := unused_name(name, taken))
+            return own
 
-        beside = named(pair for column in data for pair in _beside(column, quantity, at))
-        places = named(
-            (_title(axis, number), np.array(axis_labels(axis))[at[number]])
+        beside, written = {}, {}
+        for column in data:
+            for name, chosen in _beside(column, quantity, at):
+                beside[own := unused(name)] = column.values[chosen]
+                if column.written is not None:
+                    written[own] = column.written[chosen]
+        places = {
+            unused(_title(axis, number)): np.array(axis_labels(axis))[at[number]]
             for number, axis in enumerate(quantity.axes)
-        )
+        }
         estimates = {column: getattr(section.estimates, field) for column, field in ESTIMATES.items()}
-        return cls(quantity, places, beside, estimates)
+        return cls(quantity, places, beside, written, estimates)
 
     @property
     def has_categories(self) -> bool:
@@ -77,16 +81,17 @@ def _title(axis: Axis, number: int) -> str:
     return axis.name if axis.labels and axis.name else POSITIONS[min(number, len(POSITIONS) - 1)]
 
 
-def _beside(column: Column, quantity: Quantity, at: NDArray[np.intp]) -> Iterator[tuple[str, NDArray[Any]]]:
-    """At each element, if they share axes. A matrix of predictors gives each of its columns."""
-    name, axes, values = OBSERVED if column.name == quantity.name else column.name, column.axes, column.values
+def _beside(column: Column, quantity: Quantity, at: NDArray[np.intp]) -> Iterator[tuple[str, Any]]:
+    """A name, and an index that reads it at each element, if they share axes. A matrix gives each column."""
+    is_response = column.name == quantity.name and column.written is None
+    name, axes = OBSERVED if is_response else column.name, column.axes
     if axes == quantity.axes[: len(axes)]:
-        yield name, values[tuple(at[: len(axes)])]
+        yield name, tuple(at[: len(axes)])
     elif len(axes) == 1 and axes[0] in quantity.axes:
-        yield name, values[at[quantity.axes.index(axes[0])]]
+        yield name, at[quantity.axes.index(axes[0])]
     elif len(axes) == 2 and axes[:1] == quantity.axes[:1] and axes[1] != axes[0]:
-        for label, own in zip(axis_labels(axes[1]), values.T, strict=True):
-            yield f"{name}[{label}]", own[at[0]]
+        for place, label in enumerate(axis_labels(axes[1])):
+            yield f"{name}[{label}]", (at[0], place)
 
 
 class Tidy(Tabular, Mapping[str, NDArray[Any]]):
@@ -121,12 +126,13 @@ class Tidy(Tabular, Mapping[str, NDArray[Any]]):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a CSV file."""
-        write_columns(check_destination(path, [".csv"]), self._columns)
+        tables = [part.columns | part.written for part in self.parts]
+        write_columns(check_destination(path, [".csv"]), {name: _stacked(tables, name) for name in self})
 
     def table(self) -> Table:
         names = list(dict.fromkeys(name for part in self.parts for name in part.data))
         printed, rows, notes = names if self._full else names[:MOST_PRINTED_COLUMNS], [], []
-        for quantity, _, data, estimates in self.parts:
+        for quantity, _, data, _, estimates in self.parts:
             count = quantity.size if self._full or quantity.size <= LONGEST_TABLE else 2 * LEADING_ROWS
             for row in range(count):
                 cells = (_text(data[name][row]) if name in data else ABSENT for name in printed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,6 +20,8 @@ from mhdsl.results.posterior import Quantity
 
 if TYPE_CHECKING:
     import matplotlib.figure
+
+NEGATIVE_NUMBER = re.compile(r"-[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?")
 
 
 def check_destination(path: str | os.PathLike[str], suffixes: Sequence[str] = ()) -> Path:
@@ -123,7 +126,8 @@ def _quoted(name: str) -> str:
 
 def _inert(label: str) -> str:
     """A spreadsheet would run text that begins as a formula does, quoted or not."""
-    return f"'{label}" if label.lstrip().startswith(("=", "+", "-", "@")) else label
+    is_formula = label.lstrip().startswith(("=", "+", "-", "@")) and not NEGATIVE_NUMBER.fullmatch(label)
+    return f"'{label}" if is_formula else label
 
 
 def _arrow(column: NDArray[Any]) -> Any:

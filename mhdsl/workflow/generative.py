@@ -62,8 +62,11 @@ def bind_inputs(model: BoundModel, data: object, optional: Iterable[str] = ()) -
     censoring = (sympy.Tuple(c.condition, *c.interval) for s in outline.likelihoods for c in s.censored)
     weights = (site.weight for site in outline.likelihoods)
     unread = responses | (ancestors(outline, [*responses, *censoring, *weights]) - read)
-    declarations = [statement for statement in model.statements if isinstance(statement, tree.Data)]
-    return bind(declarations, data, model.dataset, {*optional, *(symbol.name for symbol in unread)})
+    return bind(declarations(model), data, model.dataset, {*optional, *(symbol.name for symbol in unread)})
+
+
+def declarations(model: BoundModel) -> list[tree.Data]:
+    return [statement for statement in model.statements if isinstance(statement, tree.Data)]
 
 
 def require_generative(model: CheckedModel, sites: Iterable[SampleSite], purpose: str) -> None:

@@ -11,6 +11,9 @@ from sympy import S, Symbol
 from mhdsl.analysis.angles import periods
 from mhdsl.analysis.outline import quantity_of
 from mhdsl.data.dataset import Dataset
+from mhdsl.data.lookup import wanted_by
+from mhdsl.data.sources import open_all
+from mhdsl.data.unread import unread_columns
 from mhdsl.errors import DataError, Error, ModelError, counted
 from mhdsl.model.build import elaborate
 from mhdsl.model.checked import Variable
@@ -56,7 +59,9 @@ def predict(
     levels(interval)  # so that a mistake is found before the work is done
     model = model if fit is None else _fitted_model(model, fit, data)
     groups = typical_columns(model.checked, typical or ())
-    dataset = generative.bind_inputs(model, data, groups)
+    declarations, is_bound = generative.declarations(model), data is None or isinstance(data, Dataset)
+    supplies = [] if is_bound else open_all(data, wanted_by(declarations))
+    dataset = generative.bind_inputs(model, data if is_bound else supplies, groups)
     posterior = None if fit is None else _posterior(model, fit, count)
 
     def model_on(dataset: Dataset) -> Summaries:
@@ -88,9 +93,8 @@ def predict(
     notes += [f"`{name}` is left out: {error.message}." for name, error in (faults | meanless).items()]
     notes += [*recipe.notes(), *_invalid_draws(stack, recipe, quantities, arrays, expected)]
     found = {name: arrays[name] for name in quantities if name in arrays}
-    return Predictions(
-        {name: quantities[name] for name in found}, found, notes, list(columns_of(shown.model)), interval
-    )
+    columns = list(columns_of(shown.model, unread_columns(declarations, supplies, dataset)))
+    return Predictions({name: quantities[name] for name in found}, found, notes, columns, interval)
 
 
 def _fitted_model(model: BoundModel, fit: Inference, data: object) -> BoundModel:
@@ -182,4 +186,4 @@ def _invalid_draws(
                 "to forecast a series, keep its past values in the data and leave the future ones empty",
             )
         if draws := int(invalid.reshape(len(invalid), -1).any(1).sum()):
-            yield f"{listed([name])} is missing in {counted(draws, 'draw')}, which have {cause}."
+            yield f"{listed([name])} is missing in {counted(draws, 'draw')}, for {cause}."

@@ -213,7 +213,7 @@ def test_a_response_that_cannot_be_simulated_is_left_out_with_what_reads_it():
 def test_draws_with_an_invalid_argument_are_counted():
     model, fit = sampled("data y[N], x[N]\nb ~ Normal(0, 1)\ny ~ Normal(0, 9 + b * x)", {"y": [1], "x": [0]})
     new = model.predict(fit, {"x": [9]}, draws=2000)
-    assert new.notes == [f"`y` is missing in {np.sum(fit['b'] <= -1)} draws, which have an invalid argument."]
+    assert new.notes == [f"`y` is missing in {np.sum(fit['b'] <= -1)} draws, for an invalid argument."]
 
 
 @pytest.mark.parametrize("stated", ["", ' = ["placebo", "drug"]'])

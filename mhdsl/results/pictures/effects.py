@@ -42,7 +42,9 @@ def plot_against(part: Part, against: str | None, by: Sequence[str], interval: f
 
     figure, axes = pyplot.subplots(figsize=(6.4, 4), layout="constrained")
     x, is_label = _positions(axes, columns[against])
-    others = [values for name, values in part.data.items() if name not in (against, OBSERVED)]
+    predictors = {name: values for name, values in part.data.items() if name not in part.written}
+    observed = predictors.pop(OBSERVED, None)
+    others = [values for name, values in predictors.items() if name != against]
     colours = (
         CHAIN_COLOURS
         if len(series) <= len(CHAIN_COLOURS)
@@ -55,8 +57,8 @@ def plot_against(part: Part, against: str | None, by: Sequence[str], interval: f
         is_curve = not is_label and len(rows) > 1 and _is_function_of(x[rows], [v[rows] for v in others])
         estimates = {name: values[rows] for name, values in part.estimates.items()}
         handles.append(_draw(axes, x[rows] + shift if is_label else x[rows], estimates, is_curve, colour))
-    if OBSERVED in part.data and not part.has_categories:
-        axes.plot(x, part.data[OBSERVED], ".", color=INK, markersize=3)
+    if observed is not None and not part.has_categories:
+        axes.plot(x, observed, ".", color=INK, markersize=3)
     # Labels come from data, where a dollar sign is not mathematics.
     if keys:
         for text in figure.legend(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from mhdsl.analysis.outline import quantity_of
 from mhdsl.data.dates import as_dates
+from mhdsl.data.unread import Unread
 from mhdsl.model.checked import CheckedModel, Variable
 from mhdsl.results.tidy import Column
 
 
-def columns_of(model: CheckedModel) -> Iterator[Column]:
+def columns_of(model: CheckedModel, unread: Iterable[Unread]) -> Iterator[Column]:
     """Labels for positions, and dates for days. A group's own data also goes with each row of that group."""
     dataset = model.dataset
     assert dataset is not None
@@ -34,3 +35,5 @@ def columns_of(model: CheckedModel) -> Iterator[Column]:
             groups = np.nan_to_num(dataset.values[keys[0].name], nan=len(values) + 1).astype(np.intp)
             joined = np.append(values, np.nan)[groups - 1]
             yield Column(variable.name, quantities[keys[0]].axes, shown(variable, joined))
+    for header, beside, values, written in unread:
+        yield Column(header, quantities[model.variables[beside]].axes[:1], values, written)
