@@ -22,7 +22,7 @@ from mhdsl.model.distributions import JointPart
 from mhdsl.model.scope import located
 from mhdsl.sampling.target import Floats
 from mhdsl.simulation.ancestral import drawn
-from mhdsl.simulation.blocks import stride_for
+from mhdsl.simulation.blocks import report_share, stride_for
 from mhdsl.simulation.distributions import Sampler
 from mhdsl.simulation.forwards import Forwards
 
@@ -54,6 +54,7 @@ class Simulator:
             self._stages.append(Stage(CompiledArrays(self.evaluator, compiled, known), interpreted))
             known.update(compiled, interpreted)
         self.width = sum(math.prod(self.evaluator.shape(array)) for array in known & self._needed)
+        self._drawn_rows = sum(self.evaluator.grid(step.rows).size for step in forwards.sources)
         self._is_slow = any(
             turns[first] % 2 and {first, *rest} & {*self._reads(first)} for first, *rest in groups
         )
@@ -72,10 +73,17 @@ class Simulator:
             if array in self._needed:
                 values[array] = variates(generator, (count, *shape(array)))
         evaluator = self.evaluator.branch(count, values)
-        sampler = Sampler(evaluator, generator)
+        sampler, done = Sampler(evaluator, generator), 0
+
+        def draw(site: SampleSite, evaluator: Evaluator, grid: Grid) -> Floats:
+            nonlocal done
+            report_share(done / max(count * self._drawn_rows, 1))
+            done += grid.size
+            return _drawn(sampler, site, evaluator, grid)
+
         for step, site in forwards.sources.items():
             evaluator.initial[step.array] = np.full((count, *shape(step.array)), np.nan)
-            evaluator.sources[step] = partial(_drawn, sampler, site)
+            evaluator.sources[step] = partial(draw, site)
         for compiled, interpreted in self._stages:
             evaluator.values.update(compiled(evaluator.values, count))
             for array in interpreted:

@@ -16,12 +16,10 @@ LARGEST_URN = 10**9  # NumPy's limit
 
 def poisson(generator: Generator, size: Size, rate: Any) -> Any:
     huge = np.asarray(rate) > EXACT  # the normal limit is then exact to rounding
+    if not huge.any():
+        return generator.poisson(rate, size)
     counts = generator.poisson(np.where(huge, 0, rate), size)
-    return (
-        np.where(huge, np.round(generator.normal(rate, np.sqrt(rate), size)), counts)
-        if huge.any()
-        else counts
-    )
+    return np.where(huge, np.round(generator.normal(rate, np.sqrt(rate), size)), counts)
 
 
 def binomial(generator: Generator, size: Size, n: Any, p: Any) -> Any:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -33,6 +33,7 @@ class Manner(NamedTuple):
 
 
 _manner: ContextVar[Manner] = ContextVar("manner", default=Manner())  # noqa: B039  (it cannot be changed)
+_within_block: ContextVar[Callable[[float], None] | None] = ContextVar("within_block", default=None)
 
 
 @contextmanager
@@ -42,6 +43,12 @@ def running(progress: bool | Progress = True, threads: int | None = None) -> Ite
         yield
     finally:
         _manner.reset(token)
+
+
+def report_share(share: float) -> None:
+    """How much of its block is done, from work that is slow however few draws a block has."""
+    if report := _within_block.get():
+        report(share)
 
 
 def require_room(count: int, size: int) -> None:
@@ -89,7 +96,9 @@ def over_draws(
 
     manner = _manner.get()
     with progress_bar(manner.progress) as report:
-        report(stage, run(first), count)  # alone, since it makes whatever the others share
+        context = copy_context()
+        context.run(_within_block.set, lambda share: report(stage, int(share * first.stop), count))
+        report(stage, context.run(run, first), count)  # alone, since it makes whatever the others share
         pool = ThreadPoolExecutor(manner.threads or available_threads(), "mhdsl")
         try:
             for done in pool.map(run, others):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from numpy.typing import NDArray
 from sympy import Expr
 
 from mhdsl.distributions.base import Argument
-from mhdsl.distributions.categorical import pick
 from mhdsl.errors import ModelError
 from mhdsl.functions.root import root_on_arrays
 from mhdsl.ir.array import Array
@@ -111,11 +111,11 @@ class Sampler:
 
     def _mixture(self, distribution: Mixture, grid: Grid) -> Floats:
         """Every component is drawn at every row, which is quicker than picking out the rows of each."""
-        weights = np.stack([self.at(weight, grid) for weight in distribution.inputs], axis=-1)
-        chosen = np.where((weights >= 0).all(-1), pick(self.generator, grid.shape, weights), 0)
-        values = np.full((*grid.shape, *self.event(distribution)), np.nan)
-        for number, component in enumerate(distribution.components, 1):
-            is_chosen = (chosen == number).reshape(grid.shape + (1,) * len(distribution.shape))
+        weights = [self.evaluator.at(weight, grid) for weight in distribution.inputs]
+        *starts, total = accumulate([np.zeros(()), *(np.where(w >= 0, w, np.nan) for w in weights)])
+        level, values = self.generator.random(grid.shape) * total, np.array(np.nan)
+        for start, component in zip(starts, distribution.components, strict=True):
+            is_chosen = np.reshape(level >= start, grid.shape + (1,) * len(distribution.shape))
             values = np.where(is_chosen, self.sample(component, grid), values)
         return values
 

@@ -9,7 +9,7 @@ import sympy
 from sympy import Expr, S, Symbol, log
 
 from mhdsl.distributions import REGISTRY
-from mhdsl.functions import Probit
+from mhdsl.functions import Expm1, Probit
 from mhdsl.functions.logic import Floor
 from mhdsl.functions.primitive import Less, LessEqual, Where
 from mhdsl.functions.root import Root
@@ -66,7 +66,7 @@ def has_formula(distribution: Distribution) -> bool:
     """Whether a value is quick to get from noise."""
     distribution = plain(distribution)
     if isinstance(distribution, Named):
-        return distribution.family.quantile is not None or distribution.name in ELLIPTICAL
+        return distribution.family.quantile is not None or distribution.name in ("StudentT", *ELLIPTICAL)
     if isinstance(distribution, Changed):
         support = distribution.inner.support
         return intersect(support, distribution.change.image) == support and has_formula(distribution.inner)
@@ -88,7 +88,13 @@ def scalar_value(distribution: Distribution, noise: Noise) -> Expr:
             value = Where(Less(level, sympy.Add(*weights[:count])), scalar_value(component, noise), value)
         return Where(sympy.Mul(*(LessEqual(0, weight) for weight in weights)), value, noise.missing)
     uniform = noise.uniform()
-    value = quantile(distribution, uniform).xreplace({Probit(uniform): noise.normal()})
+    if isinstance(distribution, Named) and distribution.name == "StudentT":
+        # Bailey's polar method: one coordinate of a t in the plane, whose radius has a closed quantile.
+        df, location, scale = distribution.arguments
+        radius = sympy.sqrt(df * Expm1(-2 * log(1 - uniform) / df))
+        value = location + scale * radius * sympy.cos(2 * sympy.pi * noise.uniform())
+    else:
+        value = quantile(distribution, uniform).xreplace({Probit(uniform): noise.normal()})
     return Where(is_valid(distribution), value, noise.missing)
 
 
