@@ -250,4 +250,4 @@ class _Density:
     def _refuse(self, *_: object) -> NoReturn:
         raise Error("a plain log density has no observations to predict or compare")
 
-    observed = censoring = observations = log_likelihood = log_priors = predict = _refuse
+    observed = censoring = bounding = observations = log_likelihood = log_priors = predict = _refuse

@@ -33,6 +33,7 @@ MOST_LISTED = 10
 # Where a group alone decides an effect that is not integrated out, k is near 1, but is estimated much lower.
 STRICT_K = 0.5
 NEW_EFFECTS = "Its own part of {} then comes from the prior."
+BOUNDED = "The draws press against a bound that is set by {}, so k counts as infinite there."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -109,6 +110,7 @@ class _Parts(NamedTuple):
     names: list[str]
     log_likelihoods: list[NDArray[Any]]  # (chains, draws, parts), side by side
     left_out: Callable[[int], LeftOut]
+    bounding: list[int]  # the parts that bound the parameters
     notes: Sequence[str] = ()
     unit: str = "observation"
     largest_good_k: float = math.inf
@@ -160,7 +162,10 @@ def _smoothed(fit: Inference, parts: _Parts) -> Loo:
     with progress_bar() as progress:
         elpd, fitted, pareto_k = leave_one_out(parts.log_likelihoods, efficiency, progress)
     limit, faults = min(largest_good_k(count), parts.largest_good_k), [] if fit.ok else [FAILED_RUN]
-    return Loo(parts.names, elpd, pareto_k, limit, float(fitted.sum()), parts.unit, (), parts.notes, faults)
+    pareto_k[parts.bounding], notes = math.inf, list(parts.notes)  # beyond the bound, so are the weights
+    if parts.bounding:
+        notes.append(BOUNDED.format(listed([parts.names[part] for part in parts.bounding], MOST_LISTED)))
+    return Loo(parts.names, elpd, pareto_k, limit, float(fitted.sum()), parts.unit, (), notes, faults)
 
 
 def _rows(fit: Inference, responses: Sequence[Quantity]) -> _Parts:
@@ -168,8 +173,11 @@ def _rows(fit: Inference, responses: Sequence[Quantity]) -> _Parts:
     cost = max(1, sum(each.cost for each in observations))
     chosen = extras.thinned(fit, max(extras.MOST_VALUES // cost, FEWEST_THINNED))
     terms = [fit.posterior.log_likelihood(quantity.name, fit.run, chosen) for quantity in responses]
-    names, owners = [], []
+    names: list[str] = []
+    owners, bounding = [], []
     for quantity, own in zip(responses, observations, strict=True):
+        at_bound = np.isin(own.places, fit.posterior.bounding(quantity.name, fit.run))
+        bounding += (len(names) + np.flatnonzero(at_bound)).tolist()
         axes = tuple(extras.axes_of_observations(quantity, own))
         names += element_names(replace(quantity, name=quantity.name.removesuffix("_observed"), axes=axes))
         owners += [(quantity, place) for place in own.places.tolist()]
@@ -179,7 +187,7 @@ def _rows(fit: Inference, responses: Sequence[Quantity]) -> _Parts:
         return {quantity.name: np.arange(quantity.size).reshape(quantity.shape) == place}
 
     used = f"That is much to compute, so {counted(math.prod(terms[0].shape[:2]), 'draw')} were used."
-    return _Parts(names, terms, left_out, [] if chosen is EVERY else [used])
+    return _Parts(names, terms, left_out, bounding, [] if chosen is EVERY else [used])
 
 
 def _without_effects(
@@ -196,9 +204,8 @@ def _without_effects(
         return None
     numbers, count = {}, 0
     for quantity, own in places.items():
-        following = np.searchsorted(
-            own, np.arange(quantity.size), "right"
-        )  # the rest of a vector goes with it
+        # The rest of a vector goes with its first element.
+        following = np.searchsorted(own, np.arange(quantity.size), "right")
         numbers[quantity.name], count = (count + following - 1).reshape(quantity.shape), count + len(own)
     groups = groups_of(fit, model, numbers, count, extras.thinned(fit, MOST_FOR_GROUPS))
     notes = [NEW_EFFECTS.format(listed(groups.integrated))]
@@ -216,7 +223,9 @@ def _groups(fit: Inference, model: BoundModel, responses: Sequence[Quantity], gr
 
     names, limit = [grouping.labels[group] for group in used], STRICT_K if may_keep_effects else math.inf
     notes = [NEW_EFFECTS.format(listed(integrated))] if integrated else []
-    return _Parts(names, [terms[..., used]], left_out, notes, "group", limit)
+    at_bound = [own.flat[fit.posterior.bounding(name, fit.run)] for name, own in numbers.items()]
+    bounding = np.flatnonzero(np.isin(used, np.concatenate(at_bound))).tolist()
+    return _Parts(names, [terms[..., used]], left_out, bounding, notes, "group", limit)
 
 
 def _refitted(result: Loo, parts: _Parts, model: BoundModel, fit: Inference) -> Loo:

@@ -106,6 +106,7 @@ def contents(fit: Inference, keep: Sequence[str] | None) -> dict[str, Group]:
         for name, values in fit.posterior.log_priors(fit.run).items():
             groups.add("log_prior", name, values)
     record["are_vectors"] = _add_observations(groups, fit)
+    record["bounding"] = {n: fit.posterior.bounding(n, fit.run).tolist() for n in record["are_vectors"]}
     page = fit.derivation
     record["derivation"] = {"text": str(page), "source": page.latex(), "blocks": page.latex_blocks()}
     return _with_attributes(fit, record, groups.groups)

@@ -111,6 +111,9 @@ class Posterior(Protocol):
     def log_likelihood(self, name: str, run: Run, chosen: Chosen = EVERY) -> NDArray[Any]:
         """(chains, draws, observations) for an observed quantity."""
 
+    def bounding(self, name: str, run: Run) -> NDArray[np.intp]:
+        """The places, in the flattened array, of observations that bound the parameters."""
+
     def log_priors(self, run: Run) -> Mapping[str, NDArray[Any]]:
         """(chains, draws) for each parameter, on the user's scale."""
 

@@ -116,6 +116,11 @@ class StoredPosterior:
                 return terms[:, chosen]
         return self.recomputed.log_likelihood(name, run, chosen)
 
+    def bounding(self, name: str, run: Run) -> NDArray[np.intp]:
+        if name in self._record.get("bounding", ()):
+            return np.array(self._record["bounding"][name], np.intp)
+        return self.recomputed.bounding(name, run)
+
     def log_priors(self, run: Run) -> Mapping[str, NDArray[Any]]:
         return self._log_priors or self.recomputed.log_priors(run)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mhdsl.results.extras import spread_draws
 from mhdsl.results.posterior import EVERY, Chosen, Inputs, Observations, Page, Posterior, Quantity
 from mhdsl.sampling.run import Run
 from mhdsl.sampling.target import Floats
@@ -19,10 +20,15 @@ if TYPE_CHECKING:  # all that computes imports SymPy, which a cached model runs 
     from mhdsl.workflow.draws import Draws
 
 PRODUCTS_PER_TERM = 2000  # factoring a matrix does about this many in the time that is allowed for one term
+MOST_DISTANCES, FEWEST_DISTANCES = 10_000_000, 200  # from observations to their bounds: in all, and of each
 
 
 class Derived(ABC):
     model: BoundModel
+    _every: tuple[Run, Draws] | None = None  # so that what they have recovered serves the next question
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_every": None}
 
     @property
     @abstractmethod
@@ -38,9 +44,14 @@ class Derived(ABC):
     def afterwards(self, run: Run, chosen: Chosen = EVERY) -> Draws:
         from mhdsl.workflow.draws import Draws
 
+        if chosen is EVERY and self._every is not None and self._every[0] is run:
+            return self._every[1]
         names = (name for name, quantity in self.quantities.items() if quantity.role == "parameter")
         sampled = {name: self.draws(name, run)[:, chosen] for name in names if self._is_sampled(name)}
-        return Draws(self.model, sampled, run.positions[:, chosen, :0].shape[:2], run.seed)
+        draws = Draws(self.model, sampled, run.positions[:, chosen, :0].shape[:2], run.seed)
+        if chosen is EVERY:
+            self._every = run, draws
+        return draws
 
     def _is_sampled(self, name: str) -> bool:
         """A model's only unknowns count as its parameters even if they are summed out."""
@@ -84,6 +95,12 @@ class Derived(ABC):
 
         draws, vectors = self.afterwards(run, chosen), Vectors.of(self.model.checked, self._written(name))
         return vectors.log_likelihood(draws) if vectors else draws.log_likelihood(name)
+
+    def bounding(self, name: str, run: Run) -> NDArray[np.intp]:
+        values, (chains, length) = self.observed(name), run.positions.shape[:2]
+        most = max(MOST_DISTANCES // max(values.size, 1), FEWEST_DISTANCES) // chains + 1
+        draws = self.afterwards(run, spread_draws(length, most) if most < length else EVERY)
+        return draws.bounding(self._written(name), values)
 
     def log_priors(self, run: Run) -> Mapping[str, NDArray[Any]]:
         names = (name for name, quantity in self.quantities.items() if quantity.role == "parameter")

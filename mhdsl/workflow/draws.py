@@ -21,7 +21,7 @@ from mhdsl.passes.joint import Joint, Term
 from mhdsl.pipeline import Pipeline
 from mhdsl.results.inference import Inference
 from mhdsl.sampling.target import Floats
-from mhdsl.simulation import pointwise
+from mhdsl.simulation import bounds, pointwise
 from mhdsl.simulation.ancestral import can_simulate, covered
 from mhdsl.simulation.blocks import Key, block_generator, over_draws, require_room, stride_for
 from mhdsl.simulation.forwards import Forwards
@@ -29,6 +29,7 @@ from mhdsl.simulation.recovery import deferred, from_parameters, recovery
 from mhdsl.workflow.bound import BoundModel
 
 RECOVERY_STREAM, REPLICATE_STREAM = 1, 2  # beside the seed
+MOST_REMEMBERED = 1_000_000  # recovered numbers, over all draws
 
 # The compiled recovery of each model, and the size of each array of noise that it reads.
 _recoveries: WeakKeyDictionary[Pipeline, tuple[CompiledArrays, dict[Symbol, int]]] = WeakKeyDictionary()
@@ -88,6 +89,20 @@ class Draws:
     def log_likelihood(self, name: str) -> Floats:
         """Of each observation, in the order of the data. A multivariate value is one observation."""
         return self._terms(pointwise.log_likelihood(self.model.joint, name), f"Log likelihood of {name}")
+
+    @np.errstate(all="ignore")
+    def bounding(self, name: str, values: Floats) -> NDArray[np.intp]:
+        """The places of those of a response's `values` that bound the parameters."""
+        evaluator, arrays = bounds.distances(self.model.checked, name)
+        if not (arrays and self.count and values.size):
+            return np.empty(0, np.intp)
+        terms = pointwise.log_likelihood(self.model.joint, name)
+        own = self._terms(terms, "Bounds").reshape(self.count, len(terms.places))
+        is_pressed = np.zeros(len(terms.places), bool)
+        for distances in self._computed(evaluator, arrays, "Bounds").values():
+            observed = distances.reshape(self.count, values.size)[:, terms.places]
+            is_pressed |= bounds.is_pressed(observed, own, values.flat[terms.places])
+        return terms.places[is_pressed]
 
     def log_priors(self, *names: str) -> dict[str, Floats]:
         """Of each of these parameters as a whole, on the model's own scale."""
@@ -192,11 +207,21 @@ class Draws:
 
     def at(self, draws: slice, needed: Iterable[Symbol] = ()) -> dict[Symbol, Floats]:
         """The parameters at some draws, and the unknowns that were summed out if any of those is needed."""
-        count = draws.stop - draws.start
         flat = {name: np.asarray(values[draws], float) for name, values in self._parameters.items()}
-        found = self._outline.parameters(flat, count)
+        found = self._outline.parameters(flat, draws.stop - draws.start)
         if set(self.recovered).isdisjoint(needed):
             return found
+        if self.count * self._size(self.recovered) > MOST_REMEMBERED:
+            return found | self._recover(draws)
+        return found | {symbol: values[draws] for symbol, values in self._remembered.items()}
+
+    @cached_property
+    def _remembered(self) -> dict[Symbol, Floats]:
+        """A change point is one number, but to draw it takes a pass over the data."""
+        stride = stride_for(self.count, self._size([*self.sampled, *self.recovered]))
+        return over_draws(self._recover, self.count, stride, "Recovering")
+
+    def _recover(self, draws: slice) -> dict[Symbol, Floats]:
         pipeline = self.model.pipeline
         if pipeline not in _recoveries:
             evaluator, sizes = (
@@ -206,7 +231,7 @@ class Draws:
         (arrays, sizes), noise = _recoveries[pipeline], {}
         for stream, (array, size) in enumerate(sizes.items()):
             noise[array] = self.uniforms([RECOVERY_STREAM, stream], draws, size)
-        return found | arrays(found | noise, count)
+        return arrays(self.at(draws) | noise, draws.stop - draws.start)
 
     def uniforms(self, stream: list[int], draws: slice, size: int) -> Floats:
         """A draw has the same ones in whatever block it comes, so every question sees the same values."""

@@ -225,3 +225,29 @@ def test_mistakes_in_the_groups():
     for by, words in (*mistakes.items(), ("1", "not a column"), (5, "does not name")):
         with pytest.raises(mhdsl.Error, match=words):
             fit.loo(by=by)
+
+
+TOPS = np.linspace(0.001, 60, 60_000)[:, None]
+BOUNDED = np.array([2.4, 3.2, 6.0, 2.0, 4.1, 2.7])
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "density", "row"),
+    [
+        ("Uniform(0, end)", stats.uniform(0, TOPS), "y[3]"),
+        ("Pareto(end, 3)", stats.pareto(3, scale=TOPS), "y[4]"),
+        ("GeneralizedExtremeValue(end, 2, -0.6)", stats.genextreme(0.6, TOPS, 2), "y[3]"),
+    ],
+)
+def test_the_row_that_sets_a_bound_is_named_and_refitted(likelihood, density, row, tmp_path):
+    fit = fitted(f"data y[N]\nend ~ LogNormal(1, 1)\ny ~ {likelihood}", y=BOUNDED)
+    fit.save(tmp_path / "fit.nc")
+    assert fit.loo().high_k == mhdsl.load_fit(tmp_path / "fit.nc").loo().high_k == {row: np.inf}
+    prior, terms = stats.lognorm.logpdf(TOPS[:, 0], 1, 0, np.e), np.maximum(density.logpdf(BOUNDED), -1e3)
+    assert fit.loo(refit=True).pointwise == pytest.approx(over_a_grid(prior, terms), abs=0.08)
+    pairs = over_a_grid(prior, terms.reshape(-1, 3, 2).sum(2))
+    assert fit.loo(by=[1, 1, 2, 2, 3, 3]).pointwise == pytest.approx(pairs, abs=0.08)
+
+
+def test_a_bound_that_the_draws_stay_clear_of_is_harmless():
+    assert not fitted("data y[N]\nend ~ Normal(20, 1)\ny ~ Uniform(0, end)", y=BOUNDED).loo().high_k

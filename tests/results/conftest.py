@@ -64,6 +64,9 @@ class GivenPosterior:
     def log_likelihood(self, name, run, chosen=EVERY):
         return self._distribution(run).logpdf(self.y[~np.isnan(self.y)])[:, chosen]
 
+    def bounding(self, name, run):
+        return np.empty(0, int)
+
     def log_priors(self, run):
         return {}
 
