@@ -94,3 +94,11 @@ def test_draws_that_begin_with_a_transient_are_given_up(targets, monkeypatch):
     monkeypatch.setattr(runner, "warm_up", stranding)
     run = runner.sample(targets.normal([0.0], [[1.0]]), Options("rwm", seed=1), lambda run: 1.0)
     assert np.abs(run.positions).max() < 6
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_parallel_ridges_are_separate_although_they_are_few_sds_apart(seed, assert_mean):
+    text = "data y\na ~ Normal(0.3, 1)\nb ~ Normal(0.3, 1)\ny ~ Normal(a * b, 0.1)"
+    fit, a = mhdsl.parse(text, {"y": 0.44}).sample(seed=seed, progress=False), np.linspace(-8, 8, 4000)
+    weights = stats.norm.pdf(a, 0.3) * stats.norm.pdf(0.44, 0.3 * a, np.hypot(a, 0.1))
+    assert_mean(fit["a"] > 0, weights[a > 0].sum() / weights.sum(), 100)

@@ -182,12 +182,18 @@ class Audit:
             are_outside &= are_far | (levels > self._typical + 1 + size)
         top = self._top if place is self.known else place.metric.center
         for peak in self.peaks:
-            gaps = peak.metric.whiten(top), (peak.metric.center - place.metric.center) / sds
-            if min(np.abs(gap).max() for gap in gaps) > tuning.FAR_OFF:
+            center = peak.metric.center
+            is_far = np.abs((center - place.metric.center) / sds).max() > tuning.FAR_OFF
+            if np.abs(peak.metric.whiten(top)).max() > tuning.FAR_OFF and (is_far or self._dips(top, center)):
                 are_outside |= peak.covers(points, levels) & (
                     excess > np.fmax(peak.excess(points, levels), 1)
                 )
         return are_outside
+
+    def _dips(self, first: Floats, second: Floats) -> bool:
+        """Whether a valley lies between two points. Long ridges can be that far apart within a few sds."""
+        *ends, middle = self.survey.at(np.array([first, second, (first + second) / 2]))
+        return bool(middle < min(ends) - tuning.RIVAL_DROP)
 
     def share_outside(self, place: Place) -> float:
         """Of the mass."""
