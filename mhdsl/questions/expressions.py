@@ -17,7 +17,7 @@ NAMED = re.compile(r"\s*\w+\s*(\[[^=]*\])?\s*=(?!=)")  # `gap = ...` or `gap[j] 
 
 def with_expression(model: BoundModel, text: str) -> tuple[BoundModel, str]:
     """The longer model, and its name for the expression: the text itself, unless that gives one."""
-    if text in model.checked.variables:
+    if text in model.checked.variables and text not in model.checked.functions:
         return model, text
     definition = _definition(text)
     name = name_of(definition.left)

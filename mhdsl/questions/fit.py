@@ -79,7 +79,8 @@ class Fit(Inference):
         if name in self.posterior.quantities:
             return super()._found(name)
         if name not in self._asked:
-            if name.isidentifier() and name not in self.unsaved:
+            is_function = any(quantity.part_of == name for quantity in self.posterior.quantities.values())
+            if name.isidentifier() and name not in self.unsaved and not is_function:
                 return super()._found(name)  # which explains the mistake
             from mhdsl.questions.expressions import with_expression
 

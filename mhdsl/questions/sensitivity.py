@@ -68,10 +68,13 @@ def sensitivity(
     if (total := fit.chains * fit.draws) < FEWEST_DRAWS:
         raise Error(f"the fit has {counted(total, 'draw')}, and power scaling needs at least {FEWEST_DRAWS}")
     log_priors, joint = fit.posterior.log_priors(fit.run), model.joint
+    # A process, or a prior with a point mass, is known by its own name and not by those of its parts.
+    written = {name: model.checked.variables[name].part_of or name for name in log_priors}
     if priors is None:
         priors = [name for name in _stated_priors(model.checked) if name in log_priors]
-    for name in (name for name in priors if name not in log_priors):
-        raise UnknownName.among(name, log_priors, "the list of the fit's priors")
+    for name in (name for name in priors if name not in (*written, *written.values())):
+        raise UnknownName.among(name, dict.fromkeys(written.values()), "the list of the fit's priors")
+    scaled = [name for name, whole in written.items() if name in priors or whole in priors]
     if not priors:
         raise Error(
             "the model has no prior of its own to scale", hint="name some, with `priors` or `--prior`"
@@ -79,7 +82,7 @@ def sensitivity(
     # The pointwise terms would not do: where they are each given the others, they have another sum.
     terms = [t for t in joint.terms if t.kind in ("factor", "marginal") or (t.site and t.site.observed)]
     logs = Recomputed(fit.posterior, model).afterwards(fit.run).totals(joint, {"likelihood": terms})
-    weights = {"prior": _weights(np.sum([log_priors[name] for name in priors], axis=0))}
+    weights = {"prior": _weights(np.sum([log_priors[name] for name in scaled], axis=0))}
     weights["likelihood"] = _weights(logs["likelihood"])
     rows: dict[str, Row] = {}
     for name in names:
@@ -88,7 +91,8 @@ def sensitivity(
             columns = unwrapped(columns, fit.estimates(name).mean, quantity.period)
         for element, values in zip(element_names(quantity), np.moveaxis(columns, -1, 0), strict=True):
             rows[element] = {part: _distance(values, own) for part, own in weights.items()}
-    return Sensitivity(rows, priors, [] if fit.ok else [FAILED_RUN], full)
+    problems = [] if fit.ok else [FAILED_RUN]
+    return Sensitivity(rows, list(dict.fromkeys(written[name] for name in scaled)), problems, full)
 
 
 def _weights(logs: Floats) -> list[Floats]:
@@ -117,6 +121,8 @@ def _stated_priors(model: CheckedModel) -> list[str]:
     """Those at the top of the hierarchy. A prior of group effects is part of the model's structure."""
     is_stated: dict[str, bool] = {}
     for site in model.priors:
+        if model.is_process(site.variable.part_of):
+            continue
         is_top = model.evaluator.is_fixed(site.distribution.dependencies) or not site.variable.shape
         name = site.variable.name
         is_stated[name] = is_stated.get(name, True) and is_top and not _is_standardised(model, site)
@@ -126,19 +132,11 @@ def _stated_priors(model: CheckedModel) -> list[str]:
 def _is_standardised(model: CheckedModel, site: SampleSite) -> bool:
     """Like `z` in `a = mu + tau * z`: an array of standard normals, which an unknown multiplies."""
     distribution, symbol = site.distribution, site.variable.symbol
-    is_standard = isinstance(distribution, Named) and (distribution.name, *distribution.arguments) == (
-        "Normal",
-        0,
-        1,
-    )
-    if not (is_standard and site.variable.shape):
+    is_normal = isinstance(distribution, Named) and distribution.name == "Normal"
+    if not (is_normal and site.variable.shape and tuple(distribution.arguments) == (0, 1)):
         return False
-    if (
-        whole := site.variable.part_of
-    ):  # a process has such coefficients, whereas a slab has a switch beside it
-        return not any(
-            other.variable.part_of == whole and other.distribution.discrete for other in model.priors
-        )
+    if site.variable.part_of:  # a slab, which its switch multiplies
+        return False
     bodies = [*(step.body for step in model.definitions), *(s.distribution.dependencies for s in model.sites)]
     for product in (part for body in bodies for part in parts_of(body) if isinstance(part, sympy.Mul)):
         unknown = [factor for factor in product.args if not model.evaluator.is_fixed(factor)]

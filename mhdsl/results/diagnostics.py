@@ -21,6 +21,7 @@ FEWEST_DRAWS = 4  # in a chain, for each half to have a variance
 BLOCK_VALUES = 1 << 16  # scalars are taken in blocks that fit in the processor's cache
 DIRECT_LAGS = (6, 14, 40)  # sums of products, in stages, are cheaper than an FFT up to here
 MOST_THREADS = 8
+MOST_UNDEFINED = 0.01  # the share of draws that may be NaN, for there to be quantiles
 ROUNDING = 16 * np.finfo(float).eps
 
 
@@ -168,9 +169,11 @@ def _split(block: Floats) -> Floats:
 
 
 def _quantile(ascending: Floats, level: float) -> Floats:
+    """NaN sorts last but might belong anywhere, so it may take only a share that hardly moves the level."""
     place = (ascending.shape[1] - 1) * level
     below, above = ascending[:, math.floor(place)], ascending[:, math.ceil(place)]
-    return np.where(below == above, below, below + (above - below) * (place % 1))
+    found = np.where(below == above, below, below + (above - below) * (place % 1))
+    return np.where(np.isnan(ascending[:, -1 - int(MOST_UNDEFINED * ascending.shape[1])]), np.nan, found)
 
 
 @lru_cache(maxsize=1)

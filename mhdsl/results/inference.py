@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mhdsl.errors import counted
-from mhdsl.results.diagnostics import Estimates, autocorrelation, estimate, unwrapped
+from mhdsl.results.diagnostics import Estimates, as_columns, autocorrelation, estimate, unwrapped
 from mhdsl.results.examination import Examination
 from mhdsl.results.naming import drawn_quantity
 from mhdsl.results.posterior import Page, Posterior, Quantity
@@ -126,8 +126,11 @@ class Inference:
         """Estimates, with a central interval of this probability. `full` prints long arrays whole."""
         missing, sections = self.posterior.missing_moments(), []
         for name in self._chosen(names) or self.summarised:
-            section = Section(self.quantity(name), self.estimates(name), missing.get(name))
-            sections.append(section.with_interval(self[name], interval))
+            draws, estimates = self[name], self.estimates(name)
+            undefined = np.isnan(as_columns(draws)[..., np.isnan(estimates.mean)])
+            in_part = bool(np.any(undefined.any((0, 1)) & ~undefined.all((0, 1))))
+            section = Section(self.quantity(name), estimates, missing.get(name), in_part)
+            sections.append(section.with_interval(draws, interval))
         return Summary(sections, full=full, interval=interval)
 
     def autocorrelation(self, name: str, lags: int = 50) -> Floats:

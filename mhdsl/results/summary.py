@@ -31,6 +31,7 @@ class Section(NamedTuple):
     quantity: Quantity
     estimates: Estimates
     missing_moment: int | None = None
+    is_partly_undefined: bool = False  # an element is NaN in some draws, but not in all
 
     def with_interval(self, draws: NDArray[Any], interval: float) -> Section:
         """The ends of this central interval of (chains, draws, *shape) take the place of 5% and 95%."""
@@ -69,7 +70,7 @@ class Summary(Rows):
     @cached_property
     def rows(self) -> dict[str, Row]:
         rows: dict[str, Row] = {}
-        for quantity, estimates, _ in self._sections:
+        for quantity, estimates, *_ in self._sections:
             values = zip(*(getattr(estimates, field).tolist() for field in self._fields), strict=True)
             for name, row in zip(element_names(quantity), values, strict=True):
                 rows[name] = dict(zip(self.columns, row, strict=True))
@@ -82,8 +83,12 @@ class Summary(Rows):
     def notes(self) -> tuple[str, ...]:
         notes = []
         for moment, absent in UNDEFINED.items():
-            if names := [quantity.name for quantity, _, missing in self._sections if missing == moment]:
+            if names := [s.quantity.name for s in self._sections if s.missing_moment == moment]:
                 notes.append(f"{absent} for {listed(names)}: the tails are too heavy. Use the quantiles.")
+        if names := [section.quantity.name for section in self._sections if section.is_partly_undefined]:
+            notes.append(
+                f"Some draws give no number for {listed(names)}. Look for a log or root of a negative value."
+            )
         quantities = [section.quantity for section in self._sections]
         if angles := [quantity.name for quantity in quantities if quantity.period]:
             notes.append(

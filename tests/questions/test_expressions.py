@@ -125,3 +125,28 @@ def test_the_draws_are_on_disk_before_anything_else_is_computed(fresh, tmp_path,
     assert (bare.problems, "Bernoulli" in str(bare.derivation)) == (fresh.problems, True)
     fresh.save(tmp_path / "fit.nc")
     assert [path.name for path in tmp_path.iterdir()] == ["fit.nc"]
+
+
+def test_an_expression_that_many_draws_leave_undefined_has_no_quantiles():
+    fit = mhdsl.parse("b ~ Normal(0, 1)").sample(seed=1, draws=500, progress=False)
+    for interval in (0.9, 0.5):
+        summary = fit.summary("log(b)", interval=interval)
+        assert np.isnan([summary["log(b)"][column] for column in summary.columns[:5]]).all()
+        assert "Some draws give no number for `log(b)`" in summary.notes[0]
+    assert not fit.summary("exp(b)").notes
+
+
+def test_functions_and_spikes_are_known_by_their_own_names():
+    text = """
+    data x[N], y[N]
+    b ~ Mixture([0.5, 0.5], PointMass(0), Normal(0, 1))
+    wiggle ~ Gamma(4, 4)
+    f ~ Spline(wiggle, knots=5)
+    y ~ Normal(b + f(x), 1)
+    """
+    fit = mhdsl.parse(text, {"x": range(8), "y": np.sin(range(8))}).sample(seed=1, draws=200, progress=False)
+    assert set(fit.sensitivity().priors) == {"b", "wiggle"}
+    assert fit.sensitivity(priors=["b", "wiggle"]).to_dict() == fit.sensitivity().to_dict()
+    assert fit.sensitivity(priors="f").priors == ["f"]
+    with pytest.raises(mhdsl.Error, match="`f` is a function"):
+        fit["f"]
