@@ -43,11 +43,13 @@ def given_states(joint: Joint, summed: Summed) -> list[Expr]:
 
 def drawn_state(log_weight: Callable[[Expr], Expr], width: Expr, log_uniform: Expr) -> Expr:
     """The first state at which the distribution function reaches a uniform variate."""
+    log_total = over(width, log_weight, LogSumExp)
 
     def up_to(last: Expr) -> Expr:
-        return over(last, log_weight, LogSumExp)
+        """Not in logs, where each term would wait for the exp and log of the one before."""
+        return over(last, lambda k: sympy.exp(log_weight(k) - log_total))
 
-    return 1 + over(width - 1, lambda k: Less(up_to(k), up_to(width) + log_uniform))
+    return 1 + over(width - 1, lambda k: Less(up_to(k), sympy.exp(log_uniform)))
 
 
 def _with_sum(joint: Joint, bucket: Bucket) -> Joint:
