@@ -15,6 +15,7 @@ from mhdsl.sampling.target import Floats, Indices
 MOST_SPLITS = 4  # one after another, which gives at most 16 components
 FEWEST_POINTS = 20  # for a component
 LEAST_GAIN = 0.1  # in the mean log density, for a split to be made
+LEAST_SPREAD = 0.2  # of the draws, as a share of a component's
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,15 @@ def _metric(points: Floats, log_densities: Floats, gradients: Floats) -> Metric:
     first = ScaledMetric(points.mean(0), np.where(scales > 0, scales, 1.0))
     plain, guided = (fit_metric(first, points, guide, "auto") for guide in (None, gradients))
     newton = guided.center + guided.offsets(guided.whiten_gradients(gradients.mean(0)))
-    candidates = [plain, guided, replace(guided, center=newton)]
+    candidates = [plain, *(m for m in (guided, replace(guided, center=newton)) if _is_filled(m, points))]
     misfits = [np.var(log_densities - _log_normal(metric, points)) for metric in candidates]
     return candidates[int(np.nan_to_num(misfits, nan=np.inf).argmin())]
+
+
+def _is_filled(metric: Metric, points: Floats) -> bool:
+    """A normal may have just the density's shape at the draws, and yet most of its mass behind a wall."""
+    whitened = metric.whiten(points)
+    return bool(np.all((np.abs(whitened.mean(0)) < 1) & (whitened.std(0) > LEAST_SPREAD)))
 
 
 def _clusters(points: Floats, rows: Indices, splits: int) -> list[Indices]:

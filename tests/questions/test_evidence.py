@@ -252,3 +252,12 @@ def test_one_of_several_equal_modes_is_not_taken_for_all():
     fit = mhdsl.parse(text, {"y": [-5, -4, -3] * 3 + [3, 4, 5] * 3}).sample(seed=1, draws=200, progress=False)
     with pytest.raises(mhdsl.Error, match="`ordered`"):
         fit.evidence()
+
+
+@pytest.mark.parametrize(("low", "high"), [(4, 60), (0.5, 0.55)])
+def test_a_normal_posterior_that_walls_cut_off(low, high):
+    text = f"data y\nm ~ Normal(0, 1)\nlog(y) ~ Uniform(m - {high}, m - {low})"
+    found = mhdsl.parse(text, {"y": 1}).sample(seed=1, progress=False).evidence()
+    exact = np.log((stats.norm.sf(low) - stats.norm.sf(high)) / (high - low))
+    assert found.mcse < 0.03
+    assert found.log == pytest.approx(exact, abs=4 * found.mcse)
