@@ -118,6 +118,11 @@ class SampleSite:
     def uncensored(self) -> Expr:
         return 1 - sum((part.condition for part in self.censored), S.Zero)
 
+    @property
+    def parts(self) -> tuple[Censored, ...]:
+        """What is known at every row: where it is not censored, both ends are the value."""
+        return Censored("exact", self.uncensored, (self.element, self.element)), *self.censored
+
 
 @dataclass(frozen=True, eq=False)
 class Factor:

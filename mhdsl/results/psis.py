@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from mhdsl.sampling.target import Floats
 # `arviz_stats.loo` holds several copies of the whole log likelihood, and takes twice as long.
 OBSERVATIONS_AT_A_TIME = 64
 EVEN_WEIGHT = 2  # if none is this many times their mean, the tail is too small for its shape to matter
+HEAVIEST_WEIGHT = 0.05  # of all, for one draw, if the tail's shape cannot be estimated
 
 
 class Pointwise(NamedTuple):
@@ -68,9 +70,11 @@ def _smoothed(log_likelihood: Floats, efficiency: float) -> tuple[Floats, float]
     """Normalised log weights, and the Pareto k of their tail."""
     if not np.isfinite(log_likelihood).all():
         return np.full_like(log_likelihood, math.nan), math.inf
-    try:
+    # Where many of the largest weights are equal, as with discrete parameters, ArviZ raises or gives NaN.
+    with suppress(ValueError):
         log_weights, pareto_k = array_stats.psislw(log_likelihood, r_eff=efficiency)
-    except ValueError:  # the largest weights are all equal, as with discrete parameters: no tail to smooth
-        return -log_likelihood - log_sum(-log_likelihood), math.nan
-    is_even = log_weights.max() + math.log(len(log_weights)) < math.log(EVEN_WEIGHT)
-    return log_weights, math.nan if is_even and pareto_k > 0.5 else float(pareto_k)
+        if not np.isnan(log_weights).any():
+            is_even = log_weights.max() + math.log(len(log_weights)) < math.log(EVEN_WEIGHT)
+            return log_weights, math.nan if is_even and pareto_k > 0.5 else float(pareto_k)
+    log_weights = -log_likelihood - log_sum(-log_likelihood)
+    return log_weights, math.inf if log_weights.max() > math.log(HEAVIEST_WEIGHT) else math.nan

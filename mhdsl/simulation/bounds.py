@@ -28,15 +28,17 @@ def distances(model: CheckedModel, name: str) -> tuple[Evaluator, list[Symbol]]:
         if sites := [site for site in own if not workspace.is_fixed(site.support[side])]:
             arrays.append(array := workspace.temporary(sites[0].variable.shape))
             for site in sites:
-                body = sign * (site.element - site.support[side])
-                workspace.evaluator.define(Step(array, site.indices, site.element_rows, body, site.span))
+                for part in site.parts:  # a censored value is possible until its whole interval is passed
+                    body = sign * (part.interval[1 - side] - site.support[side])
+                    rows = site.rows.where(part.condition)
+                    workspace.evaluator.define(Step(array, site.indices, rows, body, site.span))
     return workspace.evaluator, arrays
 
 
 def is_pressed(distances: Floats, log_likelihoods: Floats, values: Floats) -> NDArray[np.bool_]:
     """Whether the posterior without an observation has mass near its bound. Arrays have a column for each."""
     # An end may be infinite in most draws, and so the spread of the data caps what counts as usual.
-    usual = np.minimum(np.median(distances, axis=0), np.std(values) or np.inf)
+    usual = np.minimum(np.median(distances, axis=0), np.nan_to_num(np.nanstd(values)) or np.inf)
     weights = np.exp(log_likelihoods.min(0) - log_likelihoods)
     share = np.sum(weights, axis=0, where=distances <= NEAR * usual) / weights.sum(0)
-    return np.asarray((share > LARGEST_SHARE) & (distances.min(0) >= 0))  # a censored value may be passed
+    return np.asarray(share > LARGEST_SHARE)

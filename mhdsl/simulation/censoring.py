@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import sympy
 
-from mhdsl.model.checked import Censored, CheckedModel
+from mhdsl.model.checked import CheckedModel
 from mhdsl.sampling.target import Floats
 from mhdsl.simulation.ancestral import places
 
@@ -18,7 +18,7 @@ def censoring_intervals(model: CheckedModel, name: str) -> Floats | None:
         return None
     ends = np.full((*evaluator.shape(sites[0].variable.symbol), 2), np.nan)
     for site in sites:
-        for part in (Censored("exact", site.uncensored, (site.element, site.element)), *site.censored):
+        for part in site.parts:
             grid = evaluator.grid(site.element_rows.where(part.condition))
             low, high = (grid.flat(evaluator.at(end, grid)) for end in part.interval)
             if site.distribution.discrete and part.kind != "exact":  # whole numbers include both ends

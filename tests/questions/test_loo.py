@@ -249,5 +249,22 @@ def test_the_row_that_sets_a_bound_is_named_and_refitted(likelihood, density, ro
     assert fit.loo(by=[1, 1, 2, 2, 3, 3]).pointwise == pytest.approx(pairs, abs=0.08)
 
 
+def test_a_censored_row_sets_a_bound_by_the_end_of_its_interval():
+    text = "data y[N]\nend ~ LogNormal(1, 1)\ny ~ Uniform(0, end) interval_censored (6, 9) if missing(y)"
+    fit, terms = fitted(text, y=np.where(BOUNDED == 6, np.nan, BOUNDED)), stats.uniform(0, TOPS).pdf(BOUNDED)
+    terms[:, 2] = (np.clip(TOPS, 6, 9) - 6).ravel() / TOPS.ravel()
+    exact = over_a_grid(stats.lognorm.logpdf(TOPS[:, 0], 1, 0, np.e), np.log(terms + 1e-300))
+    assert list(fit.loo().high_k) == ["y[3]"]
+    assert fit.loo(refit=True).pointwise == pytest.approx(exact, abs=0.08)
+
+
+def test_weights_that_take_few_values_are_used_as_they_are():
+    y, n = np.array([2, 3, 6, 3]), np.arange(40)
+    fit = fitted("data y[N]\nn ~ Poisson(6)\ny ~ Binomial(n, 0.7)", y=y)
+    exact = over_a_grid(stats.poisson.logpmf(n, 6), np.maximum(stats.binom.logpmf(y, n[:, None], 0.7), -1e3))
+    assert list(fit.loo().high_k) == ["y[3]"]
+    assert fit.loo(refit=True).pointwise == pytest.approx(exact, abs=0.15)
+
+
 def test_a_bound_that_the_draws_stay_clear_of_is_harmless():
     assert not fitted("data y[N]\nend ~ Normal(20, 1)\ny ~ Uniform(0, end)", y=BOUNDED).loo().high_k
