@@ -29,9 +29,8 @@ def with_expression(model: BoundModel, text: str) -> tuple[BoundModel, str]:
         dataset, unimputed=frozenset(n for n in dataset.values if variables[n].role != "parameter")
     )
     plugins.load_for(text)
-    source = Source(
-        f"{model.source.text}\n? {text}", model.source.name
-    )  # no model has its place in the cache
+    # No valid model has this text, so none shares its entry in the cache.
+    source = Source(f"{model.source.text}\n? {text}", model.source.name)
     return BoundModel(source, [*model.statements, definition], dataset), name
 
 

@@ -68,11 +68,8 @@ class _Linear:
         residuals: Mapping[SampleSite, Expr],
         places: Mapping[str, Indices],
     ) -> None:
-        self.target, self.effects, self.coordinates = (
-            model.target,
-            effects,
-            model.pipeline.outline.coordinates,
-        )
+        self.target, self.effects = model.target, effects
+        self.coordinates = model.pipeline.outline.coordinates
         workspace = Workspace(self.coordinates.joint.evaluator)
         arrays = {name: workspace.temporary((2, *model.checked.variables[name].shape)) for name in places}
         for site, residual in residuals.items():
@@ -89,10 +86,8 @@ class _Linear:
         moved = np.tile(position, (1 + len(self.effects), 1))
         moved[1 + np.arange(len(self.effects)), self.effects] += 1  # differences are exact, over any step
         printed = np.zeros_like(self.target.settings)
-        gradients, residuals = (
-            evaluate.gradients(self.target, printed, moved)[1][:, self.effects],
-            self._at(moved)[0],
-        )
+        gradients = evaluate.gradients(self.target, printed, moved)[1][:, self.effects]
+        residuals = self._at(moved)[0]
         precision, slopes = gradients[0] - gradients[1:], residuals[1:] - residuals[0]
         solved = np.linalg.solve(precision, np.column_stack([gradients[0], slopes]))
         moved[0, self.effects] += solved[:, 0]

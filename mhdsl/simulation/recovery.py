@@ -58,10 +58,8 @@ def deferred(joint: Joint) -> Recovery:
     workspace, noise = from_parameters(joint), {}
     evaluator = workspace.evaluator
     for normals in joint.deferred_noise:
-        uniforms, rows = (
-            workspace.temporary(evaluator.shapes[normals]),
-            Rows(loops_over(evaluator.shapes[normals])),
-        )
+        shape = evaluator.shapes[normals]
+        uniforms, rows = workspace.temporary(shape), Rows(loops_over(shape))
         noise[uniforms] = math.prod(evaluator.shape(uniforms))
         evaluator.define(Step(normals, rows.indices, rows, Probit(Element(uniforms, *rows.indices))))
     return Recovery(evaluator, noise)

@@ -137,10 +137,8 @@ class Draws:
             return {}
         forwards = Forwards(data, self.at(slice(0, 1), self.recovered))
         copies = {variable: forwards.replicate(sites[variable]) for variable in variables}
-        simulator, is_drawn = (
-            Simulator(forwards, copies.values()),
-            {v: covered(data, sites[v]) for v in sites},
-        )
+        simulator = Simulator(forwards, copies.values())
+        is_drawn = {variable: covered(data, own) for variable, own in sites.items()}
 
         def block(draws: slice) -> dict[str, Floats]:
             generator = block_generator([self.seed if seed is None else seed, REPLICATE_STREAM], draws)
@@ -169,10 +167,8 @@ class Draws:
             return {name: coordinates.positions(self.at(draws), draws.stop - draws.start, blocks)[:, order]}
 
         stride = stride_for(self.count, coordinates.size, fewest_blocks=1)
-        found, quantity = (
-            over_draws(block, self.count, stride, "Unconstraining")[name],
-            self._outline.quantities[name],
-        )
+        found = over_draws(block, self.count, stride, "Unconstraining")[name]
+        quantity = self._outline.quantities[name]
         shape = quantity.shape if len(order) == quantity.size else (len(order),)
         return self._outline.scale_name(blocks), found.reshape(self.samples + shape)
 

@@ -33,9 +33,8 @@ def plot_against(part: Part, against: str | None, by: Sequence[str], interval: f
     keys = [name for name in dict.fromkeys([*by, *list(part.places)[1:]]) if name != against]
     series: dict[str, list[int]] = {}
     for row in range(quantity.size):
-        series.setdefault(", ".join(f"{name} = {_label(columns[name][row])}" for name in keys), []).append(
-            row
-        )
+        title = ", ".join(f"{name} = {_label(columns[name][row])}" for name in keys)
+        series.setdefault(title, []).append(row)
     if len(series) > MOST_SERIES:
         hint = "predict fewer rows, or plot the table from `to_pandas()` yourself"
         raise Error(f"the plot would have {len(series):,} series; the limit is {MOST_SERIES}", hint=hint)
@@ -61,9 +60,8 @@ def plot_against(part: Part, against: str | None, by: Sequence[str], interval: f
         axes.plot(x, observed, ".", color=INK, markersize=3)
     # Labels come from data, where a dollar sign is not mathematics.
     if keys:
-        for text in figure.legend(
-            handles, list(series), loc="outside right upper", frameon=False
-        ).get_texts():
+        legend = figure.legend(handles, list(series), loc="outside right upper", frameon=False)
+        for text in legend.get_texts():
             text.set(parse_math=False, usetex=False)
     what = f"probability of {quantity.name}" if part.has_categories else quantity.name
     axes.set_xlabel(printable(against), parse_math=False, usetex=False)
