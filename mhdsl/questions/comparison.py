@@ -143,6 +143,9 @@ def _require_same_observations(fits: Mapping[str, Fit], responses: Mapping[str, 
     def values(name: str) -> NDArray[Any]:
         return np.concatenate([np.ravel(fits[name].posterior.observed(v)) for v in variables[name]])
 
+    def weights(name: str) -> NDArray[Any]:
+        return np.concatenate([_weights(fits[name], quantity) for quantity in responses[name]])
+
     first, *others = fits
     for other in others:
         if not np.array_equal(values(first), values(other), equal_nan=True):
@@ -153,6 +156,24 @@ def _require_same_observations(fits: Mapping[str, Fit], responses: Mapping[str, 
                 hint="fit the same values in the same order, or name the variable that the fits share. "
                 "To model a logarithm, write `log(y) ~ ...` and leave the data as it is",
             )
+        if not np.allclose(weights(first), weights(other), rtol=1e-9, atol=0, equal_nan=True):
+            message = f"`{first}` and `{other}` weight their observations differently"
+            raise DataError(message, hint="weights scale the scores, so give every model the same ones")
+
+
+def _weights(fit: Fit, response: Quantity) -> NDArray[Any]:
+    """Of each element. A weight that is unknown belongs to the model, and counts as 1."""
+    weights = np.ones(response.size)
+    if "weighted" not in fit.posterior.text:  # so that most saved fits need not check their model
+        return weights
+    from mhdsl.simulation.ancestral import places
+
+    model, written = fit.model.checked, fit.model.pipeline.outline.variables[response.name].name
+    for site in model.likelihoods:
+        if site.variable.name == written and model.evaluator.is_fixed(site.weight):
+            grid = model.evaluator.grid(site.element_rows)
+            weights[places(model.evaluator, site)] = grid.flat(model.evaluator.at(site.weight, grid))
+    return weights
 
 
 def _row(found: Loo, best: Loo, weight: float) -> Row:

@@ -132,8 +132,8 @@ def _stated_priors(model: CheckedModel) -> list[str]:
 def _is_standardised(model: CheckedModel, site: SampleSite) -> bool:
     """Like `z` in `a = mu + tau * z`: an array of standard normals, which an unknown multiplies."""
     distribution, symbol = site.distribution, site.variable.symbol
-    is_normal = isinstance(distribution, Named) and distribution.name == "Normal"
-    if not (is_normal and site.variable.shape and tuple(distribution.arguments) == (0, 1)):
+    spelt = (distribution.name, *distribution.arguments) if isinstance(distribution, Named) else ()
+    if spelt != ("Normal", 0, 1) or not site.variable.shape:
         return False
     if site.variable.part_of:  # a slab, which its switch multiplies
         return False

@@ -268,3 +268,11 @@ def test_weights_that_take_few_values_are_used_as_they_are():
 
 def test_a_bound_that_the_draws_stay_clear_of_is_harmless():
     assert not fitted("data y[N]\nend ~ Normal(20, 1)\ny ~ Uniform(0, end)", y=BOUNDED).loo().high_k
+
+
+def test_fits_that_weight_their_rows_differently_are_not_compared():
+    text = "data y[N], w[N]\nm ~ Normal(0, 1)\ny ~ Normal(m, 1) weighted (w)"
+    light, same, heavy = (fitted(text, y=[1, None, 2, 0], w=[1, 1, w, 2]) for w in (1, 1, 3))
+    assert mhdsl.compare([light, same])["fit 2"]["elpd_diff"] == 0
+    with pytest.raises(mhdsl.Error, match="weight their observations differently"):
+        mhdsl.compare([light, heavy])
