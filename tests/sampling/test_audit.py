@@ -81,7 +81,7 @@ def test_mass_that_a_fixed_walk_cannot_reach_fails_the_verdict_by_name():
     fit = model.sample("rwm", scale=1.5, initial={"x": 0}, seed=1, progress=False)
     (problem,) = fit.problems
     assert "`x`" in problem
-    assert 20 < int(problem.partition("%")[0].split()[-1]) < 40
+    assert 20 < float(problem.partition("%")[0].split()[-1]) < 40
 
 
 def test_draws_that_begin_with_a_transient_are_given_up(targets, monkeypatch):

@@ -20,6 +20,8 @@ from mhdsl.sampling.metric import Metric, ScaledMetric, restricted
 from mhdsl.sampling.plan import Plan
 from mhdsl.sampling.target import Floats, Indices
 
+VALLEY = 3.0  # in log density, below the lower of two peaks: chains seldom cross a deeper one
+
 
 class Proposal(NamedTuple):
     mixture: ModeMixture
@@ -159,6 +161,8 @@ class Audit:
                 self._top = ends[0, coordinates]
             new = self._cover(ends[:, coordinates], drop, self._most_peaks)
             self.peaks += new
+            if len(coordinates) <= tuning.MOST_FOR_GAPS:
+                self._add_peaks_behind_valleys(ends[:, coordinates], levels)
             reached, heights = np.concatenate((reached, ends)), np.concatenate((heights, levels))
             is_cheap = self.is_small and optimiser.evaluations * target.step_cost < tuning.LONG_SEARCH_COST
             has_new = self._heavy(new, tuning.SMALLEST_SHARE) > 0
@@ -183,17 +187,28 @@ class Audit:
         top = self._top if place is self.known else place.metric.center
         for peak in self.peaks:
             center = peak.metric.center
-            is_far = np.abs((center - place.metric.center) / sds).max() > tuning.FAR_OFF
-            if np.abs(peak.metric.whiten(top)).max() > tuning.FAR_OFF and (is_far or self._dips(top, center)):
+            if np.abs(peak.metric.whiten(top)).max() > tuning.FAR_OFF:
+                is_far = np.abs((center - place.metric.center) / sds).max() > tuning.FAR_OFF
+                least = -math.inf if self._dips(top, center) else 1.0 if is_far else math.inf
                 are_outside |= peak.covers(points, levels) & (
-                    excess > np.fmax(peak.excess(points, levels), 1)
+                    excess > np.fmax(peak.excess(points, levels), least)
                 )
         return are_outside
 
     def _dips(self, first: Floats, second: Floats) -> bool:
         """Whether a valley lies between two points. Long ridges can be that far apart within a few sds."""
-        *ends, middle = self.survey.at(np.array([first, second, (first + second) / 2]))
-        return bool(middle < min(ends) - tuning.RIVAL_DROP)
+        levels = self.survey.at(np.linspace(first, second, 9))
+        return bool(levels.min() < min(levels[0], levels[-1]) - VALLEY)
+
+    def _add_peaks_behind_valleys(self, ends: Floats, levels: Floats) -> None:
+        """A fit's tail may account for a lesser peak that the chains still cannot reach."""
+        distinct = np.unique(-levels.round(1), return_index=True)[1][: tuning.LONELY_PROBES]
+        for end in ends[distinct[levels[distinct] > levels.max() - tuning.SHELF_DROP]]:
+            others = [self._top, *(peak.metric.center for peak in self.peaks)]
+            if all(self._dips(other, end) for other in others):
+                self.peaks.append(self.survey.place_at(end, self.known.metric, self.places))
+                self.places.append(self.peaks[-1])
+                self._sample(self.peaks[-1])
 
     def share_outside(self, place: Place) -> float:
         """Of the mass."""
