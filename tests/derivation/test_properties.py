@@ -19,15 +19,18 @@ INF = math.inf
 ON_THE_LINE = (
     "Normal(0.5, 2)", "StudentT(3, -1, 2)", "Cauchy(0, 1)", "Laplace(0.25, 1)", "Logistic(1, 0.5)",
     "Gumbel(0, 2)", "SkewNormal(0, 1, 2)", "Mixture([0.3, 0.7], Normal(-2, 1), Normal(2, 1))",
+    "ExGaussian(0, 1, 2)",
 )  # fmt: skip
 POSITIVE = (
     "HalfNormal(2)", "HalfStudentT(4, 1)", "HalfCauchy(5)", "LogNormal(0, 1)", "Exponential(2)",
     "Gamma(0.5, 2)", "ChiSquared(3)", "InverseGamma(3, 2)", "Weibull(1.5, 2)",
+    "LogLogistic(2, 3)", "Gompertz(0.5, 1)", "InverseGaussian(1, 2)", "GeneralizedPareto(0, 1, 0.25)",
 )  # fmt: skip
 FAMILIES = {
     **dict.fromkeys(ON_THE_LINE, (-INF, INF)),
     **dict.fromkeys(POSITIVE, (0, INF)),
     "Pareto(0.5, 2)": (0.5, INF),
+    "GeneralizedExtremeValue(1, 1, 0.25)": (-3, INF),
     "Beta(0.7, 3)": (0, 1),
     "Uniform(-1, 3)": (-1, 3),
     "VonMises(1, 2)": (-math.pi, math.pi),

@@ -21,7 +21,10 @@ def loadings(text, **data):
     evaluator, sds = checked.evaluator, {}
     for site in checked.priors:
         grid = evaluator.grid(site.rows)
-        sds[site.variable.symbol] = grid.flat(evaluator.at(site.distribution.arguments[1], grid))
+        symbol = site.variable.symbol
+        own = sds.setdefault(symbol, np.zeros(np.prod(evaluator.shape(symbol), dtype=int)))
+        places = grid.flat(evaluator.positions(symbol, site.indices, grid))
+        own[places] = grid.flat(evaluator.at(site.distribution.arguments[1], grid))
     draws = np.diag(np.concatenate(list(sds.values())))
     parts = np.split(draws, np.cumsum([len(sd) for sd in sds.values()])[:-1], axis=1)
     given = {
