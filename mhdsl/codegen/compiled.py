@@ -113,6 +113,7 @@ class CompiledModel:
             noise=min(self.noise, sum(at.stop - at.start for at in module.values.values())),
             cost=module.cost,
             value_share=module.value_cost / module.cost,
+            has_solver=bool(module.settings[-1]),
             has_hard_constraints=self.has_hard_constraints,
             parts=self.parts,
             mixed=self.mixed,

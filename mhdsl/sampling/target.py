@@ -94,6 +94,7 @@ class Target:
     value_share: float = 0.5  # of that cost, for the density alone
     threads: int = 1  # that may share a batch of evaluations
     has_gradient: bool = True
+    has_solver: bool = False  # of differential equations
     has_hard_constraints: bool = False  # the density is -inf on part of the space, by design
     # Sets of coordinates that are independent of all others. Those in none are proved log-concave.
     parts: tuple[Indices, ...] | None = None  # None if nothing is known
@@ -122,7 +123,7 @@ class Target:
 
         It is the last setting. The one before is the share of its limit on steps that the solver may use.
         """
-        return float(self.settings[-1]) if len(self.settings) else 0.0
+        return float(self.settings[-1]) if self.has_solver else 0.0
 
     @property
     def unproved_parts(self) -> tuple[Indices, ...]:
