@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -37,8 +38,26 @@ def bind(
     return _Binding(declarations, data, fitted or Dataset()).run(optional)
 
 
+def _by_own_names(declarations: Sequence[tree.Data], fitted: Dataset) -> dict[str, tree.Data]:
+    """New rows may give `mass from "Body mass"` as `mass`, unless the model reads a column of that name."""
+    taken = wanted_by(declarations).headers
+    return {
+        item.name.name: replace(item, columns=None)
+        for item in declarations
+        if item.name.name in fitted.values and item.name.name.casefold() not in taken
+    }
+
+
 class _Binding:
     def __init__(self, declarations: Sequence[tree.Data], data: object, fitted: Dataset) -> None:
+        by_own_name = _by_own_names(declarations, fitted)
+        supplies = open_all(data, wanted_by([*declarations, *by_own_name.values()]))
+        if by_own_name:
+            offers = Catalogue(supplies, declarations, set()).offers
+            declarations = [
+                own if (own := by_own_name.get(item.name.name)) and not offers(item) and offers(own) else item
+                for item in declarations
+            ]
         self.declarations: dict[str, tree.Data] = {}
         for declaration in declarations:
             if self.declarations.setdefault(declaration.name.name, declaration) is not declaration:
@@ -49,7 +68,6 @@ class _Binding:
         written = [size for declaration in declarations for size in declaration.shape]
         written += [group.size for group in self.groups.values()]
         self.size_names = dict.fromkeys(name for size in written for name in names_in(size))
-        supplies = open_all(data, wanted_by(declarations))
         self.catalogue = Catalogue(supplies, declarations, self.size_names.keys())
         self.offers = {
             name: self.catalogue.offers(declaration) for name, declaration in self.declarations.items()

@@ -87,10 +87,18 @@ def check_index(blame: Blame, ranges: Ranges, read: Read, index: Expr, length: i
         least, most = (np.ravel(end)[0] for end in ranges.of(index, row))
         extent = f"its indices are 1 to {length}{blame.where(index, row)}"
         if fixed:
-            raise blame.kind(index)(f"{what} has no element {show(least)}: {extent}", hint=NEVER_WRAP)
+            hint = NEVER_WRAP
+            if index.is_Integer and _is_label(blame.model, str(index), length):
+                hint = f'a bare number is a position; for the label, write "{index}" in quotes'
+            raise blame.kind(index)(f"{what} has no element {show(least)}: {extent}", hint=hint)
         message = (
             f"an unknown index of {what} may be anything from {show(least)} to {show(most)}, but {extent}"
         )
         raise ModelError(
             message, hint=f"add 1 to a Bernoulli; bound a count, or write `min(max(k, 1), {length})`"
         )
+
+
+def _is_label(model: CheckedModel, text: str, length: int) -> bool:
+    groups = model.dataset.labels.values() if model.dataset else ()
+    return any(len(labels) == length and text in map(str, labels) for labels in groups)

@@ -228,6 +228,17 @@ class TestNewRows:
         assert "no `x`" in refusal(self.ITEMS, {"county": ["west"]}, **options)
         assert "`x` is not in the new data" in load(self.ITEMS, {"county": ["west"] * 3}, **options).notes[0]
 
+    def test_a_renamed_column_may_come_by_either_name(self, load, write):
+        items = 'mass[N] from "Body mass", g[N] in J from "Group"'
+        fitted = load(items, {"Body mass": [1, 2], "Group": ["007", "7"]})
+        data = load(items, write("mass,g\n5,007\n"), fitted=fitted)
+        assert (list(data.values["mass"]), data.labels["J"]) == ([5], ("007", "7"))
+        assert load(items, {"mass": [5], "Body mass": [6], "g": ["7"]}, fitted=fitted).values["mass"] == 6
+
+    def test_a_header_is_not_taken_for_the_name_of_another_column(self, load, refusal):
+        items = 'a[N] from "b", b[N] from "c"'
+        assert '"c"' in refusal(items, {"b": [1]}, fitted=load(items, {"b": [1, 2], "c": [3, 4]}))
+
     def test_positions_stay_positions(self, load, refusal):
         fitted = load("g[N] in J", {"g": [1], "J": 3})
         assert load("g[N] in J", {"g": [3]}, fitted=fitted).values["g"] == 3

@@ -158,3 +158,10 @@ def test_censored_rows_are_counted(clauses, notes):
     text = f"data t[N], event[N]\nb ~ Exponential(1)\nt ~ Exponential(b) {clauses}"
     report = str(mhdsl.parse(text, {"t": [1, 2, 3, 4], "event": [0, 1, 0, 2]}).check())
     assert all(note in " ".join(report.split()) for note in notes)
+
+
+def test_a_number_that_is_a_label_but_no_position_is_pointed_to_quotes():
+    text = "data subject[N] in J\nb[1:J] ~ Normal(0, 1)\nfirst = b[{}]"
+    for index, hint in [(308, 'write "308" in quotes'), (307, "never wrap")]:
+        with pytest.raises(mhdsl.ModelError, match=hint):
+            mhdsl.parse(text.format(index), {"subject": [308, 309]}).check()
