@@ -14,8 +14,7 @@ TRUTH = json.loads((GALLERY / "truth.json").read_text())
 
 
 def fitted(name, data=None):
-    (path,) = (path for path in GALLERY.glob(f"{data or name}.*") if path.suffix in (".csv", ".json"))
-    model = mhdsl.load(GALLERY / f"{name}.mh", path)
+    model = mhdsl.load(GALLERY / f"{name}.mh", GALLERY / f"{data or name}.csv")
     return model, model.sample(seed=1, progress=False)
 
 

@@ -42,18 +42,6 @@ def radon(rng, times=1):
     return table, {"mu": 1.4, "gamma": 0.7, "tau": 0.35, "b": -0.6, "sigma": 0.7}
 
 
-def survival(rng, times=1):
-    n = round(120 * times)
-    drug, end = np.arange(n) % 2, rng.uniform(12, 30, n)
-    life = 12 * np.exp(0.6 * drug) * rng.weibull(1.5, n)
-    table = {
-        "arm": np.where(drug, "drug", "placebo"),
-        "months": np.minimum(life, end),
-        "relapsed": life < end,
-    }
-    return table, {"shape": 1.5, "scale": 12, "effect": 0.6}
-
-
 def zero_inflated(rng, times=1):
     n = round(100 * times)
     hours = rng.integers(1, 7, n)
@@ -79,13 +67,6 @@ def regimes(rng, times=1):
     n = round(150 * times)
     state = np.cumsum(rng.random(n) < 0.1) % 2
     return {"y": rng.normal(np.array([-1, 2])[state], 0.8)}, {"level": [-1, 2], "sigma": 0.8}
-
-
-def slopes(rng, times=1):
-    b = rng.multivariate_normal([104, 6], [[16, 2.4], [2.4, 1]], 25 * times)
-    child, year = np.divmod(np.arange(125 * times), 5)
-    table = {"child": child + 1, "year": year, "height": rng.normal(b[child, 0] + b[child, 1] * year, 1)}
-    return table, {"mu": [104, 6], "tau": [4, 1], "sigma": 1}
 
 
 def gaussian_process(rng, times=1):
@@ -128,24 +109,6 @@ def holt(rng, times=1):
     return {"sales": 100 + np.cumsum(steps) - steps + errors}, {"alpha": 0.5, "beta": 0.15, "sigma": 3}
 
 
-def disease_map(rng, times=1):
-    """Districts on a grid of 6 by 6."""
-    cells = np.arange(36 * times).reshape(-1, 6)
-    left, right = np.append(cells[:, :-1], cells[:-1]), np.append(cells[:, 1:], cells[1:])
-    root = np.linalg.pinv(np.eye(cells.size)[left] - np.eye(cells.size)[right])
-    field, sd = root @ rng.normal(size=len(left)), np.exp(np.log((root**2).sum(1)).mean() / 2)
-    expected = rng.integers(10, 60, cells.size)
-    cases = rng.poisson(expected * np.exp(0.2 + 0.5 * field))
-    lists = {
-        "N": np.array(cells.size),
-        "cases": cases,
-        "expected": expected,
-        "left": left + 1,
-        "right": right + 1,
-    }
-    return lists, {"level": 0.2, "scale": round(0.5 * sd, 2)}
-
-
 def raters(rng, times=1):
     prevalence, accuracy = [0.5, 0.3, 0.2], np.array([0.9, 0.8, 0.8, 0.7, 0.6])
     truth, (item, rater) = rng.choice(3, 80 * times, p=prevalence), np.divmod(np.arange(400 * times), 5)
@@ -161,19 +124,14 @@ def cell(value):
     return value if isinstance(value, str) else "NA" if np.isnan(value) else f"{round(float(value), 2):g}"
 
 
-MODELS = [ab_test, imputation, radon, survival, zero_inflated, ratings, change_point, regimes, slopes]
-MODELS += [gaussian_process, dose_response, capture_recapture, bradley_terry, holt, disease_map, raters]
+MODELS = [ab_test, imputation, radon, zero_inflated, ratings, change_point, regimes]
+MODELS += [gaussian_process, dose_response, capture_recapture, bradley_terry, holt, raters]
 
 
 def main():
     truths = {}
     for model in MODELS:
         columns, truths[model.__name__] = model(np.random.default_rng(1))
-        if len({np.size(column) for column in columns.values()}) > 1:
-            (HERE / f"{model.__name__}.json").write_text(
-                json.dumps(columns, default=np.ndarray.tolist) + "\n"
-            )
-            continue
         with open(HERE / f"{model.__name__}.csv", "w", newline="") as file:
             rows = (map(cell, row) for row in zip(*columns.values(), strict=True))
             csv.writer(file, lineterminator="\n").writerows([columns, *rows])
