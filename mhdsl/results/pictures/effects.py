@@ -56,8 +56,8 @@ def plot_against(part: Part, against: str | None, by: Sequence[str], interval: f
         is_curve = not is_label and len(rows) > 1 and _is_function_of(x[rows], [v[rows] for v in others])
         estimates = {name: values[rows] for name, values in part.estimates.items()}
         handles.append(_draw(axes, x[rows] + shift if is_label else x[rows], estimates, is_curve, colour))
-    if observed is not None and not part.has_categories:
-        axes.plot(x, observed, ".", color=INK, markersize=3)
+        if observed is not None and not part.has_categories:
+            axes.plot(x[rows], observed[rows], ".", color=colour if keys else INK, markersize=3)
     # Labels come from data, where a dollar sign is not mathematics.
     if keys:
         legend = figure.legend(handles, list(series), loc="outside right upper", frameon=False)
