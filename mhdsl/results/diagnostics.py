@@ -21,6 +21,8 @@ FEWEST_DRAWS = 4  # in a chain, for each half to have a variance
 BLOCK_VALUES = 1 << 16  # scalars are taken in blocks that fit in the processor's cache
 DIRECT_LAGS = (6, 14, 40)  # sums of products, in stages, are cheaper than an FFT up to here
 MOST_THREADS = 8
+BATCHES, SHORTEST_BATCH = 32, 100
+BEYOND_CHANCE = 1.45  # the ratio of errors that 32 batches pass about once in 3,000 times
 MOST_UNDEFINED = 0.01  # the share of draws that may be NaN, for there to be quantiles
 ROUNDING = 16 * np.finfo(float).eps
 
@@ -156,9 +158,26 @@ def _estimate_block(block: Floats, diagnose: bool) -> Floats:
     squares -= 1
     r_hat, r_hat_sd = np.fmax(_r_hat(scores), _r_hat(folded_scores)), _r_hat(squares)
     of_mean, bulk, lower, upper, of_sd = _effective_size(series.reshape(-1, *halves.shape[1:])).reshape(5, -1)
-    diagnostics = np.array([sd / np.sqrt(of_mean), bulk, np.minimum(lower, upper), r_hat, of_sd, r_hat_sd])
+    mcse = _with_slow_part(sd / np.sqrt(of_mean), series[0])
+    diagnostics = np.array([mcse, bulk, np.minimum(lower, upper), r_hat, of_sd, r_hat_sd])
     diagnostics[:, constant | np.isnan(ascending[:, -1])] = np.nan
     return np.vstack([mean, sd, low, median, high, diagnostics])
+
+
+def _with_slow_part(mcse: Floats, halves: Floats) -> Floats:
+    """The error from the means of long batches, where chance cannot explain how much larger it is.
+
+    A sum of autocorrelations stops where they fall into the noise, so it misses a small, slow part of a
+    quantity that otherwise mixes quickly. In a long run that part is most of the error.
+    """
+    scalars, count, length = halves.shape
+    each = -(-BATCHES // count)
+    size = length // each
+    if size < SHORTEST_BATCH:
+        return mcse
+    means = halves[..., : each * size].reshape(scalars, count * each, size).mean(2)
+    by_batches = means.std(1, ddof=1) / math.sqrt(count * each)
+    return np.where(by_batches > BEYOND_CHANCE * mcse, by_batches, mcse)
 
 
 def _split(block: Floats) -> Floats:

@@ -55,3 +55,15 @@ def test_a_process_in_the_sd_is_left_to_be_sampled():
     text = "f ~ GaussianProcess(1, r)\nh ~ GaussianProcess(s, r)\ny ~ Normal(f(x), exp(h(t)))"
     parts = mhdsl.parse(HEAD + text, DATA).pipeline.sampled.integrated.integrated
     assert [effect.name for part in parts for effect in part.effects] == ["z_f"]
+
+
+def test_a_chain_beside_a_dense_process_is_still_integrated_out():
+    text = """
+    data x[N], y[N]
+    reach ~ LogNormal(0, 1)
+    drift ~ GaussianProcess(1, reach, smoothness=3/2)
+    season ~ GaussianProcess(1, 1, period=4)
+    y ~ Normal(drift(x) + season(x), 0.3)
+    """
+    model = mhdsl.parse(text, {"x": np.arange(100), "y": np.sin(np.arange(100))})
+    assert model.pipeline.sampled.outline.coordinates.size <= 5  # the reach, and the season's four points

@@ -89,3 +89,13 @@ def test_ranks_are_exact_where_draws_differ_only_in_their_last_bits(length):
     steps = np.random.default_rng(0).integers(-300, 300, (4, length, 3)).astype(float)
     plain, cramped = estimate(steps), estimate(1.5 + steps * np.finfo(float).eps)
     np.testing.assert_allclose(cramped.ess_bulk, plain.ess_bulk)
+
+
+def test_the_error_covers_a_small_slow_part_beneath_quick_noise():
+    generator, length, memory, size = np.random.default_rng(1), 60_000, 0.999, 0.05
+    shocks = generator.normal(size=(4, length + 5000, 9))
+    slow = lfilter([np.sqrt(1 - memory**2)], [1, -memory], shocks, 1)[:, -length:]
+    draws = size * slow + generator.normal(size=slow.shape)
+    exact = np.sqrt((1 + size**2 * (1 + memory) / (1 - memory)) / (4 * length))
+    assert np.median(estimate(draws).mcse) == pytest.approx(exact, rel=0.2)
+    assert np.median(array_stats.mcse(draws.transpose(2, 0, 1))) < 0.7 * exact
