@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from mhdsl.codegen.refit import Refit
 from mhdsl.machine.loading import Code, Library
+from mhdsl.machine.threads import one_blas_thread
 from mhdsl.results.posterior import Quantity
 from mhdsl.sampling.evaluate import values
 from mhdsl.sampling.native.memory import aligned_copy
@@ -18,7 +20,7 @@ from mhdsl.sampling.target import Floats, Indices, Neighbours, Proposal, Target
 
 DENSITY_FUNCTION = "density"
 NOISE_STREAM = 13  # beside the seed, so that no other random numbers of a run are the same
-MOST_NOISE = 1 << 22  # standard normals that are held at once
+BLOCK_NOISE, FEWEST_ROWS = 1 << 17, 16  # standard normals that fit in the processor's cache, and their rows
 
 
 def proposal_function(number: int) -> str:
@@ -86,14 +88,22 @@ class CompiledModel:
         """The same, with a draw of what was integrated out. The noise is made for a few rows at a time."""
         if not self.noise:
             return self.shown(target, settings, positions)
-        generator, places = np.random.default_rng([seed, NOISE_STREAM]), self.module.values
+        places, alone = self.module.values, replace(target, threads=1)
         found = {name: np.empty((len(positions), at.stop - at.start)) for name, at in places.items()}
-        stride = max(2 * target.threads, MOST_NOISE // self.noise)
-        for start in range(0, len(positions), stride):
+        stride = max(FEWEST_ROWS, BLOCK_NOISE // self.noise)
+
+        def fill(start: int) -> None:
+            """Each block has its own stream, so the draws do not depend on the threads."""
             rows = positions[start : start + stride]
+            generator = np.random.Generator(np.random.SFC64([seed, NOISE_STREAM, start]))
             noise = generator.standard_normal((len(rows), self.noise))
-            for name, part in self.shown(target, settings, np.hstack([rows, noise])).items():
+            for name, part in self.shown(alone, settings, np.hstack([rows, noise])).items():
                 found[name][start : start + stride] = part
+
+        fill(0)  # on this thread, in case anything must be compiled
+        if len(positions) > stride:
+            with one_blas_thread(), ThreadPoolExecutor(target.threads) as pool:
+                list(pool.map(fill, range(stride, len(positions), stride)))
         return found
 
     def target(self, explain: Callable[[Floats], Exception] | None = None) -> Target:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -38,10 +39,13 @@ def tails(joint: Joint, compiled: Callable[[], Target]) -> Tails:
 @np.errstate(all="ignore")
 def impropriety(joint: Joint) -> str | None:
     """The proof that there is no posterior, if one is found. Proper priors are spared the costly ones."""
-    try:
-        verdict = along_an_axis(joint) or (_by_theorem(joint) if suspects(joint) else None)
-    except Unsettled:
+    verdict = None
+    with suppress(Unsettled):
+        verdict = _by_theorem(joint) if suspects(joint) else None
+    if verdict is not None and verdict.proved:  # which only a proper density can be
         return None
+    with suppress(Unsettled):
+        verdict = along_an_axis(joint) or verdict  # this names the coordinate
     return verdict.reason if verdict and verdict.improper else None
 
 

@@ -16,7 +16,7 @@ import sympy
 
 from mhdsl.ir.operations.record import Operation, register
 from mhdsl.machine.instructions import Doubles, reordered, shifted
-from mhdsl.numerics.elementary import exp, log
+from mhdsl.numerics.elementary import exp
 
 TINY = 1e-100  # a product of three numbers this small does not yet underflow
 LOG_TINY = math.log(TINY)
@@ -102,13 +102,14 @@ def _log_predicted(before: Doubles, pair: Doubles, states: int, k: int) -> float
     if largest == -math.inf:
         return largest
     for j in range(states):
-        total += exp(before[j] + pair[j * states + k] - largest)
-    return largest + log(total)
+        total += math.exp(before[j] + pair[j * states + k] - largest)
+    return largest + math.log(total)
 
 
 def _in_logs(
     single: Doubles, pair: Doubles, filtered: Doubles, steps: int, states: int, stride: int
 ) -> float:
+    """This is seldom needed, so it calls libm: inlining mhdsl's own `exp` would slow every compilation."""
     total = 0.0
     for t in range(steps):
         row, mass = shifted(filtered, t * states), 0.0
@@ -122,8 +123,8 @@ def _in_logs(
         if largest == -math.inf:
             return largest
         for k in range(states):
-            mass += exp(row[k] - largest)
-        log_mass = largest + log(mass)
+            mass += math.exp(row[k] - largest)
+        log_mass = largest + math.log(mass)
         for k in range(states):
             row[k] -= log_mass
         total += log_mass
@@ -161,11 +162,13 @@ def _smooth_logs(before: Doubles, pair: Doubles, pair_adjoint: Doubles, seed: fl
     """As `_smooth`, where the filtered probabilities and the moves are logarithms."""
     later = shifted(before, states)
     for k in range(states):
-        later[k] = log(later[k]) - _log_predicted(before, pair, states, k) if later[k] > 0.0 else -math.inf
+        later[k] = (
+            math.log(later[k]) - _log_predicted(before, pair, states, k) if later[k] > 0.0 else -math.inf
+        )
     for j in range(states):
         posterior = 0.0
         for k in range(states):
-            share = exp(before[j] + pair[j * states + k] + later[k])
+            share = math.exp(before[j] + pair[j * states + k] + later[k])
             pair_adjoint[j * states + k] += seed * share
             posterior += share
         before[j] = posterior
@@ -181,7 +184,7 @@ def forward_adjoint(
         return
     if logs:
         for i in range((steps - 1) * states, steps * states):
-            filtered[i] = exp(filtered[i])
+            filtered[i] = math.exp(filtered[i])
     for t in range(steps - 1, -1, -1):
         for i in range(t * states, (t + 1) * states):
             single_adjoint[i] += seed * filtered[i]
