@@ -20,11 +20,12 @@ from mhdsl.model.distribution_calls import is_discrete, process_in
 from mhdsl.model.expressions import Elaborator
 from mhdsl.model.implied import with_implied_bounds
 from mhdsl.model.left_sides import Covered, cover, cover_reference, shape_covering
-from mhdsl.model.names import USE_FACTOR, Giving, Names, Reference, name_of, nodes_in
+from mhdsl.model.names import USE_FACTOR, Giving, Names, Reference
 from mhdsl.model.scope import Scope, located
 from mhdsl.model.sites import SiteReader, parameter_symbol
 from mhdsl.model.weights import refuse_weight, weighted, without_silenced
 from mhdsl.syntax import tree
+from mhdsl.syntax.walk import name_of, nodes_in
 
 INHERITED = ("integer", "positive", "nonnegative")  # what a name is known to be if its value is
 

@@ -18,10 +18,11 @@ from mhdsl.ir.steps import Rows, Step
 from mhdsl.model.checked import RECORDED, Censored, SampleSite, Variable, written_name
 from mhdsl.model.distributions import Custom
 from mhdsl.model.left_sides import cover
-from mhdsl.model.names import Names, Reference, has_density, last_written, name_of, references
+from mhdsl.model.names import Names, Reference, has_density, last_written, references
 from mhdsl.model.scope import Scope
 from mhdsl.model.sites import parameter_symbol
 from mhdsl.syntax import tree
+from mhdsl.syntax.walk import name_of
 
 Imputed = dict[str, list[tuple[tree.Sampling, Reference]]]
 ONLY_WHOLE = "a vector with gaps is imputed under MvNormal and MvStudentT only"

@@ -11,8 +11,7 @@ from mhdsl.errors import ModelError
 from mhdsl.ir.graphs import components
 from mhdsl.model.distribution_calls import process_in
 from mhdsl.syntax import tree
-from mhdsl.syntax.walk import name_of as name_of
-from mhdsl.syntax.walk import nodes_in as nodes_in
+from mhdsl.syntax.walk import name_of, nodes_in
 
 Reference = tree.Name | tree.Index
 Giving = tree.Sampling | tree.Define

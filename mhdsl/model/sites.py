@@ -19,8 +19,9 @@ from mhdsl.model.distribution_calls import distributions_of, end_of, is_discrete
 from mhdsl.model.distributions import REAL_LINE, Distribution, Interval, JointPart, Named
 from mhdsl.model.expressions import Elaborator, truth
 from mhdsl.model.left_sides import Covered, cover, cover_reference, shape_covering
-from mhdsl.model.names import USE_FACTOR, Reference, has_density, is_reference, name_of, references
+from mhdsl.model.names import USE_FACTOR, Reference, has_density, is_reference, references
 from mhdsl.syntax import tree
+from mhdsl.syntax.walk import name_of
 from mhdsl.transforms.scalar import Transform, from_expression, may_be_infinite, named_transform
 
 

@@ -17,7 +17,7 @@ from mhdsl.model.checked import Variable
 from mhdsl.model.distribution_calls import process_arguments
 from mhdsl.model.expressions import Elaborator
 from mhdsl.model.left_sides import cover_reference
-from mhdsl.model.names import USE_FACTOR, Names, Reference, name_of, nodes_in
+from mhdsl.model.names import USE_FACTOR, Names, Reference
 from mhdsl.model.processes.base import Process
 from mhdsl.model.processes.dense import Dense
 from mhdsl.model.processes.hilbert import BoxWaves, PeriodicWaves
@@ -28,6 +28,7 @@ from mhdsl.model.processes.spline import Spline
 from mhdsl.model.readings import Unresolved
 from mhdsl.model.subscripts import subscripts
 from mhdsl.syntax import tree
+from mhdsl.syntax.walk import name_of, nodes_in
 
 DEFAULT_KNOTS = 20
 
