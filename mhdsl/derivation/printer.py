@@ -389,7 +389,7 @@ class Printer:
         return self.notation.element(whole, at) if at else whole, Level.ATOM
 
     def _cholesky_slope_node(self, matrix: Operand, *at: Expr) -> Piece:
-        entry = self.notation.element(self(matrix, Level.ATOM), list(map(self, at[2:])))
+        entry = self.notation.element(self.notation.group(self(matrix)), list(map(self, at[2:])))
         d = self.notation.signs("∂")
         return self.notation.fraction(d + self(Cholesky(matrix, *at[:2])), d + entry), Level.QUOTIENT
 

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 import mhdsl
 from mhdsl.model import hints
@@ -124,7 +124,7 @@ OTHER_FUNCTIONS = {
     "step": lambda x: np.heaviside(x, 1), "equals": np.equal, "qlogis": special.logit, "pmax": np.maximum,
     "pmin": np.minimum, "t": np.transpose, "chol": lambda S: np.linalg.cholesky(S, upper=True),
     "pnorm": stats.norm.cdf, "qnorm": stats.norm.ppf, "cumulative_sum": np.cumsum,
-    "log_determinant": lambda A: np.linalg.slogdet(A)[1],
+    "log_determinant": lambda A: np.linalg.slogdet(A)[1], "matrix_exp": linalg.expm,
 }  # fmt: skip
 
 

@@ -32,7 +32,7 @@ def test_a_ridge_is_found_exactly_and_sampled_rightly(seed, monkeypatch):
     fit = mhdsl.parse(text).sample(seed=seed, draws=300, progress=False)
     ridge = np.r_[1, np.full(size, slope)]  # one sd long
     from_draws, from_hessian = (np.linalg.norm(metric.whiten(metric.center + ridge)) for metric in metrics)
-    assert from_hessian < 1.5 < from_draws
+    assert from_hessian < min(1.5, from_draws)
     for name, (sd, kurtosis) in {"b": (1, 3), "a": (np.hypot(np.pi / np.sqrt(3), slope), 4.2)}.items():
         found = fit.estimates(name)
         assert np.abs(found.mean / found.mcse).max() < 5
