@@ -160,7 +160,7 @@ class _Rows:
         return self.row in symbols_of(node) and not self.evaluator.has_counters(node, but=[self.row])
 
     def _is_column(self, node: Expr) -> bool:
-        return self.workspace.is_fixed(node) and self._is_by_row(node)
+        return not isinstance(node, Tuple) and self.workspace.is_fixed(node) and self._is_by_row(node)
 
     def _columns(self, node: Expr) -> Iterator[Expr]:
         if self._is_column(node):

@@ -1,6 +1,9 @@
 """Each use of structure, against NumPy's evaluation of the model as it was written, and against SciPy."""
 
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -296,3 +299,14 @@ def test_a_large_matrix_that_is_no_covariance_has_a_density_of_zero(element):
     model = mhdsl.parse("data w[N]\nu ~ Flat()\n" + field(element, "w ~ MvNormal(0, C)"), {"w": SITES["w"]})
     assert model.log_density([-0.9]) == -np.inf
     assert np.isfinite(model.log_density([0.0]))
+
+
+def test_many_rows_may_add_up_data_alone():
+    """Each copy of the birds' histories adds the same amount, also where there are enough to reorder."""
+    example = Path(__file__).parents[2] / "examples" / "gallery" / "capture_recapture.mh"
+    birds = pd.read_csv(example.with_suffix(".csv"))
+    one, two, ten = (
+        np.hstack(mhdsl.load(example, pd.concat([birds] * k)).log_density_and_gradient(np.array([0.3, -0.4])))
+        for k in (1, 2, 10)
+    )
+    np.testing.assert_allclose(ten - one, 9 * (two - one), 1e-10)
