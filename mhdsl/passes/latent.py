@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
@@ -68,17 +67,20 @@ def _has_square_of_data(joint: Joint) -> bool:
 
 
 def _size(joint: Joint, *effects: Symbol) -> int:
-    return sum(math.prod(joint.evaluator.shape(effect)) for effect in effects)
+    """Their coordinates. A recurrence may define the rest of an array."""
+    return sum(joint.evaluator.grid(b.rows).size for b in joint.blocks if b.coordinate in effects)
 
 
 def _gradients(joint: Joint, effects: Sequence[Symbol]) -> int:
     """For a draw, were the effects sampled."""
-    evaluator = joint.evaluator
+    evaluator, size = joint.evaluator, _size(joint, *effects)
     priors = [term.body for term in joint.terms if not (term.site and term.site.observed)]
     for body in (*priors, *(sympy.Tuple(step.left, step.body) for step in joint.steps)):
         arrays = [part.args[0] for part in parts_of(body) if isinstance(part, Element)]
         repeated = {array for array in arrays if arrays.count(array) > 1}
-        if repeated and not joint.ancestors(repeated).isdisjoint(effects):
+        # A long series that only carries on a few starting values does not tie effects together.
+        chains = [array for array in repeated if max(evaluator.shape(array)) <= 2 * size]
+        if not joint.ancestors(chains).isdisjoint(effects):
             return TIED_GRADIENTS
     sums = (part for term in joint.terms for part in parts_of(term.body) if isinstance(part, Total))
     running = (total for total in sums if evaluator.has_counters(total.args[3]))

@@ -362,3 +362,15 @@ def test_a_cached_model_needs_no_sympy_and_others_need_no_factorisation():
     ]
     assert runs[1] == "[]\n"
     assert "affine" not in runs[2]
+
+
+def test_the_starting_values_of_a_long_filter_are_sampled():
+    text = """data y[T]
+    alpha ~ Beta(2, 2)
+    level[1] ~ Normal(0, 10)
+    season[1:12] ~ Normal(0, 1)
+    error[t] = y[t] - level[t] - season[t] for t in 1:T
+    level[t + 1] = level[t] + alpha * error[t] for t in 1:T - 1
+    season[t + 12] = season[t] + 0.1 * error[t] for t in 1:T - 12
+    y ~ Normal(level + season, 1)"""
+    assert integrated(mhdsl.parse(text, {"y": np.random.default_rng(0).normal(size=2000)})) == []
