@@ -18,6 +18,7 @@ from mhdsl.machine.loading import Library
 from mhdsl.passes.collapse import collapse
 from mhdsl.passes.extract import extract
 from mhdsl.passes.lower import lower, order
+from mhdsl.passes.structure import use_matrices
 from mhdsl.sampling.evaluate import values
 from mhdsl.sampling.target import Floats, Target
 from mhdsl.simulation.blocks import over_draws, require_room, stride_for
@@ -52,7 +53,7 @@ class CompiledArrays:
             return
         program, sources = extract(evaluator, list(self.shapes), given)
         self.reads = list(sources)
-        module = generate_outputs(order(lower(collapse(program))))
+        module = generate_outputs(order(lower(use_matrices(collapse(program)))))
         function = Library(cached_module(module.source, module.functions)).function(DENSITY_FUNCTION)
         no_starts = np.empty((0, program.size))
         self._target = Target(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import sympy
@@ -71,7 +71,7 @@ def _with_sum(joint: Joint, bucket: Bucket) -> Joint:
     shapes: dict[Symbol, Shape] = {single: (unknown.width, *apart, *unknown.shape[len(bucket.loops) :])}
     if moves:
         shapes[pair] = (unknown.width, unknown.width, *apart, S.One if is_steady else unknown.shape[-1])
-        total = _forward(single, pair, shapes, rows.indices)
+        total = Forward(*(table.operand() for table in chain_tables(single, pair, shapes, rows.indices)))
     else:
         total = over(unknown.width, lambda k: defined(Element(single, k, *rows.indices)), LogSumExp)
 
@@ -136,8 +136,11 @@ def _table_step(table: Symbol, bucket: Bucket, term: Term, reads: Sequence[Expr]
     return Step(table, indices, rows, stabilise(term.body.xreplace(values)), term.span, accumulates=True)
 
 
-def _forward(single: Symbol, pair: Symbol, shapes: dict[Symbol, Shape], at: Sequence[Expr]) -> Expr:
+def chain_tables(
+    single: Symbol, pair: Symbol, shapes: Mapping[Symbol, Shape], at: Sequence[Expr]
+) -> tuple[Array, Array]:
+    """Those of one chain, as `Forward` takes them."""
     states = shapes[single][0]
     alone = Array((shapes[single][-1], states), lambda t, k: defined(Element(single, k, *at, t)))
     moves = Array((shapes[pair][-1], states, states), lambda t, j, k: defined(Element(pair, j, k, *at, t)))
-    return Forward(alone.operand(), moves.operand())
+    return alone, moves

@@ -37,7 +37,7 @@ MOST_ELEMENTS = 120  # with panels of their own, shared among the quantities
 MOST_UNFOLDED = 3  # elements of one array
 MOST_PAIRED = 6
 MOST_TABLE_ROWS = 5000
-MOST_REPLICATED_VALUES = 2_000_000
+MOST_REPLICATES, MOST_REPLICATED_VALUES = 1000, 2_000_000
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
@@ -174,7 +174,8 @@ def _pairs(fit: Inference, names: Sequence[str]) -> str:
 
 def _checks(fit: Inference) -> str:
     size = sum(quantity.size for quantity in extras.observed_quantities(fit))
-    replicates = extras.replicates(fit, extras.thinned(fit, MOST_REPLICATED_VALUES // max(size, 1)))
+    count = min(MOST_REPLICATES, MOST_REPLICATED_VALUES // max(size, 1))
+    replicates = extras.replicates(fit, extras.thinned(fit, count))
     rows = [
         f"<h3>{html.escape(quantity.name)}</h3>{_check(fit, quantity, replicates[quantity.name])}"
         for quantity in extras.observed_quantities(fit)

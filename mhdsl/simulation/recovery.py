@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import sympy
 from sympy import Expr, S, Symbol
 
 from mhdsl.functions import Probit
-from mhdsl.ir.array import over
+from mhdsl.ir.array import Array, over
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.indexed import Element, LogSumExp, new_index
+from mhdsl.ir.operations.path import Path
 from mhdsl.ir.steps import Loop, Loops, Rows, Step
 from mhdsl.passes.buckets import digit
 from mhdsl.passes.joint import Joint, Summed
-from mhdsl.passes.marginalise import defined, drawn_state, given_states
+from mhdsl.passes.marginalise import chain_tables, defined, drawn_state, given_states
 from mhdsl.passes.workspace import Workspace
 
 
@@ -43,7 +45,7 @@ def recovery(joint: Joint) -> Recovery:
     for summed in joint.summed:
         uniforms = workspace.temporary(summed.shape)
         noise[uniforms] = math.prod(evaluator.shape(uniforms))
-        evaluator.steps[summed.symbol] = _drawn(workspace, joint, summed, uniforms)
+        evaluator.steps[summed.symbol] = [_drawn(workspace, joint, summed, uniforms)]
         if summed.code is not None:
             evaluator.shapes[summed.code] = ()
             evaluator.varying.add(summed.code)
@@ -69,29 +71,18 @@ def loops_over(shape: Sequence[Expr]) -> Loops:
     return tuple(Loop(new_index("i"), S.One, S(length)) for length in shape)
 
 
-def _drawn(workspace: Workspace, joint: Joint, summed: Summed, uniforms: Symbol) -> list[Step]:
-    """A chain is drawn from its start, each state given the one before and all the later observations."""
+def _drawn(workspace: Workspace, joint: Joint, summed: Summed, uniforms: Symbol) -> Step:
     rows = Rows(summed.loops)
     at = (*given_states(joint, summed), *rows.indices)
-
-    def step(rows: Rows, time: Sequence[Expr], log_weight: Callable[[Expr], Expr]) -> Step:
-        element = (*Rows(summed.loops).indices, *time)
-        state = drawn_state(log_weight, summed.width, sympy.log(Element(uniforms, *element)))
-        return Step(summed.symbol, element, rows, summed.first + state - 1, summed.variable.span)
-
     if summed.pair is None:
-        return [step(rows, (), lambda k: defined(Element(summed.single, k, *at)))]
-    later, t = from_neighbours(workspace, summed, ahead=True), new_index("t")
-    before = Element(summed.symbol, *rows.indices, t - 1) - summed.first + 1
-
-    def own(k: Expr, time: Expr) -> Expr:
-        return defined(Element(summed.single, k, *at, time)) + Element(later, k, *at, time)
-
-    onwards = rows.within(Loop(t, S(2), summed.shape[-1]))
-    return [
-        step(rows, [S.One], lambda k: own(k, S.One)),
-        step(onwards, [t], lambda k: own(k, t) + _move(workspace, summed, before, k, at, t)),
-    ]
+        log_uniform = sympy.log(Element(uniforms, *rows.indices))
+        state = drawn_state(lambda k: defined(Element(summed.single, k, *at)), summed.width, log_uniform)
+    else:
+        noise = Array(summed.shape[-1:], partial(Element, uniforms, *rows.indices))
+        tables = chain_tables(summed.single, summed.pair, workspace.evaluator.shapes, at)
+        rows = rows.within(*loops_over(noise.shape))
+        state = Path.of(*tables, noise).at(rows.indices[-1])
+    return Step(summed.symbol, rows.indices, rows, summed.first + state - 1, summed.variable.span)
 
 
 def from_neighbours(workspace: Workspace, summed: Summed, ahead: bool) -> Symbol:
@@ -100,18 +91,13 @@ def from_neighbours(workspace: Workspace, summed: Summed, ahead: bool) -> Symbol
     table, (state, *apart), length = workspace.temporary(shape), loops_over(shape[:-1]), shape[-1]
     k, at = state.symbol, Rows(tuple(apart)).indices
     end, here, there = (length, t - 1, t) if ahead else (S.One, t, t - 1)
+    is_steady = workspace.evaluator.shapes[summed.pair][-1] == 1
 
     def through(j: Expr) -> Expr:
-        move = _move(workspace, summed, *((k, j) if ahead else (j, k)), at, t)
+        move = defined(Element(summed.pair, *((k, j) if ahead else (j, k)), *at, S.One if is_steady else t))
         return move + defined(Element(summed.single, j, *at, there)) + Element(table, j, *at, there)
 
     rows = Rows((*apart, Loop(t, S(2), length), state))
     workspace.evaluator.define(Step(table, (k, *at, end), Rows((state, *apart)), S.Zero))
     workspace.evaluator.define(Step(table, (k, *at, here), rows, over(summed.width, through, LogSumExp)))
     return table
-
-
-def _move(workspace: Workspace, summed: Summed, old: Expr, new: Expr, at: Sequence[Expr], t: Expr) -> Expr:
-    """The log weight of a move into step t."""
-    is_steady = workspace.evaluator.shapes[summed.pair][-1] == 1
-    return defined(Element(summed.pair, old, new, *at, S.One if is_steady else t))

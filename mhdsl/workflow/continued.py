@@ -6,7 +6,7 @@ those are drawn from their prior.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -72,8 +72,9 @@ class _LongerDraws(Draws):
         coefficients = dict.fromkeys(site.variable.symbol for site in self._sites)
         self.sampled = [symbol for symbol in earlier.sampled if symbol not in coefficients]
         self.recovered = [*dict.fromkeys([*earlier.recovered, *coefficients]), *self._copies.values()]
+        self.by_products = []
 
-    def at(self, draws: slice, needed: Iterable[Symbol] = ()) -> dict[Symbol, Floats]:
+    def at(self, draws: slice, needed: Collection[Symbol] = ()) -> dict[Symbol, Floats]:
         if set(self.recovered).isdisjoint(needed):
             return self._earlier.at(draws)
         found, count = self._earlier.at(draws, self._earlier.recovered), draws.stop - draws.start

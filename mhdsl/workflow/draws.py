@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,6 +17,7 @@ from mhdsl.codegen.simulator import Simulator
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.steps import Rows, Step
 from mhdsl.model.distributions import JointPart
+from mhdsl.model.processes.exact import Exact
 from mhdsl.passes.joint import Joint, Term
 from mhdsl.pipeline import Pipeline
 from mhdsl.results.inference import Inference
@@ -29,7 +30,7 @@ from mhdsl.simulation.recovery import deferred, from_parameters, recovery
 from mhdsl.workflow.bound import BoundModel
 
 RECOVERY_STREAM, REPLICATE_STREAM = 1, 2  # beside the seed
-MOST_REMEMBERED = 1_000_000  # recovered numbers, over all draws
+MOST_REMEMBERED = 25_000_000  # recovered numbers, over all draws
 
 # The compiled recovery of each model, and the size of each array of noise that it reads.
 _recoveries: WeakKeyDictionary[Pipeline, tuple[CompiledArrays, dict[Symbol, int]]] = WeakKeyDictionary()
@@ -51,6 +52,10 @@ class Draws:
         # What a fit does not hold: unknowns that were summed out, or else coefficients that were deferred.
         self._deferred = [outline.shown[q.name][0] for q in sampled if q.name not in parameters]
         self.recovered = [*(summed.variable.symbol for summed in model.joint.summed), *self._deferred]
+        # To draw a process takes the factor that gives its values, so those come with it.
+        exact = (f for f in model.checked.functions.values() if isinstance(f, Exact))
+        deferred_names = {model.checked.known_as(symbol.name) for symbol in self._deferred}
+        self.by_products = [process.first for process in exact if process.variable.name in deferred_names]
 
     @classmethod
     def of(cls, model: BoundModel, fit: Inference, chosen: NDArray[np.intp] | None = None) -> Draws:
@@ -135,14 +140,15 @@ class Draws:
         require_room(self.count, self._size(variable.symbol for variable in variables))
         if not (variables and self.count):
             return {}
-        forwards = Forwards(data, self.at(slice(0, 1), self.recovered))
+        needed = [*self.recovered, *self.by_products]
+        forwards = Forwards(data, self.at(slice(0, 1), needed), forgotten=self.by_products)
         copies = {variable: forwards.replicate(sites[variable]) for variable in variables}
         simulator = Simulator(forwards, copies.values())
         is_drawn = {variable: covered(data, own) for variable, own in sites.items()}
 
         def block(draws: slice) -> dict[str, Floats]:
             generator = block_generator([self.seed if seed is None else seed, REPLICATE_STREAM], draws)
-            given = self.at(draws, self.recovered)
+            given = self.at(draws, needed)
             evaluator, found = simulator(given, draws.stop - draws.start, generator), {}
             for variable, copy in copies.items():
                 found[variable.name] = evaluator.array(copy)
@@ -190,7 +196,7 @@ class Draws:
         may_round: bool = False,
     ) -> dict[Symbol, Floats]:
         require_room(self.count, sum(math.prod(evaluator.shape(symbol)) for symbol in wanted))
-        unknowns = [*self.sampled, *self.recovered]
+        unknowns = [*self.sampled, *self.recovered, *self.by_products]
         arrays = CompiledArrays(evaluator, [symbol for symbol in wanted if symbol not in unknowns], unknowns)
 
         def block(draws: slice) -> dict[Symbol, Floats]:
@@ -201,15 +207,17 @@ class Draws:
         width = max(arrays.width, self._size(symbol for symbol in wanted if symbol in unknowns))
         return self._shaped(over_draws(block, self.count, stride_for(self.count, width), stage, may_round))
 
-    def at(self, draws: slice, needed: Iterable[Symbol] = ()) -> dict[Symbol, Floats]:
-        """The parameters at some draws, and the unknowns that were summed out if any of those is needed."""
+    def at(self, draws: slice, needed: Collection[Symbol] = ()) -> dict[Symbol, Floats]:
+        """The parameters at some draws, and those of the `needed` arrays that have to be recovered."""
         flat = {name: np.asarray(values[draws], float) for name, values in self._parameters.items()}
         found = self._outline.parameters(flat, draws.stop - draws.start)
-        if set(self.recovered).isdisjoint(needed):
+        recovered = [*self.recovered, *self.by_products]
+        if not (wanted := [symbol for symbol in recovered if symbol in needed]):
             return found
-        if self.count * self._size(self.recovered) > MOST_REMEMBERED:
-            return found | self._recover(draws)
-        return found | {symbol: values[draws] for symbol, values in self._remembered.items()}
+        if self.count * self._size(recovered) > MOST_REMEMBERED:
+            fresh = self._recover(draws)
+            return found | {symbol: fresh[symbol] for symbol in wanted}
+        return found | {symbol: self._remembered[symbol][draws] for symbol in wanted}
 
     @cached_property
     def _remembered(self) -> dict[Symbol, Floats]:
@@ -223,7 +231,8 @@ class Draws:
             evaluator, sizes = (
                 deferred(pipeline.sampled.integrated) if self._deferred else recovery(pipeline.joint)
             )
-            _recoveries[pipeline] = CompiledArrays(evaluator, self.recovered, [*self.sampled, *sizes]), sizes
+            wanted = [*self.recovered, *self.by_products]
+            _recoveries[pipeline] = CompiledArrays(evaluator, wanted, [*self.sampled, *sizes]), sizes
         (arrays, sizes), noise = _recoveries[pipeline], {}
         for stream, (array, size) in enumerate(sizes.items()):
             noise[array] = self.uniforms([RECOVERY_STREAM, stream], draws, size)

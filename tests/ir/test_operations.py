@@ -13,6 +13,7 @@ from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import Element, Operand, new_index, symbols_of
 from mhdsl.ir.operations import OPERATIONS, Forward, Operation
+from mhdsl.ir.operations.path import Path
 from mhdsl.ir.operations.record import letters
 from mhdsl.machine.kernels import compile_module
 from mhdsl.machine.loading import Library
@@ -28,7 +29,7 @@ def example(record, shortest, seed=0):
     generator = np.random.default_rng(seed)
     names = dict.fromkeys("".join(map(letters, record.takes.values())))
     lengths = {letter: shortest + k for k, letter in enumerate(names)}
-    if record is Forward:
+    if "pair" in record.takes:
         lengths["s"] = lengths["t"]
     shapes = [[lengths[letter] for letter in letters(axes)] for axes in record.takes.values()]
     operands, direction = ([generator.uniform(0.1, 0.9, shape) for shape in shapes] for _ in range(2))
@@ -185,10 +186,19 @@ def test_no_state_is_lost_however_far_it_falls_behind(seed):
     np.testing.assert_allclose(of_single, posterior, atol=1e-9)
     np.testing.assert_allclose(of_pair.sum((0, 1)), posterior[1:].sum(0), atol=1e-7)
 
+    uniforms, drawn = generator.random((20, steps)), []
+    for row in uniforms:
+        drawn.append(compiled(Path, lengths, [single, pair, row], None)[0])
+    np.testing.assert_array_equal(drawn, Path.on_arrays(single, pair, uniforms))
+    many = Path.on_arrays(single, pair, generator.random((2000, steps)))
+    shares = (many[..., None] == 1 + np.arange(states)).mean(0)
+    assert np.abs(shares - posterior).max() < 5 * 0.5 / np.sqrt(len(many))
+
 
 def test_a_chain_with_no_possible_path_has_a_density_of_zero():
     single, pair = np.array([[0, -np.inf], [-np.inf, 0]]), np.array([[[0, -np.inf], [0, 0]]])
     assert compiled(Forward, {"t": 2, "k": 2, "s": 1}, [single, pair], 0.0)[0] == -np.inf
+    assert np.isnan(compiled(Path, {"t": 2, "k": 2, "s": 1}, [single, pair, np.ones(2) / 2], None)[0]).all()
 
 
 X = np.array([3.0, -1.0, 4.0, 1.5, 9.0, 2.0, 2.0, np.nan])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import mhdsl
 
@@ -179,3 +180,18 @@ def test_a_spline_of_the_last_response_forecasts_and_an_exact_process_refuses():
     np.testing.assert_allclose(drawn["y"][:, 5], drawn["twice"], atol=1e-3)
     with pytest.raises(mhdsl.ModelError, match="is a response"):
         mhdsl.parse(text.format("GaussianProcess(1, 1)").rpartition("\n")[0], data).predict()
+
+
+@pytest.mark.parametrize("smoothness", ["inf", "3/2"])
+def test_a_saved_likelihood_and_replicates_are_of_the_curves_that_questions_see(smoothness, generator):
+    text = f"""data x[N], y[N]
+    reach ~ LogNormal(0, 0.2)
+    f ~ GaussianProcess(1, reach, smoothness={smoothness})
+    y ~ Normal(f(x), 0.3)"""
+    x = generator.uniform(0, 60, 160)
+    y = generator.normal(np.sin(x), 0.3)
+    fit = mhdsl.parse(text, {"x": x, "y": y}).sample(seed=1, draws=50, progress=False)
+    tree, curves = fit.to_arviz(), fit["f(x)"]
+    np.testing.assert_allclose(tree["log_likelihood"]["y"], stats.norm.logpdf(y, curves, 0.3), atol=1e-4)
+    noise = (tree["posterior_predictive"]["y"].values - curves) / 0.3
+    assert abs(np.mean(noise**2) - 1) < Z_LIMIT * np.sqrt(2 / noise.size)

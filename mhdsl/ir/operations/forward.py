@@ -22,7 +22,7 @@ TINY = 1e-100  # a product of three numbers this small does not yet underflow
 LOG_TINY = math.log(TINY)
 
 
-def _largest(values: Doubles, count: int) -> float:
+def greatest(values: Doubles, count: int) -> float:
     largest = -math.inf
     for k in range(count):
         largest = max(largest, values[k])
@@ -34,7 +34,7 @@ def _exponentiate(logs: Doubles, scaled: Doubles, rows: int, width: int) -> floa
     """Divide the exponentials of each row by their largest, and return the sum of the logs of those."""
     total = 0.0
     for row in range(rows):
-        largest = _largest(shifted(logs, row * width), width)
+        largest = greatest(shifted(logs, row * width), width)
         total += largest
         for k in range(width):
             scaled[row * width + k] = logs[row * width + k] - largest
@@ -47,7 +47,7 @@ def _has_tiny(logs: Doubles, rows: int, width: int) -> bool:
     """Whether a row has an exponential that is tiny beside its largest, and yet is not 0."""
     found = False
     for row in range(rows):
-        largest = _largest(shifted(logs, row * width), width)
+        largest = greatest(shifted(logs, row * width), width)
         for k in range(width):
             found |= -math.inf < logs[row * width + k] < largest + LOG_TINY
     return found
@@ -119,7 +119,7 @@ def _in_logs(
                 row[k] += _log_predicted(
                     shifted(filtered, (t - 1) * states), shifted(pair, t * stride), states, k
                 )
-        largest = _largest(row, states)
+        largest = greatest(row, states)
         if largest == -math.inf:
             return largest
         for k in range(states):
