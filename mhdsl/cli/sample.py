@@ -109,13 +109,16 @@ def _fit(model: Model, keep: Sequence[str], quiet: bool, inputs: Inputs, options
     from mhdsl.results.progress import progress_bar
     from mhdsl.workflow.sample import sample as sample_model
 
-    for name in keep:  # so that a misspelling does not cost a run
-        if name.isidentifier():
-            drawn_quantity(name, model.quantities)
+    named: dict[str, str] = {}
+    for text in keep:  # so that a misspelling does not cost a run
+        if text.isidentifier() and text not in named:
+            drawn_quantity(text, model.quantities)
         else:
-            from mhdsl.questions.expressions import with_expression
+            from mhdsl.questions.expressions import needed_for, with_expressions
 
-            with_expression(model, name)[0].checked  # noqa: B018
+            needed = needed_for(named.get(text, text), named)
+            with_expressions(model, *needed.values())[0].checked  # noqa: B018
+            named |= needed
     with progress_bar(not quiet) as draw_bar:
 
         def progress(stage: str, done: int, planned: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mhdsl.model.points import distinct_rows
 from mhdsl.model.readings import UnknownFunction, functions_of
-from mhdsl.questions.expressions import with_expression
+from mhdsl.questions.expressions import with_expressions
 from mhdsl.results.extras import spread_draws
 from mhdsl.results.naming import unused_name
 from mhdsl.results.pictures.functions import Curve
@@ -29,7 +29,7 @@ def curves(model: BoundModel, run: Run, under: Callable[[BoundModel], Derived]) 
     asked = [pair for function in functions for pair in _asked(model, function, counter)]
     if not asked:
         return []
-    longer, name = with_expression(model, f"concat({', '.join(text for _, text in asked)})")
+    longer, name = with_expressions(model, f"concat({', '.join(text for _, text in asked)})")
     points = sum(len(function.inputs) for function in functions)
     count = np.clip(MOST_POINTS // points, FEWEST_DRAWS, MOST_DRAWS) // len(run.positions)
     chosen = spread_draws(run.positions.shape[1], max(1, int(count)))

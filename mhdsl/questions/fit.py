@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ from mhdsl.errors import Error, Source
 from mhdsl.results.examination import Examination
 from mhdsl.results.inference import Inference, Names
 from mhdsl.results.naming import UnknownName
-from mhdsl.results.posterior import Quantity
+from mhdsl.results.posterior import Definitions, Quantity
 from mhdsl.results.summary import INTERVAL
 from mhdsl.syntax import parser
 from mhdsl.syntax.walk import has_unknown_functions
@@ -78,25 +79,36 @@ class Fit(Inference):
             raise UnknownName(f"a fit is asked by name or expression, not by {type(name).__name__}")
         if name in self.posterior.quantities:
             return super()._found(name)
-        if name not in self._asked:
-            is_function = any(quantity.part_of == name for quantity in self.posterior.quantities.values())
-            if name.isidentifier() and name not in self.unsaved and not is_function:
-                return super()._found(name)  # which explains the mistake
-            from mhdsl.questions.expressions import with_expression
+        is_function = any(quantity.part_of == name for quantity in self.posterior.quantities.values())
+        if name.isidentifier() and not (name in self._named or name in self.unsaved or is_function):
+            return super()._found(name)  # which explains the mistake
+        from mhdsl.questions.expressions import needed_for, with_expressions
 
-            model, own_name = with_expression(self.model, name)
-            if own_name in self.posterior.quantities:
+        needed = needed_for(self._named.get(name, name), self._named)
+        if (definitions := tuple(needed.items())) not in self._asked:
+            model, own_name = with_expressions(self.model, *needed.values())
+            text = needed.get(own_name)
+            if own_name in self.posterior.quantities or self._saved_names.get(own_name, text) != text:
                 raise Error(f"the fit has a `{own_name}` already", hint="choose another name")
             posterior = self._under(model)
-            self._asked[name] = self._asked[own_name] = (
-                Examination(posterior, self.run),
-                posterior.quantities[own_name],
-            )
-        return self._asked[name]
+            quantity = replace(posterior.quantities[own_name], definitions=definitions)
+            self._asked[definitions] = Examination(posterior, self.run), quantity
+        self._named.update(definitions)
+        return self._asked[definitions]
 
     @cached_property
-    def _asked(self) -> dict[str, tuple[Examination, Quantity]]:
+    def _asked(self) -> dict[Definitions, tuple[Examination, Quantity]]:
         return {}
+
+    @cached_property
+    def _named(self) -> dict[str, str]:
+        """The latest expression to give each name."""
+        return dict(self._saved_names)
+
+    @property
+    def _saved_names(self) -> dict[str, str]:
+        """Saved draws were worked out from these, so they cannot be given again."""
+        return dict(pair for quantity in self.posterior.quantities.values() for pair in quantity.definitions)
 
     def loo(
         self, variable: str | None = None, *, by: str | Sequence[Any] | None = None, refit: bool | None = None

@@ -9,7 +9,7 @@ import numpy as np
 
 from mhdsl.analysis.outline import quantity_of
 from mhdsl.errors import DataError, counted
-from mhdsl.questions.expressions import with_expression
+from mhdsl.questions.expressions import with_expressions
 from mhdsl.results.naming import axis_labels, listed
 from mhdsl.results.posterior import Axis, Quantity
 from mhdsl.sampling.target import Indices
@@ -49,7 +49,7 @@ def grouping(model: BoundModel, by: str | Sequence[Any]) -> Grouping:
     if by in dataset.values:
         variable, checked, values = model.checked.variables[by], model.checked, dataset.values[by]
     else:
-        longer, name = with_expression(model, by)
+        longer, name = with_expressions(model, by)
         variable, checked = longer.checked.variables[name], longer.checked
         if not checked.evaluator.is_fixed(variable.symbol):
             raise DataError(f"`{by}` depends on parameters, so it cannot divide the rows", hint=BY_WHAT)

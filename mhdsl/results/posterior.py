@@ -14,6 +14,7 @@ from mhdsl.data.dataset import Dataset, Label
 from mhdsl.sampling.run import Run
 
 # A parameter has coordinates and is always summarised. The others are computed when asked for.
+Definitions = tuple[tuple[str, str], ...]  # the name and text of an expression, after those that it reads
 Role = Literal["parameter", "expression", "summed out", "observed"]
 Chosen = slice | NDArray[np.intp]  # some draws, by their places in each chain
 EVERY = slice(None)
@@ -36,6 +37,7 @@ class Quantity:
     labels: tuple[Label, ...] | None = None  # what the values 1, 2, ... stand for, if it is a grouping column
     part_of: str | None = None  # what it helps to make up: a function, a field, or a parameter with a spike
     is_incidental: bool = False  # left out of a summary unless it is named, as a constant is
+    definitions: Definitions = ()  # if a question gave it
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -159,9 +159,15 @@ class StoredPosterior:
 
 
 def _quantity(
-    axes: Sequence[Mapping[str, Any]], labels: Sequence[Label] | None = None, **rest: Any
+    axes: Sequence[Mapping[str, Any]],
+    labels: Sequence[Label] | None = None,
+    definitions: Sequence[Sequence[str]] = (),
+    **rest: Any,
 ) -> Quantity:
-    return Quantity(axes=_axes(axes), labels=None if labels is None else tuple(labels), **rest)
+    pairs = tuple((name, text) for name, text in definitions)
+    return Quantity(
+        axes=_axes(axes), labels=None if labels is None else tuple(labels), definitions=pairs, **rest
+    )
 
 
 def _axes(axes: Sequence[Mapping[str, Any]]) -> tuple[Axis, ...]:

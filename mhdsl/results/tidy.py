@@ -33,6 +33,7 @@ class Column(NamedTuple):
     axes: tuple[Axis, ...]
     values: NDArray[Any]
     written: NDArray[Any] | None = None  # if the model does not read it, as its file has it
+    is_predictor: bool = True  # and not, like a dose, an event in the course of a series
 
 
 class Part(NamedTuple):
@@ -42,6 +43,7 @@ class Part(NamedTuple):
     places: Columns  # its positions or labels along each axis
     data: Columns
     written: Columns  # the columns of `data` that the model does not read, as their file has them
+    predictors: Columns  # those that each row's own prediction depends on
     estimates: Columns
 
     @classmethod
@@ -53,18 +55,20 @@ class Part(NamedTuple):
             taken.add(own := unused_name(name, taken))
             return own
 
-        beside, written = {}, {}
+        beside, written, predictors = {}, {}, {}
         for column in data:
             for name, chosen in _beside(column, quantity, at):
                 beside[own := unused(name)] = column.values[chosen]
                 if column.written is not None:
                     written[own] = column.written[chosen]
+                elif column.is_predictor:
+                    predictors[own] = beside[own]
         places = {
             unused(_title(axis, number)): np.array(axis_labels(axis))[at[number]]
             for number, axis in enumerate(quantity.axes)
         }
         estimates = {column: getattr(section.estimates, field) for column, field in ESTIMATES.items()}
-        return cls(quantity, places, beside, written, estimates)
+        return cls(quantity, places, beside, written, predictors, estimates)
 
     @property
     def has_categories(self) -> bool:
@@ -132,7 +136,7 @@ class Tidy(Tabular, Mapping[str, NDArray[Any]]):
     def table(self) -> Table:
         names = list(dict.fromkeys(name for part in self.parts for name in part.data))
         printed, rows, notes = names if self._full else names[:MOST_PRINTED_COLUMNS], [], []
-        for quantity, _, data, _, estimates in self.parts:
+        for quantity, _, data, *_, estimates in self.parts:
             count = quantity.size if self._full or quantity.size <= LONGEST_TABLE else 2 * LEADING_ROWS
             for row in range(count):
                 cells = (_text(data[name][row]) if name in data else ABSENT for name in printed)

@@ -93,7 +93,7 @@ def predict(
     notes += [f"`{name}` is left out: {error.message}." for name, error in (faults | meanless).items()]
     notes += [*recipe.notes(), *_invalid_draws(stack, recipe, quantities, arrays, expected)]
     found = {name: arrays[name] for name in quantities if name in arrays}
-    columns = list(columns_of(shown.model, unread_columns(declarations, supplies, dataset)))
+    columns = list(columns_of(shown.model, model.statements, unread_columns(declarations, supplies, dataset)))
     return Predictions({name: quantities[name] for name in found}, found, notes, columns, interval)
 
 

@@ -150,3 +150,21 @@ def test_functions_and_spikes_are_known_by_their_own_names():
     assert fit.sensitivity(priors="f").priors == ["f"]
     with pytest.raises(mhdsl.Error, match="`f` is a function"):
         fit["f"]
+
+
+def test_a_question_reads_the_names_that_others_gave(fit, fresh, tmp_path):
+    fit, a, b = fit.with_model(fit.model), fresh["a"], fresh["b"]
+    fit.summary("rise = 9 * b", "end[j] = a[j] + rise for j in 1:J", "end[2] > end[1]")
+    np.testing.assert_allclose(fit["end[2] - rise"], a[..., 1])
+    fit["rise = 2 * b"]
+    np.testing.assert_allclose(fit["end"], a + 2 * b[..., None])
+    for mistake in "rise = rise + 1", "rise = end[1]", "rise = nothing":
+        with pytest.raises(mhdsl.Error):
+            fit[mistake]
+    np.testing.assert_allclose(fit["rise"], 2 * b)
+    fit.save(tmp_path / "fit.nc", keep=["end"])
+    reopened = mhdsl.load_fit(tmp_path / "fit.nc")
+    np.testing.assert_allclose(reopened["end[1] - rise"], a[..., 0])
+    np.testing.assert_allclose(reopened["rise"], 2 * b)
+    with pytest.raises(mhdsl.Error, match="has a `rise` already"):
+        reopened["rise = b"]

@@ -4,6 +4,7 @@ import csv
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import mhdsl
 
@@ -52,3 +53,16 @@ def test_a_frames_other_columns_keep_their_values(tmp_path):
 def test_a_mapping_gives_only_what_has_a_value_for_each_row():
     data = {"x": [1, 2], "id": ["a", "b"], "k": 3, "z": [1, 2, 3], "ragged": [[1], [1, 2]]}
     assert list(MODEL.predict(data=data, draws=20, seed=1).tidy())[2:-5] == ["x", "id"]
+
+
+@pytest.mark.parametrize("rows", ["", "if amount[i] == 0"])
+def test_doses_do_not_break_a_curve(rows):
+    model = mhdsl.parse(f"""data time[N], amount[N], y[N]
+    k ~ LogNormal(-1, 0.1)
+    blood'(t) = -k * blood(t)
+    blood(0) = 0
+    blood(time) += amount
+    y[i] ~ Normal(blood(time[i]), 0.1) for i in 1:N {rows}""")
+    new = {"time": [0, 1, 2, 3, 4, 5], "amount": [10, 0, 0, 5, 0, 0]}
+    (line,) = model.predict(data=new, draws=20, seed=1).plot("time").axes[0].lines
+    assert line.get_linestyle() == "-" and list(line.get_xdata()) == ([1, 2, 4, 5] if rows else new["time"])

@@ -32,7 +32,7 @@ def plot_against(part: Part, against: str | None, by: Sequence[str], interval: f
             raise UnknownName.among(name, columns, f"the table of `{quantity.name}`")
     keys = [name for name in dict.fromkeys([*by, *list(part.places)[1:]]) if name != against]
     series: dict[str, list[int]] = {}
-    for row in range(quantity.size):
+    for row in np.flatnonzero(~np.isnan(part.estimates["median"])).tolist():
         title = ", ".join(f"{name} = {_label(columns[name][row])}" for name in keys)
         series.setdefault(title, []).append(row)
     if len(series) > MOST_SERIES:
@@ -41,9 +41,8 @@ def plot_against(part: Part, against: str | None, by: Sequence[str], interval: f
 
     figure, axes = pyplot.subplots(figsize=(6.4, 4), layout="constrained")
     x, is_label = _positions(axes, columns[against])
-    predictors = {name: values for name, values in part.data.items() if name not in part.written}
-    observed = predictors.pop(OBSERVED, None)
-    others = [values for name, values in predictors.items() if name != against]
+    observed = part.predictors.get(OBSERVED)
+    others = [values for name, values in part.predictors.items() if name not in (against, OBSERVED)]
     colours = (
         CHAIN_COLOURS
         if len(series) <= len(CHAIN_COLOURS)
