@@ -30,7 +30,7 @@ _PROSE = rf" ?{_WORD}(?:[,;]?[ '-](?:a |{_WORD}|s\b)|{_WORD})* ?"
 _TOKEN = re.compile("|".join([*map(re.escape, _SIGNS), *(rf"{name}\b" for name in _OPERATORS), _PROSE]))
 _ESCAPED = {sign: f"\\{sign}" for sign in "_%&#${}"} | {
     "\\": r"\backslash", "^": r"\hat{\ }", "~": r"\sim", "<": "<", ">": ">", "|": "|",
-} | {sign: command for sign, command in _SIGNS.items() if len(sign) == 1 and not sign.isascii()}  # fmt: skip
+} | {sign: command for sign, command in _SIGNS.items() if not sign.isascii()}  # fmt: skip
 TABLE_ROWS = 30
 
 
@@ -177,7 +177,7 @@ class Latex(Text):
 
     def words(self, text: str) -> str:
         # Back ends disagree about escapes within \text, so special characters are set outside it.
-        pieces = re.split(f"([{re.escape(''.join(_ESCAPED))}])", super().words(text))
+        pieces = re.split(f"({'|'.join(map(re.escape, _ESCAPED))})", super().words(text))
         pieces = [unicodedata.normalize("NFC", piece) for piece in pieces if piece]
         return "".join(f"{{{_ESCAPED[p]}}}" if p in _ESCAPED else f"\\text{{{p}}}" for p in pieces)
 

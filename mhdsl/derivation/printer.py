@@ -19,19 +19,18 @@ from mhdsl.derivation.nodes import (
     Defining,
     Holds,
     Listed,
-    Part,
     Signed,
     Slope,
-    is_index,
     named,
 )
 from mhdsl.derivation.notation import Text
 from mhdsl.derivation.ordering import as_fraction, in_order, is_negative, numeral
+from mhdsl.derivation.parts import Parts
 from mhdsl.derivation.products import antilog, exponential
 from mhdsl.functions.logic import Floor, Present, is_condition
 from mhdsl.functions.primitive import Comparison, Equal, Less, Where
 from mhdsl.functions.record import record_of
-from mhdsl.ir.indexed import Choose, Element, Operand, Reduction, Total, parts_of, symbols_of
+from mhdsl.ir.indexed import Choose, Element, Operand, Reduction, Total, symbols_of
 from mhdsl.ir.operations import Cholesky, Operation
 
 
@@ -47,8 +46,6 @@ class Level(IntEnum):
 
 
 Piece = tuple[str, Level]
-# To be named, a part must be this share of what is too wide. One that is not a sum or a list counts for less.
-SMALLEST_PART, OTHER_PARTS = 0.06, 0.4
 _CONSTANTS = {S.Pi: "π", S.Exp1: "e", S.Infinity: "∞", S.NegativeInfinity: "-∞"}
 _SUBSCRIPTS = "₀₁₂₃₄"
 _REDUCTIONS = {"Total": "∑", "Prod": "∏", "Largest": "max", "Smallest": "min"}
@@ -74,16 +71,12 @@ class Printer:
         self.notation = notation
         self.taken, self.functions, self._decimals = vocabulary
         self.glossary: dict[str, str] = {}  # of the notation that has been used
-        self.pieces: list[tuple[Expr, Piece]] = []  # all that was written since this was last cleared
+        self.parts = Parts(notation, self.taken)
         self._indices: dict[Symbol, str] = {}
         self._spelt: dict[str, list[str]] = {}
         for name in self.taken:
             self._spelt.setdefault(notation.name(name), []).append(name)
         self._ambiguous = {name for alike in self._spelt.values() if len(alike) > 1 for name in alike}
-        self._parts: dict[Expr, Expr] = {}  # the names of those that were too wide
-        self._undefined: list[Expr] = []
-        names = (f"A{number}" for number in itertools.count(1))
-        self._part_names = (name for name in names if name not in self.taken)
 
     @contextmanager
     def naming(self, indices: Iterable[Symbol]) -> Iterator[None]:
@@ -100,28 +93,6 @@ class Printer:
         text, own = self._piece(node)
         return text if own >= level else self.notation.group(text)
 
-    def shorten(self, chunk: str) -> bool:
-        """Give a name to a part of some text that was just written. A sum or a list is best."""
-        width, bare = self.notation.width, re.sub(r"^(\s|[-+=/·]|\\,|\\cdot)*", "", chunk)
-        best, merit = None, width(chunk) * SMALLEST_PART
-        for node, (text, _) in self.pieces:
-            size = width(text) * (1 if node.is_Add or isinstance(node, Listed) else OTHER_PARTS)
-            if size > merit and (flat := unbroken(text).lstrip("-")) in bare and flat != bare.rstrip(", "):
-                best, merit = node, size
-        if best is not None and best not in self._parts:
-            indices = (part for part in parts_of(best) if part in symbols_of(best) and is_index(part))
-            self._parts[best] = Part(Symbol(next(self._part_names)), *dict.fromkeys(indices))
-            self._undefined.append(best)
-        return best is not None
-
-    def new_parts(self) -> list[tuple[Expr, Expr]]:
-        """Each name that has not been defined yet, and what it stands for."""
-        nodes, self._undefined = self._undefined, []
-        return [(self._parts[node], Defining(node)) for node in nodes]
-
-    def forget_parts(self) -> None:
-        self._parts.clear()
-
     def function(self, name: str) -> str:
         """Under a longer name, if the model has a variable that looks like the short one."""
         is_taken = self.notation.name(name) in self._spelt or name in self.functions
@@ -134,11 +105,11 @@ class Printer:
         self.glossary[sign] = GLOSSARY[sign]
 
     def _piece(self, node: Expr) -> Piece:
-        if node in self._parts:
-            return self._read(*self._parts[node].args)
+        if node in self.parts.names:
+            return self._read(*self.parts.names[node].args)
         piece = self._in_full(node)
         if node.args and not isinstance(node, Defining | Signed | Holds):
-            self.pieces.append((node, piece))
+            self.parts.written.append((node, piece[0]))
         return piece
 
     def _in_full(self, node: Expr) -> Piece:
@@ -185,15 +156,13 @@ class Printer:
         return (
             special(*node.args)
             if special
-            else self._call(record.notation or record.called or kind, node.args)
+            else self._call(record.notation or record.called or kind, record.shown(*node.args))
         )
 
     def _read(self, array: Symbol, *indices: Expr) -> Piece:
         write = self.notation
         if isinstance(array, Slope):
-            below = write.signs("∂") + self._read(array.of, *indices)[0]
-            text = write.fraction(write.signs("∂ℓ"), below).replace(" / ", "/")
-            return text, Level.PRODUCT if write.is_typeset else Level.OPEN
+            return self._partial(write.signs("ℓ"), self._read(array.of, *indices)[0])
         name = self._indices.get(array, array.name)
         text = write.literal(name) if name in self._ambiguous else write.name(name)
         if not re.fullmatch(r'\w+|".*"|:', name):  # an expression of data, as it was written
@@ -315,8 +284,11 @@ class Printer:
         return self(state) + self.notation.group(self(time)), Level.ATOM
 
     def _derivative_node(self, top: Expr, bottom: Expr) -> Piece:
+        return self._partial(self(top), self(bottom))
+
+    def _partial(self, top: str, bottom: str) -> Piece:
         write, d = self.notation, self.notation.signs("∂")
-        text = write.fraction(d + self(top), d + self(bottom)).replace(" / ∂", "/∂")
+        text = write.fraction(d + top, d + bottom).replace(" / ∂", "/∂")
         return text, Level.PRODUCT if write.is_typeset else Level.OPEN
 
     def _uncensored_node(self, element: Expr) -> Piece:
@@ -390,8 +362,7 @@ class Printer:
 
     def _cholesky_slope_node(self, matrix: Operand, *at: Expr) -> Piece:
         entry = self.notation.element(self.notation.group(self(matrix)), list(map(self, at[2:])))
-        d = self.notation.signs("∂")
-        return self.notation.fraction(d + self(Cholesky(matrix, *at[:2])), d + entry), Level.QUOTIENT
+        return self._partial(self(Cholesky(matrix, *at[:2])), entry)
 
     def _solve_node(self, matrix: Operand, right: Operand, *at: Expr) -> Piece:
         write, known = self.notation, self(right, Level.ATOM)

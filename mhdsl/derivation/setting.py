@@ -50,7 +50,7 @@ class Setter:
         return unbroken(self._marked(content))
 
     def _section(self, section: Section) -> SetSection:
-        self.printer.forget_parts()
+        self.printer.parts.names.clear()
         has_labels = any(label for label, _ in section.lines)
         room = self.width - (self.write.margin if has_labels else self.write.indent)
         heading = self._heading(section)
@@ -71,14 +71,12 @@ class Setter:
 
     def _formulas(self, content: Phrase | str, room: float) -> Iterator[list[str]]:
         """The rows of the content, and then those of each part that had to be named."""
-        printer, widest = self.printer, room - self.write.hang - self.write.width(self.write.signs("× "))
+        parts, widest = self.printer.parts, room - self.write.hang - self.write.width(self.write.signs("× "))
         text = self._marked(content)
-        while [
-            chunk for chunk in chunks(text) if self.write.width(chunk) > widest and printer.shorten(chunk)
-        ]:
+        while [chunk for chunk in chunks(text) if self.write.width(chunk) > widest and parts.shorten(chunk)]:
             text = self._marked(content)
         yield self._broken(text, room, is_prose=isinstance(content, str))
-        for place, definition in enumerate(printer.new_parts()):
+        for place, definition in enumerate(parts.definitions()):
             yield from self._formulas(say(("and {} = {}" if place else "with {} = {}"), *definition), room)
 
     def _broken(self, text: str, room: float, is_prose: bool = False) -> list[str]:
@@ -108,7 +106,7 @@ class Setter:
     def _marked(self, content: Phrase | str) -> str:
         if isinstance(content, str):
             return self.write.sentence(content)
-        self.printer.pieces.clear()
+        self.printer.parts.written.clear()
         with self.printer.naming(_free_indices(content)):
             return self._written(content)
 
