@@ -86,7 +86,9 @@ class Scope:
             return f'a label is written in quotes: `"{name}"`'
         if name.islower() and name.upper() in self.names:
             return f"if it is an index, end the line with `for {name} in 1:{name.upper()}`"
-        close = did_you_mean(name, [*self.names, *local, *tree.CONSTANTS])
+        if (whole := name.removesuffix("_imputed")) in self.names:
+            return f"write `{whole}`, whose gaps hold the imputed values; `missing({whole})` marks them"
+        close = did_you_mean(name, filter(str.isidentifier, [*self.names, *local, *tree.CONSTANTS]))
         return close or "declare it with `data`, `~` or `=`, or in a `for`"
 
     def number(self, expression: Expr) -> int | None:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import sympy
 from sympy import Expr, S, Symbol
 
-from mhdsl.functions import Probit
 from mhdsl.ir.array import Array, over
 from mhdsl.ir.evaluator import Evaluator
 from mhdsl.ir.indexed import Element, LogSumExp, new_index
@@ -61,9 +60,12 @@ def deferred(joint: Joint) -> Recovery:
     evaluator = workspace.evaluator
     for normals in joint.deferred_noise:
         shape = evaluator.shapes[normals]
-        uniforms, rows = workspace.temporary(shape), Rows(loops_over(shape))
+        uniforms, rows = workspace.temporary((2, *shape)), Rows(loops_over(shape))
         noise[uniforms] = math.prod(evaluator.shape(uniforms))
-        evaluator.define(Step(normals, rows.indices, rows, Probit(Element(uniforms, *rows.indices))))
+        # Box and Muller's formula, which vectorises where the normal quantile would not.
+        length, turn = (Element(uniforms, k, *rows.indices) for k in (1, 2))
+        body = sympy.sqrt(-2 * sympy.log(1 - length)) * sympy.cos(2 * sympy.pi * turn)
+        evaluator.define(Step(normals, rows.indices, rows, body))
     return Recovery(evaluator, noise)
 
 

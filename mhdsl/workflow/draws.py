@@ -56,6 +56,7 @@ class Draws:
         exact = (f for f in model.checked.functions.values() if isinstance(f, Exact))
         deferred_names = {model.checked.known_as(symbol.name) for symbol in self._deferred}
         self.by_products = [process.first for process in exact if process.variable.name in deferred_names]
+        self._remembered: dict[Symbol, Floats] = {}
 
     @classmethod
     def of(cls, model: BoundModel, fit: Inference, chosen: NDArray[np.intp] | None = None) -> Draws:
@@ -140,20 +141,22 @@ class Draws:
         require_room(self.count, self._size(variable.symbol for variable in variables))
         if not (variables and self.count):
             return {}
-        needed = [*self.recovered, *self.by_products]
-        forwards = Forwards(data, self.at(slice(0, 1), needed), forgotten=self.by_products)
+        unknowns = [*self.sampled, *self.recovered, *self.by_products]
+        examples = {symbol: np.zeros((1, *data.shape(symbol))) for symbol in unknowns}
+        forwards = Forwards(data, examples, forgotten=self.by_products)
         copies = {variable: forwards.replicate(sites[variable]) for variable in variables}
         simulator = Simulator(forwards, copies.values())
         is_drawn = {variable: covered(data, own) for variable, own in sites.items()}
 
         def block(draws: slice) -> dict[str, Floats]:
             generator = block_generator([self.seed if seed is None else seed, REPLICATE_STREAM], draws)
-            given = self.at(draws, needed)
-            evaluator, found = simulator(given, draws.stop - draws.start, generator), {}
+            count, found = draws.stop - draws.start, {}
+            evaluator = simulator(self.at(draws, simulator.reads), count, generator)
             for variable, copy in copies.items():
                 found[variable.name] = evaluator.array(copy)
                 if not is_drawn[variable].all():
-                    kept = data.branch(draws.stop - draws.start, given).array(variable.symbol)
+                    given = self.at(draws, data.ancestors(variable.symbol))
+                    kept = data.branch(count, given).array(variable.symbol)
                     found[variable.name] = np.where(is_drawn[variable], found[variable.name], kept)
             return found
 
@@ -211,19 +214,27 @@ class Draws:
         """The parameters at some draws, and those of the `needed` arrays that have to be recovered."""
         flat = {name: np.asarray(values[draws], float) for name, values in self._parameters.items()}
         found = self._outline.parameters(flat, draws.stop - draws.start)
-        recovered = [*self.recovered, *self.by_products]
-        if not (wanted := [symbol for symbol in recovered if symbol in needed]):
-            return found
-        if self.count * self._size(recovered) > MOST_REMEMBERED:
-            fresh = self._recover(draws)
-            return found | {symbol: fresh[symbol] for symbol in wanted}
-        return found | {symbol: self._remembered[symbol][draws] for symbol in wanted}
+        wanted = [symbol for symbol in (*self.recovered, *self.by_products) if symbol in needed]
+        if lacking := [symbol for symbol in wanted if symbol not in self._remembered]:
+            self._remember(lacking)
+        if all(symbol in self._remembered for symbol in wanted):
+            return found | {symbol: self._remembered[symbol][draws] for symbol in wanted}
+        fresh = self._recover(draws)
+        return found | {symbol: fresh[symbol] for symbol in wanted}
 
-    @cached_property
-    def _remembered(self) -> dict[Symbol, Floats]:
-        """A change point is one number, but to draw it takes a pass over the data."""
-        stride = stride_for(self.count, self._size([*self.sampled, *self.recovered]))
-        return over_draws(self._recover, self.count, stride, "Recovering")
+    def _remember(self, wanted: list[Symbol]) -> None:
+        """All that is recovered, or else these, if there is room. Each draw takes a pass over the data."""
+        every = [*self.recovered, *self.by_products]
+        room = MOST_REMEMBERED // max(self.count, 1) - self._size(self._remembered)
+        kept = next((arrays for arrays in (every, wanted) if self._size(arrays) <= room), None)
+        if kept is None:
+            return
+
+        def block(draws: slice) -> dict[Symbol, Floats]:
+            return {symbol: values for symbol, values in self._recover(draws).items() if symbol in kept}
+
+        stride = stride_for(self.count, self._size([*self.sampled, *every]))
+        self._remembered |= over_draws(block, self.count, stride, "Recovering")
 
     def _recover(self, draws: slice) -> dict[Symbol, Floats]:
         pipeline = self.model.pipeline

@@ -168,3 +168,13 @@ def test_a_question_reads_the_names_that_others_gave(fit, fresh, tmp_path):
     np.testing.assert_allclose(reopened["rise"], 2 * b)
     with pytest.raises(mhdsl.Error, match="has a `rise` already"):
         reopened["rise = b"]
+
+
+def test_imputed_values_are_read_through_their_column():
+    text = "data y[N], x[N]\nx ~ Normal(0, 1)\ny ~ Normal(x, 1)"
+    fit = mhdsl.parse(text, {"y": [1, 2, 3], "x": [np.nan, 1, np.nan]}).sample(
+        seed=1, draws=20, progress=False
+    )
+    with pytest.raises(mhdsl.Error, match="write `x`, whose gaps"):
+        fit["sum(x_imputed)"]
+    np.testing.assert_allclose(fit["x @ missing(x)"], fit["x_imputed"].sum(-1))
