@@ -27,19 +27,28 @@ MOST_KNOTS_SHOWN = 20
 METHODS: dict[type, str] = {
     Dense: "exact: the Cholesky factor of the correlations at the distinct inputs, times coefficients. "
     "The term on its diagonal only makes up for rounding.",
-    Markov: "exact: a Markov chain along the sorted inputs, whose cost is in proportion to their number. "
-    "The process is the last element of its state.",
+    Markov: "exact: a Markov chain, whose cost is in proportion to the number of inputs. Each point's "
+    "state is drawn given those of the nearest earlier points. The process is its last element.",
     BoxWaves: "approximate: waves that vanish at the edges of a box, with variances from the spectrum.",
     PeriodicWaves: "approximate: a Fourier series, with variances from the kernel's Fourier transform.",
     Spline: "a basis in which the penalty is the sum of the squared coefficients. Over the fitted inputs "
     "each function sums to 0, and their squares add up to 1 on average.",
 }
+IN_ORDER = "The points go from left to right. Over a gap the state y moves to Normal(A y, Q). L factors Q."
+HALVED = (
+    "The points go from coarse to fine. The state y moves from the left one to Normal(A y, Q), and on to the "
+    "right one by B and R. So the right one has the weight G = Q Bᵀ (B Q Bᵀ + R)⁻¹, the left one has "
+    "F = (I - G B) A, and the covariance is Tᵀ T = (Q⁻¹ + Bᵀ R⁻¹ B)⁻¹. These follow, element by element."
+)
 # What the arrays that come from the data are, by the stems of their names.
 OF_FUNCTIONS = {
     "p": "the point that each reading is at", "x": "the inputs of each point", "g": "the group of each point",
     "n": "the number of points", "m": "the number of points in all", "K": "the number of basis functions",
-    "d": "the gap from the point before, or 0 for the first", "q": "the points of each group",
-    "r": "the place of each point in its group", "s": "the most points in a group",
+    "left": "the nearest earlier point on the left, or 0", "right": "the same on the right",
+    "kind": "which gaps to those each point has", "kinds": "the number of kinds",
+    "d": "the gaps of each kind, or 0 for none", "j": "the group of each kind",
+    "q": "the points of each group", "r": "the place of each point in its group",
+    "s": "the most points in a group",
     "kappa": "where each piece starts", "pieces": "the number of pieces", "c": "the cubic of each piece",
     "h": "the number of half waves", "a": "where the box starts", "w": "its width",
 }  # fmt: skip
@@ -69,9 +78,12 @@ def add_prior(section: Section, model: CheckedModel, sites: Sequence[SampleSite]
     elif isinstance(process, GaussianProcess):
         _add_kernel(section, process.kernel(*process.groups().indices))
     section.tell("method", METHODS[type(process)])
+    if isinstance(process, Markov):
+        section.tell("", HALVED if process.is_halved else IN_ORDER)
     if isinstance(process, Exact):
         needed = model.evaluator.ancestors(process.first)
-        steps, sites = [step for step in steps if step.array in needed], sites[:1]
+        steps = [step for step in steps if step.array in needed]
+        sites = [site for site in sites if site.variable.symbol in needed]
     section.tell("written as", *map(definition, steps))
     if isinstance(process, Exact) and process.has_others:
         sentence = "{} has its values at the points that the density does not read, too, drawn given {}"

@@ -14,7 +14,7 @@ from sympy import Dummy, Expr, Integral, S, exp, log, oo, pi, sqrt
 from mhdsl.functions.elementary import Log1mExp, Log1p, Log1pSquare
 from mhdsl.functions.gamma import Digamma, LogGamma, LogRising, log_beta
 from mhdsl.functions.normal import LogPhi
-from mhdsl.functions.primitive import Iterative, Less, Weighted, Where, plain
+from mhdsl.functions.primitive import Iterative, Less, Unary, Weighted, Where, plain
 from mhdsl.functions.record import POSITIVE, REALS, Record, by_kernel, quietly, scipy_special
 from mhdsl.numerics import incomplete
 
@@ -99,6 +99,19 @@ class LogGammaQ(Iterative):
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return LogGammaQSlope(*self.args) if argindex == 1 else -_gamma_density_over(self)
+
+
+class FifthArrival(Unary):
+    """P(5, x), which gives the covariances of a Matérn process's state. Unlike `LogGammaP`, it vectorises."""
+
+    notation, meaning = "P", LogGammaP.meaning
+    domain, kernel, cost = (POSITIVE,), incomplete.fifth_arrival, 1.5
+    shown = staticmethod(lambda x: (S(5), x))
+    definition = staticmethod(lambda x: sympy.lowergamma(5, x, evaluate=False) / 24)
+    on_arrays = quietly(lambda x: scipy_special().gammainc(5, x))
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return self.args[0] ** 4 * exp(-self.args[0]) / 24
 
 
 class LogGammaPSlope(Iterative):

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 
-from mhdsl.numerics.elementary import LOG_2, log1m_exp, softplus
+from mhdsl.machine.instructions import polynomial, select
+from mhdsl.numerics.elementary import LOG_2, exp, log1m_exp, softplus
 from mhdsl.numerics.gamma import digamma, digamma_step, log_rising
 
 _STEP = 1e-60
@@ -181,3 +182,14 @@ def log_student_cdf(df: float, z: float) -> float:
 
 def log_student_cdf_slope(df: float, z: float) -> float:
     return _student_tail(df, z)[1]
+
+
+_TAIL_OF_EXP = tuple(1 / math.factorial(k) for k in range(5, 25))
+_HEAD_OF_EXP = tuple(1 / math.factorial(k) for k in range(5))
+
+
+def fifth_arrival(x: float) -> float:
+    """P(5, x), with no loop. Below 2 it is a series, since 1 - Q would cancel."""
+    x = select(x > 100.0, 100.0, x)
+    series = x * x * x * x * x * polynomial(x, _TAIL_OF_EXP)
+    return select(x < 2.0, exp(-x) * series, 1.0 - exp(-x) * polynomial(x, _HEAD_OF_EXP))

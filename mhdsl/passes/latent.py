@@ -27,7 +27,7 @@ def integrate_together(joint: Joint, first: Collection[Symbol] = ()) -> Joint:
         return joint
     if not _has_square_of_data(joint):
         return joint
-    from mhdsl.passes.affine import gaussian_part
+    from mhdsl.passes.gaussian import gaussian_part
 
     # Coefficients that every row reads widen every front, so the last try leaves them to be sampled.
     tried: list[tuple[Symbol, ...]] = []

@@ -14,14 +14,15 @@ import numpy as np
 import sympy
 from sympy import Expr, Mul, S, Symbol
 
+from mhdsl.ir.affine import Affine, Slope, SquaredForm
 from mhdsl.ir.indexed import array_and_indices, symbols_of
 from mhdsl.ir.sparse.fronts import Entries
 from mhdsl.ir.stable import stabilise
 from mhdsl.ir.steps import Loops, Rows, Step
 from mhdsl.machine.threads import one_blas_thread
-from mhdsl.passes.affine import Affine, Gaussian, Slope, SquaredForm
 from mhdsl.passes.collapse import Collapser
 from mhdsl.passes.flatten import TOTAL, row_number
+from mhdsl.passes.gaussian import Gaussian
 from mhdsl.passes.joint import Joint, Term
 from mhdsl.passes.squares import Unsuited
 from mhdsl.passes.workspace import Workspace, row_count

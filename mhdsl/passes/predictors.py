@@ -14,10 +14,10 @@ import numpy as np
 import sympy
 from sympy import Add, Expr, Symbol
 
+from mhdsl.ir.affine import AffineForms, NotAffine, Slope
 from mhdsl.ir.indexed import Element, array_and_indices, parts_of, symbols_of
 from mhdsl.ir.steps import Rows
 from mhdsl.model.checked import SampleSite
-from mhdsl.passes.affine import AffineForms, NotAffine, Slope
 from mhdsl.passes.blocks import Block
 from mhdsl.passes.inline import Inliner
 from mhdsl.passes.joint import Joint

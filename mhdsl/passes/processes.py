@@ -23,6 +23,7 @@ from numpy.typing import ArrayLike
 from sympy import Add, Expr, S, Symbol, log, sqrt
 
 from mhdsl.functions.primitive import Equal, Where
+from mhdsl.ir.affine import AffineForms, NotAffine
 from mhdsl.ir.array import Array, Shape, log_diagonal, sum_of_squares
 from mhdsl.ir.graphs import components
 from mhdsl.ir.indexed import Element, Total, array_and_indices, new_index, symbols_of
@@ -33,7 +34,6 @@ from mhdsl.model.processes.base import over
 from mhdsl.model.processes.dense import MOST_POINTS, Dense
 from mhdsl.model.processes.kernels import ROUNDING
 from mhdsl.model.processes.markov import Markov
-from mhdsl.passes.affine import AffineForms, NotAffine
 from mhdsl.passes.joint import Joint, Marginal, Term
 from mhdsl.passes.squares import Unsuited
 

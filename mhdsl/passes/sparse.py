@@ -14,8 +14,8 @@ from mhdsl.ir.sparse.fronts import Elimination, eliminate
 from mhdsl.ir.sparse.long_rows import with_links
 from mhdsl.ir.sparse.operations import SparseDraw, SparseIntegral, drawn
 from mhdsl.ir.steps import Rows, Step
-from mhdsl.passes.affine import Gaussian
 from mhdsl.passes.coordinates import Coordinates
+from mhdsl.passes.gaussian import Gaussian
 from mhdsl.passes.joint import Factored, Joint, Term
 from mhdsl.passes.matrix import Matrix
 from mhdsl.passes.squares import Unsuited

@@ -57,6 +57,7 @@ POINTS = {
     "InverseMills": [-30, -3, 0.2, 9],
     "Probit": [1e-100, 0.01, 0.3, 0.5 + 1e-9, 0.8, 1 - 1e-12],
     "Erf": [-3, 1e-100, 0.5],
+    "FifthArrival": [1e-40, 1e-3, 1.99, 2.01, 9, 30],
     "LogGamma": POSITIVE,
     "Digamma": POSITIVE,
     "Polygamma": [(1, 1e-5), (1, 2.5), (2, 0.4), (3, 90)],

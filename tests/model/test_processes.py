@@ -50,22 +50,55 @@ def gaps(x):
     return np.abs(np.subtract.outer(x, x))
 
 
-def one_input(prior, x=X, grid=GRID):
-    text = f"data x[N], y[N], grid[M]\nf ~ {prior}\nmu = f(x)\nother = f(grid)\ny ~ Normal(mu, 1)"
+# Under the second, a Markov chain is sampled, and so goes from coarse to fine.
+LIKELIHOODS = pytest.mark.parametrize("likelihood", ["Normal(mu, 1)", "Laplace(mu, 1)"])
+
+
+def one_input(prior, x=X, grid=GRID, likelihood="Normal(mu, 1)"):
+    text = f"data x[N], y[N], grid[M]\nf ~ {prior}\nmu = f(x)\nother = f(grid)\ny ~ {likelihood}"
     return loadings(text, x=x, y=np.zeros(len(x)), grid=grid)
 
 
 @pytest.mark.parametrize("smoothness", SMOOTHNESSES)
 @pytest.mark.parametrize("reach", [0.02, 1.3, 500])
-def test_one_input_has_the_matern_covariance(smoothness, reach):
-    found = one_input(f"GaussianProcess(2, {reach}, smoothness={smoothness})")
+@LIKELIHOODS
+def test_one_input_has_the_matern_covariance(smoothness, reach, likelihood):
+    found = one_input(f"GaussianProcess(2, {reach}, smoothness={smoothness})", likelihood=likelihood)
     expected = 4 * matern(gaps(np.r_[X, GRID]) / reach, SMOOTHNESSES[smoothness])
     np.testing.assert_allclose(found @ found.T, expected, atol=1e-9)
 
 
-def test_a_chain_is_accurate_between_nearly_equal_inputs():
+@pytest.mark.parametrize("smoothness", ["1/2", "3/2", "5/2"])
+@pytest.mark.parametrize("seed", range(4))
+@LIKELIHOODS
+def test_a_chain_whose_gaps_are_of_every_size(smoothness, seed, likelihood):
+    x = np.cumsum(10 ** np.random.default_rng(seed).uniform(-16, 1, 70))
+    found = one_input(f"GaussianProcess(1, 2, smoothness={smoothness})", x[::2], x[1::2], likelihood)
+    expected = matern(gaps(np.r_[x[::2], x[1::2]]) / 2, SMOOTHNESSES[smoothness])
+    np.testing.assert_allclose(found @ found.T, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_halved"),
+    [
+        ("mu = 2 * f(x) + s\ny ~ Normal(mu, s)", False),
+        ("y ~ LogNormal(f(x), s)", False),
+        ("y ~ Normal(exp(f(x)), s)", True),
+        ("y ~ Normal(0, exp(f(x)))", True),
+        ("y ~ Gamma(2, exp(f(x)))", True),
+        ("a[i] ~ Normal(f(x[i]), s) for i in 1:N\ny ~ Gamma(2, exp(a))", True),
+    ],
+)
+def test_a_chain_is_halved_unless_it_can_be_integrated_out(statement, is_halved):
+    text = f"data x[N], y[N]\ns ~ HalfNormal(1)\nf ~ GaussianProcess(1, 2, smoothness=3/2)\n{statement}"
+    for data in None, {"x": X, "y": np.exp(X)}:
+        assert mhdsl.parse(text, data).checked.functions["f"].is_halved == is_halved
+
+
+@LIKELIHOODS
+def test_a_chain_is_accurate_between_nearly_equal_inputs(likelihood):
     x = np.array([0, 1e-4, 2e-4, 1])
-    found = one_input("GaussianProcess(1, 1, smoothness=5/2)", x, [5.0])
+    found = one_input("GaussianProcess(1, 1, smoothness=5/2)", x, [5.0], likelihood)
     with mpmath.workdps(50):
         r = [mpmath.sqrt(5) * mpmath.mpf(gap) for gap in x[:3]]
         kernel = [(1 + u + u**2 / 3) * mpmath.exp(-u) for u in r]
@@ -93,12 +126,13 @@ def test_each_input_has_a_reach(smoothness):
 @pytest.mark.parametrize("smoothness", ["5/2", "inf"])
 @pytest.mark.parametrize("x", [X, np.tile([1.0, 1.0, 2.0, 2.0], 2)], ids=["ragged", "balanced"])
 @pytest.mark.parametrize("reaches", [[1, 1], [0.7, 3]])
-def test_groups_are_independent(smoothness, x, reaches):
+@LIKELIHOODS
+def test_groups_are_independent(smoothness, x, reaches, likelihood):
     text = f"""data x[N], y[N], g[N] in J
     f[1:J] ~ GaussianProcess([2, 3], {reaches if reaches != [1, 1] else 1}, smoothness={smoothness})
     mu = f[g](x)
     other = f["b"]([0.1, 7])
-    y ~ Normal(mu, 1)"""
+    y ~ {likelihood}"""
     labels = list("babbaaab" if x is X else "abababab")
     group, inputs = np.array([*labels, "b", "b"]) == "b", np.r_[x, 0.1, 7]
     expected = np.where(group, 9, 4) * matern(

@@ -303,7 +303,7 @@ def test_a_matern_process_with_nearly_equal_inputs(order):
     assert mean == pytest.approx(gain @ y, abs=1e-9)
     assert (moved - mean).T @ (moved - mean) == pytest.approx(prior - gain @ prior, abs=1e-9)
     # The data says nothing of the innovations across the tiniest gap, so they keep their prior.
-    mean, *moved = shown["z_f"].reshape(len(noise), 40, -1)[:, 1]
+    mean, *moved = np.column_stack([shown[f"z{k + 1}_f"][:, 1] for k in range(order + 1)])
     assert mean == pytest.approx(0, abs=1e-4)
     assert np.linalg.norm(moved - mean, axis=0) == pytest.approx(1.5, rel=1e-6)
 
@@ -354,7 +354,7 @@ def test_a_fit_looks_the_same(tmp_path):
 def test_a_cached_model_needs_no_sympy_and_others_need_no_factorisation():
     script = (
         "import sys, mhdsl; mhdsl.parse(sys.argv[1], dict(y=[1, 3] * 9)).sample(seed=1, progress=False).ok;"
-        "print([name for name in ('sympy', 'mhdsl.passes.affine') if name in sys.modules])"
+        "print([name for name in ('sympy', 'mhdsl.passes.gaussian') if name in sys.modules])"
     )
     plain = "data y[T]\nb[1:3] ~ Normal(0, 9)\ny ~ Normal(sum(b), 1.25)"
     runs = [
@@ -374,3 +374,8 @@ def test_the_starting_values_of_a_long_filter_are_sampled():
     season[t + 12] = season[t] + 0.1 * error[t] for t in 1:T - 12
     y ~ Normal(level + season, 1)"""
     assert integrated(mhdsl.parse(text, {"y": np.random.default_rng(0).normal(size=2000)})) == []
+
+
+def test_the_page_typesets_an_inverse_in_a_sentence():
+    page = mhdsl.parse(LEVEL, {"y": np.sin(np.arange(200))}).derive()
+    assert "R⁻¹" in str(page) and "⁻" not in page.latex()

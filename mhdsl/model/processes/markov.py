@@ -1,181 +1,165 @@
 """A Matérn process of one input is a Markov chain, so its cost is in proportion to its points.
 
-At smoothness s - 1/2, white noise passes through s filters in turn: y₀' = -y₀ + noise and yᵢ' = -yᵢ + yᵢ₋₁,
-in units of reach / √(2s - 1). The process is the last. Over a gap u the state moves to A y + L z, with
-
-    A[i, j] = e⁻ᵘ uⁱ⁻ʲ / (i - j)!        (L Lᵀ)[i, j] ∝ C(i + j, i) P(i + j + 1, 2u) / 2ⁱ⁺ʲ
-
-where P is the incomplete gamma function. Nothing cancels in these, so they hold for nearly equal inputs too.
+Each point's state is drawn given those of the nearest earlier points on either side. A process that can be
+integrated out runs from left to right, which is cheapest. One that is sampled goes from coarse to fine, by
+halving: the data then bears on few coefficients, and each of those can be centred.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import combinations_with_replacement
-from math import comb, factorial
+from contextlib import suppress
 
 import numpy as np
-from sympy import Add, Expr, Rational, S, Symbol, exp, sqrt
+from sympy import Add, Expr, Matrix, S, Symbol, sqrt, zeros
 
 from mhdsl.errors import ModelError
-from mhdsl.functions import Expm1
-from mhdsl.functions.incomplete import LogGammaP
 from mhdsl.functions.primitive import Less, Where
-from mhdsl.ir.indexed import Element
+from mhdsl.ir.affine import AffineForms, NotAffine
+from mhdsl.ir.evaluator import NotSupplied
+from mhdsl.ir.indexed import Element, is_read
 from mhdsl.ir.steps import Loop, Rows
+from mhdsl.model.checked import CheckedModel, Effect
 from mhdsl.model.points import Floats, Integers, distinct_rows
-from mhdsl.model.processes.base import Arrays, over
+from mhdsl.model.processes.base import over
 from mhdsl.model.processes.dense import Dense
 from mhdsl.model.processes.exact import Exact
-from mhdsl.model.processes.kernels import Kernel
+from mhdsl.model.processes.filters import Filters, Link
 from mhdsl.model.readings import Readings, UnknownFunction
 
 FAR = 100  # a gap over which the state forgets everything
-
-
-class Move:
-    """Over a gap for each row, in the filters' units."""
-
-    def __init__(self, arrays: Arrays, rows: Rows, gap: Expr, size: int) -> None:
-        def stored(stem: str, body: Expr) -> Expr:
-            return Element(arrays.computed(stem, rows, body), *rows.indices)
-
-        self.size, self.gap = size, (u := stored("u", gap))
-        last = 2 * size - 1
-        top = stored("P", exp(LogGammaP(last, 2 * u)) if size > 1 else -Expm1(-2 * u))
-        self._shares = [
-            top + exp(-2 * u) * Add(*((2 * u) ** n / factorial(n) for n in range(k + 1, last)))
-            for k in range(last)
-        ]
-        self.factor: dict[tuple[int, int], Expr] = {}
-        for j, i in combinations_with_replacement(range(size), 2):
-            rest = self.covariance(i, j) - Add(*(self.factor[i, k] * self.factor[j, k] for k in range(j)))
-            self.factor[i, j] = stored(f"L{i + 1}{j + 1}", sqrt(rest) if i == j else rest / self.factor[j, j])
-
-    def covariance(self, i: int, j: int) -> Expr:
-        """With the process at a variance of 1."""
-        last = self.size - 1
-        return Rational(comb(i + j, i) * 4**last, comb(2 * last, last) * 2 ** (i + j)) * self._shares[i + j]
-
-    def transition(self, i: int, j: int) -> Expr:
-        return exp(-self.gap) * self.gap ** (i - j) / factorial(i - j) if j <= i else S.Zero
-
-    def carried(self, state: Sequence[Expr], i: int) -> Expr:
-        return Add(*(self.transition(i, j) * state[j] for j in range(i + 1)))
-
-    def noise(self, coefficients: Sequence[Expr], i: int) -> Expr:
-        return Add(*(self.factor[i, j] * coefficients[j] for j in range(i + 1)))
+SIDES = "left", "right"
 
 
 class Markov(Exact):
+    is_halved: bool
+
     def suited(self, readings: Readings, fitted: UnknownFunction | None) -> UnknownFunction:
         """Inputs that depend on parameters have no order."""
         is_dense = readings.has_unknown_inputs if fitted is None else isinstance(fitted, Dense)
         return Dense(self.variable, self.span, self.width, self.smoothness) if is_dense else self
 
-    def write_values(self, readings: Readings) -> None:
+    def write(self, readings: Readings) -> None:
         if readings.has_unknown_inputs:
             message = f"`{self.variable.name}` was fitted as a Markov chain, so its inputs must be data"
             raise ModelError(message, hint="put this reading in the model, and fit it again")
-        arrays, self.size = self.arrays, int(self.smoothness + S.Half)
-        rows = over("p", [self.first_count])
-        (p,), first = rows.indices, None if self.points is None else self.points[: self.batches[0]]
-        before = None if first is None else np.arange(len(first)) - 1
-        gap = Element(arrays.data("d", [self.first_count], self._gaps(first, before)), p)
-        own, coefficients = self._coefficients("z", rows, first, self.size)
-        move = Move(arrays, rows, self._scaled(gap, own), self.size)
-        states = [*(arrays.new(f"y{i}", self.first_count) for i in range(1, self.size)), self.first]
-        earlier = [Element(state, p - 1) for state in states]
-        for i, state in enumerate(states):
-            carried = Where(Less(0, gap), move.carried(earlier, i), 0)
-            arrays.define(state, rows, carried + move.noise(coefficients, i))
-        if self.has_others:
-            self._write_others(states)
+        if isinstance(self.fitted, Markov):
+            self.is_halved = self.fitted.is_halved
+        else:
+            self.is_halved = not _is_gaussian_in(self.arrays.model, self.first)
+        super().write(readings)
 
-    def _coefficients(
-        self, stem: str, rows: Rows, points: Floats | None, each: int
-    ) -> tuple[Kernel, list[Expr]]:
-        """The kernel at each of these points, and their coefficients."""
-        ((p, _, count),) = rows.loops
-        kernel = self.kernel(*self.group_of("g", count, None if points is None else points[:, 0])(p))
-        variable = self.arrays.parameter(stem, count, S(each))
-        self.arrays.normal(
-            variable, rows.within(*over("k", [S(each)]).loops), kernel.amplitude, kernel.positive
-        )
-        return kernel, [Element(variable.symbol, p, k + 1) for k in range(each)]
+    def order(self, points: Floats) -> Integers:
+        """In halving, those come first whose ranks hold the highest power of 2."""
+        ranks = np.arange(1, len(points) + 1)
+        return np.argsort(-(ranks & -ranks), kind="stable") if self.is_halved else ranks - 1
 
-    def _scaled(self, gap: Expr, kernel: Kernel) -> Expr:
-        return Where(Less(0, gap), sqrt(2 * self.smoothness) * gap / kernel.reaches[0], FAR)
-
-    def _gaps(self, points: Floats | None, neighbours: Integers | None) -> Floats | None:
-        """From each point to the one at a place, or 0 if there is none there in its group."""
-        if points is None or neighbours is None or self.points is None:
-            return None
-        others = self.points[neighbours]
-        is_linked = (neighbours >= 0) & np.all(points[:, :-1] == others[:, :-1], axis=1)
-        return np.where(is_linked, np.abs(points[:, -1] - others[:, -1]), 0)
-
-    def _write_others(self, fitted: Sequence[Symbol]) -> None:
-        """Each later point lies between two earlier ones, and is drawn given their states.
-
-        The chain is run from the left one through the point to the right one. The point is then corrected by
-        its regression on how far the chain missed the right one.
-        """
-        arrays, size, start = self.arrays, self.size, self.first_count
-        states = [*(arrays.new(f"Y{i}", self.count) for i in range(1, size)), self.values]
-        for state, known in zip(states, fitted, strict=True):
+    def write_values(self, readings: Readings) -> None:
+        arrays, start, size = self.arrays, self.first_count, int(self.smoothness + S.Half)
+        neighbours = None if self.points is None else _neighbours(self.points)
+        first = [*(arrays.new(f"y{i}", start, varies=True) for i in range(1, size)), self.first]
+        self._write(first, S.Zero, start, neighbours, is_bridge=self.is_halved)
+        if not self.has_others:
+            return
+        states = [*(arrays.new(f"Y{i}", self.count, varies=True) for i in range(1, size)), self.values]
+        for state, known in zip(states, first, strict=True):
             rows = over("p", [start])
             arrays.define(state, rows, Element(known, *rows.indices))
-        points = None if self.points is None else self.points[self.batches[0] :]
-        if points is not None and not len(points):
-            return
-        rows = over("p", [self.count - start])
-        (p,), neighbours, gaps = rows.indices, [], []
-        own, coefficients = self._coefficients("w", rows, points, 2 * size)
-        for stem, places in zip(("left", "right"), self._neighbours(), strict=True):
-            numbers = None if places is None else np.maximum(places, 0) + 1
-            place = Element(arrays.data(stem, [self.count - start], numbers, integer=True), p)
-            neighbours.append([Element(state, place) for state in states])
-            gaps.append(
-                self._scaled(
-                    Element(arrays.data("d", [self.count - start], self._gaps(points, places)), p), own
-                )
-            )
-        there, on, across = (Move(arrays, rows, gap, size) for gap in (*gaps, sum(gaps)))
+        if self.points is None or len(self.points) > self.batches[0]:
+            self._write(states, start, self.count, neighbours, is_bridge=True)
 
-        def stored(stem: str, body: Expr) -> Expr:
-            array = arrays.new(stem, self.count - start, varies=True)
-            arrays.define(array, rows, body)
-            return Element(array, p)
+    def _write(
+        self, states: Sequence[Symbol], start: Expr, end: Symbol, neighbours: Integers | None, is_bridge: bool
+    ) -> None:
+        """The coefficients and the states of the points after `start`, up to `end`."""
+        arrays, count, sides = self.arrays, end - start, SIDES if is_bridge else SIDES[:1]
+        rows, points, gaps = over("p", [count]), None, None
+        if self.points is not None and neighbours is not None:
+            own = slice(*(arrays.model.evaluator.integer(place) for place in (start, end)))
+            points, neighbours = self.points[own], neighbours[own, : len(sides)]
+            gaps = np.where(neighbours < 0, 0, np.abs(points[:, -1:] - self.points[neighbours, -1]))
+        (p,), mean = rows.indices, zeros(len(states), 1)
+        link = self._link(count, p, points, gaps, len(sides))
+        for column, (side, weights) in enumerate(zip(sides, link.weights, strict=True)):
+            places = None if neighbours is None else neighbours[:, column] + 1
+            place = Element(arrays.data(side, [count], places, integer=True), p)
+            known = Matrix([Element(state, place if is_bridge else p - 1) for state in states])
+            mean += (weights * known).applyfunc(lambda part, place=place: Where(Less(0, place), part, 0))
+        kernel = self.kernel(*self.group_of("g", count, None if points is None else points[:, 0])(p))
+        stem, later = "z" if start == 0 else "w", Rows((Loop(p, start + 1, end),))
+        variables = [arrays.parameter(f"{stem}{k + 1}", count) for k in range(len(states))]
+        noise = [Element(variable.symbol, p) for variable in variables]
+        for k, (state, variable) in enumerate(zip(states, variables, strict=True)):
+            slope, effect = link.spread[k, k], None
+            offset = mean[k] + Add(*(link.spread[k, j] * z for j, z in enumerate(noise) if j != k))
+            if is_bridge and start == 0:
+                offset = Element(arrays.computed(f"m{k + 1}", rows, offset), p)
+                effect = Effect(slope, offset, state)
+            arrays.normal(variable, rows, kernel.amplitude, kernel.positive, effect)
+            arrays.define(state, later, (offset + slope * noise[k]).xreplace({p: p - start}))
 
-        free = [
-            stored("a", there.carried(neighbours[0], i) + there.noise(coefficients, i)) for i in range(size)
+    def _link(self, count: Expr, p: Expr, points: Floats | None, gaps: Floats | None, sides: int) -> Link:
+        """At point p. It is worked out once for each kind: the points of a group that have the same gaps."""
+        arrays, table, numbers = self.arrays, None, None
+        if points is not None and gaps is not None:
+            table, numbers = _kinds(np.column_stack([points[:, :-1], gaps]))
+        kinds = arrays.size("kinds", None if table is None else len(table))
+        rows, kind = over("k", [kinds]), arrays.data("kind", [count], numbers, integer=True, positive=True)
+        (k,), lengths = (
+            rows.indices,
+            arrays.data("d", [kinds, S(sides)], None if table is None else table[:, -sides:]),
+        )
+        (reach,) = self.kernel(*self.group_of("j", kinds, None if table is None else table[:, 0])(k)).reaches
+        scaled = [
+            Where(Less(0, gap), sqrt(2 * self.smoothness) * gap / reach, FAR)
+            for gap in (Element(lengths, k, side + 1) for side in range(sides))
         ]
-        misses: list[Expr] = []  # whitened
-        weights: list[list[Expr]] = []  # of each, in each element of the state
-        for i in range(size):
-            miss = neighbours[1][i] - on.carried(free, i) - on.noise(coefficients[size:], i)
-            miss -= Add(*(across.factor[i, k] * misses[k] for k in range(i)))
-            misses.append(stored("e", miss / across.factor[i, i]))
-            shared = (on.carried([there.covariance(k, j) for k in range(size)], i) for j in range(size))
-            earlier = (Add(*(across.factor[i, k] * weights[k][j] for k in range(i))) for j in range(size))
-            weights.append(
-                [stored("G", (a - b) / across.factor[i, i]) for a, b in zip(shared, earlier, strict=True)]
-            )
-        later = Rows((Loop(p, start + 1, self.count),))
-        for j, state in enumerate(states):
-            body = free[j] + Add(*(weights[i][j] * misses[i] for i in range(size)))
-            arrays.define(state, later, body.xreplace({p: p - start}))
 
-    def _neighbours(self) -> tuple[Integers | None, Integers | None]:
-        """The places of the nearest earlier points on either side of each later one, or -1."""
-        if self.points is None:
-            return None, None
-        lefts, rights = [], []
-        for start, end in zip(self.batches, self.batches[1:], strict=False):
-            ranks = distinct_rows(self.points[:end])[1]
-            by_rank = np.append(np.argsort(ranks), -1)
-            old = np.append(np.sort(ranks[:start]), -1)
-            lefts.append(by_rank[ranks[start:] - 1])
-            rights.append(by_rank[old[np.searchsorted(old[:-1], ranks[start:])]])
-        return np.concatenate(lefts), np.concatenate(rights)
+        def store(stem: str, body: Expr) -> Expr:
+            return body if is_read(body) else Element(arrays.computed(stem, rows, body), k)
+
+        filters = Filters(int(self.smoothness + S.Half), store)
+        weights, spread = filters.onward(*scaled) if sides == 1 else filters.bridge(*scaled)
+        at_point = {k: Element(kind, p)}
+        return Link(tuple(matrix.xreplace(at_point) for matrix in weights), spread.xreplace(at_point))
+
+
+def _kinds(rows: Floats) -> tuple[Floats, Integers]:
+    """The distinct rows, and each row's number among them. They are read in the order of memory."""
+    distinct, places = distinct_rows(rows)
+    order = np.argsort(np.unique(places, return_index=True)[1])
+    return distinct[order], np.argsort(order)[places] + 1
+
+
+def _neighbours(points: Floats) -> Integers:
+    """For each point, the nearest earlier ones of its group on its left and on its right, or -1."""
+    found, by_input = np.full((len(points), 2), -1), np.argsort(distinct_rows(points)[1]).tolist()
+    for side, sweep in enumerate([by_input, by_input[::-1]]):
+        passed = [-1]
+        for point in sweep:
+            while passed[-1] > point:
+                passed.pop()
+            found[point, side] = passed[-1]
+            passed.append(point)
+    return np.where(np.all(points[found, :-1] == points[:, None, :-1], axis=2), found, -1)
+
+
+def _is_gaussian_in(model: CheckedModel, values: Symbol) -> bool:
+    """Whether only normal observations read the values, and their means are linear in them."""
+    evaluator = model.evaluator.branch()
+    sites = [s for s in model.sites if values in evaluator.ancestors(s.distribution.dependencies)]
+    factors = [factor for factor in model.factors if values in evaluator.ancestors(factor.body)]
+    if factors or not all(site.observed and not site.censored for site in sites):
+        return False
+    read = {array for site in sites for array in evaluator.ancestors(site.distribution.dependencies)}
+    forms = AffineForms(evaluator, {array for array in read if values in evaluator.ancestors(array)})
+    evaluator.shapes.update(dict.fromkeys(forms.arrays, ()))  # they are not known yet, and do not matter
+    steps = [step for step in model.definitions if step.array in forms.arrays]
+    with suppress(NotAffine, NotSupplied):
+        for site in sites:
+            for square in forms.squares(site.distribution.log_kernel(site.subject), site.term_rows)[0]:
+                forms.affine(square.base, square.rows)
+        for step in steps:
+            forms.affine(step.body, step.rows)
+        return True
+    return False
