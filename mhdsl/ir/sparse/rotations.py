@@ -25,7 +25,7 @@ WIDTH, PIVOTS, PLACE, CHILDREN, ROWS, COLUMNS = range(6)
 # The tape has four numbers for each rotation, and before them for the row that is rotated.
 TAPED, FROM_CHILD, FROM_MATRIX = 4, -1.0, -2.0
 
-NEGLIGIBLE = 1e-280  # a weight whose inverse would soon overflow
+NEGLIGIBLE = 1e-120  # a weight: the rest of its row is then huge, and must survive meeting a far larger one
 MODERATE = 1e280  # a product that is far from overflow
 ROUNDING = 2.0**-46  # what is left of a cancellation is 0, or in a huge row it would outweigh real entries
 
@@ -58,6 +58,8 @@ def _rotate_in(
                 own[j], row[j] = taken * row[j], 0.0
             break
         weight *= kept
+        if weight < 1 / MODERATE:  # underflow would lose what is left of the row
+            own[k] = math.nan
         for j in range(k + 1, width):
             entry, rest = row[j], row[j] - lead * own[j]
             own[j] = kept * own[j] + taken * entry
