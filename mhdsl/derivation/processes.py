@@ -79,7 +79,7 @@ def add_prior(section: Section, model: CheckedModel, sites: Sequence[SampleSite]
         _add_kernel(section, process.kernel(*process.groups().indices))
     section.tell("method", METHODS[type(process)])
     if isinstance(process, Markov):
-        section.tell("", HALVED if process.is_halved else IN_ORDER)
+        section.tell("", IN_ORDER if process.is_in_order else HALVED)
     if isinstance(process, Exact):
         needed = model.evaluator.ancestors(process.first)
         steps = [step for step in steps if step.array in needed]

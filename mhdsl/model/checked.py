@@ -147,6 +147,7 @@ class Function(Protocol):
 
     variable: Variable
     copies: dict[Symbol, Symbol]
+    is_in_order: bool
 
 
 @dataclass

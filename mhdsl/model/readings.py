@@ -7,7 +7,7 @@ points at which each function is read, and the function puts ordinary arrays in 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 import numpy as np
@@ -39,6 +39,8 @@ class Unresolved(Node):
 class UnknownFunction(ABC):
     """Its variable has the shape of its indices, and is defined by `Unresolved` steps."""
 
+    is_in_order = False  # whether it is a Markov chain that runs from left to right, to be integrated out
+
     def __init__(self, variable: Variable) -> None:
         self.variable = variable
         self.inputs = np.empty((0, 1))  # the indices and inputs at which it is read, where they are data
@@ -59,8 +61,8 @@ class UnknownFunction(ABC):
         elaborator.scope.continuous.add(symbol)
         return elaborator.elementwise(Reading, node.span, [(chosen, span), *inputs])
 
-    def suited(self, readings: Readings, fitted: UnknownFunction | None) -> UnknownFunction:
-        """Itself, or the same function in a form that can be read at these points."""
+    def suited(self, readings: Mapping[str, Readings], fitted: UnknownFunction | None) -> UnknownFunction:
+        """Itself, or the same function in a form that suits where each of the model's functions is read."""
         return self
 
     def prepare(self, model: CheckedModel, readings: Readings, fitted: UnknownFunction | None) -> None:  # noqa: B027
@@ -88,7 +90,7 @@ def resolve(model: CheckedModel, fitted: CheckedModel | None, simulated: Set[Sym
     model = replace(model, evaluator=model.evaluator.branch(), variables=dict(model.variables))
     readings = {name: Readings(model, functions[name].variable, calls[name], simulated) for name in functions}
     kept = functions_of(fitted) if fitted else {}
-    functions = {name: f.suited(readings[name], kept.get(name)) for name, f in functions.items()}
+    functions = {name: f.suited(readings, kept.get(name)) for name, f in functions.items()}
     model.functions = dict(functions)
     for name, function in functions.items():
         if (table := readings[name].table) is not None:

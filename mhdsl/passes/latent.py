@@ -16,6 +16,9 @@ from mhdsl.passes.squares import Unsuited
 
 # Gradients for a draw, warm-up included. Where neighbours are tied, in time or space, trajectories are long.
 GRADIENTS, TIED_GRADIENTS = 30, 300
+CHAIN_GRADIENTS = (
+    3000  # in a smooth process that runs from left to right, each coefficient moves all the rest
+)
 LEAST_WORK = 3000  # effects times gradients: with less, the whole run is shorter than the analysis
 
 
@@ -29,10 +32,16 @@ def integrate_together(joint: Joint, first: Collection[Symbol] = ()) -> Joint:
         return joint
     from mhdsl.passes.gaussian import gaussian_part
 
-    # Coefficients that every row reads widen every front, so the last try leaves them to be sampled.
+    # Coefficients that every row reads widen every front, so the last tries leave them to be sampled.
     tried: list[tuple[Symbol, ...]] = []
     alone = [effect for effect in effects if effect in first]
-    for allowed in (alone, effects, [effect for effect in effects if not _is_coefficient(joint, effect)]):
+    large = [effect for effect in effects if not _is_coefficient(joint, effect)]
+    for allowed in (
+        alone,
+        effects,
+        large,
+        [effect for effect in effects if effect in chain_coefficients(joint)],
+    ):
         gaussian = gaussian_part(joint, allowed)
         if gaussian is None or gaussian.effects in tried or gaussian.is_regression:
             continue
@@ -60,6 +69,12 @@ def candidates(joint: Joint) -> list[Symbol]:
     return [array for array in arrays if array not in taken]
 
 
+def chain_coefficients(joint: Joint) -> set[Symbol]:
+    """Of the processes that are Markov chains, and were written to be integrated out."""
+    chains = {name for name, f in joint.model.functions.items() if f.is_in_order}
+    return {variable.symbol for variable in joint.model.variables.values() if variable.part_of in chains}
+
+
 def _has_square_of_data(joint: Joint) -> bool:
     """Somewhere other than in a prior."""
     terms = (t for t in joint.terms if t.kind == "integral" or t.site is None or t.site.observed)
@@ -73,6 +88,8 @@ def _size(joint: Joint, *effects: Symbol) -> int:
 
 def _gradients(joint: Joint, effects: Sequence[Symbol]) -> int:
     """For a draw, were the effects sampled."""
+    if set(effects) <= chain_coefficients(joint):
+        return CHAIN_GRADIENTS
     evaluator, size = joint.evaluator, _size(joint, *effects)
     priors = [term.body for term in joint.terms if not (term.site and term.site.observed)]
     for body in (*priors, *(sympy.Tuple(step.left, step.body) for step in joint.steps)):

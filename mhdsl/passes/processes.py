@@ -33,8 +33,8 @@ from mhdsl.model.points import Floats, Integers, distinct_rows
 from mhdsl.model.processes.base import over
 from mhdsl.model.processes.dense import MOST_POINTS, Dense
 from mhdsl.model.processes.kernels import ROUNDING
-from mhdsl.model.processes.markov import Markov
 from mhdsl.passes.joint import Joint, Marginal, Term
+from mhdsl.passes.latent import chain_coefficients
 from mhdsl.passes.squares import Unsuited
 
 GRADIENTS = 100  # for a draw, if the coefficients are sampled, over those that the hyperparameters alone need
@@ -50,7 +50,9 @@ class Read(NamedTuple):
 
 def integrate_processes(joint: Joint) -> Joint:
     """`joint` has been inlined. Each likelihood takes as many of its processes as it is linear in."""
-    for term in (term for term in joint.terms if not _reads_a_chain(joint, term)):
+    # A Markov chain gains far more from its own sparse integral, which a dense one would spoil.
+    chains = chain_coefficients(joint)
+    for term in (term for term in joint.terms if chains.isdisjoint(joint.ancestors([term.body]))):
         processes = [process for process in _candidates(joint) if _is_read_only_by(joint, process, term)]
         while processes:
             try:
@@ -61,13 +63,6 @@ def integrate_processes(joint: Joint) -> Joint:
                 kept = [process for process in processes if process.first not in failure.arrays]
                 processes = kept if len(kept) < len(processes) else []
     return joint
-
-
-def _reads_a_chain(joint: Joint, term: Term) -> bool:
-    """A process in Markov form gains far more from its own sparse integral, which a dense one would spoil."""
-    chains = {name for name, function in joint.model.functions.items() if isinstance(function, Markov)}
-    coefficients = (v.symbol for v in joint.model.variables.values() if v.part_of in chains)
-    return not joint.ancestors([term.body]).isdisjoint(coefficients)
 
 
 def _candidates(joint: Joint) -> list[Dense]:

@@ -92,7 +92,7 @@ def test_a_chain_whose_gaps_are_of_every_size(smoothness, seed, likelihood):
 def test_a_chain_is_halved_unless_it_can_be_integrated_out(statement, is_halved):
     text = f"data x[N], y[N]\ns ~ HalfNormal(1)\nf ~ GaussianProcess(1, 2, smoothness=3/2)\n{statement}"
     for data in None, {"x": X, "y": np.exp(X)}:
-        assert mhdsl.parse(text, data).checked.functions["f"].is_halved == is_halved
+        assert mhdsl.parse(text, data).checked.functions["f"].is_in_order != is_halved
 
 
 @LIKELIHOODS

@@ -67,3 +67,19 @@ def test_a_chain_beside_a_dense_process_is_still_integrated_out():
     """
     model = mhdsl.parse(text, {"x": np.arange(100), "y": np.sin(np.arange(100))})
     assert model.pipeline.sampled.outline.coordinates.size <= 5  # the reach, and the season's four points
+
+
+@pytest.mark.parametrize(("distinct", "is_shared"), [(60, True), (6, False)])
+def test_a_chain_shares_the_factor_of_a_dense_process_of_its_size(distinct, is_shared):
+    text = """data t[N], x[N], y[N]
+    v[1:3] ~ LogNormal(0, 1)
+    f ~ GaussianProcess(1, v[1])
+    g ~ GaussianProcess(1, v[2], smoothness=1/2)
+    y ~ Normal(f(x) + g(t), v[3])"""
+    t, x = np.arange(60.0), np.arange(60) % distinct
+    model, position = mhdsl.parse(text, {"t": t, "x": x, "y": np.sin(t)}), np.log([1.5, 4, 0.3])
+    assert ("Markov chain" not in str(model.derive())) == is_shared
+    covariance = np.exp(-((x - x[:, None]) ** 2) / 4.5) + np.exp(-abs(t - t[:, None]) / 4) + 0.09 * np.eye(60)
+    expected = stats.multivariate_normal(cov=covariance).logpdf(np.sin(t)) + stats.norm.logpdf(position).sum()
+    target = model.sampled_target
+    assert density(target, target.settings, position) == pytest.approx(expected, rel=1e-8)

@@ -379,3 +379,33 @@ def test_the_starting_values_of_a_long_filter_are_sampled():
 def test_the_page_typesets_an_inverse_in_a_sentence():
     page = mhdsl.parse(LEVEL, {"y": np.sin(np.arange(200))}).derive()
     assert "R⁻¹" in str(page) and "⁻" not in page.latex()
+
+
+@pytest.mark.parametrize("other", ["GaussianProcess(1, v[2], smoothness=1/2)", "Spline(v[2], knots=60)"])
+def test_a_chain_is_integrated_out_beside_another_function(other):
+    text = f"""data t[N], y[N]
+    v[1:3] ~ LogNormal(0, 1)
+    f ~ GaussianProcess(1, v[1], smoothness=5/2)
+    g ~ {other}
+    y ~ Normal(f(t) + g(t), v[3])"""
+    model = mhdsl.parse(text, {"t": np.arange(600.0), "y": np.sin(np.arange(600) / 9)})
+    (part,) = model.pipeline.sampled.integrated.integrated
+    assert {"z1_f", "z2_f", "z3_f"} <= set(integrated(model)) and part.widest < 20
+    assert ("z1_g" in integrated(model)) == ("Spline" not in other)
+
+
+@pytest.mark.parametrize("order", [0, 1, 2])
+def test_a_chain_that_forgets_nearly_everything_between_its_points(order):
+    """Its transitions pass through every power of ten, down to underflow."""
+    random = np.random.default_rng(order)
+    x, y = np.cumsum(random.exponential(size=30)), random.normal(size=30)
+    text = "data x[N], y[N]\nreach ~ LogNormal(0, 1)\ny ~ Normal(f(x), 0.5)\n"
+    model = mhdsl.parse(f"{text}f ~ GaussianProcess(2, reach, smoothness={order} + 1/2)", {"x": x, "y": y})
+    for position in np.linspace(-8, -1, 60):
+        d = np.sqrt(2 * order + 1) * np.abs(x - x[:, None]) / np.exp(position)
+        covariance = 4 * np.exp(-d) * [1, 1 + d, 1 + d + d**2 / 3][order] + np.eye(30) / 4
+        expected = stats.multivariate_normal(cov=covariance).logpdf(y) + stats.norm.logpdf(position)
+        target = model.sampled_target
+        assert target.size == 1 and density(target, target.settings, [position]) == pytest.approx(
+            expected, 1e-10
+        )

@@ -22,6 +22,9 @@ Indices = NDArray[np.intp]
 FRONT_COST, ROTATION_COST, ELEMENT_COST = 25.0, 3.0, 0.35
 # A front takes in the next pivot if that adds no column, or adds few while it has few. That saves a copy.
 FEW_PIVOTS, FEW_COLUMNS = 4, 2
+# Columns in definitions hold one another up, so each front that passes one on takes 1 from its degree.
+# Otherwise the simpler of two recurrences would run ahead, and gather all of the other's columns.
+LONGEST_HEAD_START = 16  # less the column's rows: one that many read must wait for them
 
 
 class Entries(NamedTuple):
@@ -138,11 +141,13 @@ def _fronts(entries: Entries, most_cost: float) -> list[_Front] | None:
     is_definition = (entries.defines >= 0).tolist()
     defining = (entries.defines[rows] >= 0) & (entries.defines[rows] != columns)
     waits: list[int] = np.bincount(columns[defining], minlength=constant).tolist()
-    queue = [(degree, 0, column) for column, degree in enumerate(degrees)]
+    in_definitions = np.bincount(columns[entries.defines[rows] >= 0], minlength=constant) > 0
+    head_starts, longest = [0] * constant, ((LONGEST_HEAD_START - rows_of.sizes) * in_definitions).tolist()
+    queue = [(degree, 0, column, degree) for column, degree in enumerate(degrees)]
     heapq.heapify(queue)
     turn = 0
     while queue:
-        degree, touched, column = heapq.heappop(queue)
+        _, touched, column, degree = heapq.heappop(queue)
         if degree != degrees[column] or waits[column]:
             continue
         own = [row for row in dict.fromkeys(rows_of[column]) if is_open[row]]
@@ -151,7 +156,7 @@ def _fronts(entries: Entries, most_cost: float) -> list[_Front] | None:
         others.discard(column)
         if len(others) > degree:
             degrees[column] = len(others)
-            heapq.heappush(queue, (len(others), touched, column))
+            heapq.heappush(queue, (len(others) - head_starts[column], touched, column, len(others)))
             continue
         front, degrees[column], turn = _Front([column], others, own, children), -1, turn - 1
         for row in own:
@@ -171,7 +176,8 @@ def _fronts(entries: Entries, most_cost: float) -> list[_Front] | None:
         for other in others:
             fronts_of[other].append(front)
             degrees[other] = max(degrees[other] - 1, len(others) - 1)
-            heapq.heappush(queue, (degrees[other], turn, other))
+            heapq.heappush(queue, (degrees[other] - head_starts[other], turn, other, degrees[other]))
+            head_starts[other] += head_starts[other] < longest[other]
     unread = np.setdiff1d(entries.rows, rows).tolist()
     return [*fronts, _Front([constant], set(), unread, [front for front in fronts if fronts[front]])]
 

@@ -62,6 +62,7 @@ class Factored:
 class Dense(Exact):
     all_inputs: Symbol  # of all the points
     factored: Factored  # the first points
+    is_periodic = False  # then its inputs may be far fewer points than they seem
 
     def identified(self, table: Floats, kernel: Kernel) -> Floats:
         table = table.copy()

@@ -7,7 +7,7 @@ halving: the data then bears on few coefficients, and each of those can be centr
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -22,7 +22,7 @@ from mhdsl.ir.steps import Loop, Rows
 from mhdsl.model.checked import CheckedModel, Effect
 from mhdsl.model.points import Floats, Integers, distinct_rows
 from mhdsl.model.processes.base import over
-from mhdsl.model.processes.dense import Dense
+from mhdsl.model.processes.dense import MOST_POINTS, Dense
 from mhdsl.model.processes.exact import Exact
 from mhdsl.model.processes.filters import Filters, Link
 from mhdsl.model.readings import Readings, UnknownFunction
@@ -32,33 +32,47 @@ SIDES = "left", "right"
 
 
 class Markov(Exact):
-    is_halved: bool
-
-    def suited(self, readings: Readings, fitted: UnknownFunction | None) -> UnknownFunction:
+    def suited(self, readings: Mapping[str, Readings], fitted: UnknownFunction | None) -> UnknownFunction:
         """Inputs that depend on parameters have no order."""
-        is_dense = readings.has_unknown_inputs if fitted is None else isinstance(fitted, Dense)
+        is_dense = isinstance(fitted, Dense)
+        if fitted is None:
+            is_dense = readings[self.variable.name].has_unknown_inputs or self._shares_a_factor(readings)
         return Dense(self.variable, self.span, self.width, self.smoothness) if is_dense else self
+
+    def _shares_a_factor(self, readings: Mapping[str, Readings]) -> bool:
+        """Added to a dense process of its own size under normal noise, it is integrated out at no cost."""
+        model, own = readings[self.variable.name].model, readings[self.variable.name].sampled.sum()
+        dense = (f for f in model.functions.values() if isinstance(f, Dense) and not f.is_periodic)
+        large = {
+            f.variable.symbol
+            for f in dense
+            if not f.variable.shape
+            and 0 < own <= min(2 * readings[f.variable.name].sampled.sum(), MOST_POINTS)
+        }
+        normal = (site for site in model.likelihoods if site.distribution.name in ("Normal", "LogNormal"))
+        reads = (model.evaluator.ancestors(site.distribution.dependencies) for site in normal)
+        return any(self.variable.symbol in read and not large.isdisjoint(read) for read in reads)
 
     def write(self, readings: Readings) -> None:
         if readings.has_unknown_inputs:
             message = f"`{self.variable.name}` was fitted as a Markov chain, so its inputs must be data"
             raise ModelError(message, hint="put this reading in the model, and fit it again")
         if isinstance(self.fitted, Markov):
-            self.is_halved = self.fitted.is_halved
+            self.is_in_order = self.fitted.is_in_order
         else:
-            self.is_halved = not _is_gaussian_in(self.arrays.model, self.first)
+            self.is_in_order = _is_gaussian_in(self.arrays.model, self.first)
         super().write(readings)
 
     def order(self, points: Floats) -> Integers:
         """In halving, those come first whose ranks hold the highest power of 2."""
         ranks = np.arange(1, len(points) + 1)
-        return np.argsort(-(ranks & -ranks), kind="stable") if self.is_halved else ranks - 1
+        return ranks - 1 if self.is_in_order else np.argsort(-(ranks & -ranks), kind="stable")
 
     def write_values(self, readings: Readings) -> None:
         arrays, start, size = self.arrays, self.first_count, int(self.smoothness + S.Half)
         neighbours = None if self.points is None else _neighbours(self.points)
         first = [*(arrays.new(f"y{i}", start, varies=True) for i in range(1, size)), self.first]
-        self._write(first, S.Zero, start, neighbours, is_bridge=self.is_halved)
+        self._write(first, S.Zero, start, neighbours, is_bridge=not self.is_in_order)
         if not self.has_others:
             return
         states = [*(arrays.new(f"Y{i}", self.count, varies=True) for i in range(1, size)), self.values]

@@ -161,6 +161,7 @@ class ProcessReader:
             )
         if basis is None:
             function = Dense(*parts)
+            function.is_periodic = is_periodic
             if width == 1 and not is_periodic and parts[-1] != oo:
                 function = Markov(*parts)
         elif not is_periodic:
