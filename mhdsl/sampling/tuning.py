@@ -112,6 +112,12 @@ FEWEST_PARTS = 32  # that are audited, whatever they cost
 # Independence proposals in place of a gradient kernel
 ROUND_POINTS = 200  # in a round of importance sampling, and 3 more for each number that is fitted
 MOST_ROUNDS = 6  # a fit that is still improving after these began far from the mass
+FULL_SHARE = 0.7  # of the efficiency that a normal would allow: below it, the fit is grown into a mixture
+MOST_PARTS = 10  # that are added to it, one in each round
+FIRST_REACH, MOST_REACHES = 4.0, 6  # sds along a ridge, and then twice as far each time
+RIDGE_DROP = 6.0  # in log density, below a typical draw: a normal's first step is about there
+MOST_RIDGE_PARTS = 24  # with so many, as in a funnel of many coordinates, a gradient kernel does better
+ROUGH_TOLERANCE = 0.05  # of the height of a ridge
 ROUND_OVERHEAD = 1e6  # Python's part in a round
 FITTING_OVERHEAD = 1000  # and for each coordinate of each of its points
 PROPOSAL_OVERHEAD = 400  # what a proposal costs besides the density

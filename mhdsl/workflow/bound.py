@@ -63,10 +63,16 @@ class BoundModel(Density):
         return self.dataset
 
     def require_samplable(self) -> None:
+        self._is_samplable  # noqa: B018
+
+    @cached_property
+    def _is_samplable(self) -> bool:
+        """Or else it raises."""
         if self.cached is None or not self.cached.is_samplable:
             from mhdsl.analysis.samplable import require_samplable
 
             require_samplable(self.joint)
+        return True
 
     @cached_property
     def checked(self) -> CheckedModel:

@@ -101,6 +101,8 @@ def _audited(plan: Plan, part: Indices, visited: Floats) -> Plan:
         known, rows = replace(known, center=visited[0].mean(0)), visited[0]
     found, positions = Audit(plan, part, known, rows), plan.positions[:, part]
     survey = found.survey
+    if found.is_small and not found.is_mixed and plan.misfit > tuning.EXACT_MISFIT:
+        found.follow_ridges()
     # A spike is worth a proposal even with little mass, since trajectories that strike it are rejected.
     has_spike = found.is_small and found.is_mixed and found.has_spike
     least = tuning.SMALLEST_SHARE**2 if has_spike else tuning.SMALLEST_SHARE

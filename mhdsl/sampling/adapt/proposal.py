@@ -1,22 +1,25 @@
 """Independence proposals in place of a block's kernel, where they cost less for each effective draw.
 
-Rounds of importance sampling fit a skewed t to the whole target. They need no gradient, are shared among
-the threads, and stand for the rest of warm-up.
+Rounds of importance sampling fit a skewed t to the whole target, and add parts where its ridges bend. They
+are shared among the threads, and stand for the rest of warm-up.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from mhdsl.sampling import tuning
 from mhdsl.sampling.chains import Draws
-from mhdsl.sampling.explore.survey import Survey, log_sum
+from mhdsl.sampling.explore.ridges import along_ridges
+from mhdsl.sampling.explore.survey import Survey, fit_mixture, log_sum
 from mhdsl.sampling.kernels.independence import Independence, Skew
-from mhdsl.sampling.kernels.jumps import ModeMixture
+from mhdsl.sampling.kernels.jumps import ModeMixture, log_student
 from mhdsl.sampling.metric import DenseMetric, Metric
 from mhdsl.sampling.plan import Block, Plan
 from mhdsl.sampling.target import Floats
@@ -25,16 +28,21 @@ NOTE = "The density is costly and has few coordinates, so proposals were fitted 
 
 
 class SkewedT(NamedTuple):
-    """A t for the points' images under the skew, and a wider copy of it."""
+    """A t for the points' images under the skew, or some `parts` that make it up; and a wider copy of it."""
 
     skew: Skew
     metric: Metric
+    parts: tuple[tuple[Metric, float], ...] = ()  # with their shares
 
     @property
     def mixture(self) -> ModeMixture:
         guard = self.metric.widened(np.full(len(self.metric.center), tuning.GUARD_WIDTH))
-        shares = np.array([1 - tuning.GUARD_SHARE, tuning.GUARD_SHARE])
-        return ModeMixture(np.array([self.metric.center] * 2), (self.metric, guard), shares)
+        metrics, shares = zip(*(self.parts or [(self.metric, 1.0)]), strict=True)
+        return ModeMixture(
+            np.array([metric.center for metric in (*metrics, guard)]),
+            (*metrics, guard),
+            np.r_[np.multiply(shares, 1 - tuning.GUARD_SHARE), tuning.GUARD_SHARE],
+        )
 
     def log_density(self, points: Floats) -> Floats:
         images, log_slopes = self.skew.apply(points)
@@ -79,11 +87,14 @@ def _moments(points: Floats, weights: Floats, share: float) -> DenseMetric:
     return DenseMetric(center, root, np.linalg.inv(root).astype(float))
 
 
-def _fitted_to(survey: Survey) -> SkewedT:
+def _levelled(survey: Survey) -> Floats:
     """The heaviest weights are cut down to one level, so that a poor round still has enough points."""
-    points, weights = survey.points, survey.weights
-    weights = np.minimum(weights, np.sort(weights)[-2 * points.shape[1] - 4])
-    weights /= weights.sum()
+    weights = np.minimum(survey.weights, np.sort(survey.weights)[-2 * survey.points.shape[1] - 4])
+    return np.asarray(weights / weights.sum())
+
+
+def _fitted_to(survey: Survey) -> SkewedT:
+    points, weights = survey.points, _levelled(survey)
     center = weights @ points
     scale = np.sqrt(weights @ (points - center) ** 2)
     # For each coordinate, the amount under which a normal has the highest likelihood.
@@ -93,6 +104,31 @@ def _fitted_to(survey: Survey) -> SkewedT:
     skew = Skew(center, scale, amounts[(weights @ log_slopes - np.log(variances) / 2).argmax(0)])
     # A t with this share of a normal's covariance as its scale is about the best proposal for it.
     return SkewedT(skew, _moments(skew.apply(points)[0], weights, 1 - 1 / tuning.T_DEGREES))
+
+
+def _unreached(plan: Plan, survey: Survey, proposal: SkewedT) -> Iterator[Metric]:
+    """The shapes of the ridges where the proposal underrates them."""
+    weights, log_limit = survey.weights, log_sum(survey.log_weights) + math.log(tuning.TAIL_WEIGHT)
+    typical = float(weights[weights > 0] @ survey.log_densities[weights > 0])
+    bulk, workers = _moments(survey.points, _levelled(survey), 1.0), plan.context.workers
+    return along_ridges(survey, workers, bulk, typical, lambda rows: log_limit + proposal.log_density(rows))
+
+
+def _grown(survey: Survey, proposal: SkewedT, shapes: list[Metric]) -> SkewedT:
+    """With a part for each shape, or else with one where it most underrates the mass."""
+    images, weights = proposal.skew.apply(survey.points)[0], survey.weights
+    metrics = [metric for metric, _ in proposal.parts] or [proposal.metric]
+    for shape in (shape.as_dense() for shape in shapes):
+        center, log_slopes = proposal.skew.apply(shape.center)
+        slopes = np.exp(log_slopes)
+        metrics.append(DenseMetric(center, slopes[:, None] * shape.matrix, shape.inverse / slopes))
+    if not shapes:
+        lack = survey.log_weights + survey.log_densities - proposal.log_density(survey.points)
+        worst = images[lack.argmax()]
+        metrics.append(replace(max(metrics, key=lambda m: log_student(m, worst[None])[0]), center=worst))
+    metrics, shares = fit_mixture(images, weights, metrics, len(metrics))
+    whole = _moments(images, weights, 1 - 1 / tuning.T_DEGREES)
+    return SkewedT(proposal.skew, whole, tuple(zip(metrics, shares / shares.sum(), strict=True)))
 
 
 def _may_replace(plan: Plan) -> bool:
@@ -129,12 +165,28 @@ def fit_proposal(plan: Plan, rival_cost: float) -> Fitted | None:
             return None
         # Measured after fresh points have come, since those that it was fitted to flatter it.
         before, efficiency = efficiency, survey.efficiency(proposal.log_density)
-        if done > 0 and efficiency < tuning.LEAST_EFFICIENCY:
-            return None
         proposal = _fitted_to(survey)
+        if done > 0 and efficiency < tuning.LEAST_EFFICIENCY:
+            break
         if done > 1 and saving(efficiency) - saving(before) < round_cost:
             break
-    return Fitted(survey, proposal, efficiency) if saving(efficiency) > 0 else None
+    shapes = list(islice(_unreached(plan, survey, proposal), tuning.MOST_RIDGE_PARTS))
+    if len(shapes) == tuning.MOST_RIDGE_PARTS:
+        return None
+    if shapes:
+        survey.sample(shapes, tuning.FIRST_POINTS)
+    for _ in range(tuning.MOST_PARTS):
+        is_hopeless = max(before, efficiency) < tuning.LEAST_EFFICIENCY
+        if not shapes and (is_hopeless or saving(tuning.FULL_SHARE * best) - saving(efficiency) < round_cost):
+            break
+        proposal, shapes = _grown(survey, proposal, shapes), []
+        proposal.sample(survey, count)
+        before, efficiency = efficiency, survey.efficiency(proposal.log_density)
+    return (
+        Fitted(survey, proposal, efficiency)
+        if efficiency > tuning.LEAST_EFFICIENCY and saving(efficiency) > 0
+        else None
+    )
 
 
 def propose_if_cheaper(plan: Plan, draws: Draws) -> Plan:

@@ -6,6 +6,7 @@ Wide regions show in draws from the priors and from broader references. Narrow o
 from __future__ import annotations
 
 import math
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from mhdsl.sampling import tuning
 from mhdsl.sampling.explore.optimise import Optimiser
+from mhdsl.sampling.explore.ridges import along_ridges
 from mhdsl.sampling.explore.starts import start_count
 from mhdsl.sampling.explore.survey import Place, Survey, are_uncovered, log_sum
 from mhdsl.sampling.kernels.jumps import ModeMixture, log_student
@@ -171,6 +173,25 @@ class Audit:
             count *= 2
             starts = np.concatenate((self._dispersed(count), self._along_axes(self._visited, count // 2)))
 
+    def follow_ridges(self) -> None:
+        """A place for each stretch of them that no place accounts for."""
+        survey, known = self.survey, self.known
+
+        def accounted(points: Floats) -> Floats:
+            fits = [place.log_mass + log_student(place.metric, points) for place in self.places]
+            return np.asarray(np.max(fits, axis=0) + self._largest_excess)
+
+        workers, bulk = self.plan.context.workers, known.metric.as_dense()
+        ridges = along_ridges(survey, workers, bulk, self._typical, accounted)
+        if shapes := list[Metric](islice(ridges, tuning.MOST_RIDGE_PARTS)):
+            self.places += map(survey.placed, shapes)
+            survey.sample(shapes, tuning.FIRST_POINTS)
+
+    @property
+    def _largest_excess(self) -> float:
+        """Of the log density over a place's fit, in a tail that a chain still reaches by itself."""
+        return min(1.0 + len(self._is_free), tuning.LARGEST_EXCESS)
+
     def _look_for_wide_states(self) -> None:
         """A climb leaves a wide state for the spike of a narrow one, but Newton's step finds its centre."""
         if len(self._is_free) <= tuning.EVER_DENSE:
@@ -180,7 +201,7 @@ class Audit:
         """Whether each point is at another peak, or too unlike the place for a chain there to reach."""
         size, sds = points.shape[1], np.sqrt(place.metric.variances)
         excess = place.excess(points, levels)
-        are_outside = excess > min(1 + size, tuning.LARGEST_EXCESS)
+        are_outside = excess > self._largest_excess
         if not self.is_mixed:  # a chain goes down a skewed tail by itself
             are_far = (np.abs(points - place.metric.center) > tuning.REACH * sds).any(1)
             are_outside &= are_far | (levels > self._typical + 1 + size)

@@ -126,16 +126,16 @@ class Survey:
         point = np.where(self.is_integer, point.round(), point)
         if len(point) > tuning.EVER_DENSE and self.target.has_gradient:
             metric = local_scales(self.target, self.coordinates, self.whole(point[None])[0], self.generator)
-            return self._placed(replace(metric, center=point))
+            return self.placed(replace(metric, center=point))
         metric = ScaledMetric(point, self._widths(point, np.sqrt(guess.variances)))
         if not self.target.has_gradient:
-            return self._placed(metric)
+            return self.placed(metric)
         steps = np.diag(metric.scale)
         around = self.whole(np.concatenate((point + steps, point - steps)))
         log_densities, gradients = evaluate.gradients(self.target, self.target.settings, around)
         ahead, behind = np.split(gradients[:, self.coordinates] * metric.scale, 2)
         if not math.isfinite(log_densities.sum() + ahead.sum() + behind.sum()):
-            return self._placed(metric)
+            return self.placed(metric)
         # Only the correlations are taken from the slopes, which an integer lacks and a cliff exaggerates.
         hessian = (behind - ahead + (behind - ahead).T) / 4
         roots = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), np.inf))
@@ -150,7 +150,7 @@ class Survey:
         newton = point + moves[self.at(point + moves) > here].sum(0)
         there = self.at(newton[None])
         is_better = there[0] > here and are_uncovered(known, newton[None], there)[0]
-        return self._placed(replace(dense, center=newton) if is_better else dense)
+        return self.placed(replace(dense, center=newton) if is_better else dense)
 
     def _widths(self, point: Floats, widths: Floats) -> Floats:
         """Along each axis, the step over which the log density bends by about a half."""
@@ -169,21 +169,14 @@ class Survey:
                 break
         return widths
 
-    def _placed(self, metric: Metric) -> Place:
+    def placed(self, metric: Metric) -> Place:
         """With Laplace's estimate of its mass."""
         log_volume = metric.log_volume + len(metric.center) / 2 * math.log(2 * math.pi)
         return Place(metric, self.at(metric.center[None])[0] + log_volume)
 
     def mixture(self, metrics: list[Metric], refitted: int = 0) -> ModeMixture:
         """With shares fitted to the weighted points by EM, and also the shapes of the first `refitted`."""
-        weights = self.weights
-        points, weights = self.points[weights > 1e-9], weights[weights > 1e-9]
-        shares, metrics = np.full(len(metrics), 1 / len(metrics)), list(metrics)
-        for _ in range(tuning.EM_STEPS):
-            claims = np.array([log_student(metric, points) for metric in metrics]) + np.log(shares)[:, None]
-            owned = np.exp(claims - log_sum(claims)) * weights
-            shares = np.maximum(owned.sum(1), 1e-300)
-            metrics[:refitted] = [_refitted(metrics[k], points, owned[k]) for k in range(refitted)]
+        metrics, shares = fit_mixture(self.points, self.weights, metrics, refitted)
         return ModeMixture(self.whole(np.array([m.center for m in metrics])), tuple(metrics), shares)
 
     def sure_shares(self, mixture: ModeMixture) -> Floats:
@@ -203,6 +196,20 @@ class Survey:
 
 def _log_sources(sources: list[Source], points: Floats) -> Floats:
     return log_sum(np.array([math.log(count) + log_density(points) for log_density, count in sources]))
+
+
+def fit_mixture(
+    points: Floats, weights: Floats, metrics: list[Metric], refitted: int
+) -> tuple[list[Metric], Floats]:
+    """By EM: the shares of some t's in weighted points, and the shapes of the first `refitted`."""
+    points, weights = points[weights > 1e-9], weights[weights > 1e-9]
+    shares, metrics = np.full(len(metrics), 1 / len(metrics)), list(metrics)
+    for _ in range(tuning.EM_STEPS):
+        claims = np.array([log_student(metric, points) for metric in metrics]) + np.log(shares)[:, None]
+        owned = np.exp(claims - log_sum(claims)) * weights
+        shares = np.maximum(owned.sum(1), 1e-300)
+        metrics[:refitted] = [_refitted(metrics[k], points, owned[k]) for k in range(refitted)]
+    return metrics, shares
 
 
 def _refitted(metric: Metric, points: Floats, weights: Floats) -> Metric:
