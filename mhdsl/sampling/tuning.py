@@ -127,6 +127,13 @@ TAIL_WEIGHT = 8.0  # a chain stays about this many steps at a point with this im
 TAIL_WALKS = 4  # in a transition from such a point; in the bulk they add about a tenth to its cost
 KEPT_TRIES = 0.6  # over the efficiency: the proposals for each kept draw, of which a quarter then count
 
+# Stragglers in a large block
+STRAGGLER_LAG, STRAGGLER_CORRELATION = 5, 0.4  # transitions, and the correlation over them
+MOST_STRAGGLERS = 10  # a few hundred draws can describe no more
+LONG_TRAJECTORY = 12  # gradients; shorter ones leave no room for enough proposals
+HASTENING = 4.0  # times a trajectory's squared jump, which the proposals add: others are then as slow
+STRAGGLER_SHARE = 0.5  # of a trajectory's cost, which they may take
+
 # Hard constraints and tails
 SEGMENTS = 32  # a constraint that none of them meets is too far from the mass to matter
 SMALLEST_JUMP = 0.5  # in the log density; HMC takes a smaller one in its stride

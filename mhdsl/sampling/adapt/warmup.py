@@ -17,6 +17,7 @@ from mhdsl.sampling.adapt.kernels import choose_kernels, is_chosen_by_warmup, ta
 from mhdsl.sampling.adapt.metrics import fit_metrics, is_unsettled, spread
 from mhdsl.sampling.adapt.proposal import fit_proposal, propose_if_cheaper
 from mhdsl.sampling.adapt.stages import Stage, in_turn, look_for_failures, recentring, rescuing
+from mhdsl.sampling.adapt.stragglers import has_stragglers, hasten_stragglers
 from mhdsl.sampling.adapt.tails import examine_tails, look_for_runaway
 from mhdsl.sampling.chains import Chains, Draws
 from mhdsl.sampling.explore.tails import probe_tails
@@ -78,7 +79,9 @@ GENERAL = (
     Window(25, recentring(rescuing(in_turn(fit_metrics, _leave_nuts_early, examine_tails)))),
     Window(8, _audit),
     Window(50, in_turn(_choose, look_for_runaway, temper), _until_mixed),
-    Window(40, propose_if_cheaper),
+    Window(
+        40, in_turn(propose_if_cheaper, hasten_stragglers), Repeat(has_stragglers, in_turn(), 1, growth=10)
+    ),
 )
 NO_METRIC_TO_FIT = Window(20, _audit), Window(40, in_turn(note_separation, temper), _until_mixed), Window(40)
 NEARLY_NORMAL = Window(25, in_turn(_choose, temper), _until_mixed), Window(25)

@@ -45,7 +45,7 @@ def struct(cls: type[Layout]) -> type[Layout]:
 def pointer(array: NDArray[Any]) -> Any:
     """The address of a contiguous array."""
     if array.size and array.flags.carray:  # three times as quick, and a small run asks hundreds of times
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     return array.ctypes.data
 
 
