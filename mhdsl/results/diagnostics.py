@@ -68,6 +68,17 @@ def estimate(draws: NDArray[Any], diagnose: bool = True, period: float | None = 
     return Estimates(*table)
 
 
+@np.errstate(all="ignore")
+def slowest_scalars(draws: NDArray[Any], count: int) -> NDArray[np.intp]:
+    """A quick guess: those whose spread differs most among batches of draws."""
+    columns = as_columns(draws)
+    each = max(columns.shape[1] * len(columns) // BATCHES, 1)
+    centre, starts = columns.mean((0, 1)), range(0, max(columns.shape[1] - each, 0) + 1, each)
+    batches = (chain[start : start + each] - centre for chain in columns for start in starts)
+    spreads = np.array([np.abs(batch).mean(0) for batch in batches])
+    return np.argsort(-spreads.std(0) / spreads.mean(0))[:count]
+
+
 def _estimate_angles(columns: Floats, diagnose: bool, period: float) -> Estimates:
     """The circular mean and sd (Mardia and Jupp, 2000), and the rest from the turn around that mean."""
     radian, mean = period / math.tau, circular_mean(columns, period)

@@ -10,12 +10,12 @@ import numpy as np
 
 from mhdsl.errors import counted
 from mhdsl.results import causes
-from mhdsl.results.diagnostics import FEWEST_DRAWS, as_columns, estimate
+from mhdsl.results.diagnostics import FEWEST_DRAWS, as_columns, estimate, slowest_scalars
 from mhdsl.results.examination import Examination
 from mhdsl.results.naming import element_name, listed
 from mhdsl.results.posterior import Posterior, Quantity
 from mhdsl.sampling.run import Run
-from mhdsl.sampling.target import Floats
+from mhdsl.sampling.target import Floats, Indices
 
 R_HAT_LIMIT = 1.01
 SMALLEST_ESS = 400
@@ -25,6 +25,7 @@ FAR_APART_R_HAT = 1.2
 SETTLED_SHARE = 0.95  # an integer that every chain holds at one value this often needs no ESS
 LARGEST_SHORTFALL = 1000.0
 SLOW_TO_CHECK = 1 << 20  # numbers
+SUSPECTS = 16  # elements of such an array, which are checked before the rest
 
 
 class Verdict(NamedTuple):
@@ -67,10 +68,13 @@ def shortfall(posterior: Posterior, run: Run) -> float:
     if draws < FEWEST_DRAWS:
         return max(SMALLEST_ESS / chains, FEWEST_DRAWS) / max(draws, 1)
     examined, needed = Examination(posterior, run), 0.0
-    for quantity in sorted(examined.parameters, key=lambda quantity: quantity.size):
-        if needed > 1 and chains * draws * quantity.size > SLOW_TO_CHECK:
-            break  # the run goes on in any case
-        needed = max(needed, _mixing(examined, quantity).shortfall)
+    large = [q for q in examined.parameters if chains * draws * q.size > SLOW_TO_CHECK and q.size > SUSPECTS]
+    for quantity in examined.parameters:
+        columns = slowest_scalars(examined.draws(quantity.name), SUSPECTS) if quantity in large else None
+        needed = max(needed, _mixing(examined, quantity, columns).shortfall)
+    for quantity in large:
+        if needed <= 1:  # or else the run goes on in any case
+            needed = max(needed, _mixing(examined, quantity).shortfall)
     return needed
 
 
@@ -103,12 +107,16 @@ def judge(examined: Examination) -> Verdict:
     return Verdict(tuple(problems), tuple(notes))
 
 
-def _mixing(examined: Examination, quantity: Quantity) -> Mixing:
-    estimates = examined.estimates(quantity.name)
+def _mixing(examined: Examination, quantity: Quantity, columns: Indices | None = None) -> Mixing:
+    """Of all its elements, or of some."""
+    draws = as_columns(examined.draws(quantity.name))
+    if columns is None:
+        estimates = examined.estimates(quantity.name)
+    else:
+        estimates = estimate(draws := draws[..., columns], period=quantity.period)
     exempt = np.isnan(estimates.r_hat)
     if quantity.integer:
-        at_median = as_columns(examined.draws(quantity.name)) == estimates.q50
-        exempt |= at_median.mean(1).min(0) >= SETTLED_SHARE
+        exempt |= (draws == estimates.q50).mean(1).min(0) >= SETTLED_SHARE
     r_hat, ess = estimates.r_hat, np.fmin(estimates.ess_bulk, estimates.ess_tail)
     if quantity.name not in examined.posterior.missing_moments():
         r_hat, ess = np.fmax(r_hat, estimates.r_hat_sd), np.fmin(ess, estimates.ess_sd)
