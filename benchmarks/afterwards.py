@@ -2,7 +2,8 @@
 
 Saving, predicting, reporting and comparing should each take at most twice the sampling time plus a second.
 A "!" marks a time over that limit. "Floor" is the time to write as many bytes as the fit's file holds.
-Every model is compiled afresh, so compiling counts. Imports do not, nor does ArviZ's own time in comparing.
+Every model is compiled afresh, so compiling counts. Imports do not, nor do kernels
+that are built once for each installation, nor does ArviZ's own time in comparing.
 
 python benchmarks/afterwards.py [--times 10] [--only radon,holt] [--cpu]
 """
@@ -101,7 +102,8 @@ def main() -> None:
     clock = time.process_time if options.cpu else time.perf_counter
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["MHDSL_CACHE_DIR"] = str(Path(scratch, "cache"))
-        measure(from_gallery("raters", 1), Path(scratch), clock)  # to import everything
+        for name in "raters", "regimes", "gaussian_process":  # to import everything, and build the kernels
+            measure(from_gallery(name, 4), Path(scratch), clock)
         print("| Model | Sampling | Limit | Save | Predict | Report | Compare | File (MB) | Floor |")
         print("|---" + "|--:" * 8 + "|")
         for case in cases(options.times):

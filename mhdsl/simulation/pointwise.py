@@ -175,7 +175,7 @@ def _left_out(workspace: Workspace, joint: Joint, summed: Summed, parts: _Parts)
             without.append(Element(total, *cell, *element) - body)
         rest += Where(Less(0, without[1]), -oo, without[0])
     for ahead in (True, False) if summed.pair else ():
-        rest += Element(from_neighbours(workspace, summed, ahead), *cell, *element)
+        rest += from_neighbours(workspace, summed, ahead)(*cell, *element)
     if summed.message is not None:
         outside = _outside(workspace, joint, summed.message)
         rest += defined(Element(outside, *cell[1:], *element[: len(summed.loops)]))

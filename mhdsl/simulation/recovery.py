@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -87,19 +87,22 @@ def _drawn(workspace: Workspace, joint: Joint, summed: Summed, uniforms: Symbol)
     return Step(summed.symbol, rows.indices, rows, summed.first + state - 1, summed.variable.span)
 
 
-def from_neighbours(workspace: Workspace, summed: Summed, ahead: bool) -> Symbol:
-    """The log weight that the chain ahead of an element, or behind it, gives to each of its states."""
-    shape, t = workspace.evaluator.shapes[summed.single], new_index("t")
-    table, (state, *apart), length = workspace.temporary(shape), loops_over(shape[:-1]), shape[-1]
-    k, at = state.symbol, Rows(tuple(apart)).indices
+def from_neighbours(workspace: Workspace, summed: Summed, ahead: bool) -> Callable[..., Expr]:
+    """The log weight that the chain ahead of an element, or behind it, gives to each of its states.
+
+    It is read as `single` is. Separate chains lie side by side, so that a step of them all vectorises.
+    """
+    (*others, length), t = workspace.evaluator.shapes[summed.single], new_index("t")
+    table, loops = workspace.temporary((length, *others)), loops_over(others)
+    k, *at = Rows(loops).indices
     end, here, there = (length, t - 1, t) if ahead else (S.One, t, t - 1)
     is_steady = workspace.evaluator.shapes[summed.pair][-1] == 1
 
     def through(j: Expr) -> Expr:
         move = defined(Element(summed.pair, *((k, j) if ahead else (j, k)), *at, S.One if is_steady else t))
-        return move + defined(Element(summed.single, j, *at, there)) + Element(table, j, *at, there)
+        return move + defined(Element(summed.single, j, *at, there)) + Element(table, there, j, *at)
 
-    rows = Rows((*apart, Loop(t, S(2), length), state))
-    workspace.evaluator.define(Step(table, (k, *at, end), Rows((state, *apart)), S.Zero))
-    workspace.evaluator.define(Step(table, (k, *at, here), rows, over(summed.width, through, LogSumExp)))
-    return table
+    rows = Rows((Loop(t, S(2), length), *loops))
+    workspace.evaluator.define(Step(table, (end, k, *at), Rows(loops), S.Zero))
+    workspace.evaluator.define(Step(table, (here, k, *at), rows, over(summed.width, through, LogSumExp)))
+    return lambda *indices: Element(table, indices[-1], *indices[:-1])

@@ -30,7 +30,8 @@ from mhdsl.simulation.recovery import deferred, from_parameters, recovery
 from mhdsl.workflow.bound import BoundModel
 
 RECOVERY_STREAM, REPLICATE_STREAM = 1, 2  # beside the seed
-MOST_REMEMBERED = 25_000_000  # recovered numbers, over all draws
+# Recovered numbers, over all draws. Those of a process take a factorisation, so more are worth their room.
+MOST_REMEMBERED, MOST_OF_PROCESSES = 1_000_000, 25_000_000
 
 # The compiled recovery of each model, and the size of each array of noise that it reads.
 _recoveries: WeakKeyDictionary[Pipeline, tuple[CompiledArrays, dict[Symbol, int]]] = WeakKeyDictionary()
@@ -225,7 +226,8 @@ class Draws:
     def _remember(self, wanted: list[Symbol]) -> None:
         """All that is recovered, or else these, if there is room. Each draw takes a pass over the data."""
         every = [*self.recovered, *self.by_products]
-        room = MOST_REMEMBERED // max(self.count, 1) - self._size(self._remembered)
+        most = MOST_OF_PROCESSES if self._deferred else MOST_REMEMBERED
+        room = most // max(self.count, 1) - self._size(self._remembered)
         kept = next((arrays for arrays in (every, wanted) if self._size(arrays) <= room), None)
         if kept is None:
             return
