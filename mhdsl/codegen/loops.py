@@ -21,8 +21,8 @@ from mhdsl.ir.scan import RESTS, Member, Scan
 from mhdsl.ir.steps import Loop, Loops, Rows, Step
 from mhdsl.numerics.choices import midway
 from mhdsl.numerics.matrices import nonzero
+from mhdsl.passes.costs import LONG_LOOP, MOST_CACHED
 from mhdsl.passes.differentiate import Reads, Tape, local
-from mhdsl.passes.lower import LONG_LOOP, MOST_CACHED
 from mhdsl.passes.workspace import row_count
 
 Lines = list[str]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
-from functools import cache, lru_cache, reduce
+from functools import cache, reduce
 
 import numpy as np
 import sympy
@@ -15,12 +15,10 @@ from sympy import Expr, S, Symbol
 
 from mhdsl.errors import Span
 from mhdsl.functions.primitive import Equal, Less, LessEqual, Where
-from mhdsl.functions.record import record_of
 from mhdsl.functions.root import Root
 from mhdsl.ir.evaluator import is_prefix
 from mhdsl.ir.grid import Grid
 from mhdsl.ir.indexed import (
-    MEMO_SIZE,
     Choose,
     Element,
     Largest,
@@ -37,51 +35,34 @@ from mhdsl.ir.indexed import (
 from mhdsl.ir.operations import LowerSolve, MatrixProduct, Operation
 from mhdsl.ir.schedule import schedule
 from mhdsl.ir.stable import log_of
-from mhdsl.ir.steps import Loop, Loops, Rows, Step, as_operand
+from mhdsl.ir.steps import Loops, Rows, Step, as_operand
 from mhdsl.machine.threads import one_blas_thread
 from mhdsl.model.scope import located
+from mhdsl.passes.costs import (
+    BLAS_SIDE,
+    FEWEST_GATHERED,
+    FEWEST_TABULATED,
+    LARGEST_FUSED,
+    LONG_LOOP,
+    MANY_ROWS,
+    MOST_CACHED,
+    MOST_UNROLLED,
+    MOST_UNROLLED_NODES,
+    MOST_UNROLLED_NODES_OF_MANY,
+    MOST_UNROLLED_RAGGED,
+    across_rows,
+    is_costly,
+    is_costly_along,
+    is_repeated,
+    loops_used,
+)
 from mhdsl.passes.differentiate import finite
 from mhdsl.passes.flatten import TOTAL, Program
 from mhdsl.passes.workspace import Workspace, row_count
 
-MOST_UNROLLED, MOST_UNROLLED_RAGGED, MOST_UNROLLED_NODES = 12, 3, 160
-MANY_ROWS, MOST_UNROLLED_NODES_OF_MANY = 256, 400  # a long loop repays more code
-LONG_LOOP = 64  # rows; a shorter one spends much of its time in starting and ending
-MOST_CACHED = 50_000  # numbers that surely stay in a cache from one pass to the next
-LARGEST_FUSED = 250  # nodes
-FEWEST_TABULATED, FEWEST_GATHERED = 16, 32  # rows
-BLAS_SIDE = 24  # a matrix product goes to BLAS when every side is this long
-
-
-def _used(loops: Loops, expression: Expr) -> Loops:
-    return tuple(loop for loop in loops if loop.symbol in symbols_of(expression))
-
 
 def _at(array: Symbol, loops: Loops) -> Expr:
     return Element(array, *Rows(loops).indices)
-
-
-def _is_repeated(node: Expr, loops: Loops) -> bool:
-    """Whether each of its values is wanted at so many rows that even a cheap one is worth storing."""
-    return row_count(loops) >= LONG_LOOP * row_count(_used(loops, node))
-
-
-@lru_cache(MEMO_SIZE)
-def is_costly(node: Expr) -> bool:
-    """Whether it holds more than a few additions and multiplications."""
-    if is_read(node) or not node.args:
-        return False
-    cheap = node.is_Add or node.is_Mul or (node.is_Pow and node.exp.is_Integer and node.exp > 0)
-    cheap = cheap or record_of(node).cost == 0
-    return not cheap or any(map(is_costly, node.args))
-
-
-def _is_costly_along(node: Expr, index: Symbol) -> bool:
-    """Whether it would still be costly once all that does not read the index had been computed."""
-    if index not in symbols_of(node) or not is_costly(node):
-        return False
-    is_polynomial = node.is_Add or node.is_Mul or isinstance(node, Where)
-    return not is_polynomial or any(_is_costly_along(argument, index) for argument in node.args)
 
 
 def lower(program: Program) -> Program:
@@ -144,7 +125,7 @@ class Lowering:
 
     def stored(self, expression: Expr, loops: Loops) -> Expr:
         """A read of scratch that holds the expression, computed only along the loops that it depends on."""
-        used = _used(loops, expression)
+        used = loops_used(loops, expression)
         return _at(self._array(expression, used), used)
 
     def _array(self, expression: Expr, loops: Loops, triangular: bool = False) -> Symbol:
@@ -175,12 +156,12 @@ class Lowering:
             return self._parts(node, loops)
         if is_read(node):
             is_gather = any(index.has(Element) for index in node.args[1:])
-            is_shared = is_gather and loops[-1:] == _used(loops, node)[-1:] and _is_repeated(node, loops)
+            is_shared = is_gather and loops[-1:] == loops_used(loops, node)[-1:] and is_repeated(node, loops)
             return self.stored(node, loops) if is_shared else self._parts(node, loops)
         if node.is_Add and node.could_extract_minus_sign():  # so that f(x) and g(-x) share x
             return -self.lower(-node, loops)
-        used = _used(loops, node)
-        if len(used) < len(loops) and (not used or is_costly(node) or _is_repeated(node, loops)):
+        used = loops_used(loops, node)
+        if len(used) < len(loops) and (not used or is_costly(node) or is_repeated(node, loops)):
             return self.stored(node, loops)
         if is_costly(node) and (table := self._tabulated(node, loops)) is not None:
             return table
@@ -199,7 +180,7 @@ class Lowering:
         if isinstance(node, Operation):
             return self._operation(node, loops)
         if isinstance(node, Where) and self.is_fixed(node.args[0]):
-            holds = self.evaluator.at(node.args[0], self.workspace.grid(_used(loops, node.args[0]))) != 0
+            holds = self.evaluator.at(node.args[0], self.workspace.grid(loops_used(loops, node.args[0]))) != 0
             if np.all(holds) or not np.any(holds):
                 return self.lower(node.args[1 if np.all(holds) else 2], loops)
         if isinstance(node, Choose):
@@ -242,7 +223,7 @@ class Lowering:
             return node
         if not symbols_of(node):
             return sympy.Float(float(self.evaluator.at(node, Grid())))
-        used = _used(loops, node)
+        used = loops_used(loops, node)
         is_lagged = isinstance(node, Element) and len(node.args) == 2 and len(used) > 1
         if is_lagged and (index := self._affine(node.args[1], loops)) is not None:
             return Element(node.args[0], index)  # y[t - k] needs no table of its own
@@ -271,13 +252,13 @@ class Lowering:
     def _tabulated(self, node: Expr, loops: Loops) -> Expr | None:
         """If rows differ only in one whole number, such as a group, compute each case once and look it up."""
         data = (part for part in parts_of(node) if isinstance(part, Element) and self.is_fixed(part))
-        keys = (read for read in data if _used(loops, read) and symbols_of(read) <= symbols_of(node))
+        keys = (read for read in data if loops_used(loops, read) and symbols_of(read) <= symbols_of(node))
         key = next(keys, None)
         if key is None or row_count(loops) < FEWEST_TABULATED:
             return None
         case = sympy.Dummy(integer=True)
         general = node.xreplace({key: case})
-        if _used(loops, general) or not _is_costly_along(general, case):
+        if loops_used(loops, general) or not is_costly_along(general, case):
             return None
         values = self.evaluator.at(key, self.workspace.grid(loops))
         low, count = np.min(values), np.ptp(values) + 1
@@ -315,7 +296,7 @@ class Lowering:
 
     def _is_unrolled(self, node: Reduction, loops: Loops) -> bool:
         longest, ragged = self._extent(node, loops)
-        is_long = row_count(_used(loops, node)) >= MANY_ROWS
+        is_long = row_count(loops_used(loops, node)) >= MANY_ROWS
         most = MOST_UNROLLED_RAGGED if ragged and not is_long else MOST_UNROLLED
         most_nodes = MOST_UNROLLED_NODES_OF_MANY if is_long else MOST_UNROLLED_NODES
         return longest <= most and (longest - 1) * size_of(node.args[0]) <= most_nodes
@@ -328,17 +309,17 @@ class Lowering:
 
     def _inner_loop(self, node: Expr, loops: Loops) -> Expr | None:
         """The lowered Total, if the node is such a sum and needs all of these loops."""
-        if not self._is_loop(node, loops) or _used(loops, node) != loops:
+        if not self._is_loop(node, loops) or loops_used(loops, node) != loops:
             return None
         body, index, low, high = node.args
         longest, ragged = self._extent(node, loops)
         (inner,) = self.workspace.loops(longest, depth=len(loops))
         reads = (part for part in parts_of(body) if isinstance(part, Element) and not self.is_fixed(part))
         is_data_by_row = (
-            not any(_used(loops[-1:], read) for read in reads) and row_count(loops) <= MOST_CACHED
+            not any(loops_used(loops[-1:], read) for read in reads) and row_count(loops) <= MOST_CACHED
         )
         is_across = (is_costly(body) or is_data_by_row) and not ragged
-        nested = _across_rows(loops, inner) if is_across else (*loops, inner)
+        nested = across_rows(loops, inner) if is_across else (*loops, inner)
         body = self.lower(body.xreplace({index: inner.symbol + low - 1}), nested)
         count = self._index(high - low + 1, loops) if ragged else longest
         return Total(body, inner.symbol, 1, count, evaluate=False)
@@ -373,7 +354,7 @@ class Lowering:
         """m + log Σ exp(x - m) takes one logarithm. It is the same for any m, so m needs no adjoint."""
         longest, ragged = self._extent(node, loops)
         (inner,) = self.workspace.loops(longest, depth=len(loops))
-        term = self.stored(_term(node, inner.symbol, ragged), _across_rows(loops, inner))
+        term = self.stored(_term(node, inner.symbol, ragged), across_rows(loops, inner))
         k = sympy.Dummy(integer=True)
         term = term.xreplace({inner.symbol: k})
         shift = self.stored(finite(Largest(term, k, 1, longest)), loops)
@@ -384,7 +365,7 @@ class Lowering:
         """A recurrence, in which row k + 1 of an array holds the first k terms."""
         body, _, low, high = node.args
         (longest, ragged), prefix = self._extent(node, loops), is_prefix(node, Rows(loops).indices)
-        used = _used(loops, body if prefix else node)
+        used = loops_used(loops, body if prefix else node)
         lengths = [int(loop.high) for loop in used]
         running = self.workspace.temporary([longest + 1, *lengths])
         start, own = self.workspace.loops(*lengths), self.workspace.loops(longest, *lengths)
@@ -402,7 +383,7 @@ class Lowering:
     def _is_worth_inverting(self, node: LowerSolve, loops: Loops) -> bool:
         """Whether the matrix is data, or serves many rows. Products with its inverse then vectorise."""
         lower, right = node.operands
-        shared = row_count(_used(loops, right)) // row_count(_used(loops, lower))
+        shared = row_count(loops_used(loops, right)) // row_count(loops_used(loops, lower))
         return self.is_fixed(lower) or shared >= max(
             FEWEST_GATHERED, 2 * self.evaluator.integer(node.shape[0])
         )
@@ -410,7 +391,7 @@ class Lowering:
     def _operation(self, node: Operation, loops: Loops) -> Expr:
         """One call for each row of the loops that the operands depend on."""
         whole = node.func(*node.operands, evaluate=False)
-        batch = _used(loops, whole)
+        batch = loops_used(loops, whole)
         outer, whole = self.workspace.like(batch, whole)
 
         def axes_of(shape: Iterable[Expr]) -> Loops:
@@ -419,7 +400,7 @@ class Lowering:
         operands = []
         for name, operand in zip(node.takes, whole.args, strict=True):
             axes = axes_of(operand.shape)
-            own, body = _used(outer, operand) + axes, operand.at(*Rows(axes).indices)
+            own, body = loops_used(outer, operand) + axes, operand.at(*Rows(axes).indices)
             if name in node.tables and self.is_fixed(body):
                 read = self._data(body, own)
             else:
@@ -445,13 +426,6 @@ class Lowering:
             return part.func(*map(visit, part.args)) if part.args else part
 
         return Root(*map(visit, node.args), evaluate=False)
-
-
-def _across_rows(loops: Loops, inner: Loop) -> Loops:
-    """A short sum goes outside a longer loop over rows. Arrays are laid out in this order, and run in it."""
-    if loops and inner.high < min(LONG_LOOP, loops[-1].high):
-        return (*loops[:-1], inner, loops[-1])
-    return (*loops, inner)
 
 
 def _term(node: Reduction, position: Expr, ragged: bool) -> Expr:

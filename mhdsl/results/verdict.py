@@ -109,13 +109,13 @@ def judge(examined: Examination) -> Verdict:
 
 def _mixing(examined: Examination, quantity: Quantity, columns: Indices | None = None) -> Mixing:
     """Of all its elements, or of some."""
-    draws = as_columns(examined.draws(quantity.name))
     if columns is None:
         estimates = examined.estimates(quantity.name)
     else:
-        estimates = estimate(draws := draws[..., columns], period=quantity.period)
+        estimates = estimate(as_columns(examined.draws(quantity.name))[..., columns], period=quantity.period)
     exempt = np.isnan(estimates.r_hat)
     if quantity.integer:
+        draws = as_columns(examined.draws(quantity.name))[..., slice(None) if columns is None else columns]
         exempt |= (draws == estimates.q50).mean(1).min(0) >= SETTLED_SHARE
     r_hat, ess = estimates.r_hat, np.fmin(estimates.ess_bulk, estimates.ess_tail)
     if quantity.name not in examined.posterior.missing_moments():
