@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
@@ -16,9 +17,7 @@ from mhdsl.passes.squares import Unsuited
 
 # Gradients for a draw, warm-up included. Where neighbours are tied, in time or space, trajectories are long.
 GRADIENTS, TIED_GRADIENTS = 30, 300
-CHAIN_GRADIENTS = (
-    3000  # in a smooth process that runs from left to right, each coefficient moves all the rest
-)
+CHAIN_GRADIENTS = 3000  # in a process that runs from left to right, each coefficient moves all the rest
 LEAST_WORK = 3000  # effects times gradients: with less, the whole run is shorter than the analysis
 
 
@@ -35,13 +34,8 @@ def integrate_together(joint: Joint, first: Collection[Symbol] = ()) -> Joint:
     # Coefficients that every row reads widen every front, so the last tries leave them to be sampled.
     tried: list[tuple[Symbol, ...]] = []
     alone = [effect for effect in effects if effect in first]
-    large = [effect for effect in effects if not _is_coefficient(joint, effect)]
-    for allowed in (
-        alone,
-        effects,
-        large,
-        [effect for effect in effects if effect in chain_coefficients(joint)],
-    ):
+    chains = list(filter(chain_coefficients(joint).__contains__, effects))
+    for allowed in (alone, effects, _without_coefficients(joint, effects), chains):
         gaussian = gaussian_part(joint, allowed)
         if gaussian is None or gaussian.effects in tried or gaussian.is_regression:
             continue
@@ -81,9 +75,16 @@ def _has_square_of_data(joint: Joint) -> bool:
     return any(part.is_Pow and part.exp == 2 for term in terms for part in parts_of(term.body))
 
 
+def _sizes(joint: Joint) -> Counter[Symbol]:
+    """The coordinates in each array. A recurrence may define the rest of one."""
+    sizes = Counter[Symbol]()
+    for block in joint.blocks:
+        sizes[block.coordinate] += joint.evaluator.grid(block.rows).size
+    return sizes
+
+
 def _size(joint: Joint, *effects: Symbol) -> int:
-    """Their coordinates. A recurrence may define the rest of an array."""
-    return sum(joint.evaluator.grid(b.rows).size for b in joint.blocks if b.coordinate in effects)
+    return sum(map(_sizes(joint).__getitem__, effects)) if effects else 0
 
 
 def _gradients(joint: Joint, effects: Sequence[Symbol]) -> int:
@@ -96,16 +97,19 @@ def _gradients(joint: Joint, effects: Sequence[Symbol]) -> int:
         arrays = [part.args[0] for part in parts_of(body) if isinstance(part, Element)]
         repeated = {array for array in arrays if arrays.count(array) > 1}
         # A long series that only carries on a few starting values does not tie effects together.
-        chains = [array for array in repeated if max(evaluator.shape(array)) <= 2 * size]
-        if not joint.ancestors(chains).isdisjoint(effects):
+        tied = [array for array in repeated if max(evaluator.shape(array)) <= 2 * size]
+        if not joint.ancestors(tied).isdisjoint(effects):
             return TIED_GRADIENTS
     sums = (part for term in joint.terms for part in parts_of(term.body) if isinstance(part, Total))
     running = (total for total in sums if evaluator.has_counters(total.args[3]))
     return GRADIENTS if joint.ancestors(running).isdisjoint(effects) else TIED_GRADIENTS
 
 
-def _is_coefficient(joint: Joint, effect: Symbol) -> bool:
-    """A small part of the effects, with a prior that has no parameters."""
-    priors = (block.site.distribution.dependencies for block in joint.blocks if block.coordinate == effect)
-    largest = max(_size(joint, block.coordinate) for block in joint.blocks)
-    return _size(joint, effect) < largest / 2 and all(map(joint.evaluator.is_fixed, priors))
+def _without_coefficients(joint: Joint, effects: list[Symbol]) -> list[Symbol]:
+    """A coefficient is a small part of the effects, with a prior that has no parameters."""
+    sizes, is_fixed = _sizes(joint), joint.evaluator.is_fixed
+    varying = {
+        block.coordinate for block in joint.blocks if not is_fixed(block.site.distribution.dependencies)
+    }
+    least = max(sizes.values()) / 2
+    return [effect for effect in effects if effect in varying or sizes[effect] >= least]

@@ -182,11 +182,8 @@ def fit_proposal(plan: Plan, rival_cost: float) -> Fitted | None:
         proposal, shapes = _grown(survey, proposal, shapes), []
         proposal.sample(survey, count)
         before, efficiency = efficiency, survey.efficiency(proposal.log_density)
-    return (
-        Fitted(survey, proposal, efficiency)
-        if efficiency > tuning.LEAST_EFFICIENCY and saving(efficiency) > 0
-        else None
-    )
+    pays = efficiency > tuning.LEAST_EFFICIENCY and saving(efficiency) > 0
+    return Fitted(survey, proposal, efficiency) if pays else None
 
 
 def propose_if_cheaper(plan: Plan, draws: Draws) -> Plan:
